@@ -1,52 +1,76 @@
-"""The Python interface."""
+"""The Python interface. Each call imports what it needs, so that a probe pays for no statistics."""
 
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 from perfgate.model.baseline import Baseline
+from perfgate.model.checkup import Examination
 from perfgate.model.errors import InputError
 from perfgate.model.run import Run
 from perfgate.model.verdict import Verdict
-from perfgate.store.results import load_result, load_run
-from perfgate.workflows.compare import compare_results, load_baseline_side
 
-__all__ = ["InputError", "compare", "load"]
+__all__ = ["InputError", "compare", "load", "probe"]
+
 StrPath = str | PathLike[str]
+Side = Run | Baseline | StrPath | Sequence[Run | StrPath]
 
 
 def load(path: StrPath) -> Run | Baseline:
-    """Reads a run file, a table of samples or a stored baseline. Raises InputError."""
-    return load_result(Path(path))
+    """Reads results of any known format. A folder or a glob is one run. Raises InputError."""
+    from perfgate.store.results import load_result, load_runs
+
+    return load_result(Path(path)) if Path(path).is_file() else load_runs([Path(path)])
+
+
+def _results(side: Side) -> list[Run | Baseline]:
+    from perfgate.store.results import load_each
+
+    parts = [side] if isinstance(side, Run | Baseline | str | PathLike) else side
+    if not parts:
+        raise InputError("a side has no results", "Give it a run or a path.")
+    return [
+        result
+        for part in parts
+        for result in ([part] if isinstance(part, Run | Baseline) else load_each(Path(part)))
+    ]
 
 
 def compare(
-    baseline: Run | Baseline | StrPath | Sequence[Run | StrPath],
-    candidate: Run | Baseline | StrPath,
+    baseline: Side,
+    candidate: Side,
     paired: bool = False,
     *,
     matrix: StrPath | None = None,
+    drift: float | None = None,
 ) -> Verdict:
-    """Judges the candidate against the baseline, which may be several separate runs.
+    """Judges the candidate against the baseline. Either may be several separate runs.
 
     `paired` says that equal rounds and blocks were measured back to back; a gate's own files say
     so themselves. `matrix` names a matrix whose policy applies. Without it, that is the policy
-    that the candidate was measured under, or the defaults.
+    that the candidate was measured under, or the defaults. `drift` is the standard deviation
+    between separate runs, as a fraction.
     """
-    if isinstance(candidate, Baseline):
-        raise InputError("the candidate is a stored baseline", "Give a run as the candidate.")
-    parts = [baseline] if isinstance(baseline, Run | Baseline | str | PathLike) else baseline
-    before = [
-        result
-        for part in parts
-        for result in (
-            [part] if isinstance(part, Run | Baseline) else load_baseline_side(Path(part))
-        )
-    ]
-    after = candidate if isinstance(candidate, Run) else load_run(Path(candidate))
-    policy = None
-    if matrix is not None:
-        from perfgate.matrix.load import load_plan
+    from perfgate.matrix.load import load_plan
+    from perfgate.store.joining import joined
+    from perfgate.workflows.compare import compare_results
 
-        policy = load_plan(Path(matrix)).policy
-    return compare_results(before, after, paired, policy).verdict
+    before, after = _results(baseline), _results(candidate)
+    runs = [run for run in after if isinstance(run, Run)]
+    if len(runs) < len(after):
+        raise InputError("the candidate is a stored baseline", "Give a run as the candidate.")
+    policy = None if matrix is None else load_plan(Path(matrix)).policy
+    return compare_results(before, joined(runs, "the candidate"), paired, policy, (), drift).verdict
+
+
+def probe(
+    sku: str | None = None,
+    *,
+    matrix: StrPath = "matrix.yaml",
+    stack: str | None = None,
+    timeout: float | None = None,
+) -> Examination:
+    """Whether the SKU's device, extensions and pin are there. A driver's crash is an answer too."""
+    from perfgate.workflows import doctor, scope
+
+    return doctor.probe(scope.read_plan(Path(matrix)), sku, stack, timeout or doctor.PROBE_TIMEOUT)

@@ -7,8 +7,19 @@ from typing import Annotated
 
 import typer
 
-from perfgate.cli import baselines, canary, judging, machines, setup, stacks
-from perfgate.model.errors import InputError
+from perfgate.cli import (
+    baselines,
+    bisect,
+    canary,
+    doctor,
+    judging,
+    machines,
+    records,
+    setup,
+    stacks,
+)
+from perfgate.model.errors import InputError, StackError
+from perfgate.model.git import ABORT, BAD, GOOD, SKIP
 from perfgate.version import __version__
 
 _EXIT_BAD_INPUT, _EXIT_BROKEN = 2, 4
@@ -25,6 +36,11 @@ for command in (
     judging.gate,
     judging.run,
     judging.compare,
+    bisect.bisect,
+    bisect.bundle,
+    doctor.doctor,
+    records.history,
+    records.export,
     judging.calibrate,
     setup.schema,
 ):
@@ -61,17 +77,30 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:
             signal.signal(number, _end)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    code = _run()
+    # `git bisect run` would take any other failure for a bad commit.
+    sys.exit(ABORT if _is_git_bisect() and code not in (GOOD, BAD, SKIP) else code)
+
+
+def _is_git_bisect() -> bool:
+    return "--git-bisect" in sys.argv
+
+
+def _run() -> int:
     try:
         app(prog_name="perfgate")
+    except SystemExit as end:
+        return int(end.code or 0)
     except InputError as error:
-        from perfgate.report.wording import printable
+        from perfgate.report.wording import for_log
 
-        typer.echo("error: " + printable(str(error)).replace("\n", "\n  "), err=True)
-        sys.exit(_EXIT_BAD_INPUT)
+        typer.echo("error: " + for_log(str(error)).replace("\n", "\n  "), err=True)
+        return SKIP if isinstance(error, StackError) and _is_git_bisect() else _EXIT_BAD_INPUT
     except Exception:
         import traceback
 
         # Python's own exit code would read as a regression.
         traceback.print_exc()
         typer.echo("error: this is a bug in perfgate, and no verdict; please report it.", err=True)
-        sys.exit(_EXIT_BROKEN)
+        return _EXIT_BROKEN
+    return 0

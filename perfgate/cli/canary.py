@@ -42,17 +42,24 @@ def _folder(state: Path | None, matrix: Path) -> Path:
     return state or matrix.parent / "rollout"
 
 
-def _finish(verdict: "FleetVerdict", out: Path, as_json: bool, code: int | None = None) -> None:
-    from perfgate.cli import common
-    from perfgate.report import fleet
+def _finish(
+    verdict: "FleetVerdict", matrix: Path | None, out: Path, as_json: bool, code: int | None = None
+) -> None:
+    from functools import partial
+
+    from perfgate.cli import common, github
+    from perfgate.report import cases, fleet, markdown, next_steps
     from perfgate.workflows.publish import publish_fleet
 
-    if as_json:
-        sys.stdout.write(fleet.render_fleet_json(verdict))
-    else:
-        common.show(fleet.render_fleet(verdict))
-    common.say(f"report: {publish_fleet(out, verdict, common.command_line())}", stderr=as_json)
-    common.show([fleet.closing_line(verdict)], stderr=as_json)
+    made_by = common.invocation(matrix, out)
+    report = publish_fleet(out, verdict, made_by)
+    summary = markdown.fleet_summary(verdict)
+    github.tell_github(verdict.exit_code, partial(cases.cases_of_fleet, verdict), summary)
+    common.conclude(
+        partial(fleet.render_fleet_json, verdict) if as_json else None,
+        *(fleet.render_fleet(verdict), next_steps.fleet_steps(verdict, made_by), report),
+        fleet.closing_line(verdict),
+    )
     raise Exit(verdict.exit_code if code is None else code)
 
 
@@ -87,7 +94,8 @@ def canary(
     from perfgate.report import fleet
     from perfgate.store.files import check_writable
     from perfgate.store.journal import JOURNAL
-    from perfgate.workflows import publish, scope
+    from perfgate.store.reports import REPORT
+    from perfgate.workflows import scope
     from perfgate.workflows.canary import rollout
 
     plan, folder = common.plan_with(matrix, budget), _folder(state, matrix)
@@ -99,10 +107,10 @@ def canary(
             sys.stdout.write(fleet.render_plan_json(begun, plan.canary))
         common.show(fleet.render_plan(begun, plan.canary, earlier), stderr=as_json)
         return
-    check_writable(out / publish.REPORT)
+    check_writable(out / REPORT)
     with common.progress() as progress:
         verdict = rollout.roll_out(chosen, begun, folder, progress)
-    _finish(verdict, out, as_json)
+    _finish(verdict, matrix, out, as_json)
 
 
 @app.command()
@@ -123,7 +131,7 @@ def judge(
     from perfgate.workflows.scope import named_nodes
 
     named = set(named_nodes("--control", controls or ()))
-    _finish(judge_folders(before, after, named, common.plan_if_any(matrix)), out, as_json)
+    _finish(judge_folders(before, after, named, common.plan_if_any(matrix)), matrix, out, as_json)
 
 
 @app.command()
@@ -133,7 +141,7 @@ def status(
     """Show where the rollout stands, from its journal."""
     from perfgate.workflows.canary.rollout import journalled
 
-    _finish(journalled(_folder(state, matrix)).verdict(), out, as_json)
+    _finish(journalled(_folder(state, matrix)).verdict(), matrix, out, as_json)
 
 
 @app.command()
@@ -164,7 +172,7 @@ def rollback(
     chosen = scope.scope_of(common.plan_with(matrix), list(so_far.courses), so_far.begun.globs)
     with common.progress() as progress:
         verdict, whole = rollout.roll_back(chosen, folder, skus, only, progress)
-    _finish(verdict, out, as_json, 0 if whole else 1)
+    _finish(verdict, matrix, out, as_json, 0 if whole else 1)
 
 
 @app.command()
@@ -189,18 +197,20 @@ def watch(
     from perfgate.model.plan import STORED
     from perfgate.report.prometheus import render_prometheus
     from perfgate.store.files import check_writable, write_atomically
+    from perfgate.store.reports import REPORT
     from perfgate.workflows import gate, publish, scope
 
     plan = common.plan_with(matrix, budget)
     chosen = scope.scope_of(plan, sku or (), globs or (), nodes or (), here)
-    for path in (prometheus, out / publish.REPORT):
+    for path in (prometheus, out / REPORT):
         check_writable(path)
     with common.progress() as progress:
         result = gate.gate(chosen, STORED, stack, False, progress)
     # The exporter runs as another user.
     write_atomically({prometheus: render_prometheus(result.comparison, time.time())}, mode=0o644)
-    report = publish.publish(out, result.comparison, result.candidate, common.command_line(), {})
-    common.show_verdict(result.comparison.verdict, as_json, report)
+    made_by = common.invocation(matrix, out)
+    report = publish.publish(out, result.comparison, made_by, None, result.candidate)
+    common.show_verdict(result.comparison, as_json, report, made_by)
     raise Exit(result.comparison.verdict.exit_code)
 
 

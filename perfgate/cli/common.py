@@ -1,10 +1,10 @@
 """What the commands share once they run: the console, progress, and turning flags into a scope."""
 
-import shlex
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -12,13 +12,17 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from perfgate.cli.github import tell_github
 from perfgate.cli.options import DEFAULT_MATRIX
 from perfgate.model.errors import InputError, suggest
+from perfgate.model.pairing import Comparison
 from perfgate.model.plan import Plan
 from perfgate.model.units import parse_seconds
-from perfgate.model.verdict import Verdict
 from perfgate.node.progress import Progress
+from perfgate.report import markdown
+from perfgate.report.cases import cases_of
 from perfgate.report.json import render_json
+from perfgate.report.next_steps import Invocation, next_steps
 from perfgate.report.terminal import closing_line, plain, render_terminal
 
 LOG_WIDTH = 200  # a CI log has no width of its own
@@ -40,17 +44,42 @@ def say(text: str, stderr: bool = False) -> None:
     show([plain(text)], stderr)
 
 
-def show_verdict(verdict: Verdict, as_json: bool, report: Path | None) -> None:
-    if as_json:
-        sys.stdout.write(render_json(verdict))
+def invocation(matrix: Path | None = None, out: Path | None = None) -> Invocation:
+    return Invocation(tuple(sys.argv[1:]), None if matrix == DEFAULT_MATRIX else matrix, out)
+
+
+def conclude(
+    document: Callable[[], str] | None,
+    parts: Iterable[RenderableType],
+    steps: Iterable[tuple[str, str]],
+    report: Path | None,
+    closing: RenderableType,
+) -> None:
+    """With a JSON document, stdout holds nothing else."""
+    if document:
+        sys.stdout.write(document())
     else:
-        show(render_terminal(verdict, console().width))
-    ending = [plain(f"report: {report}")] if report else []
-    show([*ending, closing_line(verdict)], stderr=as_json)
+        show(parts)
+    ending = [plain(f"to {purpose}: {command}") for purpose, command in steps]
+    show([*ending, *[plain(f"report: {report}")] * bool(report), closing], stderr=bool(document))
 
 
-def command_line() -> str:
-    return shlex.join(["perfgate", *sys.argv[1:]])
+def show_verdict(
+    comparison: Comparison, as_json: bool, report: Path | None, made_by: Invocation
+) -> None:
+    verdict, steps = comparison.verdict, next_steps(comparison, made_by)
+    tell_github(verdict.exit_code, lambda: cases_of(verdict), markdown.summary(verdict, steps))
+    document = partial(render_json, verdict) if as_json else None
+    conclude(
+        document, render_terminal(verdict, console().width), steps, report, closing_line(verdict)
+    )
+
+
+def seconds(flag: str, written: str) -> float:
+    try:
+        return parse_seconds(written)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}", f"Write it as in {flag} 30s.") from None
 
 
 def plan_with(matrix: Path, budget: str | None = None, suites: list[str] | None = None) -> Plan:
@@ -65,11 +94,9 @@ def plan_with(matrix: Path, budget: str | None = None, suites: list[str] | None 
     if suites:
         skus = {name: replace(sku, suites=tuple(suites)) for name, sku in plan.skus.items()}
         plan = replace(plan, skus=skus)
-    try:
-        policy = plan.policy.with_budget(parse_seconds(budget)) if budget else plan.policy
-    except ValueError as error:
-        raise InputError(f"--budget: {error}", "Write it as in --budget 30s.") from None
-    return replace(plan, policy=policy)
+    if budget:
+        plan = replace(plan, policy=plan.policy.with_each(budget=seconds("--budget", budget)))
+    return plan
 
 
 def plan_if_any(matrix: Path | None) -> Plan | None:

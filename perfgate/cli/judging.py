@@ -28,6 +28,9 @@ def gate(
         str | None, Option(metavar="STACK", help="In place of each SKU's; or `stored`.")
     ] = None,
     candidate: Candidate = None,
+    against: Annotated[
+        str | None, Option(metavar="REV", help="Your own benchmarks, against a git revision's.")
+    ] = None,
     sku: Skus = None,
     nodes: Nodes = None,
     here: Here = False,
@@ -38,28 +41,38 @@ def gate(
     keep_going: Annotated[
         bool, Option("--keep-going", help="After a regression, decide the other metrics too.")
     ] = False,
+    git_bisect: Annotated[
+        bool, Option("--git-bisect", help="Exit 125 if undecided or unbuilt, and 128 on an error.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Measure both sides, judge, and write the report."""
-    from perfgate.cli import common
-    from perfgate.store.files import check_writable
-    from perfgate.workflows import gate, publish, scope
+    from contextlib import nullcontext
 
+    from perfgate.cli import common
+    from perfgate.judge.git_bisect import git_bisect_code
+    from perfgate.model.errors import InputError
+    from perfgate.store.files import check_writable
+    from perfgate.store.reports import REPORT
+    from perfgate.workflows import gate, publish, revisions, scope
+
+    if against and (baseline or nodes):
+        problem = "--against compares two revisions under one stack, on this host"
+        raise InputError(problem, "Leave out --baseline and --node; --candidate names the stack.")
     plan = common.plan_with(matrix, budget, suites)
-    chosen = scope.scope_of(plan, sku or (), globs or (), nodes or (), here)
-    check_writable(out / publish.REPORT)
-    with common.progress() as progress:
-        result = gate.gate(chosen, baseline, candidate, keep_going, progress)
-    verdict, report = result.comparison.verdict, None
+    with revisions.against(plan, against) if against else nullcontext(plan) as plan:
+        plan = revisions.without_suites(plan) if against and not suites else plan
+        chosen = scope.scope_of(plan, sku or (), globs or (), nodes or (), here or bool(against))
+        check_writable(out / REPORT)
+        with common.progress() as progress:
+            result = gate.gate(chosen, baseline, candidate, keep_going, progress)
+    comparison, made_by, report = result.comparison, common.invocation(matrix, out), None
     try:
-        runs = {publish.BASELINE: result.baseline, publish.CANDIDATE: result.candidate}
-        report = publish.publish(
-            out, result.comparison, result.candidate, common.command_line(), runs
-        )
+        report = publish.publish(out, comparison, made_by, result.baseline, result.candidate)
     finally:
         # A full disk must not cost the answer too.
-        common.show_verdict(verdict, as_json, report)
-    raise Exit(verdict.exit_code)
+        common.show_verdict(comparison, as_json, report, made_by)
+    raise Exit(git_bisect_code(comparison) if git_bisect else comparison.verdict.exit_code)
 
 
 def run(
@@ -102,32 +115,44 @@ def run(
 
 def compare(
     baseline: Annotated[
-        Path, Argument(help="A result file, a stored baseline, or a folder of runs.")
+        Path, Argument(help="A result file, a stored baseline, a folder or a quoted glob.")
     ],
-    candidate: Annotated[Path, Argument(help="A result file.")],
+    candidate: Annotated[Path, Argument(help="A result file, a folder or a quoted glob.")],
     paired: Annotated[
         bool, Option("--paired", help="Equal rounds and blocks were measured back to back.")
     ] = False,
+    drift: Annotated[
+        str | None, Option(metavar="5%", help="The standard deviation between separate runs.")
+    ] = None,
     matrix: OptionalMatrix = None,
     globs: Globs = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a report there too.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Judge two result files."""
+    """Judge two sets of results, perfgate's or another tool's."""
     from concurrent.futures import ThreadPoolExecutor
 
     from perfgate.cli import common
-    from perfgate.store.results import load_run
-    from perfgate.workflows import publish
-    from perfgate.workflows.compare import compare_results, load_baseline_side
+    from perfgate.model.errors import InputError
+    from perfgate.model.units import parse_fraction
+    from perfgate.store.results import load_each, load_runs
+    from perfgate.workflows.compare import compare_results
 
+    try:
+        stated = parse_fraction(drift) if drift else None
+    except ValueError as error:
+        raise InputError(f"--drift: {error}", "Write it as in --drift 2%.") from None
     policy = plan.policy if (plan := common.plan_if_any(matrix)) else None
     with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(load_run, candidate)
-        before, after = load_baseline_side(baseline), loading.result()
-    comparison = compare_results(before, after, paired, policy, globs or ())
-    report = publish.publish(out, comparison, after, common.command_line(), {}) if out else None
-    common.show_verdict(comparison.verdict, as_json, report)
+        loading = pool.submit(load_runs, [candidate])
+        before, after = load_each(baseline), loading.result()
+    comparison = compare_results(before, after, paired, policy, globs or (), stated)
+    made_by, report = common.invocation(matrix, out), None
+    if out:
+        from perfgate.workflows.publish import publish
+
+        report = publish(out, comparison, made_by, None, None)
+    common.show_verdict(comparison, as_json, report, made_by)
     raise Exit(comparison.verdict.exit_code)
 
 

@@ -41,7 +41,8 @@ def list_stacks(matrix: Matrix = DEFAULT_MATRIX) -> None:
             rows.append((name, packages, "not installed" if packages else "needs no install", ""))
     if rows:
         common.show([table(("stack", "packages", "size", "last used"), rows, ["size"])])
-    common.say(f"cache: {cache.cache_root()}")
+    used = f"{format_size(sum(one.size for one in cached))} of {format_size(cache.cache_limit())}"
+    common.say(f"cache: {cache.cache_root()}, {used}")
 
 
 @app.command()

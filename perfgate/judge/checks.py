@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from fnmatch import fnmatchcase
 
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import Benchmark, matches
 from perfgate.model.metrics import Kind, kind_of, series_of
 from perfgate.model.policy import LIMIT_SERIES, Limit, Policy, Rules, Waiver
 from perfgate.model.run import Target
@@ -41,7 +41,10 @@ class Check:
 
     @property
     def kind(self) -> Kind:
-        return kind_of("median" if self.quantity in LIMIT_SERIES else self.quantity)
+        kind = kind_of("median" if self.quantity in LIMIT_SERIES else self.quantity)
+        if (self.benchmark.unit, self.benchmark.sign) != ("s", 1):
+            return replace(kind, unit=self.benchmark.unit, sign=self.benchmark.sign)
+        return kind
 
     @property
     def unit(self) -> str:
@@ -148,7 +151,7 @@ def _checks_of(
                 waiver
                 for waiver in waivers
                 if waiver.benchmark
-                and fnmatchcase(benchmark.name, waiver.benchmark)
+                and matches(benchmark.name, waiver.benchmark)
                 and fnmatchcase(metric, waiver.metric)
             ]
             waiver = max(covering, key=lambda w: w.ceiling or 0, default=None)

@@ -7,13 +7,14 @@ from datetime import date
 import numpy as np
 
 from perfgate.judge.checks import Check, first_look_of, plan_checks
+from perfgate.judge.circumstances import circumstances
 from perfgate.judge.gates import hard_gates, identities, voids_device
 from perfgate.judge.limits import judge_limit
 from perfgate.judge.paired import judge_paired
 from perfgate.judge.summaries import summarise
 from perfgate.judge.unpaired import GROSS_FACTOR, UNKNOWN_DRIFT, Levels, judge_unpaired
 from perfgate.model.baseline import Baseline
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import Benchmark, is_below
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pairing import Pairing
 from perfgate.model.policy import Policy
@@ -63,7 +64,9 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
             faults.setdefault(finding.benchmark, finding)
     metrics: dict[int, Metric] = {}
     for index, check in enumerate(checks):
-        if (fault := faults.get(None) or faults.get(check.benchmark.name)) and fault.outcome:
+        name = check.benchmark.name
+        own = (fault for failed, fault in faults.items() if failed and is_below(name, failed))
+        if (fault := faults.get(None) or faults.get(name) or next(own, None)) and fault.outcome:
             metrics[index] = replace(check.blank(fault.code.value), outcome=fault.outcome)
     sound = {index: check for index, check in enumerate(checks) if index not in metrics}
     if sound:
@@ -74,7 +77,10 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
     target = pairing.target
     findings += [
         replace(note, sku=target.sku, node=target.node, device=target.device)
-        for note in _caveats(baseline, candidate, terms, checks, ordered)
+        for note in (
+            *_caveats(baseline, candidate, terms, checks, ordered),
+            *circumstances(baseline, candidate),
+        )
     ]
     return Judgement(findings, ordered, checks)
 

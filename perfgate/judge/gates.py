@@ -6,7 +6,9 @@ from datetime import date
 from fnmatch import fnmatchcase
 
 from perfgate.judge.checks import applies
+from perfgate.judge.outputs import other_outputs
 from perfgate.model.baseline import Baseline
+from perfgate.model.benchmark import is_below
 from perfgate.model.findings import UNSOUND, Code, Fault, Finding, Outcome
 from perfgate.model.fingerprint import Device, Fingerprint, StackRecord
 from perfgate.model.pairing import Pairing
@@ -18,6 +20,7 @@ Side = Measurement | Baseline
 # Reported memory moves with what is reserved or free, and on a CPU it is the host's.
 MEMORY_LIMITS = ("global_mem_size", "max_mem_alloc_size")
 MEMORY_SLACK, CPU_MEMORY_SLACK = 0.02, 0.25
+_WORK = ("global", "args", "parameters", "argv", "read", "unit")  # of a benchmark's identity
 _VOIDING = (
     Code.PIN_MISMATCH,
     Code.SAME_DRIVER,
@@ -36,6 +39,7 @@ def hard_gates(pairing: Pairing, waivers: Sequence[Waiver], today: date | None) 
         found += [_finding("candidate", candidate, f, Outcome.BROKEN) for f in candidate.faults]
     else:
         found = [*_faults(baseline, candidate), *incomparable(baseline, candidate)]
+        found += other_outputs(baseline, candidate) if not voids_device(found) else ()
         found += [*_missing(baseline, candidate), *_allocators(baseline.stack, candidate.stack)]
         before, after = baseline.fingerprint, candidate.fingerprint
         # Two APIs name their capabilities differently, and load other libraries anyway.
@@ -99,7 +103,7 @@ def voids_device(findings: Sequence[Finding]) -> bool:
 
 
 def _finding(role: str, side: Side, fault: Fault, outcome: Outcome) -> Finding:
-    who = f"{role} {side.stack.name}" if side.stack else role
+    who = f"{role} {side.stack.label}" if side.stack else role
     what = f"{fault.benchmark}: " if fault.benchmark else ""
     message = f"{what}{fault.message} ({who})"
     return Finding(fault.code, message, outcome, benchmark=fault.benchmark, log=fault.log)
@@ -114,7 +118,7 @@ def _faults(baseline: Side, candidate: Measurement) -> Iterator[Finding]:
     known = identities(baseline)
     for fault in candidate.faults:
         blamed = fault.code not in UNSOUND and excused.isdisjoint({None, fault.benchmark})
-        blamed &= fault.benchmark is None or fault.benchmark in known
+        blamed &= fault.benchmark is None or any(is_below(n, fault.benchmark) for n in known)
         yield _finding(
             "candidate", candidate, fault, Outcome.REGRESSION if blamed else Outcome.BROKEN
         )
@@ -151,8 +155,17 @@ def incomparable(baseline: Side, candidate: Side) -> Iterator[Finding]:
                 for key in then | now
                 if then.get(key) != now.get(key)
             )
-            message = f"{name}: the baseline measured something else: {differences}"
-            yield Finding(Code.BASELINE_MISMATCH, message, Outcome.BROKEN, benchmark=name)
+            if not _are_revisions(baseline, candidate):
+                message = f"{name}: the baseline measured something else: {differences}"
+                yield Finding(Code.BASELINE_MISMATCH, message, Outcome.BROKEN, benchmark=name)
+            elif any(then.get(key) != now.get(key) for key in _WORK):
+                yield Finding(Code.BENCHMARK_CHANGED, f"{name}: {differences}", benchmark=name)
+
+
+def _are_revisions(baseline: Side, candidate: Side) -> bool:
+    """Then other code is what is being compared."""
+    before, after = baseline.stack, candidate.stack
+    return bool(before and after and before.revision != after.revision)
 
 
 def _missing(baseline: Side, candidate: Measurement) -> Iterator[Finding]:
@@ -165,10 +178,15 @@ def _missing(baseline: Side, candidate: Measurement) -> Iterator[Finding]:
             yield Finding(Code.DEVICE_MISSING, message, Outcome.REGRESSION)
     if not before or (not after and candidate.faults):
         return
+    failed = [fault.benchmark for fault in candidate.faults if fault.benchmark]
     for name in (name for name in before if name not in after):
+        if any(is_below(name, program) for program in failed):
+            continue
         message = f"{name}: the baseline has it, and the candidate does not"
         yield Finding(Code.RESULT_MISSING, message, Outcome.BROKEN, benchmark=name)
     for name in (name for name in after if name not in before):
+        if any(is_below(known, name) for known in before):
+            continue
         if isinstance(baseline, Baseline):
             message = f"{name}: the stored baseline does not have it"
             yield Finding(Code.BASELINE_MISSING, message, Outcome.BROKEN, benchmark=name)
@@ -184,7 +202,8 @@ def loaded_alike(before: Fingerprint, after: Fingerprint, same_benchmarks: bool)
     on_demand = all(role in ("compiler", "support") for *_, role in ours ^ theirs)
     nested = ours <= theirs or theirs <= ours
     same_files = ours == theirs or (not same_benchmarks and nested and on_demand)
-    return same_files and (before.modules, before.os_kernel) == (after.modules, after.os_kernel)
+    systems = [(side.modules, side.os_kernel, side.firmware) for side in (before, after)]
+    return same_files and systems[0] == systems[1]
 
 
 def _differing_pins(before: StackRecord, after: StackRecord) -> list[str]:

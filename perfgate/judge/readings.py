@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from perfgate.judge.checks import plan_checks
 from perfgate.judge.gates import loaded_alike
 from perfgate.judge.limits import judge_limit
@@ -13,18 +11,8 @@ from perfgate.model.baseline import Level
 from perfgate.model.job import Reading, Visit
 from perfgate.model.metrics import series_of
 from perfgate.model.policy import Policy
-from perfgate.model.run import Measurement, Result, Series
+from perfgate.model.run import Measurement, Result, Series, in_a_row
 from perfgate.stats.levels import level
-
-
-def _joined(runs: Sequence[Series]) -> Series:
-    firsts = np.cumsum([0, *(one.rounds[-1] + 1 for one in runs)])
-    return Series(
-        np.concatenate([one.rounds + first for one, first in zip(runs, firsts, strict=False)]),
-        np.concatenate([one.blocks for one in runs]),
-        np.concatenate([one.counts for one in runs]),
-        np.concatenate([one.values for one in runs]),
-    )
 
 
 def reading_of(runs: Sequence[Measurement], policy: Policy, share: float) -> Reading:
@@ -43,16 +31,18 @@ def reading_of(runs: Sequence[Measurement], policy: Policy, share: float) -> Rea
         for b in benchmarks
     }
     limits = tuple(
-        judge_limit(check, None, _joined(series[key]), None, ended=True)
+        judge_limit(check, None, in_a_row(series[key]), None, ended=True)
         if (key := (check.benchmark.name, check.series)) in series
         else check.blank("not measured")
         for check in plan_checks(last.target, benchmarks, policy, share)
         if check.limit
     )
     faults = tuple(fault for run in runs for fault in run.faults)
-    return Reading(
-        replace(last, results=tuple(map(Result, benchmarks)), faults=faults), levels, limits
+    # Of a setup, only a kernel's outputs are judged.
+    results = tuple(
+        Result(r.benchmark, setup=r.setup if r.benchmark.own else None) for r in last.results
     )
+    return Reading(replace(last, results=results, faults=faults), levels, limits)
 
 
 def is_unchanged(before: Measurement, after: Measurement) -> bool:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from datetime import date
 
 from perfgate.judge.device import Terms, judge_device
+from perfgate.judge.diagnosis import diagnose
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pairing import Comparison, Pairing
 from perfgate.model.policy import Policy, Rules
 from perfgate.model.run import Measurement
-from perfgate.model.verdict import EXIT_CODES, Metric, Verdict
+from perfgate.model.verdict import EXIT_CODES, Diagnosis, Metric, Verdict
 
 Side = Measurement | Baseline
 
@@ -53,6 +54,7 @@ def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, s
     nodes = Counter(sku for sku, _ in devices)
     findings: list[Finding] = []
     metrics: list[Metric] = []
+    diagnoses: list[Diagnosis] = []
     methods = set()
     for pairing in pairings:
         live = terms.paired and not isinstance(pairing.baseline, Baseline)
@@ -62,6 +64,7 @@ def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, s
         judged = judge_device(pairing, own)
         findings += judged.findings
         metrics += judged.metrics
+        diagnoses += diagnose(pairing, judged.metrics)
         methods.add(live)
     if not metrics and not any(finding.outcome for finding in findings):
         findings.append(Finding(Code.NOTHING_RAN, "nothing was measured", Outcome.BROKEN))
@@ -72,6 +75,8 @@ def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, s
     outcomes = [metric.outcome for metric in metrics] + [f.outcome for f in findings if f.outcome]
     outcome = min(outcomes, key=lambda one: one.rank)
     outcome = Outcome.PASS if outcome is Outcome.IMPROVED else outcome
+    places = [(m.sku, m.node, m.device, m.benchmark) for m in metrics] if diagnoses else []
+    ranks = {place: rank for rank, place in enumerate(dict.fromkeys(places))}
     verdict = Verdict(
         outcome,
         tuple(findings),
@@ -80,6 +85,9 @@ def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, s
         policy.false_alarm,
         policy.false_pass,
         "sequential" if terms.sequential else "paired",
+        tuple(
+            sorted(diagnoses, key=lambda one: ranks[one.sku, one.node, one.device, one.benchmark])
+        ),
     )
     if False in methods:
         verdict = replace(verdict, method="mixed" if True in methods else "unpaired")

@@ -6,7 +6,8 @@ from datetime import datetime
 import numpy as np
 
 from perfgate.model.baseline import QUANTILES, Baseline, Level, Summary
-from perfgate.model.metrics import series_of
+from perfgate.model.metrics import TIME_SERIES, series_of
+from perfgate.model.profile import TELEMETRY, Profile
 from perfgate.model.run import Measurement, Result
 from perfgate.stats.levels import level
 
@@ -20,6 +21,7 @@ def summarise(measurement: Measurement, started: datetime | None) -> Baseline:
         runs=(started,),
         benchmarks={result.benchmark.name: _summary(result) for result in measurement.results},
         devices=measurement.devices,
+        context=measurement.context,
     )
 
 
@@ -31,7 +33,23 @@ def _summary(result: Result) -> Summary:
     }
     latency = result.series.get("latency")
     quantiles = np.quantile(latency.values, QUANTILES).tolist() if latency else ()
-    return Summary(result.benchmark.identity, levels, tuple(quantiles))
+    identity, unit = result.benchmark.identity, result.benchmark.unit
+    return Summary(identity, levels, tuple(quantiles), profile_of(result), unit)
+
+
+def profile_of(result: Result) -> Profile | None:
+    """Other tools' results have none."""
+    if not result.setup and not result.telemetry:
+        return None
+    series = {k: s for k, s in result.series.items() if k in TIME_SERIES}
+    series |= {k: s for k, s in result.telemetry.items() if k in TELEMETRY}
+    bits = series.pop("throttle").values.astype(int) if "throttle" in series else None
+    return Profile(
+        {name: float(np.median(one.values)) for name, one in series.items()},
+        None if bits is None else np.count_nonzero(bits) / len(bits),
+        0 if bits is None else int(np.bitwise_or.reduce(bits)),
+        result.setup,
+    )
 
 
 def merge(old: Baseline, new: Baseline) -> Baseline:

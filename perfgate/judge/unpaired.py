@@ -100,8 +100,6 @@ def _judge(
 
     outcome, reach, rate = Outcome.INCONCLUSIVE, loose, check.false_pass
     note = check.too_few_samples(samples)
-    if not note and entry.candidate.error is None:
-        note = "one sample says nothing about the noise; it takes at least two"
     if note:
         pass
     elif estimate + loose >= check.pass_below and estimate - strict > check.fail_above:

@@ -12,6 +12,7 @@ from perfgate.model.errors import InputError, Place
 from perfgate.store.files import as_utf8, read_bytes
 
 Location = tuple[str | int, ...]
+MAX_BYTES = 2**21
 MAX_VALUES = 200_000  # after aliases are expanded
 MAX_DEPTH = 32
 
@@ -34,7 +35,7 @@ class Document:
 
 
 def read_document(path: Path, if_missing: str) -> Document:
-    text = as_utf8(read_bytes(path, if_missing)).decode()
+    text = as_utf8(read_bytes(path, if_missing, MAX_BYTES)).decode()
     document = Document(path)
     try:
         root = YAML(typ="safe", pure=True).compose(text)

@@ -6,12 +6,11 @@ from typing import Any
 from perfgate.matrix.document import Document
 from perfgate.matrix.hosts import expand_nodes
 from perfgate.matrix.schema import Matrix, SkuSection
-from perfgate.matrix.values import Section
+from perfgate.matrix.values import SHELL_OPERATORS, Section
 from perfgate.model.errors import suggest
 from perfgate.model.fleet import Canary, Fleet, NodeQuery
 
 PLACEHOLDERS = ("node", "sku", "stack")
-_SHELL_OPERATORS = frozenset(["&&", "||", "|", ";", ">", ">>", "<", "&"])
 _TRANSPORT_OF = {"partition": "slurm", "feature": "slurm", "label": "kubernetes"}
 
 
@@ -36,7 +35,7 @@ def build_fleet(document: Document, matrix: Matrix) -> Fleet | None:
 def build_canary(document: Document, matrix: Matrix) -> Canary:
     hooks = {name: tuple(argv) for name, argv in matrix.canary.hooks if argv}
     for name, argv in hooks.items():
-        for operator in _SHELL_OPERATORS.intersection(argv):
+        for operator in SHELL_OPERATORS.intersection(argv):
             problem = f"the {name} hook has `{operator}`, and no shell runs it"
             raise document.error(("canary", "hooks", name), problem, "Put it into a script.")
         for word in re.findall(r"(?<!\$)\{(\w+)\}", " ".join(argv)):

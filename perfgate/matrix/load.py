@@ -4,13 +4,14 @@ from pathlib import Path
 
 from perfgate.matrix.document import Document, read_document
 from perfgate.matrix.fleet import build_canary, build_fleet, sku_nodes
-from perfgate.matrix.kernels import read_source, user_benchmark
 from perfgate.matrix.machines import find_machine
 from perfgate.matrix.messages import validated
+from perfgate.matrix.own import own_benchmarks, read_source
 from perfgate.matrix.policies import benchmark_globs, build_policy
 from perfgate.matrix.schema import Matrix, SkuSection, StackSection, WhenSection
+from perfgate.model.benchmark import Variant
 from perfgate.model.errors import suggest
-from perfgate.model.plan import STORED, Condition, DeviceSelector, Expect, Plan, Sku, Stack, Variant
+from perfgate.model.plan import STORED, Condition, DeviceSelector, Expect, Plan, Sku, Stack
 
 
 def load_plan(path: Path) -> Plan:
@@ -20,7 +21,7 @@ def load_plan(path: Path) -> Plan:
         path,
         {name: _stack(document, name, section) for name, section in matrix.stacks.items()},
         {name: _sku(document, matrix, name, section) for name, section in matrix.skus.items()},
-        tuple(user_benchmark(document, name, own) for name, own in matrix.benchmarks.items()),
+        tuple(b for own in matrix.benchmarks.items() for b in own_benchmarks(document, *own)),
         build_policy(document, matrix),
         tuple(benchmark_globs(document, matrix)),
         build_fleet(document, matrix),

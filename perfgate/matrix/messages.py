@@ -1,7 +1,7 @@
 """Turns what the schema rejects into one message with a line and a remedy."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -103,6 +103,6 @@ def _keys_at(section: type[Section], location: Location) -> list[str]:
         if step is None:
             return list(fields)
         annotation = fields[str(step)].annotation
-        if getattr(annotation, "__origin__", None) in (dict, list):
+        if any(get_origin(one) in (dict, list) for one in (annotation, *get_args(annotation))):
             next(steps)  # the user's own name, or an index
         section = next(_sections_in(annotation))

@@ -2,10 +2,11 @@
 
 import json
 from datetime import date
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from perfgate.matrix.own_schema import BenchmarkSection
 from perfgate.matrix.values import (
     LOWER,
     Argv,
@@ -25,7 +26,6 @@ from perfgate.matrix.values import (
     Pause,
     Seconds,
     Section,
-    Size,
     Suite,
     Tolerance,
     WaveText,
@@ -46,6 +46,10 @@ class ExpectSection(Section):
     """The version of each loaded kernel module."""
     libraries: dict[Word, Word] = {}
     """For a file name or path, the start of its SHA-256, or "*" for any."""
+    firmware: Word | None = None
+    """The card's video BIOS."""
+    packages: dict[Name, Word] = {}
+    """The version of each package, by dpkg or rpm."""
 
 
 class StackSection(Section):
@@ -172,21 +176,6 @@ class SkuSection(Section):
     """Added to every build."""
     variants: dict[Word, VariantSection] = {}
     policy: SkuPolicySection = SkuPolicySection()
-
-
-class BenchmarkSection(Section):
-    """A kernel of your own."""
-
-    source: Word
-    kernel: Word
-    grid: Grid = Field(alias="global")
-    local: Grid | None = None
-    args: list[dict[str, Any]] = []
-    """Each is {buffer: float32, count: 1024}, or a scalar such as {int32: 7}."""
-    options: str = ""
-    bytes: Size | None = None
-    """Moved by one launch. With this or `flops`, throughput is gated too."""
-    flops: Annotated[int, Field(gt=0, strict=True)] | None = None
 
 
 class WaiverSection(Section):

@@ -13,6 +13,7 @@ from perfgate.model.metrics import METRIC_NAMES, is_metric, kind_of
 from perfgate.model.policy import FLOORS, LIMIT_SERIES, Limit
 
 T = TypeVar("T")
+SHELL_OPERATORS = frozenset(["&&", "||", "|", ";", ">", ">>", "<", "&"])
 _LIMIT = re.compile(r"\s*([\w -]+?)\s*(\bunder\b|\bover\b|<=?|>=?)\s*(.+)", re.IGNORECASE)
 _RATES = {"bandwidth": units.parse_byte_rate, "flops": units.parse_flop_rate}
 _BY_UNIT: dict[str, Callable[[object], float]] = {

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from perfgate.model.fingerprint import Fingerprint, StackRecord
+from perfgate.model.profile import Profile
 from perfgate.model.run import Target
 
 
@@ -24,6 +25,8 @@ class Summary:
     identity: dict[str, str]
     levels: dict[str, tuple[Level, ...]]  # by metric, one for each run
     quantiles: tuple[float, ...] = ()  # of the newest run's latency, at QUANTILES, for plots
+    profile: Profile | None = None  # of the newest run
+    unit: str = "s"
 
 
 QUANTILES = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
@@ -37,6 +40,7 @@ class Baseline:
     runs: tuple[datetime | None, ...]
     benchmarks: dict[str, Summary] = field(default_factory=dict)
     devices: int = 1  # how many the SKU matched on this node
+    context: dict[str, str] = field(default_factory=dict)
 
     def runs_of(self, benchmark: str) -> int:
         """Not every run need have measured every benchmark."""

@@ -2,12 +2,51 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
+from perfgate.model.errors import Place
 from perfgate.model.metrics import RATED
 
 BURST = 8  # calls queued at once for one sample of throughput
+
+
+def is_below(name: str, other: str) -> bool:
+    """A name also stands for all below it: a sweep's points, or a program's numbers."""
+    return name == other or name.startswith(f"{other}/")
+
+
+def matches(name: str, glob: str) -> bool:
+    """Brackets, as in pytest's names, may be meant as they stand."""
+    return is_below(name, glob) or any(fnmatchcase(name, one) for one in (glob, f"{glob}/*"))
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Another version of a benchmark's kernel, for one SKU or for devices with some ability."""
+
+    source: str | None = None
+    kernel: str | None = None
+    options: str | None = None
+    local: tuple[int, ...] | None = None
+    place: Place | None = None
+    requires: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Own:
+    """What a benchmark of the user's has that is no part of its identity."""
+
+    folder: str  # the matrix's
+    function: str | None = None  # FILE:NAME of a Python benchmark, or of a kernel's reference
+    is_checked: bool = True
+    rtol: float | None = None
+    atol: float | None = None
+    variants: tuple[Variant, ...] = ()
+    build: tuple[str, ...] = ()
+    timeout: float | None = None
+    paths: tuple[str, ...] = ()  # where its Python finds the project's modules
 
 
 @dataclass(frozen=True)
@@ -27,6 +66,15 @@ class Benchmark:
     fills: bool = False  # takes most of the device's memory
     peak: float | None = None  # of its rate, by the machine file
     ceilings: dict[str, float] = field(default_factory=dict)  # by metric, from the machine file
+    unit: str = "s"  # of what its median is of
+    sign: int = 1  # -1 where more of that is better
+    tokens: int = 0  # per call
+    own: Own | None = None
+
+    @property
+    def is_program(self) -> bool:
+        """It runs in a process of its own, and stands for each number that the process gives."""
+        return self.workload in ("command", "pytest")
 
     @property
     def is_gauge(self) -> bool:
@@ -36,6 +84,8 @@ class Benchmark:
     @property
     def rate(self) -> tuple[int, str]:
         """The work of one call, and the unit of its throughput."""
+        if self.tokens:
+            return self.tokens, "tokens/s"
         if self.flops:
             return self.flops, "FLOP/s"
         return (self.bytes_moved, "B/s") if self.bytes_moved else (1, "calls/s")
@@ -48,4 +98,6 @@ class Benchmark:
             identity["kernel source"] = hashlib.sha256(self.source.encode()).hexdigest()[:12]
         if self.options:
             identity["build options"] = self.options
+        if self.unit != "s":
+            identity["unit"] = self.unit
         return identity

@@ -28,6 +28,10 @@ class InputError(Exception):
         return f"{where}{self.problem}\n{self.remedy}"
 
 
+class StackError(InputError):
+    """This stack cannot be had, where another might."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A remedy for a name that is not among the choices."""
     known = list(choices)

@@ -30,6 +30,7 @@ class Code(StrEnum):
     BUILD_FAILED = "build-failed"
     WRONG_RESULT = "wrong-result"
     DRIVER_ERROR = "driver-error"
+    BENCHMARK_FAILED = "benchmark-failed"
     CRASH = "crash"
     HANG = "hang"
     # The candidate can do less than the baseline.
@@ -64,6 +65,12 @@ class Code(StrEnum):
     SIGNAL_UNAVAILABLE = "signal-unavailable"
     COPY_PATH = "copy-path"
     ABOVE_PEAK = "above-peak"
+    BENCHMARK_CHANGED = "benchmark-changed"
+    CONFOUNDER = "confounder"
+    DRIVER_UNPROVEN = "driver-unproven"
+    OUTPUT_UNCHECKED = "output-unchecked"
+    THIN_EVIDENCE = "thin-evidence"
+    THROTTLED = "throttled"
     NEW_BENCHMARK = "new-benchmark"
     NOT_GATED = "not-gated"
     ROUNDS_UNMATCHED = "rounds-unmatched"
@@ -73,13 +80,14 @@ class Code(StrEnum):
 
 
 REMEDIES = {
-    Code.DEVICE_MISSING: "Check that the driver loads and sees the card, and the SKU's `device`.",
-    Code.DEVICE_TYPE: "Check the kernel module and, in a container, the device nodes.",
+    Code.DEVICE_MISSING: "Run `perfgate doctor`, and check the SKU's `device`.",
+    Code.DEVICE_TYPE: "Run `perfgate doctor`: it checks the kernel module and the device nodes.",
     Code.DEVICE_LOST: "Read `dmesg`, and reset the device or the node before measuring again.",
     Code.REQUIREMENT_MISSING: "Use a driver that has it, or take it out of the SKU.",
     Code.BUILD_FAILED: "Read the log. Where only this SKU fails, give it one of `variants`.",
-    Code.WRONG_RESULT: "Do not ship this driver; repeat it alone with -k for the vendor.",
+    Code.WRONG_RESULT: "Do not ship this. For a driver's vendor, run `perfgate bundle`.",
     Code.DRIVER_ERROR: "Repeat it alone with -k. For your own kernel, check `args` and `local`.",
+    Code.BENCHMARK_FAILED: "Read what it said, and run it by hand under that stack.",
     Code.CRASH: "Repeat it alone with -k, and read the driver's output.",
     Code.HANG: "Repeat it alone with -k. If it is only slow, raise `policy.timeout`.",
     Code.EXTENSION_LOST: "If nothing of yours needs it, add a waiver with `capability`.",
@@ -109,7 +117,7 @@ REMEDIES = {
     Code.NOTHING_RAN: "Check each SKU's `when` and `nodes`, and the policy's `metrics`.",
     Code.TOO_FEW_ROUNDS: "Measure more rounds (--budget), or fewer benchmarks (-k).",
     Code.DRIFT_UNKNOWN: (
-        "Give the baseline three or more separate runs, state `policy.drift`, "
+        "Give the baseline three or more separate runs, state it (`policy.drift`, --drift), "
         "or use --paired if equal rounds ran back to back."
     ),
     Code.OTHER_CARD: "Accept a baseline on this card for a sharper verdict.",
@@ -118,6 +126,12 @@ REMEDIES = {
     Code.SIGNAL_UNAVAILABLE: "The other signals are gated; a vendor's probe can add this one.",
     Code.COPY_PATH: "A direct copy needs two discrete devices with peer access.",
     Code.ABOVE_PEAK: "A cache serves it, the timer is wrong, or the machine file is.",
+    Code.BENCHMARK_CHANGED: "Check that both revisions still do the same work.",
+    Code.CONFOUNDER: "Unless that is the change under test, measure again without it.",
+    Code.DRIVER_UNPROVEN: "If it is meant to use the stack's driver, check how it finds one.",
+    Code.OUTPUT_UNCHECKED: "Give it a `reference`, mark its `output`s, or set `check: false`.",
+    Code.THIN_EVIDENCE: "Give each side a folder of three or more runs, or let a gate run it.",
+    Code.THROTTLED: "Those samples are kept. `perfgate doctor` shows the limits and the cooling.",
     Code.NEW_BENCHMARK: "It is gated once the baseline has it too.",
     Code.NOT_GATED: "If that is not meant, check `metrics` under `policy.benchmarks`.",
     Code.ROUNDS_UNMATCHED: "Check that neither file is cut off.",

@@ -54,6 +54,8 @@ class Fingerprint:
     modules: dict[str, str]
     libraries: tuple[Library, ...]
     runtime: dict[str, str] = field(default_factory=dict)  # Python, numpy, the binding
+    firmware: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)  # the system's, that a pin names
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,13 @@ class StackRecord:
     backend: str = "opencl"
     allocation: str = "device"
     fell_back_from: str | None = None  # the backend that the stack asked for
+    installer: Literal["pip", "conda"] | None = None
+    driver: str | None = None  # the library that the loader was pointed at
+    revision: str | None = None  # of the user's own code, where two are compared
+
+    @property
+    def label(self) -> str:
+        return self.revision or self.name
 
     @property
     def allocator(self) -> str:

@@ -5,6 +5,7 @@ from datetime import date
 from typing import Literal
 
 from perfgate.model.baseline import Level
+from perfgate.model.checkup import Checkup
 from perfgate.model.findings import Code, Fault
 from perfgate.model.plan import Plan
 from perfgate.model.run import Measurement
@@ -15,12 +16,12 @@ from perfgate.model.verdict import Metric
 class Job:
     """One SKU's measuring on one node.
 
-    `duel` stops when it knows the verdict, and `calibrate` when the budget ends. `run` measures
-    one stack, and `read` does so several times and keeps only the levels. `find` lists the
-    devices, and `prove` checks the pins too.
+    `duel` stops when it knows the verdict, and `rounds` after so many or when the budget ends.
+    `run` measures one stack, and `read` does so several times and keeps only the levels. `find`
+    lists the devices, `prove` checks the pins too, and `examine` is the doctor's.
     """
 
-    kind: Literal["duel", "calibrate", "run", "read", "find", "prove"]
+    kind: Literal["duel", "rounds", "run", "read", "find", "prove", "examine"]
     sku: str
     stacks: tuple[str, ...]
     rounds: int | None = None
@@ -66,3 +67,4 @@ class Answer:
     left_out: str | None = None  # why the SKU does not apply to this node
     error: str | None = None
     hosts: tuple[str, ...] = ()  # what the node calls itself
+    checks: tuple[Checkup, ...] = ()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import Benchmark, Variant
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fleet import Canary, Fleet, NodeQuery
 from perfgate.model.machine import Machine
@@ -21,6 +21,8 @@ class Expect:
     kernel: str | None = None
     modules: dict[str, str] = field(default_factory=dict)  # name: version
     libraries: dict[str, str] = field(default_factory=dict)  # file name or path: SHA-256 prefix
+    firmware: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)  # the system's; name: version
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Stack:
     spirv: bool = False
     expect: Expect = field(default_factory=Expect)
     place: Place | None = None
+    exact: bool = False  # `pip` is all that is installed, whatever those packages ask for
+    may_be_twin: bool = False  # other packages may turn out to hold the very same files
 
 
 @dataclass(frozen=True)
@@ -64,17 +68,6 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Variant:
-    """One SKU's own version of a benchmark's kernel."""
-
-    source: str | None = None
-    kernel: str | None = None
-    options: str | None = None
-    local: tuple[int, ...] | None = None
-    place: Place | None = None
-
-
-@dataclass(frozen=True)
 class Sku:
     name: str
     device: DeviceSelector
@@ -94,6 +87,16 @@ class Sku:
 
 
 @dataclass(frozen=True)
+class Revision:
+    """The benchmarks and SKUs of the matrix as a git revision has it."""
+
+    name: str
+    commit: str
+    benchmarks: tuple[Benchmark, ...]
+    skus: dict[str, Sku]
+
+
+@dataclass(frozen=True)
 class Plan:
     path: Path
     stacks: dict[str, Stack]
@@ -103,6 +106,9 @@ class Plan:
     benchmark_globs: tuple[tuple[str, Place], ...] = ()  # wherever rules and waivers use one
     fleet: Fleet | None = None
     canary: Canary = field(default_factory=Canary)
+    earlier: Revision | None = (
+        None  # what the baseline runs, where it is not what the candidate does
+    )
 
     @property
     def baselines(self) -> Path:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import date
-from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
+
+from perfgate.model.benchmark import matches
 
 # A limit is on a metric, or on one of these, each with the series that it is read from.
 LIMIT_SERIES = {
@@ -84,7 +85,7 @@ class SkuPolicy:
         """Later overrides win; limits add up."""
         rules = self.rules
         for override in self.overrides:
-            if fnmatchcase(benchmark, override.benchmark):
+            if matches(benchmark, override.benchmark):
                 changes = {k: v for k, v in vars(override).items() if v is not None}
                 del changes["benchmark"]
                 changes["limits"] = rules.limits + override.limits
@@ -103,9 +104,10 @@ class Policy:
     def of(self, sku: str | None) -> SkuPolicy:
         return self.skus.get(sku or "", self.default)
 
-    def with_budget(self, budget: float) -> "Policy":
+    def with_each(self, **changes: Any) -> "Policy":
+        """The same changes for every SKU."""
         return replace(
             self,
-            default=replace(self.default, budget=budget),
-            skus={name: replace(own, budget=budget) for name, own in self.skus.items()},
+            default=replace(self.default, **changes),
+            skus={name: replace(own, **changes) for name, own in self.skus.items()},
         )

@@ -1,8 +1,10 @@
 """What was measured on one side."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,10 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Fault
 from perfgate.model.fingerprint import Fingerprint, StackRecord
 from perfgate.model.policy import Policy
+from perfgate.model.profile import Setup
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -55,6 +61,17 @@ class Series:
         return np.add.reduceat(self.counts, self.round_starts)
 
 
+def in_a_row(parts: Sequence[Series]) -> Series:
+    """Each part's rounds follow those of the one before."""
+    firsts = np.cumsum([0, *(one.rounds[-1] + 1 for one in parts)])
+    return Series(
+        np.concatenate([one.rounds + first for one, first in zip(parts, firsts, strict=False)]),
+        np.concatenate([one.blocks for one in parts]),
+        np.concatenate([one.counts for one in parts]),
+        np.concatenate([one.values for one in parts]),
+    )
+
+
 @dataclass(frozen=True)
 class Result:
     """One benchmark's series: latency, queue_wait, device_time, throughput, and each gauge.
@@ -64,6 +81,9 @@ class Result:
 
     benchmark: Benchmark
     series: dict[str, Series] = field(default_factory=dict)
+    setup: Setup | None = None
+    # Each block's `start` and `duration` in seconds, and TELEMETRY after a round's last block.
+    telemetry: dict[str, Series] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -90,6 +110,7 @@ class Measurement:
     seconds: float | None = None
     devices: int = 1  # how many the SKU matched on this node
     notes: tuple[Fault, ...] = ()  # what the user should know, and changes no outcome
+    context: dict[str, str] = field(default_factory=dict)  # what another tool says of its run
 
 
 @dataclass(frozen=True)
@@ -105,3 +126,9 @@ class Run:
     def day(self) -> date | None:
         """In UTC. Waivers expire by this, and not by when a verdict is asked for."""
         return self.started.astimezone(UTC).date() if self.started else None
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each sample."""
+        from perfgate.model.tidy import tidy
+
+        return tidy(self)

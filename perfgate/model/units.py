@@ -67,6 +67,20 @@ def parse_flop_rate(written: object) -> float:
     return _parse(written, FLOP_RATES, "a rate such as 500GFLOP/s")
 
 
+def base_unit(written: str) -> tuple[str, float]:
+    """The unit that results are kept in, and this one's size in it. Unknown ones stay."""
+    rate = written.lower().replace("flops", "flop/s")
+    for unit, scale in (
+        ("s", SECONDS.get(written.lower())),
+        ("B", SIZES.get(written)),
+        ("B/s", BYTE_RATES.get(written.replace("Bps", "B/s").replace("BPS", "B/s"))),
+        ("FLOP/s", FLOP_RATES.get(rate)),
+    ):
+        if scale:
+            return unit, float(scale)
+    return written, 1.0
+
+
 def _digits(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
@@ -77,8 +91,8 @@ def format_value(value: float | None, unit: str) -> str:
         return "–"
     if unit in ("B", "B/cycle"):
         return format_size(value) + unit.removeprefix("B")
-    if unit != "s" and not unit.endswith("/s"):
-        return f"{value:z.2f} {unit}"
+    if unit not in ("s", "Hz") and not unit.endswith("/s"):
+        return f"{value:z.2f} {unit}" if abs(value) < 1000 else f"{value:,.0f} {unit}"
     prefixes = (
         [(1.0, ""), (1e-3, "m"), (1e-6, "µ"), (1e-9, "n")]
         if unit == "s"

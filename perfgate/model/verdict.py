@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Literal
 
 from perfgate.model.findings import Finding, Outcome
@@ -43,6 +44,31 @@ class Metric:
         return Target(self.sku, self.node, self.device)
 
 
+class Cause(StrEnum):
+    """In the order in which they are looked for."""
+
+    DEVICE = "device"
+    BUILD = "build"
+    TRANSFER = "transfer"
+    MEMORY = "memory"
+    SUBMISSION = "submission"
+    KERNEL = "kernel"
+    THROTTLING = "throttling"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Where one benchmark's regression lies, and the evidence."""
+
+    sku: str | None
+    node: str | None
+    device: str | None
+    benchmark: str
+    cause: Cause
+    evidence: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Verdict:
     outcome: Outcome
@@ -52,6 +78,7 @@ class Verdict:
     false_alarm: float
     false_pass: float
     method: Literal["sequential", "paired", "unpaired", "mixed"]
+    diagnoses: tuple[Diagnosis, ...] = ()
 
     @property
     def counts(self) -> Counter[Outcome]:

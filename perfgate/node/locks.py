@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from perfgate.model.errors import InputError, Place
+from perfgate.store.files import write_failure
 
 DEVICE_WAIT = 3600.0
 _POLL = 0.1
@@ -48,7 +49,9 @@ def _try_lock(descriptor: int, mode: int) -> bool:
 
 
 @contextmanager
-def device_locked(device_id: str, on_wait: Callable[[], None]) -> Iterator[bool]:
+def device_locked(
+    device_id: str, on_wait: Callable[[], None], wait: float = DEVICE_WAIT
+) -> Iterator[bool]:
     """Tells whether the device came free in time.
 
     The lock is the same for every user and cache, so neither TMPDIR nor PERFGATE_CACHE moves it.
@@ -60,7 +63,7 @@ def device_locked(device_id: str, on_wait: Callable[[], None]) -> Iterator[bool]
             if not folder.is_dir():
                 folder.mkdir(parents=True, exist_ok=True)
                 folder.chmod(0o777)
-            held.enter_context(locked(path, wait=DEVICE_WAIT, on_wait=on_wait))
+            held.enter_context(locked(path, wait=wait, on_wait=on_wait))
             free = True
         except TimeoutError:
             free = False
@@ -71,3 +74,17 @@ def device_locked(device_id: str, on_wait: Callable[[], None]) -> Iterator[bool]
                 Place(str(path)),
             ) from None
         yield free
+
+
+@contextmanager
+def alone_in(folder: Path, if_busy: tuple[str, str]) -> Iterator[None]:
+    """`if_busy` is the problem and its remedy."""
+    with ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(locked(folder / "lock", wait=0))
+        except TimeoutError:
+            raise InputError(*if_busy, Place(str(folder))) from None
+        except OSError as error:
+            raise write_failure(folder, error) from None
+        yield

@@ -48,8 +48,10 @@ def _unexpected(expect: Expect, loaded: Fingerprint) -> Iterator[str]:
         ("driver", expect.driver, loaded.device.driver),
         ("platform", expect.platform, loaded.device.platform),
         ("OS kernel", expect.kernel, loaded.os_kernel),
+        ("firmware", expect.firmware, loaded.firmware),
     ]
     versions += [(f"module {m}", glob, loaded.modules.get(m)) for m, glob in expect.modules.items()]
+    versions += [(f"package {p}", v, loaded.packages.get(p)) for p, v in expect.packages.items()]
     for what, glob, found in versions:
         if glob is not None and not (found is not None and fnmatchcase(found, glob)):
             yield f"expected {what} {glob}, but {found or 'none'} is loaded"

@@ -122,6 +122,9 @@ class WorkerProcess:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
+    def close(self) -> None:
+        self.stop()
+
     def stop(self) -> Fault | None:
         """Ends the worker, or says that it cannot be ended."""
         self.kill()

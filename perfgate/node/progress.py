@@ -5,5 +5,26 @@ class Progress:
     def note(self, text: str) -> None:
         """A step worth a line of its own."""
 
+    def detail(self, text: str) -> None:
+        """A step within one comparison, which a caller that makes many may pass over."""
+        self.note(text)
+
     def status(self, text: str, done: float | None = None) -> None:
         """What is going on now, and the share of it that is done. It replaces the last status."""
+
+
+class Brief(Progress):
+    """Puts details on the status line, under a heading."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.heading = ""
+
+    def note(self, text: str) -> None:
+        self._progress.note(text)
+
+    def detail(self, text: str) -> None:
+        self.status(text)
+
+    def status(self, text: str, done: float | None = None) -> None:
+        self._progress.status(f"{self.heading}{text}", done)

@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
-from perfgate.node.benchmarks.workload import Samples
+from perfgate.node.outputs import other_outputs
 from perfgate.node.pace import LONGEST_BLOCK, Pace, Tuning, pace_of
 from perfgate.node.pins import pin_faults
 from perfgate.node.process import WorkerFault
-from perfgate.node.side import Side
+from perfgate.node.programs.rounds import ProgramRuns
+from perfgate.node.side import Block, Side
+from perfgate.node.telemetry import Clock
 
 T = TypeVar("T")
 Wanted = Mapping[str, Collection[str]]  # the series to measure, by benchmark
@@ -31,9 +33,12 @@ class Session:
         solo: bool,
         tuning: Tuning = Tuning(),  # noqa: B008 - frozen
         other_tenants: Callable[[], str | None] = lambda: None,
+        sense: Callable[[], Mapping[str, float]] = dict,
     ) -> None:
         self.sides = sides
         self.benchmarks = benchmarks
+        self.programs = ProgramRuns(sides, self._attempt)
+        self._clock = Clock(sense)
         self.rounds = 0
         self.halted = False
         self.series: dict[str, set[str]] = {}  # that each gauge gave in the trial, on any side
@@ -49,6 +54,10 @@ class Session:
     def live(self) -> list[Benchmark]:
         return [] if self.halted else [b for b in self.benchmarks if b.name not in self._dropped]
 
+    def live_of(self, wanted: Wanted) -> list[Benchmark]:
+        """A program is wanted for any of its numbers."""
+        return [b for b in self.live if not wanted.keys().isdisjoint(self.programs.names_of(b))]
+
     def prove(self) -> None:
         """Only the pins."""
         for side in self.sides:
@@ -58,7 +67,10 @@ class Session:
     def trial(self, on_benchmark: Callable[[str], None]) -> None:
         """Proves the pins, checks every output and finds each pace. Its timings are not kept."""
         costs: dict[str, list[tuple[float, float]]] = {b.name: [] for b in self.benchmarks}
-        for group, benchmarks in self._phases(self.sides, self.benchmarks):
+        tried = [b for b in self.benchmarks if self.sides[-1].version_of(b)]
+        if all(benchmark.is_program for benchmark in tried):
+            self.prove()
+        for group, benchmarks in self._phases(self.sides, tried):
             self._prove(group)
             # A hang on a GPU stalls the other side too. To know whose it is, they go one by one.
             on_cpu = all(
@@ -68,22 +80,37 @@ class Session:
             for benchmark, sides in product(benchmarks, [group] if on_cpu else zip(group)):
                 if self._start(sides):
                     on_benchmark(benchmark.name)
-                    for side, prepared in self._prepare(sides, benchmark, check=True).items():
-                        call = self._attempt(side, partial(self._try, side, benchmark), benchmark)
-                        costs[benchmark.name] += [(call, prepared["check_seconds"])] if call else []
-                        if path := prepared["path"]:
-                            message = f"{benchmark.name} goes {path}"
-                            side.notes.append(Fault(Code.COPY_PATH, message, benchmark.name))
+                    costs[benchmark.name] += self._try_on(sides, benchmark)
             self._prove(group)
             self._stop(group)
-        for benchmark in self.live:
-            call, check = map(max, zip(*costs[benchmark.name], strict=True))
-            self._paces[benchmark.name] = pace_of(benchmark, call, check, self._tuning)
+        for benchmark in (b for b in tried if b in self.live):
+            if benchmark.is_program:
+                on_benchmark(benchmark.name)
+                self.programs.trial(benchmark)
+            elif fault := other_outputs(self.sides[0], self.sides[-1], benchmark):
+                self.sides[-1].faults.append(fault)
+                self._dropped.add(benchmark.name)
+            else:
+                call, check = map(max, zip(*costs[benchmark.name], strict=True))
+                self._paces[benchmark.name] = pace_of(benchmark, call, check, self._tuning)
+        # What only one side has is not compared.
+        self._dropped |= {n for s in self.sides for n, own in s.versions.items() if own is None}
+
+    def _try_on(self, sides: Sequence[Side], benchmark: Benchmark) -> list[tuple[float, float]]:
+        """The seconds of a call and of a check, on each side that survives them."""
+        costs = []
+        for side, prepared in self._prepare(sides, benchmark, check=True).items():
+            if call := self._attempt(side, partial(self._try, side, benchmark), benchmark):
+                costs.append((call, prepared["check_seconds"]))
+            if path := prepared["path"]:
+                message = f"{benchmark.name} goes {path}"
+                side.notes.append(Fault(Code.COPY_PATH, message, benchmark.name))
+        return costs
 
     def round(self, wanted: Wanted) -> None:
-        order = [benchmark for benchmark in self.live if benchmark.name in wanted]
+        order = self.live_of(wanted)
         self._random.shuffle(order)
-        measured: dict[Side, dict[str, list[Samples]]] = {side: {} for side in self.sides}
+        measured: dict[Side, dict[str, list[Block]]] = {side: {} for side in self.sides}
         sides = self._random.sample(self.sides, len(self.sides))
         for group, benchmarks in self._phases(sides, order):
             for benchmark in benchmarks:
@@ -93,10 +120,13 @@ class Session:
                     ).items():
                         measured[side][benchmark.name] = blocks
             self._stop(group)
-        for benchmark in order:
-            if all(benchmark.name in results for results in measured.values()):
-                for side, results in measured.items():
-                    side.record(benchmark.name, self.rounds, results[benchmark.name])
+        for program in (b for b in order if b.is_program and not self.halted):
+            for side in self._random.sample(self.sides, len(self.sides)):
+                if program.name not in self._dropped:
+                    measured[side] |= self.programs.measure(side, program, self._clock)
+        for name in set.intersection(*map(set, measured.values())):
+            for side, results in measured.items():
+                side.record(name, self.rounds, results[name])
         self.rounds += 1
 
     def _phases(
@@ -104,6 +134,7 @@ class Session:
     ) -> Iterator[tuple[Sequence[Side], Sequence[Benchmark]]]:
         """Which sides are alive together, and what they run."""
         singly = [[side] for side in sides]
+        benchmarks = [benchmark for benchmark in benchmarks if not benchmark.is_program]
         if shared := [benchmark for benchmark in benchmarks if not benchmark.alone]:
             for group in singly if self._solo else [sides]:
                 yield group, shared
@@ -131,6 +162,7 @@ class Session:
                 self.series.setdefault(benchmark.name, set()).update(samples)
             return (time.perf_counter() - start) / calls
 
+        side.take_setup(benchmark.name)
         call = each(1)
         if benchmark.is_gauge or call > 10 * LONGEST_BLOCK:
             return call
@@ -139,10 +171,10 @@ class Session:
 
     def _duel(
         self, group: Sequence[Side], benchmark: Benchmark, wanted: Collection[str]
-    ) -> dict[Side, list[Samples]]:
+    ) -> dict[Side, list[Block]]:
         pace = self._paces[benchmark.name]
         self._prepare(group, benchmark, check=(self.rounds + 1) % pace.check_every == 0)
-        blocks: dict[Side, list[Samples]] = {side: [] for side in group}
+        blocks: dict[Side, list[Block]] = {side: [] for side in group}
         request = {"calls": pace.calls, "warm_ups": pace.warm_ups, "wanted": list(wanted)}
         for number in range(pace.blocks):
             # Each pair of blocks has both orders.
@@ -154,15 +186,20 @@ class Session:
                 if benchmark.name in self._dropped:
                     return {}
                 ask = partial(side.worker.ask, "block", _patience(side, benchmark), **request)
-                blocks[side].append(self._attempt(side, ask, benchmark) or {})
+                start = self._clock.now()
+                answer = self._attempt(side, ask, benchmark) or {}
+                telemetry = self._clock.since(start, with_sensors=number == pace.blocks - 1)
+                samples = {name: [v / 1e9 for v in values] for name, values in answer.items()}
+                blocks[side].append(Block(samples, telemetry))
         return {} if benchmark.name in self._dropped else blocks
 
     def _prepare(self, group: Sequence[Side], benchmark: Benchmark, check: bool) -> dict[Side, Any]:
         """Untimed, so the sides do it at once. Returns the answers of those that survive."""
-        request = {"benchmark": asdict(benchmark), "check": check, "pin": self._tuning.pin}
-        for side in group:
+        versions = {side: own for side in group if (own := side.version_of(benchmark))}
+        for side, own in versions.items():
+            request = {"benchmark": asdict(own), "check": check, "pin": self._tuning.pin}
             side.worker.send("prepare", _patience(side, benchmark), **request)
-        answers = {side: self._attempt(side, side.worker.receive, benchmark) for side in group}
+        answers = {side: self._attempt(side, side.worker.receive, benchmark) for side in versions}
         return {side: answer for side, answer in answers.items() if answer is not None}
 
     def _start(self, group: Sequence[Side]) -> bool:

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Device, Fingerprint, Library
+from perfgate.model.plan import DeviceSelector
+from perfgate.model.profile import Output, Setup
 from perfgate.model.run import Measurement, Result, Series, Target
 from perfgate.node.benchmarks.workload import Samples
 from perfgate.node.process import WorkerFault, WorkerProcess
@@ -29,19 +31,35 @@ def _device(fields: dict[str, Any]) -> Device:
     return replace(Device(**fields), extensions=extensions, abilities=abilities)
 
 
+@dataclass(frozen=True)
+class Block:
+    """In base units."""
+
+    samples: Samples
+    telemetry: Samples
+
+
 class Side:
-    def __init__(self, ready: ReadyStack, timeout: float) -> None:
+    def __init__(
+        self, ready: ReadyStack, timeout: float, start_timeout: float = START_TIMEOUT
+    ) -> None:
+        self._start_timeout = max(start_timeout, timeout)
         self.ready = ready
         self.index = -1  # of the device, in the driver's list
+        self.device_id = ""  # as this side's driver identifies it
+        self.selector = DeviceSelector()
         self.peer: int | None = None  # the index of the SKU's next device
         self.faults: list[Fault] = []
         self.notes = [Fault(Code.FELL_BACK, ready.fell_back[1])] if ready.fell_back else []
         self.fingerprint: Fingerprint | None = None
         self.timeout = timeout
+        self.revision: str | None = None
+        self.versions: dict[str, Benchmark | None] = {}  # where it has its own, or has none
+        self.setups: dict[str, Setup] = {}
         self._worker: WorkerProcess | None = None
         self._listed: list[Device] | None = None
         self._identity: tuple[Device, str | None] | None = None
-        self._blocks: dict[str, list[tuple[int, int, Samples]]] = defaultdict(list)
+        self._blocks: dict[str, list[tuple[int, int, Block]]] = defaultdict(list)
 
     @property
     def worker(self) -> WorkerProcess:
@@ -56,7 +74,7 @@ class Side:
         """Returns at once, so that two sides can start together."""
         if self._worker is None:
             self._worker, self._listed = WorkerProcess(self.ready.command, self.timeout), None
-            self._worker.send("hello", max(START_TIMEOUT, self.timeout), **self.ready.greeting)
+            self._worker.send("hello", self._start_timeout, **self.ready.greeting)
             self._worker.send("devices")
 
     def devices(self) -> list[Device]:
@@ -92,8 +110,9 @@ class Side:
     def take_fingerprint(self) -> Fingerprint:
         """Adds to the last one: a driver loads its compiler only when it needs it."""
         with _known_digests() as digests:
-            modules = list(self.ready.stack.expect.modules)
-            reply = self.worker.ask("fingerprint", modules=modules, digests=digests)
+            expect = self.ready.stack.expect
+            pinned = {"modules": list(expect.modules), "packages": list(expect.packages)}
+            reply = self.worker.ask("fingerprint", digests=digests, **pinned)
             digests |= reply["digests"]
         fields = reply["fingerprint"]
         libraries = {Library(**library) for library in fields["libraries"]}
@@ -101,6 +120,19 @@ class Side:
         fields["libraries"] = tuple(sorted(libraries, key=lambda library: library.path))
         self.fingerprint = Fingerprint(**fields | {"device": _device(fields["device"])})
         return self.fingerprint
+
+    def version_of(self, benchmark: Benchmark) -> Benchmark | None:
+        return self.versions.get(benchmark.name, benchmark)
+
+    def take_setup(self, benchmark: str) -> None:
+        fields = self.worker.ask("describe")
+        outputs = tuple(
+            Output(**one | {"values": tuple(one["values"])}) for one in fields["outputs"]
+        )
+        log, arguments = self.ready.command.scrub(fields["build_log"]), tuple(fields["arguments"])
+        self.setups[benchmark] = replace(
+            Setup(**fields), build_log=log, arguments=arguments, outputs=outputs
+        )
 
     def kill(self) -> None:
         if self._worker:
@@ -111,14 +143,23 @@ class Side:
         if worker and (fault := worker.stop()):
             self.faults.append(fault)
 
-    def record(self, benchmark: str, round_number: int, blocks: Sequence[Samples]) -> None:
-        self._blocks[benchmark] += [(round_number, n, samples) for n, samples in enumerate(blocks)]
+    def record(self, benchmark: str, round_number: int, blocks: Sequence[Block]) -> None:
+        self._blocks[benchmark] += [(round_number, n, block) for n, block in enumerate(blocks)]
+
+    def _result(self, benchmark: Benchmark) -> Result:
+        blocks = self._blocks[benchmark.name]
+        return Result(
+            benchmark,
+            _series([(r, n, block.samples) for r, n, block in blocks]),
+            self.setups.get(benchmark.name),
+            _series([(r, n, block.telemetry) for r, n, block in blocks]),
+        )
 
     def measurement(self, target: Target, benchmarks: Sequence[Benchmark]) -> Measurement:
-        results = tuple(Result(b, _series(self._blocks[b.name])) for b in benchmarks)
+        results = tuple(self._result(own) for own in map(self.version_of, benchmarks) if own)
         return Measurement(
             target,
-            self.ready.record,
+            replace(self.ready.record, revision=self.revision),
             self.fingerprint,
             results,
             tuple(self.faults),
@@ -132,9 +173,8 @@ def _series(blocks: Sequence[tuple[int, int, Samples]]) -> dict[str, Series]:
         rows = [(r, b, samples[name]) for r, b, samples in blocks if name in samples]
         rounds, numbers, values = zip(*rows, strict=True)
         counts = np.array([len(block) for block in values])
-        series[name] = Series(
-            np.array(rounds), np.array(numbers), counts, np.concatenate(values) / 1e9
-        )
+        joined = np.concatenate(values).astype(np.float64)
+        series[name] = Series(np.array(rounds), np.array(numbers), counts, joined)
     return series
 
 

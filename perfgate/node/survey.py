@@ -109,14 +109,15 @@ def stations(
             stop_all(scouts)
             yield Station(Target(sku.name, host_name()), scouts)
             return
+        own_ids = [{index: key for key, index in ids.items()} for ids in found]
         found = devices.with_common_ids(found)
         keys = sorted({key for ids in found for key in ids})
         for number, key in enumerate(keys):
             # The scouts' workers are running already, so they serve for the first device.
             sides = [Side(scout.ready, timeout) for scout in scouts] if number else scouts
-            for side, ids, offered in zip(sides, found, listed, strict=True):
+            for side, ids, own, offered in zip(sides, found, own_ids, listed, strict=True):
                 if key in ids:
-                    side.index = ids[key]
+                    side.index, side.device_id, side.selector = ids[key], own[ids[key]], sku.device
                     later = [ids[k] for k in (*keys[number + 1 :], *keys[:number]) if k in ids]
                     side.peer = later[0] if later else None
                     side.faults += requirement_faults(sku, offered[side.index])

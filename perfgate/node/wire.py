@@ -3,6 +3,7 @@
 Those two streams survive any launcher. Replies carry a tag, since a launcher may print too.
 """
 
+import importlib
 import json
 from typing import Any
 
@@ -17,3 +18,9 @@ def encode(message: Message) -> bytes:
 def decode(line: bytes) -> Message | None:
     _, tag, body = line.partition(TAG)
     return json.loads(body) if tag else None
+
+
+def load(entry_point: str) -> Any:
+    """Code crosses the wire by its name, as `module:name`."""
+    module, _, name = entry_point.partition(":")
+    return getattr(importlib.import_module(module), name)

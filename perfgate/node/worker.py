@@ -1,6 +1,6 @@
 """One process, one stack: does what the gate asks, and knows nothing of the other side."""
 
-import importlib
+import ctypes
 import math
 import os
 import signal
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import Benchmark, Own
 from perfgate.model.findings import Code
 from perfgate.model.fingerprint import Fingerprint
 from perfgate.node import threads, wire
@@ -24,7 +24,9 @@ from perfgate.node.backends.base import (
     Options,
     Unsupported,
 )
+from perfgate.node.benchmarks.build import ColdBuild
 from perfgate.node.benchmarks.gauges import MemoryShort
+from perfgate.node.benchmarks.own_code import OwnError
 from perfgate.node.benchmarks.workload import (
     Programs,
     Rig,
@@ -36,6 +38,8 @@ from perfgate.node.benchmarks.workload import (
 )
 from perfgate.node.benchmarks.workloads import WORKLOADS
 from perfgate.node.probes import host, libraries, memory
+from perfgate.node.sources import kernel_source
+from perfgate.node.wire import load
 
 _GRACE = 10  # seconds past the gate's deadline, after which a worker assumes that the gate is gone
 _FAULTS: dict[type[Exception], Code] = {
@@ -45,11 +49,6 @@ _FAULTS: dict[type[Exception], Code] = {
     Unsupported: Code.NOT_SUPPORTED,
     MemoryShort: Code.MEMORY_SHORT,
 }
-
-
-def _load(entry_point: str) -> Any:
-    module, _, name = entry_point.partition(":")
-    return getattr(importlib.import_module(module), name)
 
 
 class Worker:
@@ -66,8 +65,8 @@ class Worker:
 
     def hello(self, backend: str, options: dict[str, Any], probes: list[str]) -> None:
         """Answers before any driver is loaded: what fails until here is not the driver's fault."""
-        self._make_backend, self._options = _load(backend), Options(**options)
-        self._probes = [_load(probe) for probe in probes]
+        self._make_backend, self._options = load(backend), Options(**options)
+        self._probes = [load(probe) for probe in probes]
         self._python_rss = memory.resident().get("rss", 0)
         # What is mapped before the loader has looked for a driver is Python's, but for the binding.
         self._python_libraries = {
@@ -92,10 +91,35 @@ class Worker:
         self._driver = libraries.library_at(context.driver_address())
         return self._driver and libraries.signature(self._driver)
 
+    def sense(self, pci: str, whole: bool) -> dict[str, Any]:
+        """Asked of a worker that loads no driver."""
+        from perfgate.node.probes.cards import read_card
+
+        return read_card(pci, whole)
+
+    def dlopen(self, library: str) -> str | None:
+        """Returns why the dynamic linker refuses it."""
+        try:
+            ctypes.CDLL(library, os.RTLD_LAZY)
+        except OSError as error:
+            return str(error)
+        return None
+
+    def test_build(self, salt: int) -> dict[str, Any]:
+        """Builds a kernel that depends on the salt alone, runs it and checks its output."""
+        build = ColdBuild(
+            self._rig, Benchmark("", params={"kernel": "salted"}, source=kernel_source("build"))
+        )
+        program, took = timed(lambda: self._rig.context.build(build.source(salt), ""))
+        took += build.launch(program, salt)
+        return {"seconds": took / 1e9, "log": self._rig.context.build_log(program)}
+
     def ping(self) -> None:
         round_trip(self._rig.context)
 
-    def fingerprint(self, modules: list[str], digests: dict[str, str]) -> dict[str, Any]:
+    def fingerprint(
+        self, modules: list[str], packages: list[str], digests: dict[str, str]
+    ) -> dict[str, Any]:
         assert self._backend
         paths = {path for _, path in libraries.mappings()} - self._python_libraries
         # Kernels that the driver compiled into its cache, and Python's modules, are no drivers.
@@ -103,6 +127,7 @@ class Worker:
             path
             for path in paths
             if not path.startswith(self._scratch)
+            and not libraries.is_deleted(path)
             and ("cpython" not in path or "/pyopencl/" in path)
         }
         python = "{}.{}.{}".format(*sys.version_info)
@@ -115,11 +140,14 @@ class Worker:
                 libraries.describe(p, p == self._driver, digests) for p in sorted(paths)
             ),
             runtime={"python": python, "numpy": np.__version__} | self._backend.runtime,
+            firmware=host.firmware(self._device),
+            packages=host.system_packages(packages) if packages else {},
         )
         return {"fingerprint": asdict(fingerprint), "digests": digests}
 
     def prepare(self, benchmark: dict[str, Any], check: bool, pin: bool) -> dict[str, Any]:
         self._workload = None
+        benchmark["own"] = benchmark["own"] and Own(**benchmark["own"])
         self._workload = workload = WORKLOADS[benchmark["workload"]](
             self._rig, Benchmark(**benchmark)
         )
@@ -130,6 +158,10 @@ class Worker:
             self._pinner.spread()
         return {"check_seconds": checking, "path": workload.path}
 
+    def describe(self) -> dict[str, Any]:
+        assert self._workload
+        return asdict(self._workload.described())
+
     def block(self, calls: int, warm_ups: int, wanted: list[str]) -> Samples:
         assert self._workload
         with self._pinner.main_thread() if self._pinned else nullcontext():
@@ -139,8 +171,9 @@ class Worker:
 def _answer(worker: Worker, request: wire.Message) -> wire.Message:
     try:
         return {"value": getattr(worker, request["do"])(**request["args"])}
-    except BuildError as error:
-        return {"fault": Code.BUILD_FAILED, "message": str(error), "log": error.log}
+    except (BuildError, OwnError) as error:
+        code = Code.BUILD_FAILED if isinstance(error, BuildError) else Code.BENCHMARK_FAILED
+        return {"fault": code, "message": str(error), "log": error.log}
     except (*_FAULTS, *worker.errors) as error:
         return {"fault": _FAULTS.get(type(error), Code.DRIVER_ERROR), "message": str(error)}
     except MemoryError:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from rich.console import RenderableType
 
 from perfgate.model.baseline import Baseline
+from perfgate.model.facts import facts_of
 from perfgate.model.metrics import kind_of
 from perfgate.model.units import count, format_value
-from perfgate.report.changes import facts_of
 from perfgate.report.terminal import plain, table
 
 
@@ -42,7 +42,7 @@ def details(title: str, baseline: Baseline) -> Iterator[RenderableType]:
             if len(values) > 1:
                 spread = statistics.stdev(values)
                 drift = format_value(spread, kind.unit) if kind.absolute else f"{spread / mean:.1%}"
-            shown = format_value(mean, kind.unit)
+            shown = format_value(mean, summary.unit if metric == "median" else kind.unit)
             rows.append(
                 (name, metric, shown + "/call" * (metric == "throughput"), drift, str(len(values)))
             )

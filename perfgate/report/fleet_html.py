@@ -10,6 +10,7 @@ from perfgate.model.metrics import kind_of
 from perfgate.model.units import format_change, format_difference, some
 from perfgate.report import fleet
 from perfgate.report.html import render_page
+from perfgate.report.next_steps import Invocation, fleet_steps
 
 MOST_CELLS = 100_000  # of all heat maps together; the worst nodes come first
 TONES = {Decision.STOP: "regression", Decision.HOLD: "inconclusive", Decision.GO: "pass"}
@@ -51,7 +52,7 @@ def _shade(cell: Cell) -> str:
     return {-1: "b", 0: "", 1: "w", 2: "ww"}[halves]
 
 
-def render_fleet_html(verdict: FleetVerdict, at: datetime, command: str) -> str:
+def render_fleet_html(verdict: FleetVerdict, at: datetime, made_by: Invocation) -> str:
     order = list(Status)
     worst_first = sorted(verdict.skus, key=lambda sku: list(Decision).index(sku.decision))
 
@@ -69,7 +70,8 @@ def render_fleet_html(verdict: FleetVerdict, at: datetime, command: str) -> str:
         "fleet.html",
         verdict=replace(verdict, skus=tuple(worst_first)),
         started=at,
-        command=command,
+        command=str(made_by),
+        steps=fleet_steps(verdict, made_by),
         tones=TONES,
         fleet=fleet,
         some=some,

@@ -9,30 +9,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from perfgate.model.baseline import Baseline
+from perfgate.model.facts import Fact, stack_facts
 from perfgate.model.findings import Outcome
 from perfgate.model.pairing import Comparison, Pairing
 from perfgate.model.run import Measurement, Target
 from perfgate.model.units import count, format_value
-from perfgate.model.verdict import Metric
+from perfgate.model.verdict import Diagnosis, Metric, Verdict
 from perfgate.report import plots, wording
-from perfgate.report.changes import Fact, stack_facts
+from perfgate.report.next_steps import Invocation, next_steps
+from perfgate.report.operator_log import LogEntry, operator_log
 from perfgate.report.slopes import slope_plots
 from perfgate.version import __version__
 
 MOST_DEVICES, MOST_BENCHMARKS, MOST_PLOTS = 24, 300, 60  # the worst; verdict.json has all
-SYMBOLS = {
-    Outcome.REGRESSION: "✕",
-    Outcome.BROKEN: "!",
-    Outcome.INCONCLUSIVE: "?",
-    Outcome.IMPROVED: "▼",
-    Outcome.PASS: "✓",
-}
-ADVICE = {
-    Outcome.REGRESSION: "Do not ship",
-    Outcome.BROKEN: "Nothing sound to compare",
-    Outcome.INCONCLUSIVE: "Not shown to be safe",
-    Outcome.PASS: "Safe to ship, as far as measured",
-}
+MOST_ON_TOP = 4
 
 
 @dataclass(frozen=True)
@@ -47,6 +37,7 @@ class DeviceView:
     slopes: list[plots.Plot]
     distributions: list[plots.Plot]
     facts: list[Fact]
+    log: list[LogEntry]
 
 
 def _prose(text: str) -> Markup:
@@ -55,7 +46,7 @@ def _prose(text: str) -> Markup:
 
 
 def _side_name(side: Measurement | Baseline | None) -> str:
-    name = side.stack.name if side and side.stack else "file" if side else "nothing"
+    name = side.stack.label if side and side.stack else "file" if side else "nothing"
     return (
         f"{name} (stored, {count(len(side.runs), 'run')})" if isinstance(side, Baseline) else name
     )
@@ -85,10 +76,28 @@ def _view(pairing: Pairing, metrics: list[Metric]) -> DeviceView:
         slopes=slope_plots(pairing, metrics)[:MOST_PLOTS],
         distributions=[curve for curve in curves if curve],
         facts=stack_facts(pairing),
+        log=operator_log(pairing, list(shown)[:MOST_PLOTS]),
     )
 
 
-def render_html(comparison: Comparison, started: datetime | None, command: str) -> str:
+def _worst_benchmarks(verdict: Verdict) -> list[tuple[str, list[Metric], Diagnosis | None]]:
+    worse: dict[tuple[Target, str], list[Metric]] = defaultdict(list)
+    for metric in verdict.metrics:
+        if metric.outcome is Outcome.REGRESSION and metric.rounds:
+            worse[metric.target, metric.benchmark].append(metric)
+    why = {(Target(d.sku, d.node, d.device), d.benchmark): d for d in verdict.diagnoses}
+    with_place = len({metric.target for metric in verdict.metrics}) > 1
+    return [
+        (
+            name + f" on {target}" * with_place,
+            sorted(own, key=lambda m: m.metric),
+            why.get((target, name)),
+        )
+        for (target, name), own in list(worse.items())[:MOST_ON_TOP]
+    ]
+
+
+def render_html(comparison: Comparison, started: datetime | None, made_by: Invocation) -> str:
     verdict = comparison.verdict
     by_target: dict[Target, list[Metric]] = defaultdict(list)
     for metric in verdict.metrics:
@@ -105,8 +114,10 @@ def render_html(comparison: Comparison, started: datetime | None, command: str) 
         more_devices=len(pairings) - len(devices),
         benchmarks=sorted({name for device in devices for name in device.benchmarks}),
         started=started,
-        command=command,
-        advice=ADVICE[verdict.outcome],
+        command=str(made_by),
+        steps=next_steps(comparison, made_by),
+        worse=_worst_benchmarks(verdict),
+        advice=wording.ADVICE[verdict.outcome],
         plots=plots,
         worst=lambda metrics: min(metrics, key=lambda m: (m.outcome.rank, m.metric != "median")),
     )
@@ -122,6 +133,10 @@ def render_page(template: str, **values: object) -> str:
     )
     environment.filters["prose"] = _prose
     page = environment.get_template(template).render(
-        version=__version__, symbols=SYMBOLS, wording=wording, format_value=format_value, **values
+        version=__version__,
+        symbols=wording.SYMBOLS,
+        wording=wording,
+        format_value=format_value,
+        **values,
     )
     return wording.printable(page)

@@ -17,5 +17,6 @@ def render_json(verdict: Verdict) -> str:
     lists = {
         "findings": [vars(finding) | {"remedy": finding.remedy} for finding in verdict.findings],
         "metrics": [vars(metric) for metric in verdict.metrics],
+        "diagnoses": [vars(diagnosis) for diagnosis in verdict.diagnoses],
     }
     return dump("verdict", vars(verdict) | lists)

@@ -99,7 +99,8 @@ def distribution(pairing: Pairing, benchmark: str) -> Plot | None:
         for role, side in sides.items()
         if (values := _quantiles(side, benchmark))
     }
-    if not curves:
+    # One value a process says nothing of a distribution.
+    if all(min(curve) == max(curve) for curve in curves.values()):
         return None
     low = min(min(curve) for curve in curves.values()) - 0.05
     high = max(max(curve) for curve in curves.values()) + 0.05
@@ -107,6 +108,8 @@ def distribution(pairing: Pairing, benchmark: str) -> Plot | None:
     def y(exponent: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * (exponent - low) / (high - low), 1)
 
+    results = pairing.candidate.results if pairing.candidate else ()
+    unit = next((r.benchmark.unit for r in results if r.benchmark.name == benchmark), "s")
     captions = []
     for series in ("queue_wait", "device_time"):
         before, after = (_parts(side, benchmark, series) for side in sides.values())
@@ -121,7 +124,7 @@ def distribution(pairing: Pairing, benchmark: str) -> Plot | None:
             for role, curve in curves.items()
         },
         [(_x(quantile), label) for quantile, label in _PERCENTILE_TICKS.items()],
-        [(y(math.log10(tick)), format_value(tick, "s")) for tick in _round_times(low, high)],
+        [(y(math.log10(tick)), format_value(tick, unit)) for tick in _round_times(low, high)],
         "; ".join(captions),
     )
 

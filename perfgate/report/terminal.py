@@ -27,7 +27,7 @@ STYLES = {
 
 def plain(text: str, style: str = "") -> Text:
     """Never read as markup."""
-    return Text(wording.printable(text), style)
+    return Text(wording.for_log(text), style)
 
 
 def table(
@@ -120,6 +120,9 @@ def render_terminal(verdict: Verdict, width: int) -> Iterator[RenderableType]:
     if rest := Counter(metric.outcome for metric in measured[MOST_ROWS:]):
         counts = ", ".join(f"{number} {outcome}" for outcome, number in rest.items())
         yield plain(f"not shown: {counts}; --json lists all", "dim")
+    for diagnosis in verdict.diagnoses[:MOST_NOTES]:
+        where = f" on {diagnosis.node} {diagnosis.device}" * with_place
+        yield plain(f"why {diagnosis.benchmark}{where}: ", "bold") + plain(wording.why(diagnosis))
     yield from _notes(verdict)
     yield from findings_text(verdict.findings, with_place)
 

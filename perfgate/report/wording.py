@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from perfgate.model.findings import Finding, Outcome
+from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.metrics import is_metric, is_of_host, kind_of
 from perfgate.model.units import (
     count,
@@ -12,15 +12,51 @@ from perfgate.model.units import (
     format_percent,
     format_value,
 )
-from perfgate.model.verdict import Metric, Verdict
+from perfgate.model.verdict import Cause, Diagnosis, Metric, Verdict
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+SYMBOLS = {
+    Outcome.REGRESSION: "✕",
+    Outcome.BROKEN: "!",
+    Outcome.INCONCLUSIVE: "?",
+    Outcome.IMPROVED: "▼",
+    Outcome.PASS: "✓",
+}
+ADVICE = {
+    Outcome.REGRESSION: "Do not ship",
+    Outcome.BROKEN: "Nothing sound to compare",
+    Outcome.INCONCLUSIVE: "Not shown to be safe",
+    Outcome.PASS: "Safe to ship, as far as measured",
+}
+_CAUSES = {
+    Cause.DEVICE: "it ran on another device",
+    Cause.BUILD: "the build, not the run",
+    Cause.TRANSFER: "the transfer",
+    Cause.MEMORY: "how memory is allocated",
+    Cause.SUBMISSION: "submission, not execution",
+    Cause.KERNEL: "the kernel's execution",
+    Cause.THROTTLING: "the card is throttled",
+    Cause.UNKNOWN: "cause unknown",
+}
+# Also what reverses text, and what XML or UTF-8 cannot hold.
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+# A CI runner obeys a line of the log that starts like this, or has this in it.
+_COMMAND = re.compile(r"(?m)(?:^\s*:(?=:)|#(?=#\w*\[))")
 _SIGNALS = {"rss": "RSS", "system": "MemAvailable", "drm": "DRM fdinfo", "heap": "malloc's count"}
 
 
 def printable(text: str) -> str:
     """Names and logs come from drivers and files, and must not steer a terminal."""
     return _CONTROL.sub("?", text)
+
+
+def for_log(text: str) -> str:
+    return _COMMAND.sub(r"\g<0> ", printable(text))
+
+
+def why(diagnosis: Diagnosis) -> str:
+    return f"{_CAUSES[diagnosis.cause]} ({'; '.join(diagnosis.evidence)})"
 
 
 def without_repeats(findings: Sequence[Finding]) -> list[Finding]:
@@ -72,7 +108,7 @@ def allowed(metric: Metric) -> str:
     return f"{plain}, waived" if metric.waiver else plain
 
 
-def _what_happened(metric: Metric) -> str:
+def what_happened(metric: Metric) -> str:
     subject = f"{metric.benchmark} {metric_name(metric).removesuffix(' limit')}"
     before, after = (
         format_value(value, metric.unit) for value in (metric.baseline, metric.candidate)
@@ -86,8 +122,9 @@ def _what_happened(metric: Metric) -> str:
             f"{metric.benchmark}: each byte allocated takes {metric.candidate:.2f} {whose}, "
             f"up from {metric.baseline:z.2f}"
         )
-    if metric.change is None or metric.unit == "B":
-        return f"{subject} {'rose' if metric.change is None else 'fell'} from {before} to {after}"
+    if metric.change is None or not (metric.unit == "s" or metric.unit.endswith("/s")):
+        fell = (metric.candidate or 0) < (metric.baseline or 0)
+        return f"{subject} {'fell' if fell else 'rose'} from {before} to {after}"
     size = f"{metric.change + 1:.1f} times" if metric.change >= 1 else f"{metric.change:.0%}"
     if metric.change < 0.1:
         size = f"{metric.change:.1%}"
@@ -119,7 +156,7 @@ def headline(verdict: Verdict) -> str:
     ]
     # The median is what people mean by slower, so it speaks first.
     slower.sort(key=lambda metric: metric.metric != "median")
-    said = [_what_happened(metric) for metric in slower[:1]] + [
+    said = [what_happened(metric) for metric in slower[:1]] + [
         cause.message for cause in causes[:1]
     ]
     more = len(slower[1:]) + len(causes[1:])
@@ -138,6 +175,8 @@ def stopped_early(verdict: Verdict) -> str | None:
 
 
 def error_rates(verdict: Verdict) -> str:
+    if any(finding.code is Code.DRIFT_UNKNOWN for finding in verdict.findings):
+        return "no error rate holds where drift is unknown"
     return (
         f"false alarms at most {format_percent(verdict.false_alarm)} of suites, "
         f"false passes at most {format_percent(verdict.false_pass)} for each metric"

@@ -12,18 +12,18 @@ from perfgate.store.files import write_atomically
 from perfgate.store.results import load_result
 
 
-def _file_name(name: str | None) -> str:
+def file_name(name: str | None) -> str:
     """Names come from run files too, and must not lead out of the folder."""
-    return re.sub(r"[^\w.+@=-]|^\.", "_", name or "unknown")
+    return re.sub(r"[^\w.+@=-]|^\.", "_", name or "unknown")[:200]
 
 
 def baseline_path(folder: Path, target: Target) -> Path:
-    return folder / _file_name(target.sku) / f"{_file_name(f'{target.node}-{target.device}')}.json"
+    return folder / file_name(target.sku) / f"{file_name(f'{target.node}-{target.device}')}.json"
 
 
 def read_baselines(folder: Path, sku: str | None = None) -> dict[Path, Baseline]:
     found = {}
-    for path in sorted(folder.glob(f"{_file_name(sku) if sku else '*'}/*.json")):
+    for path in sorted(folder.glob(f"{file_name(sku) if sku else '*'}/*.json")):
         baseline = load_result(path)
         if not isinstance(baseline, Baseline):
             remedy = f"Move it elsewhere, and store it with `perfgate baseline accept {path.name}`."

@@ -12,11 +12,12 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from perfgate.model.errors import InputError, Place
 from perfgate.model.run import Series
+from perfgate.store.files import AGAIN, as_utf8, read_bytes
+from perfgate.store.json_text import documents_in
 from perfgate.store.soundness import unsound_values
 
 T = TypeVar("T")
 VERSION = 1
-_AGAIN = "Copy it again from where it was made, or measure again."
 
 
 def _to_json(value: object) -> Any:
@@ -61,28 +62,37 @@ def encode(kind: str, content: object, indent: int | None = None) -> bytes:
     return f"{text}\n".encode()
 
 
-def parse(content: bytes, path: Path) -> tuple[str, dict[str, Any]]:
-    """The kind of file, and its fields."""
-    place = Place(str(path))
+def parse_all(content: bytes, path: Path) -> list[Any]:
+    """Ours or another tool's."""
     try:
-        document = json.loads(content, object_hook=_from_json)
-    except json.JSONDecodeError as error:
-        cut = error.msg.startswith("Unterminated") or not content.rstrip().endswith((b"}", b"]"))
-        cut |= error.pos >= len(error.doc.rstrip())
-        problem = "the file is cut off" if cut else f"this is not valid JSON: {error.msg}"
-        raise InputError(problem, _AGAIN, Place(str(path), error.lineno)) from None
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        raise InputError("the file is damaged: its samples cannot be read", _AGAIN, place) from None
+        return documents_in(content.decode(errors="replace"), path, _from_json)
+    except (ValueError, TypeError, KeyError, OverflowError):
+        problem = "the file is damaged: its numbers cannot be read"
+        raise InputError(problem, AGAIN, Place(str(path))) from None
+
+
+def kind_of_document(document: Any, path: Path) -> str | None:
+    """None, unless it is one of ours."""
     kind = document.get("format") if isinstance(document, dict) else None
     if not isinstance(kind, str) or not kind.startswith("perfgate-"):
-        remedy = "Give a run file, a baseline, or a table with the columns benchmark,round,seconds."
-        raise InputError("this JSON is not a format that perfgate reads", remedy, place)
+        return None
     if document.get("version") != VERSION:
         problem = (
             f"its format version is {document.get('version')}, and this perfgate reads {VERSION}"
         )
-        raise InputError(problem, "Read it with a later perfgate.", place)
-    return kind.removeprefix("perfgate-"), document
+        raise InputError(problem, "Read it with a later perfgate.", Place(str(path)))
+    return kind.removeprefix("perfgate-")
+
+
+def decode(kind: type[T], content: bytes, path: Path) -> T:
+    found = parse_all(content, path)
+    if len(found) != 1 or not kind_of_document(found[0], path):
+        raise InputError("this is not a file that perfgate wrote", AGAIN, Place(str(path)))
+    return validated(kind, found[0], path)
+
+
+def load(kind: type[T], path: Path, if_missing: str = "Check the path.") -> T:
+    return decode(kind, as_utf8(read_bytes(path, if_missing)), path)
 
 
 @cache
@@ -99,7 +109,7 @@ def validated(kind: type[T], document: dict[str, Any], path: Path) -> T:
         error = failure.errors()[0]
         where = ".".join(map(str, error["loc"][1:]))
         problem = f"the file is damaged at {where}: {error['msg'].removeprefix('Value error, ')}"
-        raise InputError(problem, _AGAIN, Place(str(path))) from None
+        raise InputError(problem, AGAIN, Place(str(path))) from None
     if value := next(unsound_values(content), None):
-        raise InputError(f"the file is damaged: {value} is impossible", _AGAIN, Place(str(path)))
+        raise InputError(f"the file is damaged: {value} is impossible", AGAIN, Place(str(path)))
     return content

@@ -3,41 +3,67 @@
 import bz2
 import errno
 import gzip
+import io
 import lzma
 import os
+import stat
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, Any
 
 from perfgate.model.errors import InputError, Place
+from perfgate.model.units import format_size
 
-_DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
-    b"\x1f\x8b": gzip.decompress,
-    b"\xfd7zXZ\x00": lzma.decompress,
-    b"BZh": bz2.decompress,
+AGAIN = "Copy it again from where it was made, or measure again."
+MOST_BYTES = 2**31  # of a file, once it is decompressed
+MOST_PACKED = 500  # times smaller; measurements shrink some tenfold
+_ANY_RATIO = 2**26  # bytes
+_CHUNK = 2**22
+_OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"BZh": bz2.open,
 }
 
 
-def read_bytes(path: Path, if_missing: str = "Check the path.") -> bytes:
+def read_bytes(path: Path, if_missing: str = "Check the path.", most: int = MOST_BYTES) -> bytes:
     """The file's content, decompressed if it is gzip, xz or bzip2."""
     place = Place(str(path))
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISCHR(status.st_mode) and not file.isatty():
+                raise InputError("this is a device", "Name a file.", place)
+            content = None if status.st_size > most else _at_most(file, most)
     except OSError as error:
         remedy = if_missing if isinstance(error, FileNotFoundError) else "Name a readable file."
         raise InputError(f"cannot read it: {error.strerror}", remedy, place) from None
-    for magic, decompress in _DECOMPRESSORS.items():
-        if content.startswith(magic):
+    packed = ""
+    for magic, opener in _OPENERS.items():
+        if content and content.startswith(magic):
+            size, packed = len(content), ", once it is decompressed"
+            most = min(most, max(_ANY_RATIO, size * MOST_PACKED))
             try:
-                return decompress(content)
+                content = _at_most(opener(io.BytesIO(content)), most)
             except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError):
-                raise InputError(
-                    f"the compressed file is cut off or damaged ({len(content):,} bytes)",
-                    "Copy it again from where it was made, or measure again.",
-                    place,
-                ) from None
+                problem = f"the compressed file is cut off or damaged ({size:,} bytes)"
+                raise InputError(problem, AGAIN, place) from None
+            break
+    if content is None:
+        remedy = "Check that it is the right file. docs/limits.md has the limits."
+        raise InputError(f"it is larger than {format_size(most)}{packed}", remedy, place)
     return content
+
+
+def _at_most(file: IO[bytes], most: int) -> bytes | None:
+    content = io.BytesIO()
+    while chunk := file.read(_CHUNK):
+        if content.tell() + len(chunk) > most:
+            return None
+        content.write(chunk)
+    return content.getvalue()
 
 
 def as_utf8(content: bytes) -> bytes:

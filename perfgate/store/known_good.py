@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from perfgate.store import documents
-from perfgate.store.files import as_utf8, read_bytes, write_atomically
+from perfgate.store.files import write_atomically
 
 FILE = "known-good.json"
 
@@ -26,8 +26,7 @@ def read_known_good(folder: Path) -> dict[str, Promotion]:
     path = folder / FILE
     if not path.exists():
         return {}
-    document = documents.parse(as_utf8(read_bytes(path)), path)[1]
-    return documents.validated(_KnownGood, document, path).skus
+    return documents.load(_KnownGood, path).skus
 
 
 def promote(folder: Path, sku: str, promotion: Promotion) -> None:

@@ -8,6 +8,7 @@ from perfgate.model.fingerprint import Fingerprint
 from perfgate.model.job import Answer, Reading
 from perfgate.model.metrics import TIME_SERIES, is_metric, kind_of
 from perfgate.model.policy import LIMIT_SERIES, Override, Policy, Rules
+from perfgate.model.profile import Throttle
 from perfgate.model.run import Measurement, Result, Run
 
 
@@ -42,7 +43,7 @@ def _in_levels(benchmarks: Mapping[str, Mapping[str, Sequence[Level]]]) -> Itera
 
 def _can_be(metric: str, level: Level) -> bool:
     kind = kind_of(metric)
-    largest = 1e9 if kind.unit == "s" else 1e18
+    largest = 1e18
     lowest = -largest if kind.absolute else 0
     return lowest < level.value < largest and 0 <= (level.error or 0) < largest
 
@@ -50,11 +51,20 @@ def _can_be(metric: str, level: Level) -> bool:
 def _in_result(result: Result) -> Iterator[str]:
     benchmark = result.benchmark
     known = benchmark.metrics and all(map(is_metric, (*benchmark.metrics, *benchmark.ceilings)))
-    if not known or min(benchmark.bytes_moved, benchmark.flops, benchmark.peak or 0) < 0:
+    if (
+        not known
+        or benchmark.sign not in (1, -1)
+        or min(benchmark.tokens, benchmark.bytes_moved, benchmark.flops, benchmark.peak or 0) < 0
+    ):
         yield f"the metrics or the work of {benchmark.name}"
+    throttle = result.telemetry.get("throttle")
+    if throttle and not 0 <= throttle.values.min() <= throttle.values.max() <= ~Throttle(0):
+        yield f"a throttle reason of {benchmark.name}"
     for name, series in result.series.items():
         negative = series.values.min() < 0 and name in (*TIME_SERIES, "cpu", "largest")
-        if negative or (name in TIME_SERIES and series.values.max() >= 1e9):
+        if negative or (
+            name in TIME_SERIES and benchmark.unit == "s" and series.values.max() >= 1e9
+        ):
             yield f"a sample of {benchmark.name}"
 
 

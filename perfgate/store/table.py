@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.errors import InputError, Place
 from perfgate.model.run import Floats, Ints, Measurement, Result, Run, Series
+from perfgate.store.formats.detect import KNOWN
 
 HEADER_WITHIN = 30  # lines
 _UNITS = {
@@ -87,8 +88,8 @@ def _find_header(content: bytes, path: Path) -> _Layout:
                 return _Layout(path, content, number, start, delimiter, len(names), columns, unit)
             lacks = "`round` column" if units else "time column with a unit"
             nearest = nearest or InputError(f"the table has no {lacks}", _HEADER, place)
-    problem = "this is neither a perfgate run nor a table of samples"
-    raise nearest or InputError(problem, _HEADER, Place(str(path), 1))
+    problem = "this is neither JSON nor a table with a `benchmark` column"
+    raise nearest or InputError(problem, KNOWN, Place(str(path), 1))
 
 
 def _read_rows(layout: _Layout) -> pd.DataFrame:

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
+from perfgate.commands import Output, execute
 from perfgate.model.errors import InputError
 from perfgate.model.fleet import Fleet
 from perfgate.model.plan import Sku
-from perfgate.transport.commands import Output, execute
 
 GRACE = 30.0  # seconds after the agent's own deadline, in which it can still say that it hit it
 

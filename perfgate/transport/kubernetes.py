@@ -7,9 +7,9 @@ import time
 import uuid
 from typing import Any
 
+from perfgate.commands import Output, execute
 from perfgate.model.plan import Sku
 from perfgate.transport.base import Transport
-from perfgate.transport.commands import Output, execute
 
 _MOUNT = "/var/run/perfgate"
 _POLL, _KEPT = 2.0, 600  # seconds; a finished Job goes by itself if its controller was killed

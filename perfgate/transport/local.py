@@ -2,9 +2,9 @@
 
 import sys
 
+from perfgate.commands import Output, execute
 from perfgate.model.plan import Sku
 from perfgate.transport.base import Transport
-from perfgate.transport.commands import Output, execute
 
 
 class Local(Transport):

@@ -2,9 +2,9 @@
 
 import math
 
+from perfgate.commands import Output
 from perfgate.model.plan import Sku
 from perfgate.transport.base import GRACE, Transport
-from perfgate.transport.commands import Output
 
 
 def _partition(sku: Sku) -> list[str]:

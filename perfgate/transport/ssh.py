@@ -3,9 +3,9 @@
 import math
 import shlex
 
+from perfgate.commands import Output
 from perfgate.model.plan import Sku
 from perfgate.transport.base import Transport
-from perfgate.transport.commands import Output
 
 
 class Ssh(Transport):

@@ -37,7 +37,7 @@ def serve(content: bytes) -> bytes:
     answer = Answer()
     if version == __version__:
         try:
-            answer = _answer(documents.validated(Request, documents.parse(body, _WHERE)[1], _WHERE))
+            answer = _answer(documents.decode(Request, body, _WHERE))
         except InputError as error:
             answer = Answer(error=f"{error.problem}. {error.remedy}")
     hosts = tuple(filter(None, [os.environ.get("SLURMD_NODENAME"), host_name()]))

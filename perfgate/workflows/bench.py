@@ -14,7 +14,8 @@ from perfgate.node.probes.tenants import other_tenants
 from perfgate.node.progress import Progress
 from perfgate.node.session import Session, Wanted, stop_all
 from perfgate.node.survey import Station
-from perfgate.workflows.fitting import runnable, settled
+from perfgate.node.telemetry import Cards, sensors_of
+from perfgate.workflows.fitting import runnable, settled, with_numbers
 from perfgate.workflows.scope import Scope
 
 _IDLE_POLL = 5.0
@@ -39,11 +40,13 @@ class Bench:
         self.station = station
         self.benchmarks = runnable(scope, sku, station)
         self._scope, self._sku = scope, sku
+        self._cards = Cards()
         self._session = Session(
             station.sides,
             self.benchmarks,
             self.policy.schedule == "solo",
-            other_tenants=lambda: other_tenants(station.device) if station.device else None,
+            other_tenants=self._other_tenants,
+            sense=sensors_of(station.device, self._cards),
         )
         self._progress = progress
         self._spent = self._last_round = 0.0
@@ -56,14 +59,22 @@ class Bench:
     def checks(self) -> list[Check]:
         return plan_checks(self.station.target, self.benchmarks, self._scope.plan.policy)
 
+    def close(self) -> None:
+        self._cards.close()
+
+    def _other_tenants(self) -> str | None:
+        if (device := self.station.device) is None:
+            return None
+        card = self._cards.read(device.pci, whole=True) if device.pci else {}
+        return other_tenants(device, card.get("memory_used"))
+
     def prove(self) -> None:
         self._session.prove()
 
     def is_idle_within(self, seconds: float) -> bool:
-        assert self.station.device
         stop_all(self.station.sides)
         deadline = time.monotonic() + seconds
-        while (tenants := other_tenants(self.station.device)) and time.monotonic() < deadline:
+        while (tenants := self._other_tenants()) and time.monotonic() < deadline:
             time.sleep(_IDLE_POLL)
         if tenants:
             message = f"after {seconds:g} s of waiting, {tenants}"
@@ -73,12 +84,13 @@ class Bench:
     def trial(self) -> None:
         label = self.station.target.sku
         self._session.trial(lambda name: self._progress.status(f"{label}: checking {name}"))
-        self.benchmarks = settled(self.benchmarks, self._session.series, self._sku, self.station)
+        numbers = with_numbers(self.benchmarks, self._session.programs.numbers, self._scope.globs)
+        self.benchmarks = settled(numbers, self._session.series, self._sku, self.station)
 
     def measure(self, wanted: Wanted, until: float) -> bool:
         """Tells whether it reached that round before the budget or the benchmarks ran out."""
         while self.rounds < until:
-            live = [benchmark for benchmark in self._session.live if benchmark.name in wanted]
+            live = self._session.live_of(wanted)
             if not live or self._spent + self._last_round > self.policy.budget:
                 return False
             self._progress.status(
@@ -108,7 +120,7 @@ class Bench:
                 check
                 for check in self.checks
                 if check.is_tail
-                and (samples := series[check.benchmark.name])
+                and (samples := series.get(check.benchmark.name))
                 and len(samples.values) < P99_SAMPLES
             ]
             going = self.measure(wanted_by(short), self.rounds + 5)

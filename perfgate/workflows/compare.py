@@ -3,35 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
-from pathlib import Path
 
 from perfgate.judge.device import Terms
 from perfgate.judge.gates import identities, incomparable
 from perfgate.judge.suite import Side, judge_suite, pair_up
 from perfgate.judge.summaries import merge, summarise
 from perfgate.model.baseline import Baseline
-from perfgate.model.errors import InputError, Place
+from perfgate.model.benchmark import matches
+from perfgate.model.errors import InputError
 from perfgate.model.pairing import Comparison
 from perfgate.model.policy import Policy
 from perfgate.model.run import Measurement, Run, Target
-from perfgate.store.results import load_result
+from perfgate.store.joining import joined
 
 Results = Sequence[Run | Baseline]
-
-
-def load_baseline_side(path: Path) -> list[Run | Baseline]:
-    """A file, or a folder whose files are stored baselines or separate runs."""
-    if not path.is_dir():
-        return [load_result(path)]
-    files = [
-        file
-        for file in sorted([*path.glob("*"), *path.glob("*/*.json")])
-        if file.is_file() and not file.name.startswith(".") and file.suffix != ".md"
-    ]
-    if not files:
-        raise InputError("the folder holds no results", "Name a result file.", Place(str(path)))
-    return [load_result(file) for file in files]
 
 
 def compare_results(
@@ -40,13 +25,17 @@ def compare_results(
     paired: bool = False,
     policy: Policy | None = None,
     globs: Sequence[str] = (),
+    drift: float | None = None,
 ) -> Comparison:
     """Without a policy, the one that the candidate was measured under."""
     only = baseline[0] if len(baseline) == 1 and isinstance(baseline[0], Run) else None
     if paired and only is None:
-        raise InputError(
-            "a baseline of several runs is not paired with any run", "Leave out --paired."
-        )
+        runs = [run for run in baseline if isinstance(run, Run)]
+        if len(runs) < len(baseline) or _rounds(only := joined(runs, "the baseline")) != _rounds(
+            candidate
+        ):
+            problem = "the baseline is not paired with the candidate: they differ in their rounds"
+            raise InputError(problem, "Leave out --paired, or give each side as many files.")
     one_gate = only is not None and only.duel is not None and only.duel == candidate.duel
     before: list[Side] = list(only.measurements) if only else list(_gathered(baseline))
     after = list(candidate.measurements)
@@ -55,13 +44,19 @@ def compare_results(
         after = [_only_measured(side, globs) for side in after]
     _refuse_strangers(before, after, globs)
     policy = policy or candidate.policy or Policy()
+    policy = policy if drift is None else policy.with_each(drift=drift)
     today = candidate.day or datetime.now(UTC).date()  # a table has no date
     terms = Terms(policy, paired or one_gate, sequential=one_gate, today=today)
     return judge_suite(pair_up(before, after), terms, candidate.left_out)
 
 
+def _rounds(run: Run) -> int:
+    results = (result for one in run.measurements for result in one.results)
+    return max((len(s.round_starts) for r in results for s in r.series.values()), default=0)
+
+
 def _matches(name: str, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)
+    return any(matches(name, glob) for glob in globs)
 
 
 def _only(side: Side, globs: Sequence[str]) -> Side:

@@ -3,26 +3,41 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from perfgate.matrix.admission import informed, mismatches
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import Benchmark, matches
+from perfgate.model.errors import InputError, suggest
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import LACKS
 from perfgate.model.metrics import is_metric, series_of
 from perfgate.model.plan import Sku
 from perfgate.model.units import some
-from perfgate.node.benchmarks.selection import select
+from perfgate.node.benchmarks.selection import is_named, select, select_earlier
 from perfgate.node.probes.memory import room
 from perfgate.node.survey import Station
 from perfgate.workflows.scope import Scope
+
+WORKING_TREE = "working tree"
 
 
 def runnable(scope: Scope, sku: Sku, station: Station) -> list[Benchmark]:
     """What every side can run. The sides get the faults and notes that say what cannot."""
     if not station.device:
         return []
-    chosen = select(scope.plan, sku, scope.globs, station.device, room())
+    chosen = select(scope.plan, sku, scope.globs, station.device, free := room())
+    if earlier := scope.plan.earlier:
+        before = {
+            b.name: b for b in select_earlier(scope.plan, sku, scope.globs, station.device, free)
+        }
+        after = {benchmark.name: benchmark for benchmark in chosen}
+        chosen = list((before | after).values())
+        for side, own, name in zip(
+            station.sides, (before, after), (earlier.commit, WORKING_TREE), strict=True
+        ):
+            side.revision = name
+            side.versions = {
+                b.name: own.get(b.name) for b in chosen if own.get(b.name) != after.get(b.name, b)
+            }
     for side, device in zip(station.sides, station.listed, strict=True):
         side.notes += [Fault(Code.BACKEND_UNPROVEN, device.caveat)] if device.caveat else []
         if sku.machine and side is station.sides[-1]:
@@ -44,8 +59,23 @@ def runnable(scope: Scope, sku: Sku, station: Station) -> list[Benchmark]:
 def _asked_for(scope: Scope, names: Sequence[str], kept: Sequence[Benchmark]) -> bool:
     """A suite may lose benchmarks. The user's own may not, and -k must not come to nothing."""
     return any(own.name in names for own in scope.plan.benchmarks) or any(
-        not any(fnmatchcase(benchmark.name, glob) for benchmark in kept) for glob in scope.globs
+        not any(is_named(benchmark, glob) for benchmark in kept) for glob in scope.globs
     )
+
+
+def with_numbers(
+    benchmarks: Sequence[Benchmark], numbers: Mapping[str, list[Benchmark]], globs: Sequence[str]
+) -> list[Benchmark]:
+    """Each program gives way to its numbers, or to those of them that -k names."""
+    fitted = []
+    for benchmark in benchmarks:
+        own = numbers.get(benchmark.name, [benchmark])
+        named = [one for one in own if any(matches(one.name, glob) for glob in globs)]
+        if globs and not named and benchmark.name in numbers:
+            names = [one.name for one in own]
+            raise InputError(f"-k matches no number of {benchmark.name}", suggest(globs[0], names))
+        fitted += named or own
+    return fitted
 
 
 def settled(

@@ -40,8 +40,8 @@ def gate(
     plan, run, jobs = scope.plan, new_run(scope), []
     stored: dict[str | None, Baselines] = {}
     for sku in scope.skus:
-        old = stack_name(sku, "baseline", baseline, "--baseline")
         new = stack_name(sku, "candidate", candidate, "--candidate")
+        old = new if plan.earlier else stack_name(sku, "baseline", baseline, "--baseline")
         job = Job("duel", sku.name, (old, new), keep_going=keep_going, day=run.day)
         if old == STORED:
             baselines = list(read_baselines(plan.baselines, sku.name).values())

@@ -16,10 +16,14 @@ from perfgate.node.progress import Progress
 from perfgate.node.survey import ready_stacks, stations
 from perfgate.stats.looks import interim_looks
 from perfgate.workflows.bench import RUN_ROUNDS, Bench, wanted_by
+from perfgate.workflows.doctor import examine_here
 from perfgate.workflows.scope import Scope
 
 
 def perform(scope: Scope, job: Job, progress: Progress) -> Answer:
+    if job.kind == "examine":
+        wanted = [(next(iter(job.stacks), None), scope.plan.skus[job.sku])]
+        return Answer(checks=tuple(examine_here(scope.plan, wanted, None, progress)))
     if job.kind != "read":
         return Answer(tuple(_measure(scope, job, progress)))
     runs: dict[Target, list[Measurement]] = {}
@@ -47,9 +51,12 @@ def _measure(scope: Scope, job: Job, progress: Progress) -> list[tuple[Measureme
             bench = Bench(scope, sku, station, progress)
             if station.device and bench.benchmarks and job.kind != "find":
                 names = " against ".join(reversed(job.stacks))
+                if plan.earlier:
+                    names = f"the working tree against {plan.earlier.name}, under {job.stacks[0]}"
                 benchmarks = count(len(bench.benchmarks), "benchmark")
-                progress.note(f"{sku.name}: {names} on {station.device.name}, {benchmarks}")
-                _work(bench, job, scope, progress)
+                progress.detail(f"{sku.name}: {names} on {station.device.name}, {benchmarks}")
+                with closing(bench):
+                    _work(bench, job, scope, progress)
             measured.append(tuple(bench.measurements()))
     return measured
 
@@ -63,8 +70,8 @@ def _work(bench: Bench, job: Job, scope: Scope, progress: Progress) -> None:
             share = 1 / (job.shares * bench.station.devices)
             terms = Terms(scope.plan.policy, True, True, ended=False, share=share, today=job.day)
             _duel(bench, terms, job.keep_going, progress)
-        elif job.kind == "calibrate":
-            bench.measure(wanted_by(bench.checks), math.inf)
+        elif job.kind == "rounds":
+            bench.measure(wanted_by(bench.checks), job.rounds or math.inf)
         else:
             bench.measure_alone(job.rounds or RUN_ROUNDS)
 
@@ -79,7 +86,7 @@ def _duel(bench: Bench, terms: Terms, keep_going: bool, progress: Progress) -> N
         # A fault costs only its own benchmark, so it does not end the gate as a slowdown does.
         slower = any(m.outcome is Outcome.REGRESSION and m.rounds for m in judged.metrics)
         if bench.rounds:
-            progress.note(
+            progress.detail(
                 f"{bench.station.target.sku}: {len(judged.checks) - len(undecided)} of "
                 f"{count(len(judged.checks), 'metric')} decided after {bench.rounds} rounds"
             )

@@ -47,7 +47,7 @@ def measure(scope: Scope, jobs: Sequence[Job], progress: Progress) -> Measured:
         return own
 
     if by_node:
-        progress.note(f"measuring on {count(len(by_node), 'node')}")
+        progress.detail(f"measuring on {count(len(by_node), 'node')}")
         answers += [answer for own in fan_out(scope, visit, by_node, progress) for answer in own]
     return Measured(
         [sides for _, answer in answers for sides in answer.devices],

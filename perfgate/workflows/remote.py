@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from perfgate.commands import Output
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fleet import Canary
@@ -14,7 +15,6 @@ from perfgate.model.job import Answer, Job, Reading, Request
 from perfgate.model.run import Measurement, Target
 from perfgate.node.progress import Progress
 from perfgate.store import documents, envelopes
-from perfgate.transport.commands import Output
 from perfgate.version import __version__
 from perfgate.workflows.agent import encode_request
 from perfgate.workflows.scope import Scope
@@ -67,6 +67,7 @@ def ask(scope: Scope, node: str, job: Job) -> Answer:
         tuple(tuple(map(named, sides)) for sides in answer.devices),
         tuple(replace(one, measurement=named(one.measurement)) for one in answer.readings),
         answer.left_out,
+        checks=answer.checks,
     )
 
 
@@ -84,8 +85,7 @@ def _opened(tag: str, output: Output, job: Job) -> Answer | Fault:
         message = f"it has perfgate {version}, and this is {__version__}"
         return Fault(Code.VERSION_MISMATCH, message)
     try:
-        document = documents.parse(envelopes.unseal(tag, output.stdout), _WHERE)[1]
-        answer = documents.validated(Answer, document, _WHERE)
+        answer = documents.decode(Answer, envelopes.unseal(tag, output.stdout), _WHERE)
     except envelopes.Garbled as error:
         return Fault(Code.NODE_SILENT, str(error), log=output.stderr)
     except InputError as error:
@@ -93,6 +93,8 @@ def _opened(tag: str, output: Output, job: Job) -> Answer | Fault:
     if answer.error:
         return Fault(Code.NODE_FAILED, answer.error[:1000])
     given: Sequence[object] = answer.readings if job.kind == "read" else answer.devices
-    if not (answer.left_out or given) or any(len(d) != len(job.stacks) for d in answer.devices):
+    if not (answer.left_out or given or answer.checks) or any(
+        len(d) != len(job.stacks) for d in answer.devices
+    ):
         return Fault(Code.NODE_SILENT, "its answer is not to the question")
     return answer

@@ -1,9 +1,8 @@
 """What of a plan runs, and where, checked before anything is installed or measured."""
 
-import fnmatch
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from perfgate.matrix.load import load_plan
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fleet import NODE_NAME
 from perfgate.model.plan import Plan, Sku, Stack
-from perfgate.node.benchmarks.selection import check_names, select
+from perfgate.node.benchmarks.selection import check_names, is_named, select
 from perfgate.node.probes.host import host_name
 from perfgate.node.progress import Progress
 from perfgate.node.stacks import cache
@@ -50,17 +49,9 @@ def named_skus(plan: Plan, names: Sequence[str]) -> list[Sku]:
     return [sku for sku in plan.skus.values() if not names or sku.name in names]
 
 
-def scope_of(
-    plan: Plan,
-    sku_names: Sequence[str] = (),
-    globs: Sequence[str] = (),
-    only_nodes: Sequence[str] = (),
-    here: bool = False,
-) -> Scope:
+def places_of(plan: Plan, sku_names: Sequence[str], only_nodes: Sequence[str], here: bool) -> Scope:
     """With a fleet, and unless `here`, a SKU that has nodes runs on those."""
     host, asked = this_host(), named_skus(plan, sku_names)
-    for sku in asked:
-        admit(sku, select(plan, sku, globs))
     transport = None if here else _transport(plan)
     if only_nodes and not transport:
         remedy = "Add `fleet: {transport: ssh}` to the matrix, and leave out --here."
@@ -78,13 +69,26 @@ def scope_of(
             f"perfgate measures on Linux only, and this is {platform.system()}",
             "Run it on the node under test, or give it a `fleet`. `perfgate compare` works here.",
         )
-    for sku in skus:
+    return Scope(plan, skus, (), left_out, nodes, transport)
+
+
+def scope_of(
+    plan: Plan,
+    sku_names: Sequence[str] = (),
+    globs: Sequence[str] = (),
+    only_nodes: Sequence[str] = (),
+    here: bool = False,
+) -> Scope:
+    for sku in named_skus(plan, sku_names):
+        admit(sku, select(plan, sku, globs))
+    scope = places_of(plan, sku_names, only_nodes, here)
+    for sku in scope.skus:
         if not select(plan, sku, globs):
             remedy = "Give it `suites`, or add `benchmarks` of your own."
             raise InputError(f"SKU '{sku.name}' has no benchmark to run", remedy, sku.place)
     if not globs:
         _refuse_idle_limits(plan)
-    return Scope(plan, skus, tuple(globs), left_out, nodes, transport)
+    return replace(scope, globs=tuple(globs))
 
 
 def _transport(plan: Plan) -> Transport | None:
@@ -127,10 +131,10 @@ def _refuse_idle_limits(plan: Plan) -> None:
     """A limit on a benchmark that no SKU runs would look as if it were kept."""
     wanted, applied = set(), set()
     for sku in plan.skus.values():
-        names = [benchmark.name for benchmark in select(plan, sku)]
+        benchmarks = select(plan, sku)
         globs = {rule.benchmark for rule in plan.policy.of(sku.name).overrides if rule.limits}
         wanted |= globs
-        applied |= {glob for glob in globs if fnmatch.filter(names, glob)}
+        applied |= {glob for glob in globs if any(is_named(b, glob) for b in benchmarks)}
     for glob, place in plan.benchmark_globs:
         if glob in wanted - applied:
             remedy = "Add its suite to a SKU's `suites`, or remove the limit."

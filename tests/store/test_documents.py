@@ -8,9 +8,9 @@ from perfgate import InputError
 from perfgate.model.run import Target
 from perfgate.report.json import render_json
 from perfgate.store.baselines import baseline_path
-from perfgate.store.journal import Journal, read_rollout
 from perfgate.store.known_good import read_known_good
 from perfgate.store.results import encode_run
+from perfgate.store.rollouts import Journal, read_rollout
 from perfgate.workflows.baselines import accept
 from tests.support.runs import fingerprint, measurement, result, run, times
 

@@ -5,9 +5,9 @@ import zlib
 
 import pytest
 
+from perfgate import commands
+from perfgate.commands import execute
 from perfgate.store import envelopes
-from perfgate.transport import commands
-from perfgate.transport.commands import execute
 
 SEALED = envelopes.seal("tag", "1.0", zlib.compress(bytes(range(256)) * 99, 0) + b"x" * 9000)
 

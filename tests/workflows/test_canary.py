@@ -9,7 +9,8 @@ import pytest
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code
 from perfgate.model.fleet import Wave
-from perfgate.store.journal import JOURNAL, Journal, read_rollout
+from perfgate.store.journal import JOURNAL
+from perfgate.store.rollouts import Journal, read_rollout
 from perfgate.workflows.canary.controller import Controller
 from tests.support.fleet import MemoryJournal, Node, World, cards
 

@@ -39,6 +39,13 @@ class Options:
     spirv: bool = False
 
 
+@dataclass(frozen=True)
+class LocalMemory:
+    """A kernel's argument that stands for so many bytes of each work-group's own."""
+
+    size: int
+
+
 class Context(ABC):
     """One device and one queue. Commands that depend on each other have a `finish` between."""
 
@@ -82,6 +89,17 @@ class Context(ABC):
         """From OpenCL C."""
         raise Unsupported("this backend runs no kernels")
 
+    def build_log(self, program: Handle) -> str:
+        return ""
+
+    def kernel_facts(self, program: Handle, kernel: str) -> dict[str, int]:
+        """`private_memory` and `local_memory` in bytes, and the largest `work_group_size`."""
+        return {}
+
+    def native(self) -> dict[str, Any]:
+        """The binding's own `device`, `context` and `queue`, for the user's Python."""
+        return {}
+
     def binary(self, program: Handle) -> bytes:
         return b""
 
@@ -96,7 +114,7 @@ class Context(ABC):
         grid: Sequence[int],
         group: Sequence[int] | None,
     ) -> Submit:
-        """Each argument is a buffer or a numpy scalar. The sizes are OpenCL's."""
+        """Each argument is a buffer, LocalMemory or a numpy scalar. The sizes are OpenCL's."""
         raise Unsupported("this backend runs no kernels")
 
     def event_times(self, event: Handle) -> tuple[int, int] | None:

@@ -4,6 +4,7 @@ import ctypes
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,8 +23,10 @@ from perfgate.node.backends.base import (
     DriverError,
     DriverMissing,
     Handle,
+    LocalMemory,
     Options,
     Submit,
+    Unsupported,
     check_arguments,
 )
 from perfgate.node.backends.pointers import AddressedContext, Owned, as_array
@@ -32,6 +35,12 @@ from perfgate.node.probes.libraries import mappings
 CAVEAT = "the cuda backend has met the real bindings and NVRTC, but never a real driver"
 _BLOCK = 256  # threads, where the benchmark leaves the local size open
 _MOST_ARGUMENTS = 256
+# What CUDA calls local is private to a thread.
+_KERNEL_FACTS = {
+    "private_memory": "LOCAL_SIZE_BYTES",
+    "local_memory": "SHARED_SIZE_BYTES",
+    "work_group_size": "MAX_THREADS_PER_BLOCK",
+}
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
@@ -208,6 +217,18 @@ class CudaContext(AddressedContext):
         unload = partial(self._call, cu.cuModuleUnload)
         return _Program(binary, Owned(module, unload, self._context))
 
+    def kernel_facts(self, program: Handle, kernel: str) -> dict[str, int]:
+        function = self._call(cu.cuModuleGetFunction, program.module.handle, kernel.encode())
+        facts = {}
+        for name, attribute in _KERNEL_FACTS.items():
+            with suppress(DriverError, RuntimeError):
+                query = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
+                facts[name] = int(self._call(cu.cuFuncGetAttribute, query, function))
+        return facts
+
+    def native(self) -> dict[str, Any]:
+        return {"device": self._device, "context": self._context.handle, "queue": self._stream}
+
     def launcher(
         self,
         program: Handle,
@@ -220,6 +241,8 @@ class CudaContext(AddressedContext):
             function = self._call(cu.cuModuleGetFunction, program.module.handle, kernel.encode())
         except DriverError as error:
             raise BuildError(f"the source has no kernel '{kernel}'", str(error)) from None
+        if any(isinstance(arg, LocalMemory) for arg in args):
+            raise Unsupported("CUDA takes no local memory as an argument; declare it in the kernel")
         values = [np.array(np.uint64(a.handle) if isinstance(a, Owned) else a) for a in args]
         _check_sizes(function, kernel, values)
         pointers = np.array([value.ctypes.data for value in values], np.uint64)

@@ -19,6 +19,7 @@ from perfgate.node.backends.base import (
     BuildError,
     Context,
     Handle,
+    LocalMemory,
     Options,
     Submit,
     Unsupported,
@@ -38,6 +39,11 @@ _TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
 _TYPES |= {"accelerator": cl.device_type.ACCELERATOR}
 _UUID_KHR, _PCI_BUS_INFO_KHR = 0x106A, 0x410F
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
+_KERNEL_FACTS: dict[str, Any] = {
+    "private_memory": cl.kernel_work_group_info.PRIVATE_MEM_SIZE,
+    "local_memory": cl.kernel_work_group_info.LOCAL_MEM_SIZE,
+    "work_group_size": cl.kernel_work_group_info.WORK_GROUP_SIZE,
+}
 _FLAGS = {
     "device": cl.mem_flags.READ_WRITE,
     "host": cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR,
@@ -183,6 +189,19 @@ class OpenCLContext(Context):
     def build(self, source: str, options: str) -> Handle:
         return self._built(cl.Program(self._context, source), options)
 
+    def build_log(self, program: Handle) -> str:
+        return str(program.get_build_info(self._device, cl.program_build_info.LOG)).strip()
+
+    def kernel_facts(self, program: Handle, kernel: str) -> dict[str, int]:
+        facts, function = {}, cl.Kernel(program, kernel)
+        for name, query in _KERNEL_FACTS.items():
+            with suppress(cl.Error):
+                facts[name] = int(function.get_work_group_info(query, self._device))
+        return facts
+
+    def native(self) -> dict[str, Any]:
+        return {"device": self._device, "context": self._context, "queue": self._queue}
+
     def binary(self, program: Handle) -> bytes:
         return bytes(program.get_info(cl.program_info.BINARIES)[0])
 
@@ -210,7 +229,8 @@ class OpenCLContext(Context):
         check_arguments(kernel, function.num_args, args)
         for index, value in enumerate(args):
             try:
-                function.set_arg(index, value)
+                bound: Any = cl.LocalMemory(value.size) if isinstance(value, LocalMemory) else value
+                function.set_arg(index, bound)
             except cl.Error as error:
                 message = f"argument {index + 1} is not of the type that '{kernel}' takes"
                 raise BuildError(message, str(error)) from None

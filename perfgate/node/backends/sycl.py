@@ -21,6 +21,7 @@ from perfgate.node.backends.base import (
     Context,
     DriverMissing,
     Handle,
+    LocalMemory,
     Options,
     Submit,
     check_arguments,
@@ -128,6 +129,14 @@ class _Buffer:
         )
 
 
+def _as_argument(arg: Any) -> Any:
+    if isinstance(arg, LocalMemory):
+        return dpctl.LocalAccessor("u1", (arg.size,))
+    if isinstance(arg, _Buffer):
+        return arg.memory
+    return _SCALARS[arg.itemsize].from_buffer_copy(arg.tobytes())
+
+
 class SyclContext(Context):
     def __init__(
         self, context: Any, devices: Sequence[Any], index: int, allocation: str, source: bool
@@ -188,6 +197,16 @@ class SyclContext(Context):
             raise BuildError(message) from None
         raise BuildError("no SPIR-V is shipped for a SKU's own `variants` or `options`")
 
+    def kernel_facts(self, program: Handle, kernel: str) -> dict[str, int]:
+        function = program.get_sycl_kernel(kernel)
+        return {
+            "private_memory": int(function.private_mem_size),
+            "work_group_size": int(function.work_group_size),
+        }
+
+    def native(self) -> dict[str, Any]:
+        return {"device": self._device, "context": self._context, "queue": self._queue}
+
     def launcher(
         self,
         program: Handle,
@@ -200,12 +219,7 @@ class SyclContext(Context):
             raise BuildError(f"the source has no kernel '{kernel}'")
         function = program.get_sycl_kernel(kernel)
         check_arguments(kernel, function.num_args, args)
-        bound = [
-            arg.memory
-            if isinstance(arg, _Buffer)
-            else _SCALARS[arg.itemsize].from_buffer_copy(arg.tobytes())
-            for arg in args
-        ]
+        bound = [_as_argument(arg) for arg in args]
         # SYCL's last dimension is OpenCL's first.
         local = list(reversed(group)) if group else None
         return partial(self._queue.submit_async, function, bound, list(reversed(grid)), local)

@@ -108,17 +108,3 @@ class Private(Elementwise):
         for _ in range(entries):
             state = state + table[(state >> 16) % entries, items]
         expect(self.output(1), state)
-
-
-class UserKernel(Launched):
-    def arguments(self) -> Sequence[Any]:
-        return [
-            seeded(arg["count"], arg["type"], index)
-            if "count" in arg
-            else np.dtype(arg["type"]).type(arg["value"])
-            for index, arg in enumerate(self.params["args"])
-        ]
-
-    def check(self) -> None:
-        """It must launch. Nothing is known about what it should compute."""
-        self.run(self.submit)

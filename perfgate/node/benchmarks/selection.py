@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import Benchmark, Variant, matches
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fingerprint import Device
 from perfgate.model.plan import Plan, Sku
@@ -27,6 +26,13 @@ def _in_suite(name: str, suite: str) -> bool:
     )
 
 
+def is_named(benchmark: Benchmark, glob: str) -> bool:
+    """Which numbers a program gives is known only once it has run."""
+    program, slash, _ = glob.partition("/")
+    below = benchmark.is_program and bool(slash) and matches(benchmark.name, program)
+    return below or matches(benchmark.name, glob)
+
+
 def select(
     plan: Plan,
     sku: Sku,
@@ -39,41 +45,54 @@ def select(
     known = [*shipped, *plan.benchmarks]
     names = [benchmark.name for benchmark in known]
     for name, variant in sku.variants.items():
-        if name not in names:
+        if not any(matches(known_name, name) for known_name in names):
             raise InputError(f"no benchmark is named '{name}'", suggest(name, names), variant.place)
 
     own = [b.name for b in shipped if any(_in_suite(b.name, suite) for suite in sku.suites)]
     own += [b.name for b in plan.benchmarks]
     chosen = set() if globs else set(own)
     for glob in globs:
-        matches = [n for n in own if fnmatchcase(n, glob)] or [
-            n for n in names if fnmatchcase(n, glob)
-        ]
-        if not matches:
+        named = [benchmark.name for benchmark in known if is_named(benchmark, glob)]
+        if not named:
             raise InputError(f"-k '{glob}' matches no benchmark", _glob_remedy(glob, names))
-        chosen.update(matches)
+        chosen.update([name for name in named if name in own] or named)
     # In a duel both sides hold their buffers at once.
     half = 0.45 * device.limits.get("global_mem_size", math.inf)
     return [
-        replace(_adapted(one, sku), alone=one.alone or one.working_set > half)
+        replace(_adapted(one, sku, device), alone=one.alone or one.working_set > half)
         for one in known
         if one.name in chosen
     ]
+
+
+def select_earlier(
+    plan: Plan, sku: Sku, globs: Sequence[str], device: Device, room: Room
+) -> list[Benchmark]:
+    """As the other revision has them, which may be none."""
+    assert plan.earlier
+    theirs = plan.earlier.skus.get(sku.name, sku)
+    then = replace(plan, benchmarks=plan.earlier.benchmarks)
+    known = [*built_in(device, room), *then.benchmarks]
+    variants = {k: v for k, v in theirs.variants.items() if any(is_named(b, k) for b in known)}
+    usable = [glob for glob in globs if any(is_named(benchmark, glob) for benchmark in known)]
+    sku = replace(sku, options=theirs.options, variants=variants)
+    return select(then, sku, usable, device, room) if usable or not globs else []
 
 
 def check_names(plan: Plan) -> None:
     """A rule or waiver for a misspelt benchmark would silently do nothing."""
     shipped = [benchmark.name for benchmark in built_in(ANY_DEVICE)]
     for benchmark in plan.benchmarks:
-        if benchmark.name in shipped:
+        if benchmark.name.partition("/")[0] in shipped:
             raise InputError(
                 f"'{benchmark.name}' is the name of a built-in benchmark",
                 "Rename yours, or change the built-in one under the SKU's `variants`.",
                 Place(str(plan.path)),
             )
-    names = shipped + [benchmark.name for benchmark in plan.benchmarks]
+    known = [*built_in(ANY_DEVICE), *plan.benchmarks]
+    names = [benchmark.name for benchmark in known]
     for glob, place in plan.benchmark_globs:
-        if not any(fnmatchcase(name, glob) for name in names):
+        if not any(is_named(benchmark, glob) for benchmark in known):
             raise InputError(f"'{glob}' matches no benchmark", _glob_remedy(glob, names), place)
 
 
@@ -83,12 +102,19 @@ def _glob_remedy(glob: str, names: Sequence[str]) -> str:
     return suggest(glob, names)
 
 
-def _adapted(benchmark: Benchmark, sku: Sku) -> Benchmark:
+def _variants(benchmark: Benchmark, sku: Sku, device: Device) -> list[Variant]:
+    """The first that the device is able to run, then the SKU's."""
+    offered = benchmark.own.variants if benchmark.own else ()
+    able = [one for one in offered if set(one.requires) <= set(device.extensions)]
+    return able[:1] + [one for name, one in sku.variants.items() if matches(benchmark.name, name)]
+
+
+def _adapted(benchmark: Benchmark, sku: Sku, device: Device) -> Benchmark:
     if not benchmark.source:
         return benchmark
     source, params = benchmark.source, dict(benchmark.params)
     options = [benchmark.options, sku.options]
-    if variant := sku.variants.get(benchmark.name):
+    for variant in _variants(benchmark, sku, device):
         source = variant.source or source
         options.append(variant.options or "")
         if variant.kernel:

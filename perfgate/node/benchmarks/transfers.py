@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from perfgate.model.profile import Setup
 from perfgate.node.benchmarks.workload import Queued, expect, run, seeded
 
 
@@ -30,6 +31,10 @@ class Transfer(Queued):
         ]
         self.submit = submits[0] if copies == 1 else lambda: [submit() for submit in submits]
         self.one_event = copies == 1
+
+    def described(self) -> Setup:
+        size = self.data.size
+        return Setup(bytes_to_device=size) if self.to_device else Setup(bytes_to_host=size)
 
     def check(self) -> None:
         self.run(self.submit)

@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.fingerprint import Device
-from perfgate.node.backends.base import Backend, Context, Handle, Submit
+from perfgate.model.profile import Setup
+from perfgate.node.backends.base import Backend, Context, Handle, LocalMemory, Submit
 
-Samples = Mapping[str, Sequence[float]]  # by series, in billionths of the base unit
+Samples = Mapping[str, Sequence[float]]  # by series; from a worker, in billionths of the base unit
 SEED = 2718
+LOG_BYTES = 4000
 _PERIOD = 65521  # a prime, so that a misplaced tile or row does not look right
 
 
@@ -55,13 +57,15 @@ class Programs:
 
     def __init__(self, context: Context, scratch: Path) -> None:
         self._context = context
-        self._scratch = scratch
+        self.scratch = scratch
+        self.builds: dict[tuple[str, str], tuple[float, str]] = {}  # the seconds and the log
 
     def get(self, source: str, options: str) -> Handle:
-        path = self._scratch / hashlib.sha256(f"{options}\n{source}".encode()).hexdigest()
+        path = self.scratch / hashlib.sha256(f"{options}\n{source}".encode()).hexdigest()
         if path.exists():
             return self._context.load(path.read_bytes(), options)
-        program = self._context.build(source, options)
+        program, took = timed(lambda: self._context.build(source, options))
+        self.builds[source, options] = took / 1e9, self._context.build_log(program)[-LOG_BYTES:]
         # A launcher's container may not see the folder. Then each round compiles.
         with suppress(OSError):
             if binary := self._context.binary(program):
@@ -111,6 +115,7 @@ class Workload(ABC):
         self.programs = rig.programs
         self.benchmark = benchmark
         self.params = benchmark.params
+        self.bytes_to_device = self.bytes_to_host = 0
         self.set_up()
 
     @abstractmethod
@@ -124,13 +129,20 @@ class Workload(ABC):
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         """Measures the wanted series, after some untimed calls."""
 
+    def described(self) -> Setup:
+        key = self.benchmark.source, self.benchmark.options
+        seconds, log = self.programs.builds.get(key, (None, ""))
+        return Setup(seconds, log, {}, (), self.bytes_to_device, self.bytes_to_host)
+
     def upload(self, array: NDArray[Any]) -> Handle:
+        self.bytes_to_device += array.nbytes
         buffer = self.context.allocate(array.nbytes)
         self.run(self.context.writer(buffer, array))
         return buffer
 
     def download(self, buffer: Handle, size: int, dtype: DTypeLike) -> NDArray[Any]:
         array = np.zeros(size, dtype)
+        self.bytes_to_host += array.nbytes
         self.run(self.context.reader(array, buffer))
         return array
 
@@ -196,10 +208,25 @@ class Launched(Queued):
             self.params.get("local"),
         )
 
+    def described(self) -> Setup:
+        return replace(
+            super().described(),
+            kernel=self.context.kernel_facts(self.program, self.params["kernel"]),
+            arguments=tuple(map(_described, self.inputs)),
+        )
+
     def output(self, index: int) -> NDArray[Any]:
         """An argument's content after one launch."""
         self.run(self.submit)
         return self.download(self.bound[index], self.inputs[index].size, self.inputs[index].dtype)
+
+
+def _described(argument: Any) -> dict[str, Any]:
+    if isinstance(argument, LocalMemory):
+        return {"local": argument.size}
+    if isinstance(argument, np.ndarray):
+        return {"type": argument.dtype.name, "count": argument.size, "zero": not argument.any()}
+    return {"type": argument.dtype.name, "value": argument.item()}
 
 
 class Staged(Workload):

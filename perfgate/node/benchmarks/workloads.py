@@ -8,6 +8,7 @@ from perfgate.node.benchmarks import (
     launch,
     leaks,
     memory,
+    own,
     transfers,
 )
 from perfgate.node.benchmarks.workload import Workload
@@ -27,7 +28,8 @@ WORKLOADS: dict[str, type[Workload]] = {
     "math": kernels.Math,
     "stencil": kernels.Stencil,
     "private": kernels.Private,
-    "user": kernels.UserKernel,
+    "user": own.OwnKernel,
+    "python": own.OwnFunction,
     "transfer": transfers.Transfer,
     "allocation": allocation.Allocation,
     "cold-build": build.ColdBuild,

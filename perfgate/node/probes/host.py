@@ -3,7 +3,7 @@
 import platform
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from perfgate.model.fingerprint import Device
@@ -38,3 +38,25 @@ def device_model(device: Device, root: Path = ROOT) -> str:
         if ids[0] and ids[1]:
             return f"PCI {ids[0].removeprefix('0x')}:{ids[1].removeprefix('0x')}"
     return re.sub(r"\s*\([^()]*\d[^()]*\)", "", device.name)
+
+
+def firmware(device: Device, root: Path = ROOT) -> str | None:
+    if not device.pci:
+        return None
+    of_nvidia = read(root / "proc/driver/nvidia/gpus" / device.pci / "information") or ""
+    named = re.search(r"Video BIOS:\s*(\S+)", of_nvidia)
+    return named[1] if named else read(root / "sys/bus/pci/devices" / device.pci / "vbios_version")
+
+
+def system_packages(globs: Sequence[str]) -> dict[str, str]:
+    """The installed ones, by dpkg or rpm."""
+    from perfgate.commands import execute  # a worker seldom needs it
+
+    for argv in (
+        ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\\n", "--"],
+        ["rpm", "--query", "--all", "--queryformat=installed %{NAME} %{VERSION}-%{RELEASE}\\n"],
+    ):
+        listed = execute([*argv, *globs], 20).stdout.decode(errors="replace")
+        if found := re.findall(r"(?m)^installed (\S+) (\S+)$", listed):
+            return dict(found)
+    return {}

@@ -15,13 +15,13 @@ _ROLES: dict[Role, re.Pattern[str]] = {
         r"^lib(intelocl|pocl|igdrcl|ze_intel|nvidia-opencl|cuda\.|amdocl|hsa-runtime|\w+OpenCL)"
     ),
 }
-_SHARED_OBJECT = re.compile(r"\.so(\.[\w.]+)?$")
+_SHARED_OBJECT = re.compile(r"\.so(\.[\w.]+)?( \(deleted\))?$")
 
 
-def mappings() -> list[tuple[range, str]]:
+def mappings(process: Path = Path("/proc/self")) -> list[tuple[range, str]]:
     """Address range and path of each executable mapping of a shared library."""
     found = []
-    for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
+    for line in (process / "maps").read_text(errors="replace").splitlines():
         addresses, permissions, *_, path = line.split(maxsplit=5)
         if "x" in permissions and path.startswith("/") and _SHARED_OBJECT.search(path):
             start, end = (int(address, 16) for address in addresses.split("-"))
@@ -30,7 +30,10 @@ def mappings() -> list[tuple[range, str]]:
 
 
 def library_at(address: int | None) -> str | None:
-    return next((path for span, path in mappings() if address and address in span), None)
+    return next(
+        (path for span, path in mappings() if address and address in span and not is_deleted(path)),
+        None,
+    )
 
 
 def is_preloaded(path: str) -> bool:
@@ -42,6 +45,11 @@ def role_of(path: str) -> Role:
     name = Path(path).name
     other: Role = "preloaded" if is_preloaded(path) else "support"
     return next((role for role, rule in _ROLES.items() if rule.search(name)), other)
+
+
+def is_deleted(path: str) -> bool:
+    """The file was replaced, and the process keeps the old one."""
+    return path.endswith(" (deleted)")
 
 
 def signature(path: str) -> str:

@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Stack
+from perfgate.model.units import parse_size
 from perfgate.node.locks import locked
 from perfgate.node.progress import Progress
 from perfgate.node.stacks.installers import install_conda, install_failure, install_pip
@@ -24,7 +25,9 @@ from perfgate.node.stacks.secrets import without_credentials
 
 MANIFEST = "perfgate-stack.json"
 MANIFEST_VERSION = 1
+DEFAULT_LIMIT = "20GiB"
 _STAGING = ".part"
+_MADE_BY_BUILDS = re.compile(r"\..*|build|dist|reports|__pycache__|.*\.egg-info")
 
 
 @dataclass(frozen=True)
@@ -32,15 +35,23 @@ class Installed:
     prefix: Path
     requested: tuple[str, ...]
     packages: dict[str, str]
+    size: int
 
     @property
     def last_used(self) -> datetime:
         return datetime.fromtimestamp((self.prefix / MANIFEST).stat().st_mtime, UTC)
 
-    @property
-    def size(self) -> int:
-        files = (path.lstat() for path in self.prefix.rglob("*"))
-        return sum({status.st_ino: status.st_size for status in files}.values())
+
+def _size_of(folder: Path) -> int:
+    files = (path.lstat() for path in folder.rglob("*"))
+    return sum({status.st_ino: status.st_size for status in files}.values())
+
+
+def cache_limit() -> int:
+    try:
+        return parse_size(os.environ.get("PERFGATE_CACHE_LIMIT") or DEFAULT_LIMIT)
+    except ValueError as error:
+        raise InputError(f"PERFGATE_CACHE_LIMIT: {error}", "Correct it, or unset it.") from None
 
 
 def cache_root() -> Path:
@@ -53,18 +64,37 @@ def prefix_of(stack: Stack) -> Path | None:
         return None
     root = cache_root() / "stacks"
     # Conda writes the folder's path into its files, and wheels may be built for one Python.
+    basis: list[object]
     basis = [stack.channels, str(root)] if stack.conda else [stack.python or sys.version_info[:2]]
+    basis += ["exact"] * stack.exact + [_stamp(Path(one)) for one in stack.pip if one[0] == "/"]
     key = json.dumps([sorted(stack.pip), sorted(stack.conda), platform.machine(), basis])
     label = re.sub(r"[^\w.]+", "-", without_credentials((stack.pip or stack.conda)[0]))[:40]
     return root / f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
 
 
+def _stamp(path: Path) -> str:
+    """A wheel or a source tree on this disk is another stack once it has changed."""
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        parts = file.relative_to(path).parts
+        if file.is_file() and not any(_MADE_BY_BUILDS.fullmatch(part) for part in parts):
+            with suppress(OSError), file.open("rb") as content:
+                digest.update(repr(parts).encode() + hashlib.file_digest(content, "sha1").digest())
+    return digest.hexdigest()
+
+
 def _read(prefix: Path) -> Installed | None:
     try:
         manifest = json.loads((prefix / MANIFEST).read_text(encoding="utf-8"))
-        return Installed(prefix, tuple(manifest["requested"]), dict(manifest["packages"]))
+        size = int(manifest.get("size") or _size_of(prefix))
+        return Installed(prefix, tuple(manifest["requested"]), dict(manifest["packages"]), size)
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def is_ready(stack: Stack) -> bool:
+    prefix = prefix_of(stack)
+    return prefix is None or _read(prefix) is not None
 
 
 def _beside(prefix: Path, suffix: str) -> Path:
@@ -110,6 +140,7 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
         progress.note(f"installing {stack.name} ({', '.join(requested)})")
         staging = _beside(prefix, _STAGING)
         _remove(prefix)
+        _make_room(max((one.size for one in cached()), default=0), progress)
         try:
             new, downloads = staging / "new", staging / "downloads"
             downloads.mkdir(parents=True)
@@ -117,13 +148,36 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
                 packages = install_pip(stack, new, downloads, progress)
             else:
                 packages = install_conda(stack, new, prefix, downloads, progress)
-            manifest = {"version": MANIFEST_VERSION, "requested": requested, "packages": packages}
+            size = _size_of(new)
+            manifest = {"version": MANIFEST_VERSION, "requested": requested}
+            manifest |= {"packages": packages, "size": size}
             (new / MANIFEST).write_text(json.dumps(manifest, indent=1, sort_keys=True))
             os.sync()  # or a power cut could leave a whole-looking stack of empty files
             new.rename(prefix)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-        return Installed(prefix, requested, packages)
+        _make_room(0, progress)
+        return Installed(prefix, requested, packages, size)
+
+
+def _make_room(wanted: int, progress: Progress) -> None:
+    """Removes the stacks that were used longest ago, but none that is in use."""
+    with suppress(FileNotFoundError):  # another perfgate is doing the same
+        stacks = sorted(cached(), key=lambda one: one.last_used)
+        excess = wanted + sum(one.size for one in stacks) - cache_limit()
+        for one in stacks:
+            if excess > 0 and _remove_if_idle(one.prefix):
+                excess -= one.size
+                progress.status(f"removed {one.prefix.name} to stay under PERFGATE_CACHE_LIMIT")
+
+
+def _remove_if_idle(prefix: Path) -> bool:
+    try:
+        with locked(_beside(prefix, ".use"), wait=0):
+            _remove(prefix)
+    except TimeoutError:
+        return False
+    return True
 
 
 def _remove(prefix: Path) -> None:
@@ -146,14 +200,6 @@ def cached() -> list[Installed]:
 
 def prune(keep: set[Path]) -> tuple[list[Path], list[Path]]:
     """Removes all other stacks and what killed installs left. Returns the removed and the busy."""
-    removed, busy = [], []
-    for prefix in _prefixes():
-        if prefix in keep and _read(prefix):
-            continue
-        try:
-            with locked(_beside(prefix, ".use"), wait=0):
-                _remove(prefix)
-            removed.append(prefix)
-        except TimeoutError:
-            busy.append(prefix)
-    return removed, busy
+    others = [prefix for prefix in _prefixes() if not (prefix in keep and _read(prefix))]
+    removed = [prefix for prefix in others if _remove_if_idle(prefix)]
+    return removed, [prefix for prefix in others if prefix not in removed]

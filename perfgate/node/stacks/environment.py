@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from perfgate.model.errors import InputError, suggest
+from perfgate.model.errors import InputError, StackError, suggest
 from perfgate.model.fingerprint import StackRecord
 from perfgate.model.plan import Stack
 from perfgate.node.plugins import BACKENDS, PROBES, plugins
@@ -34,7 +34,7 @@ COMPILE_CACHES = (
 )  # fmt: skip
 # Drivers whose packages ship no .icd file that works.
 KNOWN_DRIVERS = ("lib/libintelocl.so",)
-_BOOTSTRAP = Path(__file__).parent.parent / "bootstrap.py"
+BOOTSTRAP = Path(__file__).parent.parent / "bootstrap.py"
 
 
 @dataclass(frozen=True)
@@ -60,18 +60,21 @@ class ReadyStack:
     def record(self) -> StackRecord:
         stack, expect = self.stack, self.stack.expect
         pin = {
-            "pip": " ".join(sorted(stack.pip)),
-            "conda": " ".join(sorted(stack.conda)),
+            "pip": "" if stack.may_be_twin else " ".join(sorted(stack.pip)),
+            "conda": "" if stack.may_be_twin else " ".join(sorted(stack.conda)),
             "icd": stack.icd,
             "expect.driver": expect.driver,
             "expect.platform": expect.platform,
             "expect.kernel": expect.kernel,
+            "expect.firmware": expect.firmware,
         }
         pin |= {f"expect.modules.{name}": glob for name, glob in expect.modules.items()}
+        pin |= {f"expect.packages.{name}": glob for name, glob in expect.packages.items()}
         pin |= {f"expect.libraries.{name}": digest for name, digest in expect.libraries.items()}
         settings = {f"env.{k}": HIDDEN if is_secret(k) else v for k, v in stack.env.items()}
         settings |= {"launcher": " ".join(stack.launcher), "python": stack.python or ""}
         settings |= {"kernels": "SPIR-V" * stack.spirv}
+        prefix = str(self.installed.prefix) if self.installed else "{prefix}"
         return StackRecord(
             stack.name,
             pin={key: without_credentials(value) for key, value in pin.items() if value},
@@ -80,6 +83,8 @@ class ReadyStack:
             backend=stack.backend,
             allocation=stack.allocation,
             fell_back_from=self.fell_back[0] if self.fell_back else None,
+            driver=self.driver and self.driver.replace(prefix, "{prefix}"),
+            installer="pip" if stack.pip else "conda" if stack.conda else None,
         )
 
 
@@ -105,9 +110,9 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
         _prepend(env, "LD_LIBRARY_PATH", installed.prefix / "lib")
         if stack.pip:
             _prepend(env, "PYTHONPATH", installed.prefix)
-    argv = (*stack.launcher, stack.python or sys.executable, "-P", str(_BOOTSTRAP))
+    argv = (*stack.launcher, stack.python or sys.executable, "-P", str(BOOTSTRAP))
     command = Command(argv, env, scrubber({**os.environ, **env}, stack.pass_env))
-    return ReadyStack(stack, installed, driver, scratch, command, _greeting(stack, installed))
+    return ReadyStack(stack, installed, driver, scratch, command, greeting_of(stack, installed))
 
 
 def _pointing_at(driver: str, backend: str, scratch: Path) -> dict[str, str]:
@@ -121,7 +126,7 @@ def _pointing_at(driver: str, backend: str, scratch: Path) -> dict[str, str]:
     return {"OCL_ICD_VENDORS": str(icd if backend == "opencl" else scratch)}
 
 
-def _greeting(stack: Stack, installed: Installed | None) -> dict[str, Any]:
+def greeting_of(stack: Stack, installed: Installed | None) -> dict[str, Any]:
     prefix = installed.prefix if installed and stack.pip else None
     backends = plugins(BACKENDS, prefix)
     for name in (stack.backend, stack.fallback):
@@ -149,7 +154,7 @@ def _driver(stack: Stack, installed: Installed | None) -> str | None:
         _library_in(icd, stack) for icd in sorted(installed.prefix.glob("etc/OpenCL/vendors/*.icd"))
     ]
     if len(drivers) > 1:
-        raise InputError(
+        raise StackError(
             f"stack '{stack.name}' installs several drivers: {', '.join(drivers)}",
             "Choose one with `icd: '{prefix}/etc/OpenCL/vendors/NAME.icd'`.",
             stack.place,
@@ -163,7 +168,7 @@ def _named_driver(stack: Stack, icd: str, installed: Installed | None) -> str:
         return _library_in(path, stack)
     # A bare name is for the dynamic linker to find, and a launcher may have files that we do not.
     if path.is_absolute() and not stack.launcher and not path.is_file():
-        raise InputError(
+        raise StackError(
             f"the `icd` of stack '{stack.name}' is not a file: {path}",
             "Name one .icd file, or the driver's library.",
             stack.place,
@@ -176,7 +181,7 @@ def _library_in(icd: Path, stack: Stack) -> str:
         return icd.read_text(encoding="utf-8-sig").strip().splitlines()[0].strip()
     except (OSError, UnicodeError, IndexError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it names no library"
-        raise InputError(
+        raise StackError(
             f"cannot use {icd}, the `icd` of stack '{stack.name}': {reason}",
             "Name an .icd file that holds the path of the driver's library, or that library.",
             stack.place,

@@ -9,10 +9,9 @@ import sys
 from importlib.metadata import distributions
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from perfgate.model.errors import InputError
+from perfgate.model.errors import InputError, StackError
 from perfgate.model.plan import Stack
 from perfgate.node.progress import Progress
 from perfgate.node.stacks.secrets import without_credentials
@@ -27,6 +26,7 @@ _NO_NETWORK = re.compile(
 
 
 def install_failure(stack: Stack, detail: str) -> InputError:
+    kind = InputError
     if _NO_SPACE.search(detail):
         cause = "the disk is full"
         remedy = "Free some space (`perfgate stacks prune`), or move the cache with PERFGATE_CACHE."
@@ -37,23 +37,22 @@ def install_failure(stack: Stack, detail: str) -> InputError:
             "with `perfgate stacks install`."
         )
     else:
-        cause = "its packages cannot be had"
+        kind, cause = StackError, "its packages cannot be had"
         remedy = "Check their names and versions, and that they exist for this architecture."
     said = " ".join(without_credentials(detail).split())[:600]
-    return InputError(
-        f"stack '{stack.name}' does not install: {cause} ({said})", remedy, stack.place
-    )
+    return kind(f"stack '{stack.name}' does not install: {cause} ({said})", remedy, stack.place)
 
 
 def _silent_end(status: int) -> str:
     return f"uv ended: {signal.strsignal(-status) if status < 0 else f'status {status}'}"
 
 
-def _name(requirement: str) -> str:
-    try:
-        return canonicalize_name(Requirement(requirement).name)
-    except InvalidRequirement:
-        return requirement
+def package_of(requirement: str) -> str | None:
+    """The name in a pip requirement or a conda spec. A folder has none."""
+    if requirement.endswith(".whl") and " @ " not in requirement:
+        requirement = Path(requirement).name.partition("-")[0]
+    name = re.match(r"(?:\S+::)?(\w[\w.-]*)(?:$|[\s\[=<>!~@;])", requirement)
+    return canonicalize_name(name[1]) if name else None
 
 
 def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress) -> dict[str, str]:
@@ -64,7 +63,7 @@ def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress)
         argv = [find_uv_bin(), "pip", "install", "--no-progress", "--color=never"]
         argv += ["--python", stack.python or sys.executable, "--target", str(prefix)]
         # A cache of our own, deleted afterwards, so that pruning a stack really frees its space.
-        argv += ["--cache-dir", str(downloads), "--", *requirements]
+        argv += ["--cache-dir", str(downloads), *["--no-deps"] * stack.exact, "--", *requirements]
         # uv would apply the settings of whatever project the gate happens to run in.
         with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, cwd=prefix.parent) as uv:
             assert uv.stderr
@@ -84,13 +83,13 @@ def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress)
         return {str(canonicalize_name(package.name)): package.version for package in found}
 
     installed = install(*stack.pip)
-    named = {_name(requirement) for requirement in stack.pip}
+    named = {package_of(requirement) for requirement in stack.pip}
     missing = [
         f"{companion}<={installed[package]}"
         for package, companion in COMPANIONS.items()
         if package in installed and companion not in named | installed.keys()
     ]
-    return install(*missing) if missing else installed
+    return install(*missing) if missing and not stack.exact else installed
 
 
 def install_conda(

@@ -14,7 +14,7 @@ from perfgate.model.findings import Outcome
 from perfgate.model.job import Visit, faults_of, is_silent
 from perfgate.model.plan import Plan
 from perfgate.model.rollout import Batch, Closed, Judged
-from perfgate.store.journal import Journal
+from perfgate.store.rollouts import Journal
 from perfgate.workflows.canary.site import Site
 from perfgate.workflows.canary.steps import Steps
 

@@ -9,7 +9,7 @@ from perfgate.model.canary import FAILED, UPGRADED, Decision, Status
 from perfgate.model.plan import Plan
 from perfgate.model.rollout import Batch, Decided, Marked, Soaking
 from perfgate.model.units import count, some
-from perfgate.store.journal import Journal
+from perfgate.store.rollouts import Journal
 from perfgate.workflows.canary.batches import Batches
 from perfgate.workflows.canary.site import Site
 from perfgate.workflows.canary.steps import Steps

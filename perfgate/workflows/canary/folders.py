@@ -19,10 +19,10 @@ from perfgate.model.job import Reading, Visit
 from perfgate.model.plan import Plan
 from perfgate.model.policy import Policy
 from perfgate.model.run import Measurement, Target
-from perfgate.store.results import load_run
+from perfgate.store.results import files_of, load_run
 
 UNNAMED = "all"  # the SKU of tables that nothing else names
-_SUFFIXES = (".gz", ".xz", ".bz2", ".json", ".csv", ".tsv", ".txt")
+_SUFFIXES = (".gz", ".xz", ".bz2", ".json", ".jsonl", ".csv", ".tsv", ".txt")
 _FILES_WORTH_A_POOL = 50
 Side = dict[str, dict[str, Visit]]  # by SKU and node
 
@@ -31,17 +31,6 @@ def _node_of(file: Path) -> str:
     while file.suffix.lower() in _SUFFIXES:
         file = file.with_suffix("")
     return file.name
-
-
-def _files(path: Path) -> list[Path]:
-    files = sorted([*path.glob("*"), *path.glob("*/*")]) if path.is_dir() else [path]
-    files = [
-        f for f in files if not f.is_dir() and not f.name.startswith(".") and "README" not in f.name
-    ]
-    if not path.exists() or not files:
-        remedy = "Name a folder with one file from `perfgate run` for each node, named after it."
-        raise InputError("there are no results here", remedy, Place(str(path)))
-    return files
 
 
 def _read(policy: Policy, share: float, file: Path) -> list[Reading] | InputError:
@@ -59,7 +48,7 @@ def _read(policy: Policy, share: float, file: Path) -> list[Reading] | InputErro
 
 def _load(path: Path, policy: Policy) -> dict[Path, list[Reading]]:
     """A file that cannot be read stands for a node that gave no answer."""
-    files = _files(path)
+    files = files_of(path)
     read = partial(_read, policy, 1 / len(files))
     if len(files) < _FILES_WORTH_A_POOL:
         loaded = list(map(read, files))
@@ -123,7 +112,7 @@ def judge_folders(
 
 
 def _policy_in(path: Path) -> Policy:
-    for file in _files(path):
+    for file in files_of(path):
         try:
             return load_run(file).policy or Policy()
         except InputError:

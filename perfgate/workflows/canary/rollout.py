@@ -1,10 +1,8 @@
 """Plans a rollout, and opens its journal for one controller at a time."""
 
 import hashlib
-import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,15 +12,18 @@ from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.plan import STORED, Plan, Sku
 from perfgate.model.rollout import Begun, Course, Rollout
 from perfgate.model.units import some
-from perfgate.node.locks import locked
+from perfgate.node.locks import alone_in
 from perfgate.node.progress import Progress
-from perfgate.store.files import write_failure
-from perfgate.store.journal import JOURNAL, Journal, read_rollout
+from perfgate.store.journal import JOURNAL
 from perfgate.store.known_good import Promotion, promote, read_known_good
+from perfgate.store.rollouts import Journal, read_rollout
 from perfgate.workflows.canary.controller import Controller
 from perfgate.workflows.canary.site import Site
 from perfgate.workflows.gate import refuse_if_it_cannot_fail
+from perfgate.workflows.hooks import require_hooks
 from perfgate.workflows.scope import Scope, stack_name
+
+_BUSY = ("another controller runs this rollout", "Watch it with `perfgate canary status`.")
 
 
 def plan_rollout(scope: Scope, baseline: str | None, candidate: str | None, state: Path) -> Begun:
@@ -36,7 +37,7 @@ def plan_rollout(scope: Scope, baseline: str | None, candidate: str | None, stat
     if shared:
         remedy = "A node is changed once, so roll out to one of those SKUs at a time, with --sku."
         raise InputError(f"several SKUs have {some(shared)}", remedy, Place(str(plan.path)))
-    _require_hooks(plan)
+    require_hooks(plan)
     courses = []
     for sku in scope.skus:
         refuse_if_it_cannot_fail(scope, sku, paired=False)
@@ -61,34 +62,6 @@ def _known_good(plan: Plan, sku: Sku, new: str) -> str:
     return stack_name(sku, "baseline", None, "--baseline")
 
 
-def _require_hooks(plan: Plan, *names: str) -> None:
-    for name in (name for name in names if name not in plan.canary.hooks):
-        remedy = "Add it under `canary: {hooks: ...}`; docs/canary.md shows some."
-        raise InputError(f"there is no {name} hook", remedy, Place(str(plan.path)))
-    for name, (program, *_) in plan.canary.hooks.items():
-        if not shutil.which(
-            str(plan.path.parent.resolve() / program) if "/" in program else program
-        ):
-            remedy = "Check its path, which is relative to the matrix, and that it is executable."
-            raise InputError(f"the {name} hook cannot run {program}", remedy, Place(str(plan.path)))
-
-
-@contextmanager
-def _alone_in(state: Path) -> Iterator[None]:
-    with ExitStack() as held:
-        try:
-            state.mkdir(parents=True, exist_ok=True)
-            held.enter_context(locked(state / "lock", wait=0))
-        except TimeoutError:
-            remedy = "Watch it with `perfgate canary status`, or end that one first."
-            raise InputError(
-                "another controller runs this rollout", remedy, Place(str(state))
-            ) from None
-        except OSError as error:
-            raise write_failure(state, error) from None
-        yield
-
-
 def journalled(state: Path) -> Rollout:
     if rollout := read_rollout(state):
         return rollout
@@ -103,8 +76,8 @@ def _is_same(earlier: Rollout, begun: Begun) -> bool:
 
 
 def roll_out(scope: Scope, begun: Begun, state: Path, progress: Progress) -> FleetVerdict:
-    _require_hooks(scope.plan, "apply", "rollback")
-    with _alone_in(state):
+    require_hooks(scope.plan, "apply", "rollback")
+    with alone_in(state, _BUSY):
         earlier = read_rollout(state)
         if earlier and not _is_same(earlier, begun):
             _set_aside(earlier, state)
@@ -170,8 +143,8 @@ def roll_back(
     scope: Scope, state: Path, skus: Sequence[str], only: str | None, progress: Progress
 ) -> tuple[FleetVerdict, bool]:
     """Also tells whether every node is back."""
-    _require_hooks(scope.plan, "rollback_image" if only == "image" else "rollback")
-    with _alone_in(state):
+    require_hooks(scope.plan, "rollback_image" if only == "image" else "rollback")
+    with alone_in(state, _BUSY):
         journal = Journal(state, journalled(state))
         whole = Controller(scope.plan, journal, Site(scope, progress)).roll_back(skus, only)
         return _promoted(scope.plan, journal.rollout), whole

@@ -5,11 +5,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from perfgate.commands import Cancelled
 from perfgate.model.findings import Code, Fault
 from perfgate.model.job import Job, Reading, Visit
 from perfgate.model.run import Measurement
 from perfgate.node.progress import Progress
-from perfgate.transport.commands import Cancelled, execute
+from perfgate.workflows.hooks import run_hook
 from perfgate.workflows.measure import shares_of
 from perfgate.workflows.remote import ask, fan_out
 from perfgate.workflows.scope import Scope
@@ -38,16 +39,7 @@ class Site:
 
     def hook(self, name: str, sku: str, node: str, stack: str, message: str = "") -> str | None:
         """Returns how it failed. Ctrl-C lets it end: half an install is worse than a whole one."""
-        if name not in self._canary.hooks:
-            return None
-        # Only checked names go into arguments. Free text goes through the environment.
-        values, argv = {"node": node, "sku": sku, "stack": stack}, self._canary.hooks[name]
-        for key, value in values.items():
-            argv = tuple(word.replace(f"{{{key}}}", value) for word in argv)
-        env = {f"PERFGATE_{k.upper()}": v for k, v in (values | {"message": message}).items()}
-        folder = self._scope.plan.path.parent.resolve()
-        output = execute(argv, self._canary.hook_timeout, env=env, cwd=folder)
-        return output.failure and f"the {name} hook failed: {output.complaint}"
+        return run_hook(self._scope.plan, name, sku, node, stack, message)
 
     def read(self, sku: str, node: str, stack: str) -> Visit:
         canary = self._canary

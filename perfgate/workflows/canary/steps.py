@@ -5,16 +5,12 @@ from datetime import timedelta
 
 from perfgate.judge.fleet import unchanged
 from perfgate.judge.shifts import Visits
-from perfgate.model.findings import Code
 from perfgate.model.fleet import Canary
 from perfgate.model.job import Visit, faults_of, is_silent
 from perfgate.model.rollout import Batch, Hooked, Phase
-from perfgate.store.journal import Journal
+from perfgate.store.rollouts import Journal
 from perfgate.workflows.canary.site import Site
-
-_POLLS, _LONGEST_POLL = 10, 15.0
-# What a node shows while it reboots or loads its module.
-_PASSING = (Code.NODE_SILENT, Code.PIN_MISMATCH, Code.DEVICE_MISSING, Code.DEVICE_TYPE)
+from perfgate.workflows.hooks import PASSING, pause_between_polls
 
 
 class Steps:
@@ -85,8 +81,8 @@ class Steps:
             proof = self._site.prove(self._batch.sku, node, self.stack_on(node))
             faults = faults_of(proof)
             stale = not faults and earlier is not None and unchanged(earlier, proof)
-            passing = stale or any(fault.code in _PASSING for fault in faults)
+            passing = stale or any(fault.code in PASSING for fault in faults)
             if not passing or self._site.now() >= deadline:
                 # A new compiler shows only in a build, so measuring has the last word on stale.
                 return proof if faults else None
-            self._site.sleep(min(wait / _POLLS, _LONGEST_POLL))
+            self._site.sleep(pause_between_polls(wait))

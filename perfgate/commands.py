@@ -25,6 +25,7 @@ class Output:
     failure: str | None  # how it ended, unless it ended well
     stdout: bytes = b""
     stderr: str = ""  # its end
+    timed_out: bool = False
 
     @property
     def complaint(self) -> str:
@@ -44,6 +45,7 @@ def execute(
     cancel: threading.Event | None = None,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    inherit: bool = True,
 ) -> Output:
     name = Path(argv[0]).name
     # Files, since a pipe stays open for as long as any daemon that the program started.
@@ -60,13 +62,13 @@ def execute(
                 stdin=given,
                 stdout=out,
                 stderr=err,
-                env={**os.environ, **(env or {})},
+                env={**(os.environ if inherit else {}), **(env or {})},
                 cwd=cwd,
                 start_new_session=True,
             )
         except OSError as error:
             return Output(f"cannot start {argv[0]}: {error.strerror}")
-        deadline, failure = time.monotonic() + timeout, None
+        deadline, failure, timed_out = time.monotonic() + timeout, None, False
         try:
             while not failure and process.poll() is None:
                 if cancel and cancel.is_set():
@@ -76,14 +78,16 @@ def execute(
                 if _size(out) + _size(err) > MOST_BYTES:
                     failure = f"{name} printed more than {MOST_BYTES >> 20} MiB"
                 elif time.monotonic() > deadline and process.poll() is None:
-                    failure = f"{name} did not end within {timeout:g} s"
+                    failure, timed_out = f"{name} did not end within {timeout:g} s", True
         finally:
             _end(process)
         if not failure and process.returncode:
             failure = f"{name} ended with status {process.returncode}"
         tail = os.pread(err.fileno(), _TAIL, max(_size(err) - _TAIL, 0))
         out.seek(0)
-        return Output(failure, out.read(MOST_BYTES), tail.decode(errors="replace").strip())
+        return Output(
+            failure, out.read(MOST_BYTES), tail.decode(errors="replace").strip(), timed_out
+        )
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

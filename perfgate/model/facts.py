@@ -19,7 +19,7 @@ class Fact:
 
 
 def facts_of(side: Measurement | Baseline | None) -> dict[str, str]:
-    facts: dict[str, str] = {}
+    facts = dict(side.context) if side else {}
     if side and (loaded := side.fingerprint):
         device = loaded.device
         facts |= {
@@ -31,7 +31,10 @@ def facts_of(side: Measurement | Baseline | None) -> dict[str, str]:
         }
         facts |= {"OpenCL C": device.opencl_c} if device.opencl_c else {}
         facts |= {f"module {name}": version for name, version in loaded.modules.items()}
+        facts |= {"firmware": loaded.firmware} if loaded.firmware else {}
+        facts |= {f"system package {name}": v for name, v in loaded.packages.items()}
     if side and side.stack:
+        facts |= {"revision": side.stack.revision} if side.stack.revision else {}
         facts |= {"allocation": side.stack.allocation} | side.stack.settings
         facts |= {f"package {name}": v for name, v in sorted(side.stack.packages.items())}
     if side and (loaded := side.fingerprint):

@@ -1,0 +1,99 @@
+"""bisect and bundle."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from perfgate.cli.options import DEFAULT_MATRIX, Budget, Globs, Here, Json, Matrix, Nodes, Skus
+
+LATEST, OUT = Path("reports/latest"), Path("reports/bisect")
+
+
+def bisect(
+    stacks: Annotated[
+        str | None, Option(metavar="A,B,C", help="Stacks of the matrix, oldest first.")
+    ] = None,
+    packages: Annotated[
+        list[str] | None,
+        Option("--package", metavar="NAME", help="Its releases, or conda:NAME's. Repeatable."),
+    ] = None,
+    good: Annotated[str | None, Option(metavar="VERSION", help="Else the baseline's.")] = None,
+    bad: Annotated[str | None, Option(metavar="VERSION", help="Else the candidate's.")] = None,
+    fix: Annotated[bool, Option("--fix", help="The first is bad: find the fix.")] = False,
+    sweep: Annotated[bool, Option("--sweep", help="Measure every release.")] = False,
+    component: Annotated[bool, Option(help="Then find the package or setting.")] = True,
+    apply: Annotated[
+        bool, Option("--apply", help="Load each stack on the node, with the canary's hooks.")
+    ] = False,
+    abort: Annotated[bool, Option("--abort", help="End it, and roll its node back.")] = False,
+    matrix: Matrix = DEFAULT_MATRIX,
+    sku: Skus = None,
+    nodes: Nodes = None,
+    here: Here = False,
+    globs: Globs = None,
+    budget: Budget = None,
+    gate: Annotated[
+        Path, Option(metavar="DIR", help="The report of the gate that failed.")
+    ] = LATEST,
+    out: Annotated[Path, Option(metavar="DIR", help="For the journal and the report.")] = OUT,
+    as_json: Json = False,
+) -> None:
+    """Find the release that brought a fault. Exits 0 found, 3 range, 1 none, 4 broken.
+
+    Without flags it goes on from the last gate: its failing benchmarks, and the releases between
+    its two stacks. After an interruption, the same command goes on where it was.
+    """
+    from perfgate.cli import common
+    from perfgate.report import bisect as report
+    from perfgate.report.next_steps import bisect_steps
+    from perfgate.workflows.bisect import question, search
+    from perfgate.workflows.publish import publish_bisect
+
+    plan = common.plan_with(matrix, budget)
+    if abort:
+        with common.progress() as progress:
+            problem = search.abort(plan, out, progress)
+        common.say(problem or "The bisect is over.")
+        raise Exit(4 if problem else 0)
+    names = [name.strip() for name in (stacks or "").split(",") if name.strip()]
+    flags = question.Flags(
+        *(names, packages or (), good, bad, sku or (), globs or (), nodes or ()),
+        *(here, fix, sweep, apply),
+    )
+    with common.progress() as progress:
+        found = search.bisect(
+            *question.question(plan, flags, gate, progress), out, component, progress
+        )
+    made_by = common.invocation(matrix, out)
+    common.conclude(
+        partial(report.render_bisect_json, found) if as_json else None,
+        *(report.render_bisect(found), bisect_steps(found, made_by)),
+        *(publish_bisect(out, found, made_by), report.closing_line(found)),
+    )
+    raise Exit(found.exit_code)
+
+
+def bundle(
+    folder: Annotated[
+        Path | None, Argument(metavar="[DIR]", help="A report; else the last gate's or bisect's.")
+    ] = None,
+    globs: Annotated[
+        list[str] | None, Option("-k", metavar="GLOB", help="The benchmark; else the worst.")
+    ] = None,
+    out: Annotated[Path, Option("-o", "--out", metavar="PATH", help="A folder, or a .zip.")] = Path(
+        "reports/bundle"
+    ),
+    private: Annotated[
+        bool, Option("--keep-private", help="Keep host and user names, paths and serial numbers.")
+    ] = False,
+) -> None:
+    """Write a report for the driver's vendor, with a reproducer that needs no perfgate."""
+    from perfgate.cli import common
+    from perfgate.workflows import bundle
+
+    source = bundle.newest([folder] if folder else [LATEST, OUT])
+    names = bundle.bundle(source, out, globs or (), private)
+    tops = ", ".join(dict.fromkeys(name.partition("/")[0] for name in names))
+    common.say(f"Wrote {out} from {source}: {tops}. Read report.md before you send it.")

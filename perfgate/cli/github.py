@@ -1,0 +1,26 @@
+"""Under GitHub Actions, the step's summary and its annotations."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+
+from perfgate.report.annotations import render_annotations
+from perfgate.report.cases import Case
+from perfgate.report.markdown import MOST_BYTES, within
+
+_SUMMARY_BYTES = 2**20  # beyond which GitHub drops the step's whole summary
+
+
+def tell_github(
+    exit_code: int, cases: Callable[[], Sequence[Case]], summary: Iterable[str]
+) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with open(path, "ab") as file:  # noqa: PTH123
+                if (room := _SUMMARY_BYTES - file.tell() - 1) > 100:
+                    file.write(b"\n" + within(summary, min(room, MOST_BYTES)).encode())
+        except OSError as error:
+            sys.stderr.write(f"cannot add to GITHUB_STEP_SUMMARY: {error.strerror}\n")
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        # The runner reads both streams, and stdout may be for JSON.
+        sys.stderr.writelines(f"{line}\n" for line in render_annotations(cases(), exit_code))

@@ -1,0 +1,57 @@
+"""history and export."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from perfgate.cli.options import Globs, Json, OptionalMatrix
+
+Runs = Annotated[list[Path], Argument(metavar="RUNS...", help="Result files, or folders of them.")]
+
+
+def history(
+    paths: Runs,
+    matrix: OptionalMatrix = None,
+    globs: Globs = None,
+    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = Path("reports/history"),
+    as_json: Json = False,
+) -> None:
+    """Find steps and slow drift over many runs, and plot them."""
+    from perfgate.cli import common
+    from perfgate.report import history as report
+    from perfgate.report.terminal import plain
+    from perfgate.workflows.history import history
+    from perfgate.workflows.publish import publish_history
+
+    plan = common.plan_if_any(matrix)
+    found = history(paths, globs or (), plan.policy if plan else None)
+    common.conclude(
+        partial(report.render_history_json, found) if as_json else None,
+        *(report.render_history(found), (), publish_history(out, found, common.invocation())),
+        plain(f"{report.headline(found)}."),
+    )
+
+
+def export(
+    paths: Runs,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Else stdout.")
+    ] = None,
+) -> None:
+    """Write runs as one CSV table, with a row for each sample."""
+    from perfgate.report.samples import render_samples
+    from perfgate.store.files import write_atomically
+    from perfgate.store.reports import VERDICT
+    from perfgate.store.results import files_of, load_run
+
+    files = [
+        file for path in paths for file in files_of(path) if file == path or file.name != VERDICT
+    ]
+    table = render_samples("file", [(str(file), load_run(file)) for file in files])
+    if output:
+        write_atomically({output: table.encode()})
+    else:
+        sys.stdout.write(table)

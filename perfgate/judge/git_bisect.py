@@ -1,0 +1,25 @@
+"""A gate's outcome as `git bisect run` reads it, where any ordinary failure marks a commit bad."""
+
+from perfgate.model.findings import UNSOUND, Code, Outcome
+from perfgate.model.git import ABORT, BAD, GOOD, SKIP
+from perfgate.model.pairing import Comparison
+from perfgate.model.run import Measurement
+
+_OF_THE_HARNESS = UNSOUND | {Code.NOTHING_RAN, Code.BASELINE_MISSING, Code.SAME_DRIVER}
+
+
+def git_bisect_code(comparison: Comparison) -> int:
+    verdict = comparison.verdict
+    codes = {finding.code for finding in verdict.findings if finding.outcome}
+    baselines = [p.baseline for p in comparison.pairings if isinstance(p.baseline, Measurement)]
+    # Another revision, or a baseline without its device, is as broken for every commit.
+    if codes & _OF_THE_HARNESS or any(
+        not fault.benchmark or (side.stack and side.stack.revision)
+        for side in baselines
+        for fault in side.faults
+    ):
+        return ABORT
+    slower = any(m.outcome is Outcome.REGRESSION and m.rounds for m in verdict.metrics)
+    if codes & {Code.BUILD_FAILED, Code.BENCHMARK_FAILED} and not slower:
+        return SKIP
+    return {Outcome.PASS: GOOD, Outcome.REGRESSION: BAD}.get(verdict.outcome, SKIP)

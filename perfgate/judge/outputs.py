@@ -1,0 +1,52 @@
+"""The few values of each output that runs and stored baselines keep, side against side."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from perfgate.model.baseline import Baseline
+from perfgate.model.closeness import mismatch
+from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.profile import Setup
+from perfgate.model.run import Measurement, Result
+
+
+def _earlier(baseline: Measurement | Baseline, name: str) -> tuple[Setup | None, str | None]:
+    """With its arguments."""
+    if isinstance(baseline, Baseline):
+        summary = baseline.benchmarks.get(name)
+        known = (
+            summary and summary.profile and (summary.profile.setup, summary.identity.get("args"))
+        )
+        return known or (None, None)
+    results = (r for r in baseline.results if r.benchmark.name == name)
+    return next(((r.setup, r.benchmark.identity.get("args")) for r in results), (None, None))
+
+
+def _needs_baseline(result: Result) -> bool:
+    own = result.benchmark.own
+    return bool(result.setup and own and own.is_checked and not own.function)
+
+
+def other_outputs(baseline: Measurement | Baseline, candidate: Measurement) -> Iterator[Finding]:
+    failed = {fault.benchmark for fault in candidate.faults}
+    for result in filter(_needs_baseline, candidate.results):
+        name, args = result.benchmark.name, result.benchmark.params.get("args", ())
+        before, their_args = _earlier(baseline, name)
+        if name in failed or not result.setup or not any("count" in arg for arg in args):
+            continue
+        if not before or not before.outputs or their_args != str(args):
+            why = "the baseline has no repeatable outputs for these arguments"
+            message = f"the output of {name} is not checked: {why}"
+            yield Finding(Code.OUTPUT_UNCHECKED, message, benchmark=name)
+            continue
+        ours = {output.argument: output.values for output in result.setup.outputs}
+        for output in before.outputs:
+            problem: str | None = "it differs from launch to launch"
+            if len(values := ours.get(output.argument, ())) == len(output.values):
+                actual, expected = (np.array(v, np.float64) for v in (values, output.values))
+                problem = mismatch(actual, expected, output.rtol, output.atol)
+            if problem:
+                said = f"{name}: argument {output.argument} is not as under the baseline: {problem}"
+                yield Finding(Code.WRONG_RESULT, said, Outcome.REGRESSION, benchmark=name)
+                break

@@ -1,0 +1,131 @@
+"""What a bisect looks for, and what one comparison says of it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from perfgate.model.benchmark import is_below
+from perfgate.model.bisect import Mark, Point, Step, Symptom
+from perfgate.model.findings import Code, Outcome
+from perfgate.model.metrics import kind_of
+from perfgate.model.pairing import Comparison
+from perfgate.model.policy import Override, Rules, SkuPolicy
+from perfgate.model.run import Measurement, Target
+from perfgate.model.verdict import Metric, Verdict
+
+_CAPABILITIES = (Code.EXTENSION_LOST, Code.LIMIT_LOWERED)
+_ANYTHING = Rules(
+    **{key: 1e15 for key in vars(Rules()) if key.endswith("tolerance")},  # type: ignore[arg-type]
+    metrics=("median", "cpu", "largest", "rss_slope", "rss_footprint", "rss_leak"),
+)
+
+
+def symptoms_of(verdict: Verdict) -> list[Symptom]:
+    """Faults, then each benchmark's clearest metric, then lost capabilities."""
+    faults = [
+        Symptom(Target(f.sku, f.node, f.device), f.benchmark, code=f.code, message=f.message)
+        for f in verdict.findings
+        if f.outcome is Outcome.REGRESSION
+    ]
+    worse: dict[tuple[Target, str], Metric] = {}
+    measured = [m for m in verdict.metrics if m.outcome is Outcome.REGRESSION and m.rounds]
+    # A tail is the noisiest guide, and a median the surest.
+    for metric in sorted(measured, key=lambda m: m.metric.startswith("p99")):
+        if (metric.target, metric.benchmark) not in worse or metric.metric == "median":
+            worse[metric.target, metric.benchmark] = metric
+    return [
+        *sorted((s for s in faults if s.code not in _CAPABILITIES), key=lambda s: not s.benchmark),
+        *(Symptom(target, name, metric) for (target, name), metric in worse.items()),
+        *(symptom for symptom in faults if symptom.code in _CAPABILITIES),
+    ]
+
+
+def _scaled(metric: Metric) -> tuple[float, float, float]:
+    """Estimate, low and high: logs, or differences where the metric is near zero."""
+    if metric.difference is not None:
+        values = [metric.difference, metric.difference_low, metric.difference_high]
+    else:
+        ends = (metric.change, metric.low, metric.high)
+        values = [None if v is None else math.log1p(max(v, -0.999999)) for v in ends]
+    estimate, low, high = values
+    return estimate or 0.0, -math.inf if low is None else low, math.inf if high is None else high
+
+
+def _unscaled(metric: Metric, value: float) -> float:
+    return value if metric.difference is not None else math.expm1(value)
+
+
+def _bar(metric: Metric) -> float:
+    """A step's tolerance, scaled: between no change and the ends', yet low enough for a part."""
+    own = metric.tolerance or 0.05
+    own = own if metric.difference is not None else math.log1p(own)
+    whole = _scaled(metric)[0]
+    return max(own, min(2 * whole / 3, max(whole / 4, 3 * own)))
+
+
+def narrowed(policy: SkuPolicy, symptoms: Sequence[Symptom]) -> SkuPolicy:
+    """Gates only the symptoms. For a fault, anything passes once it has had rounds to show in."""
+    overrides = []
+    for symptom in reversed(symptoms):
+        if metric := symptom.metric:
+            rules = policy.rules_for(metric.benchmark)
+            limits = tuple(one for one in rules.limits if f"{one.on}_limit" == metric.metric)
+            own = Override(metric.benchmark, metrics=(metric.metric,), limits=limits)
+            if metric.limit is None:
+                rule = kind_of(metric.metric).rule
+                own = replace(own, **{rule: _unscaled(metric, _bar(metric))})  # type: ignore[arg-type]
+            overrides.append(own)
+    return replace(policy, rules=_ANYTHING, overrides=tuple(overrides))
+
+
+def mark_of(comparison: Comparison, sought: Symptom | None) -> tuple[Mark, str]:
+    """Until a symptom is known, any regression is bad."""
+    verdict = comparison.verdict
+    shown = symptoms_of(verdict)
+    if shown and (sought is None or sought.key in [one.key for one in shown]):
+        return Mark.BAD, ""
+    benchmark = sought and sought.benchmark
+    obstacles = [
+        finding
+        for finding in verdict.findings
+        if finding.outcome in (Outcome.REGRESSION, Outcome.BROKEN)
+        and finding.code not in _CAPABILITIES
+        and (not benchmark or not finding.benchmark or is_below(benchmark, finding.benchmark))
+    ]
+    if obstacles:
+        # Once the base has been measured, a fault of its own says nothing about this stack.
+        sides = [pairing.baseline for pairing in comparison.pairings]
+        of_base = sought and any(isinstance(side, Measurement) and side.faults for side in sides)
+        said = f"{obstacles[0].code}: {obstacles[0].message}"
+        return Mark.UNSURE if of_base else Mark.SKIPPED, said
+    if sought and sought.code:
+        ran = any(metric.rounds for metric in verdict.metrics)
+        return (Mark.GOOD, "") if ran else (Mark.UNSURE, "the budget allowed no round")
+    own = [m for m in verdict.metrics if sought is None or metric_of(sought, [m])]
+    undecided = [metric for metric in own if metric.outcome is Outcome.INCONCLUSIVE]
+    if undecided:
+        first = undecided[0]
+        return Mark.UNSURE, f"{first.benchmark} {first.metric}: {first.note}"
+    return (Mark.GOOD, "") if own else (Mark.SKIPPED, "it did not give that metric")
+
+
+def metric_of(sought: Symptom, metrics: Sequence[Metric]) -> Metric | None:
+    keyed = (m for m in metrics if Symptom(m.target, m.benchmark, m).key == sought.key)
+    return next(keyed, None)
+
+
+def steps_between(points: Sequence[Point], sought: Symptom) -> Iterator[Step]:
+    """The first point is the good end, against which the others were measured."""
+    if not sought.metric or sought.metric.limit is not None:
+        decided = [point for point in points if point.mark in (Mark.GOOD, Mark.BAD)]
+        for before, after in pairwise(decided):
+            if before.mark is not after.mark:
+                yield Step(before.stack, after.stack, after.mark is Mark.BAD, None)
+        return
+    levels = [(points[0].stack, (0.0, 0.0, 0.0))]
+    levels += [(point.stack, _scaled(point.metric)) for point in points[1:] if point.metric]
+    for (first, old), (second, new) in pairwise(levels):
+        size = new[0] - old[0]
+        if abs(size) > _bar(sought.metric) / 2 and (new[1] > old[2] or new[2] < old[1]):
+            yield Step(first, second, size > 0, _unscaled(sought.metric, size))

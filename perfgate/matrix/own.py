@@ -1,0 +1,150 @@
+"""The user's own benchmarks: kernels, Python functions, commands and pytest suites."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from perfgate.matrix.arguments import argument
+from perfgate.matrix.document import Document, Location
+from perfgate.matrix.own_schema import BenchmarkSection, NumberSection
+from perfgate.matrix.sweeps import Point, points
+from perfgate.matrix.values import SHELL_OPERATORS
+from perfgate.model.benchmark import BURST, Benchmark, Own, Variant
+from perfgate.model.errors import InputError
+from perfgate.model.metrics import RATED
+from perfgate.model.units import base_unit
+from perfgate.store.files import as_utf8, read_bytes
+
+# Each kind's own key, and the others that it takes.
+_KINDS = {
+    "source": {"kernel", "grid", "local", "args", "options", "variants", "check", "bytes", "flops"},
+    "python": {"bytes", "flops"},
+    "command": {"read", "build", "timeout"},
+    "pytest": {"build", "timeout"},
+}
+
+
+def read_source(document: Document, location: Location, file: str) -> str:
+    try:
+        content = read_bytes(document.path.parent / file)
+    except InputError as error:
+        remedy = "Paths are relative to the matrix."
+        raise document.error(location, f"{error.place}: {error.problem}", remedy) from None
+    # A checkout's line endings must not make this another kernel than the baseline's.
+    return as_utf8(content).decode().replace("\r\n", "\n")
+
+
+def own_benchmarks(document: Document, name: str, section: BenchmarkSection) -> Iterator[Benchmark]:
+    location, given = ("benchmarks", name), section.model_fields_set
+    kinds = [kind for kind in _KINDS if getattr(section, kind)]
+    if len(kinds) != 1:
+        problem = f"benchmark '{name}' has {' and '.join(kinds) or 'nothing to run'}"
+        raise document.error(location, problem, f"Give it one of: {', '.join(_KINDS)}.")
+    for key in sorted(given - _KINDS[kinds[0]] - {kinds[0], "sweep"}):
+        key = BenchmarkSection.model_fields[key].alias or key
+        problem = f"benchmark '{name}' has `{key}`, which does not go with `{kinds[0]}`"
+        raise document.error(
+            (*location, key), problem, "Remove it; docs/workloads.md has each kind."
+        )
+    own = Own(str(document.path.parent.resolve()))
+    for point in points(document, location, section.sweep):
+        make = {"source": _kernel, "python": _function}.get(kinds[0], _program)
+        yield make(point, section, Benchmark(name + point.suffix, own=own), own)
+
+
+def _with_work(point: Point, section: BenchmarkSection, benchmark: Benchmark) -> Benchmark:
+    moved, flops = (
+        0 if written is None else point.size(written, key, most=2**60)
+        for key, written in (("bytes", section.bytes), ("flops", section.flops))
+    )
+    metrics = RATED if moved or flops else benchmark.metrics
+    return replace(benchmark, metrics=metrics, bytes_moved=moved, flops=flops)
+
+
+def _local(point: Point, written: list[Any] | None, grid: list[int], *at: str | int) -> Any:
+    local = point.grid(written, *at) if written is not None else None
+    if local and (len(local) != len(grid) or any(g % n for g, n in zip(grid, local, strict=True))):
+        problem = f"local {local} does not divide global {grid}"
+        raise point.error(at, problem, "Correct it, or leave `local` out.")
+    return local
+
+
+def _kernel(point: Point, section: BenchmarkSection, named: Benchmark, own: Own) -> Benchmark:
+    def source(file: str | None, *at: str | int) -> str | None:
+        return file and read_source(point.document, (*point.location, *at), point.text(file))
+
+    if section.kernel is None or section.grid is None:
+        missing = "global" if section.kernel else "kernel"
+        raise point.error((), f"it has no '{missing}'", "Add it. docs/workloads.md shows how.")
+    grid = point.grid(section.grid, "global")
+    args = [argument(point, n, arg) for n, arg in enumerate(section.args)]
+    variants = tuple(
+        Variant(
+            source(one.source, "variants", n),
+            one.kernel and point.text(one.kernel),
+            one.options and point.text(one.options),
+            tuple(_local(point, one.local, grid, "variants", n, "local") or ()) or None,
+            requires=tuple(one.requires),
+        )
+        for n, one in enumerate(section.variants)
+    )
+    own = replace(own, variants=variants, is_checked=section.check is not None)
+    if check := section.check:
+        source(check.reference and check.reference.rpartition(":")[0], "check")
+        own = replace(own, function=check.reference, rtol=check.rtol, atol=check.atol)
+    params: dict[str, Any] = {"kernel": point.text(section.kernel), "global": grid}
+    params |= {"local": _local(point, section.local, grid, "local"), "args": args, "burst": BURST}
+    return replace(
+        _with_work(point, section, named),
+        workload="user",
+        params=params,
+        source=source(section.source, "source") or "",
+        options=point.text(section.options),
+        working_set=sum(a["count"] * np.dtype(a["type"]).itemsize for a in args if "count" in a),
+        needs=("kernels", "source"),
+        own=own,
+    )
+
+
+def _function(point: Point, section: BenchmarkSection, named: Benchmark, own: Own) -> Benchmark:
+    file = str(section.python).rpartition(":")[0]
+    code = read_source(point.document, (*point.location, "python"), file)
+    params = {"python": section.python, "parameters": dict(point.values), "burst": BURST}
+    params["python source"] = hashlib.sha256(code.encode()).hexdigest()[:12]
+    own = replace(own, function=section.python)
+    return replace(_with_work(point, section, named), workload="python", params=params, own=own)
+
+
+def _program(point: Point, section: BenchmarkSection, named: Benchmark, own: Own) -> Benchmark:
+    kind = "command" if section.command else "pytest"
+    for key in (kind, "build"):
+        for operator in SHELL_OPERATORS.intersection(getattr(section, key)):
+            remedy = "Put it into a script, or write [sh, -c, '...']."
+            raise point.error((key,), f"`{key}` has `{operator}`, and no shell runs it", remedy)
+    read: object = "results"
+    if section.command and section.read is not None:
+        read = {label: _number(point, label, one) for label, one in section.read.items()}
+    params = {"argv": list(map(point.text, section.command or section.pytest)), "read": read}
+    own = replace(own, build=tuple(map(point.text, section.build)), timeout=section.timeout)
+    return replace(named, workload=kind, metrics=("median",), params=params, own=own)
+
+
+def _number(point: Point, label: str, section: NumberSection) -> dict[str, Any]:
+    at, remedy = ("read", label), r"Put the number in brackets, as in 'took ([\d.]+) ms'."
+    try:
+        groups = re.compile(section.pattern).groups
+    except (re.error, RecursionError, OverflowError) as error:
+        raise point.error(at, f"the pattern of `{label}` is not valid: {error}", remedy) from None
+    if groups != 1:
+        raise point.error(at, f"the pattern of `{label}` has {groups} groups, not one", remedy)
+    unit, scale = base_unit(section.unit)
+    usual = "lower" if unit in ("s", "B") else "higher" if unit.endswith("/s") else None
+    if not (better := section.better or usual):
+        problem = f"it is not known whether more {unit} is better"
+        raise point.error(at, problem, "Add `better: higher` or `better: lower`.")
+    sign = 1 if better == "lower" else -1
+    return {"pattern": section.pattern, "unit": unit, "scale": scale, "sign": sign}

@@ -1,0 +1,42 @@
+"""What the doctor finds."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Health(StrEnum):
+    """From most to least in need of a look."""
+
+    FAIL = "fail"
+    WARN = "warn"
+    OK = "ok"
+    UNAVAILABLE = "unavailable"
+
+
+@dataclass(frozen=True)
+class Checkup:
+    topic: str
+    health: Health
+    saw: str
+    means: str = ""
+    remedy: str = ""
+    log: str = ""
+    stack: str | None = None
+    node: str | None = None
+
+
+@dataclass(frozen=True)
+class Examination:
+    """Failures first, and among them causes before their effects. True if nothing failed."""
+
+    checks: tuple[Checkup, ...]
+
+    @property
+    def failures(self) -> list[Checkup]:
+        return [check for check in self.checks if check.health is Health.FAIL]
+
+    def __bool__(self) -> bool:
+        return not self.failures
+
+    def __str__(self) -> str:
+        return "\n".join(f"{c.topic}: {c.saw}. {c.remedy}" for c in self.failures) or "ok"

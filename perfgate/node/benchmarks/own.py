@@ -1,0 +1,150 @@
+"""The user's own kernels and Python benchmarks."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfgate.model.closeness import mismatch, tolerances
+from perfgate.model.profile import Output, Setup
+from perfgate.node.backends.base import LocalMemory
+from perfgate.node.benchmarks.own_code import OwnError, blamed_on, function_of
+from perfgate.node.benchmarks.workload import SEED, Launched, Queued, Samples, WrongResult, seeded
+from perfgate.node.devices import OpenDevice
+
+SAMPLED = 64  # values of each output, which a stored baseline keeps
+
+
+def outputs_file(scratch: Path, benchmark: str) -> Path:
+    return scratch / f"outputs-{hashlib.sha256(benchmark.encode()).hexdigest()[:16]}.npz"
+
+
+def _generated(arg: Mapping[str, Any], index: int) -> NDArray[Any]:
+    count, dtype, fill = arg["count"], np.dtype(arg["type"]), arg.get("fill")
+    if fill is None:
+        return seeded(count, dtype, arg.get("seed", index))
+    if not isinstance(fill, str):
+        return np.full(count, fill, dtype)
+    generator = np.random.default_rng([SEED, arg.get("seed", index)])
+    values: NDArray[Any]
+    if fill == "uniform":
+        draw = generator.uniform if dtype.kind == "f" else generator.integers
+        values = draw(arg["low"], arg["high"], count)
+    elif fill == "normal":
+        values = generator.normal(size=count)
+    else:
+        values = generator.permutation(count) if fill == "shuffled" else np.arange(count)
+    return values.astype(dtype)
+
+
+class OwnKernel(Launched):
+    def arguments(self) -> Sequence[Any]:
+        assert self.benchmark.own
+        self.own = self.benchmark.own
+        args = self.params["args"]
+        buffers = [n for n, arg in enumerate(args) if "count" in arg]
+        self.outputs = [n for n in buffers if args[n].get("output")] or buffers
+        return [self._argument(arg, index) for index, arg in enumerate(args)]
+
+    def _argument(self, arg: Mapping[str, Any], index: int) -> Any:
+        if "file" in arg:
+            try:
+                loaded = np.load(Path(self.own.folder, arg["file"]), allow_pickle=False)
+            except (OSError, ValueError) as error:
+                raise OwnError(f"cannot read {arg['file']} on this node: {error}") from None
+            return np.ascontiguousarray(loaded, arg["type"]).ravel()
+        if "local" in arg:
+            return LocalMemory(arg["local"])
+        if "count" in arg:
+            return _generated(arg, index)
+        return np.dtype(arg["type"]).type(arg["value"])
+
+    def _results(self) -> list[NDArray[Any]]:
+        """The outputs of one launch on fresh inputs."""
+        for buffer, value in zip(self.bound, self.inputs, strict=True):
+            if isinstance(value, np.ndarray):
+                self.run(self.context.writer(buffer, value))
+        self.run(self.submit)
+        self.bytes_to_host = 0
+        buffers = ((self.bound[n], self.inputs[n]) for n in self.outputs)
+        return [self.download(buffer, like.size, like.dtype) for buffer, like in buffers]
+
+    def _expected(self) -> list[NDArray[Any]]:
+        copies = {n: a.copy() for n, a in enumerate(self.inputs) if not isinstance(a, LocalMemory)}
+        with blamed_on(self.own, ()):
+            returned = function_of(self.own)(*copies.values())
+            if returned is None:
+                return [copies[n] for n in self.outputs]
+            arrays = [np.ravel(a) for a in (returned if type(returned) is tuple else [returned])]
+        given, wanted = [a.size for a in arrays], [self.inputs[n].size for n in self.outputs]
+        if given != wanted or any(array.dtype.kind not in "biuf" for array in arrays):
+            raise OwnError(
+                f"{self.own.function} returns arrays of sizes {given}, and the outputs have "
+                f"{wanted}; mark each buffer that it returns with `output: true`"
+            )
+        return arrays
+
+    def check(self) -> None:
+        if not self.own.function:
+            return self.run(self.submit)
+        for n, actual, expected in zip(
+            self.outputs, self._results(), self._expected(), strict=True
+        ):
+            allowed = tolerances(expected, actual.dtype, self.own.rtol, self.own.atol)
+            if problem := mismatch(actual, expected, *allowed):
+                raise WrongResult(f"argument {n + 1} is not as {self.own.function} says: {problem}")
+        return None
+
+    def described(self) -> Setup:
+        """Without a reference, leaves its outputs for the other side's, if they are repeatable."""
+        if self.own.function or not self.own.is_checked:
+            return super().described()
+        outputs, whole = [], dict[str, Any]()
+        for n, first, again in zip(self.outputs, self._results(), self._results(), strict=True):
+            allowed = tolerances(first, first.dtype, self.own.rtol, self.own.atol)
+            if not mismatch(again, first, *allowed):
+                few = first[np.linspace(0, first.size - 1, min(SAMPLED, first.size), dtype=int)]
+                values = tuple(float(value) if np.isfinite(value) else None for value in few)
+                outputs.append(Output(n + 1, values, *allowed))
+            whole[str(n + 1)] = first
+        with suppress(OSError):
+            path = outputs_file(self.programs.scratch, self.benchmark.name)
+            np.savez(path, **whole)
+        return replace(super().described(), outputs=tuple(outputs))
+
+
+class OwnFunction(Queued):
+    """The user's function sets up, and returns what to time, or that and a check."""
+
+    one_event = False
+
+    def set_up(self) -> None:
+        assert self.benchmark.own
+        self.own = self.benchmark.own
+        device = OpenDevice(self.rig.device, **self.context.native())
+        with blamed_on(self.own, self.rig.backend.errors):
+            made = function_of(self.own)(device, **self.params["parameters"])
+        parts = made if isinstance(made, tuple) else (made,)
+        if not 1 <= len(parts) <= 2 or not all(map(callable, parts)):
+            raise OwnError(
+                f"{self.own.function} must return the function to time, or that and a check; "
+                f"it returned {type(made).__name__}"
+            )
+        self.submit, *self._checks = parts
+
+    def check(self) -> None:
+        with blamed_on(self.own, self.rig.backend.errors):
+            self.run(self.submit)
+            for check in self._checks:
+                verdict = check()
+                if isinstance(verdict, bool | np.bool_) and not verdict:
+                    raise WrongResult(f"the check of {self.own.function} returned False")
+
+    def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
+        with blamed_on(self.own, self.rig.backend.errors):
+            return super().block(calls, warm_ups, wanted)

@@ -1,0 +1,110 @@
+"""Cards' readings from what `nvidia-smi -q -x` or `rocm-smi --showallinfo --json` printed."""
+
+import re
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from perfgate.model.errors import InputError, Place
+from perfgate.model.units import SIZES
+from perfgate.node.probes.files import known
+from perfgate.node.probes.nvml import throttle_of
+from perfgate.store.files import as_utf8, read_bytes
+from perfgate.store.json_text import documents_in
+
+MOST_BYTES = 2**25
+_BITS = {"applications_clocks_setting": 0x2, "sw_power_cap": 0x4, "hw_slowdown": 0x8}
+_BITS |= {"sw_thermal_slowdown": 0x20, "hw_thermal_slowdown": 0x40, "hw_power_brake_slowdown": 0x80}
+_SCALES = SIZES | {"MHz": 1e6, "Mhz": 1e6, "KB/s": 1e3}
+
+
+def _quantity(*texts: object) -> float | None:
+    """The first that is not N/A."""
+    found = (
+        re.fullmatch(r"\(?(\d{1,18}(?:\.\d+)?) ?([\w/]*)\)?", str(text).strip()) for text in texts
+    )
+    return next((float(m[1]) * _SCALES.get(m[2], 1) for m in found if m), None)
+
+
+def _nvidia(gpu: ElementTree.Element) -> dict[str, Any]:
+    def value(*paths: str) -> float | None:
+        return _quantity(*map(gpu.findtext, paths))
+
+    def power(*names: str) -> float | None:
+        return value(*(f"{group}power_readings/{name}" for group in ("gpu_", "") for name in names))
+
+    def errors(*names: str) -> float | None:
+        counts = [
+            _quantity(e.text)
+            for e in gpu.iterfind("ecc_errors/volatile/*")
+            if any(n in e.tag for n in names)
+        ]
+        counted = [one for one in counts if one is not None]
+        return sum(counted) if counted else value(f"ecc_errors/volatile/{names[-1]}/total")
+
+    reasons = [*gpu.iterfind("clocks_event_reasons/*"), *gpu.iterfind("clocks_throttle_reasons/*")]
+    active = (_BITS.get(e.tag.partition("_reason_")[2], 0) for e in reasons if e.text == "Active")
+    heat, margin = value("temperature/gpu_temp"), value("temperature/gpu_temp_tlimit")
+    processes = {
+        str(p.findtext("pid")): _quantity(p.findtext("used_memory")) or 0
+        for p in gpu.iterfind("processes/process_info")
+    }
+    return known(
+        {
+            "clock": value("clocks/sm_clock"),
+            "max_clock": value("max_clocks/sm_clock"),
+            "temperature": heat,
+            # Newer cards give the distance to their limit.
+            "temperature_limit": value("temperature/gpu_temp_slow_threshold")
+            or (heat + margin if heat and margin else None),
+            "power": power("power_draw", "average_power_draw", "instant_power_draw"),
+            "power_limit": power("enforced_power_limit", "current_power_limit", "power_limit"),
+            "default_power_limit": power("default_power_limit"),
+            "throttle": throttle_of(sum(active)) if reasons else None,
+            "ecc_corrected": errors("_correctable", "single_bit"),
+            "ecc_uncorrected": errors("_uncorrectable", "double_bit"),
+            "memory_used": value("fb_memory_usage/used"),
+            "processes": processes,
+            "pcie_sent": value("pci/tx_util"),
+            "pcie_received": value("pci/rx_util"),
+            "firmware": gpu.findtext("vbios_version"),
+        }
+    )
+
+
+def _amd(card: dict[str, Any]) -> dict[str, Any]:
+    def value(*patterns: str) -> float | None:
+        return _quantity(*(v for p in patterns for k, v in card.items() if re.match(p, k, re.I)))
+
+    return known(
+        {
+            "clock": value("sclk clock speed") or None,
+            "temperature": value(r"Temperature \(Sensor junction", r"Temperature \(Sensor edge"),
+            "power": value("(Average|Current Socket) Graphics Package Power"),
+            "power_limit": value("Max Graphics Package Power"),
+            "memory_used": value("VRAM Total Used"),
+            "firmware": card.get("VBIOS version"),
+        }
+    )
+
+
+def saved_cards(path: Path) -> dict[str, dict[str, Any]]:
+    text, found = as_utf8(read_bytes(path, most=MOST_BYTES)).decode(), {}
+    if (start := text.find("<nvidia_smi_log")) >= 0:
+        try:
+            # From there on, so that no entity can be declared.
+            gpus = ElementTree.fromstring(text[start:]).iterfind("gpu")
+        except ElementTree.ParseError as error:
+            place = Place(str(path), text.count("\n", 0, start) + error.position[0])
+            raise InputError("the XML is cut off or damaged", "Save it again.", place) from None
+        found = {
+            f"{gpu.get('id')} {gpu.findtext('product_name', '')}": _nvidia(gpu) for gpu in gpus
+        }
+    elif '"card' in text:
+        tops = [top for top in documents_in(text, path) if isinstance(top, dict)]
+        cards = {k: v for top in tops for k, v in top.items() if re.fullmatch(r"card\d+", k)}
+        found = {name: _amd(card) for name, card in cards.items() if isinstance(card, dict)}
+    if not found:
+        remedy = "Save `nvidia-smi -q -x`, or `rocm-smi --showallinfo --showmeminfo vram --json`."
+        raise InputError("it describes no GPU", remedy, Place(str(path)))
+    return found

@@ -1,0 +1,44 @@
+"""The doctor's findings, for a terminal and for programs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich.console import RenderableType
+
+from perfgate.model.checkup import Checkup, Examination, Health
+from perfgate.model.units import some
+from perfgate.report.json import dump
+from perfgate.report.terminal import LOG_LINES, plain
+
+_STYLES = {Health.FAIL: "bold red", Health.WARN: "bold yellow", Health.OK: "green"}
+_FEW_NODES = 3  # beyond which only what is wrong is shown
+
+
+def render_doctor(found: Examination) -> Iterator[RenderableType]:
+    """What several nodes have in common is said once."""
+    nodes: dict[Checkup, list[str]] = defaultdict(list)
+    for check in found.checks:
+        nodes[replace(check, node=None)] += [check.node] if check.node else []
+    many = len({check.node for check in found.checks}) > _FEW_NODES
+    with_stack = len({check.stack for check in found.checks} - {None}) > 1
+    for check, where in nodes.items():
+        is_wrong = check.health in (Health.FAIL, Health.WARN)
+        if is_wrong or not many:
+            place = " ".join(filter(None, [some(where), check.stack if with_stack else None]))
+            label = plain(f"{check.health:11} ", _STYLES.get(check.health, "dim"))
+            yield label + plain(f"{check.topic}{f' ({place})' * bool(place)}: {check.saw}")
+        if is_wrong:
+            yield plain(f"{'':12}{check.means} {check.remedy}".replace(" " * 13, " " * 12))
+            for line in check.log.splitlines()[-LOG_LINES // 2 :]:
+                yield plain(f"{'':12}| {line[:200]}", "dim")
+    counts = Counter(check.health for check in found.checks)
+    tally = ", ".join(f"{counts[health]} {health}" for health in Health if counts[health])
+    label = plain("OK", _STYLES[Health.OK]) if found else plain("FAIL", _STYLES[Health.FAIL])
+    yield label + plain(
+        f": {tally}." + " Mend the first failure first." * (counts[Health.FAIL] > 1)
+    )
+
+
+def render_doctor_json(found: Examination) -> str:
+    return dump("doctor", {"ok": bool(found), "checks": list(map(vars, found.checks))})

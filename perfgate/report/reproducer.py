@@ -1,0 +1,68 @@
+"""Scripts that show a fault without perfgate."""
+
+import shlex
+from collections.abc import Mapping
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from perfgate.model.fingerprint import StackRecord
+from perfgate.model.run import Measurement, Result
+
+_MODES = dict.fromkeys(("cold-build", "first-launch", "binary-load"), "build")
+_MODES |= {"transfer": "transfer", "copy": "copy", "allocation": "allocation", "largest": "largest"}
+_MODES |= dict.fromkeys(("mirror", "footprint"), "memory")
+_MODES |= dict.fromkeys(("allocation-leak", "build-leak", "context-leak"), "leak")
+
+
+def _quoted(word: str) -> str:
+    """A home folder and the stack's own stay for the shell to fill in."""
+    quoted = "'" + word.replace("'", "'\\''") + "'"
+    if "~/" not in word and "{prefix}" not in word:
+        return shlex.quote(word)
+    filled = quoted.replace("~/", "'\"$HOME\"'/").replace("{prefix}", "'\"$PWD/$1\"'")
+    return filled.removeprefix("''")
+
+
+def _variables(stack: StackRecord) -> list[str]:
+    own = {k[4:]: v for k, v in stack.settings.items() if k.startswith("env.") and v != "[hidden]"}
+    if stack.installer:
+        own["LD_LIBRARY_PATH"] = ":".join(
+            filter(None, ["{prefix}/lib", own.get("LD_LIBRARY_PATH")])
+        )
+    return [f"{name}={_quoted(value)}" for name, value in own.items()]
+
+
+def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[str, str]:
+    """By file name. The sides are `good` and `bad`. Without a result, it lists the devices."""
+    environment = Environment(
+        loader=PackageLoader("perfgate.report"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"sh": _quoted, "py": repr}
+    benchmark, mode = result and result.benchmark, "devices"
+    if benchmark:
+        mode = _MODES.get(benchmark.workload, "kernel" if benchmark.source else "theirs")
+    command = None
+    if benchmark and benchmark.is_program:
+        first = ["{python}", "-m", "pytest", "--benchmark-only"] * (benchmark.workload == "pytest")
+        values = {"{python}": "python3", "{results}": "results.json", "{device}": "0"}
+        command = [values.get(word, word) for word in (*first, *benchmark.params["argv"])]
+    loaded = next((side.fingerprint for side in sides.values() if side.fingerprint), None)
+    stacks = {role: side.stack for role, side in sides.items() if side.stack}
+    values_of_both = {
+        "mode": mode,
+        "benchmark": benchmark,
+        "params": benchmark.params if benchmark else {},
+        "arguments": result.setup.arguments if result and result.setup else None,
+        "kind": loaded.device.type.upper() if loaded else "ALL",
+        "stacks": stacks,
+        "variables": {role: _variables(stack) for role, stack in stacks.items()},
+        "command": command,
+    }
+    files = {"run.sh": environment.get_template("run.sh.j2").render(values_of_both)}
+    if mode != "theirs":
+        files["reproduce.py"] = environment.get_template("reproduce.py.j2").render(values_of_both)
+    return files | ({"kernel.cl": benchmark.source} if benchmark and benchmark.source else {})

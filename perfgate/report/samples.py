@@ -1,0 +1,24 @@
+"""Samples as CSV."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from perfgate.model.run import Run
+from perfgate.report.wording import printable
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+
+
+def render_samples(column: str, runs: Sequence[tuple[str, Run]]) -> str:
+    """The first column names the run that each row is from."""
+    frames = [run.to_frame().assign(**{column: name}) for name, run in runs]
+    frame = pd.concat([one for one in frames if len(one)] or frames)
+    for name in (column, "sku", "node", "device", "stack", "driver", "benchmark", "series", "unit"):
+        frame[name] = frame[name].map({value: _cell(value) for value in frame[name].unique()})
+    return frame.set_index(column).to_csv(lineterminator="\n")

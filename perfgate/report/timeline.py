@@ -1,0 +1,39 @@
+"""Both sides' blocks and telemetry as Chrome's trace events, which Perfetto opens."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from perfgate.model.profile import TELEMETRY
+from perfgate.model.run import Measurement, Result
+
+
+def _events(result: Result, process: int) -> Iterator[dict[str, Any]]:
+    starts, durations = (result.telemetry.get(name) for name in ("start", "duration"))
+    if not starts or not durations:
+        return
+    keys = list(zip(starts.rounds.tolist(), starts.blocks.tolist(), strict=True))
+    notes: dict[tuple[int, int], dict[str, float]] = {key: {} for key in keys}
+    for name, series in (result.series | result.telemetry).items():
+        parts = np.split(series.values, np.cumsum(series.counts)[:-1])
+        for key, part in zip(zip(series.rounds, series.blocks, strict=True), parts, strict=True):
+            notes.get(key, {})[name] = float(np.median(part))
+    for key, own in notes.items():
+        start, duration = (round(own.pop(name, 0) * 1e6) for name in ("start", "duration"))
+        at = {"pid": process, "tid": process, "ts": start}
+        about = {"round": key[0], "block": key[1]} | own
+        yield at | {"ph": "X", "name": result.benchmark.name, "dur": duration, "args": about}
+        for name in own.keys() & {*TELEMETRY}:
+            yield at | {"ph": "C", "name": name, "args": {TELEMETRY[name] or "reasons": own[name]}}
+
+
+def render_timeline(sides: Mapping[str, Measurement]) -> str:
+    """One slice for each block, with the medians of its samples."""
+    events: list[dict[str, Any]] = []
+    for process, (label, side) in enumerate(sides.items(), start=1):
+        events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": label}})
+        own = (event for result in side.results for event in _events(result, process))
+        events += sorted(own, key=lambda event: event["ts"])
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}) + "\n"

@@ -1,0 +1,80 @@
+"""llama-bench's JSON, JSON Lines and CSV. A test that comes again is another process's."""
+
+import csv
+import io
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from perfgate.model.errors import InputError, Place
+from perfgate.model.run import Run
+from perfgate.store.files import AGAIN
+from perfgate.store.formats.gathering import Gathering
+
+TOOL = "llama-bench"
+_RESULTS = {"test_time", "avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts"}
+_TEST = {"n_prompt", "n_gen", "n_depth"}
+_ABOUT = {"build_commit": "build", "cpu_info": "CPU", "gpu_info": "GPU", "model_type": "model"}
+# These follow from another column, and so name nothing.
+_IMPLIED = {"build_number", "model_size", "model_n_params", "model_type", "gpu_info"}
+_HEADER = re.compile(rb"(?mi)^.*\bn_prompt\b.*\bavg_ns\b.*$")
+
+
+def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
+    return any("n_prompt" in row and "avg_ns" in row for row in rows)
+
+
+def rows_of_table(content: bytes, path: Path) -> list[dict[str, Any]] | None:
+    """None, unless it is llama-bench's CSV. Appended runs repeat the header."""
+    if not (header := _HEADER.search(content[:65536])) or b"{" in header[0]:
+        return None
+    delimiter = max(",;\t", key=header[0].decode(errors="replace").count)
+    text = io.StringIO(content[header.start() :].decode(errors="replace"), newline="")
+    reader, rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True), []
+    try:
+        keys = [cell.strip().lower() for cell in next(reader)]
+        for cells in (cells for cells in reader if any(cells) and "avg_ns" not in cells):
+            # A log line has few commas, and a row starts with a commit.
+            if len(cells) == len(keys):
+                rows.append(dict(zip(keys, map(str.strip, cells), strict=True)))
+            elif len(cells) > 6 or re.fullmatch(r"[0-9a-f]{7,}", cells[0]):
+                raise csv.Error(f"this row has {len(cells)} cells, and the header {len(keys)}")
+    except csv.Error as error:
+        line = content.count(b"\n", 0, header.start()) + reader.line_num
+        raise InputError(f"{error}: it may be cut off", AGAIN, Place(str(path), line)) from None
+    return rows
+
+
+def _setting(row: dict[str, Any], key: str) -> str:
+    """The same in every format, and wherever the model lies."""
+    value = row.get(key)
+    if key == "model_filename":
+        return PurePosixPath(str(value).replace("\\", "/")).name
+    text = str(int(value) if isinstance(value, bool) else value)
+    return f"{float(text):g}" if re.fullmatch(r"-?\d{1,5}\.\d+", text) else text
+
+
+def read(document: Any, path: Path) -> Run:
+    found = Gathering(TOOL, path)
+    rows = document if isinstance(document, list) else [document]
+    keys = dict.fromkeys(key for row in rows for key in row if key not in _RESULTS | _TEST)
+    values = {key: list(dict.fromkeys(_setting(row, key) for row in rows)) for key in keys}
+    varying = [key for key in keys if len(values[key]) > 1 and key not in _IMPLIED]
+    if len(values.get("gpu_info", ())) > 1 and "backends" not in varying:
+        varying.append("gpu_info")
+    for row in rows:
+        prompt, generated, depth = (
+            int(row.get(key, 0)) for key in ("n_prompt", "n_gen", "n_depth")
+        )
+        test = "+".join([f"pp{prompt}"] * bool(prompt) + [f"tg{generated}"] * bool(generated))
+        name = (test or "pp0") + f"@d{depth}" * bool(depth)
+        name += "".join(f"/{key}={_setting(row, key)}" for key in varying)
+        samples = row.get("samples_ns")
+        tokens = max(prompt + generated, 0)
+        found.process(name, samples or [row["avg_ns"]], 1e-9, not samples, tokens=tokens)
+    context = {
+        _ABOUT.get(key, f"setting {key}"): ", ".join(values[key])
+        for key in keys
+        if key in _ABOUT or key not in _IMPLIED
+    }
+    return found.run(context, rows[0].get("test_time") if rows else None)

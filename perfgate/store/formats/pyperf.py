@@ -1,0 +1,35 @@
+"""pyperf's JSON. Each of its runs is a process."""
+
+from pathlib import Path
+from typing import Any
+
+from perfgate.model.run import Run
+from perfgate.store.formats.gathering import Gathering
+
+TOOL = "pyperf"
+_UNITS = {"second": "s", "byte": "B", "integer": "counts"}
+
+
+def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
+    return any("runs" in row for row in rows)
+
+
+def read(document: Any, path: Path) -> Run:
+    found, about = Gathering(TOOL, path), document.get("metadata") or {}
+    for benchmark in document["benchmarks"]:
+        shared = (document.get("metadata") or {}) | benchmark.get("metadata", {})
+        for run in benchmark["runs"]:
+            about = shared | run.get("metadata", {})
+            unit = about.get("unit", "second")
+            if unit not in _UNITS:
+                raise found.error(f"{about.get('name')} has the unknown unit '{unit}'")
+            # A run that only calibrates has no values.
+            if values := run.get("values") or run.get("samples"):
+                found.process(about["name"], values, unit=_UNITS[unit])
+    context = {
+        "host": about.get("hostname"),
+        "CPU": about.get("cpu_model_name"),
+        "platform": about.get("platform"),
+        "Python": about.get("python_version"),
+    }
+    return found.run(context, about.get("date"))

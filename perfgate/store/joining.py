@@ -1,0 +1,52 @@
+"""Several runs as one: each file brings its own processes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from perfgate.model.errors import InputError, Place
+from perfgate.model.findings import Code
+from perfgate.model.run import Measurement, Result, Run, Target, in_a_row
+
+
+def joined(runs: Sequence[Run], where: str) -> Run:
+    if len(runs) == 1:
+        return runs[0]
+    devices: dict[Target, list[Measurement]] = {}
+    for measurement in (one for run in runs for one in run.measurements):
+        devices.setdefault(measurement.target, []).append(measurement)
+    measurements = tuple(_measurement(parts, Place(where)) for parts in devices.values())
+    return replace(runs[-1], measurements=measurements, duel=None)
+
+
+def _measurement(parts: Sequence[Measurement], place: Place) -> Measurement:
+    if len({part.fingerprint.device.driver for part in parts if part.fingerprint}) > 1:
+        raise InputError("these runs are of different drivers", "Keep those of one.", place)
+    results: dict[str, list[Result]] = {}
+    for result in (result for part in parts for result in part.results):
+        results.setdefault(result.benchmark.name, []).append(result)
+    context = {
+        key: " and ".join(dict.fromkeys(part.context[key] for part in parts if key in part.context))
+        for key in {key: None for part in parts for key in part.context}
+    }
+    notes = (note for part in parts for note in part.notes if note.code is not Code.THIN_EVIDENCE)
+    return replace(
+        parts[-1],
+        results=tuple(_result(own, place) for own in results.values()),
+        faults=tuple(dict.fromkeys(fault for part in parts for fault in part.faults)),
+        notes=tuple(dict.fromkeys(notes)),
+        context=context,
+    )
+
+
+def _result(parts: Sequence[Result], place: Place) -> Result:
+    last = parts[-1]
+    if any(part.benchmark.identity != last.benchmark.identity for part in parts):
+        problem = f"{last.benchmark.name} is not the same benchmark in all of these files"
+        raise InputError(problem, "Keep runs of one kind.", place)
+    samples = [part.series["latency"].values for part in parts if "latency" in part.series]
+    noisy = [values.tobytes() for values in samples if len(set(values[:100].tolist())) > 2]
+    if len(set(noisy)) < len(noisy):
+        raise InputError("it holds the same run twice", "Leave the copies out.", place)
+    names = dict.fromkeys(name for part in parts for name in part.series)
+    series = {n: in_a_row([part.series[n] for part in parts if n in part.series]) for n in names}
+    return Result(last.benchmark, series, last.setup)

@@ -1,0 +1,148 @@
+"""The bisect's loop. What comes next follows from the journal, so a kill loses one step at most."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from perfgate.judge.bisect import answer, history_of
+from perfgate.model.bisect import Asked, Bisection, Component, Found, Mark, Trial
+from perfgate.model.errors import InputError, Place
+from perfgate.model.plan import Plan
+from perfgate.model.rollout import Hooked, Marked
+from perfgate.model.units import count
+from perfgate.node.locks import alone_in
+from perfgate.node.progress import Brief, Progress
+from perfgate.report.bisect import trial_line
+from perfgate.stats.search import UNSURE_TRIES, History, Move, bounds, next_move, steps_left
+from perfgate.stats.subsets import smallest_set
+from perfgate.store.bisects import BisectJournal, Event, read_events
+from perfgate.workflows.bisect.mixes import Mixes
+from perfgate.workflows.bisect.system import System, holds_node
+from perfgate.workflows.bisect.trials import Halted, Trials
+from perfgate.workflows.scope import Scope, scope_of
+
+_BUSY = ("another bisect uses this folder", "Wait for it, or choose another with --out.")
+_GO_ON = "Run the same command to go on"
+
+
+def _holds_node(events: list[Event]) -> bool:
+    return holds_node([event for event in events if isinstance(event, Hooked)])
+
+
+def bisect(
+    scope: Scope, asked: Asked, folder: Path, with_component: bool, progress: Progress
+) -> Bisection:
+    with alone_in(folder, _BUSY):
+        events = read_events(folder)
+        if events and events[0] != asked and _holds_node(events):
+            remedy = "Go on with it as it began, or end it with `perfgate bisect --abort`."
+            raise InputError("another bisect still holds its node", remedy, Place(str(folder)))
+        if events[:1] == [asked] and events[-1] != Marked("finished"):
+            progress.note(f"going on with the bisect in {folder}")
+        else:
+            events = [asked]
+        journal, brief = BisectJournal(folder, events), Brief(progress)
+        system = System(scope, journal, brief) if asked.on_system else None
+        search = _Search(scope, asked, journal, Trials(scope, journal, system, brief), brief)
+        kept = f" {system.node} stays reserved; --abort rolls it back." if system else ""
+        try:
+            if system and (failure := system.reserve(asked.stacks[0])):
+                return search.broken(f"{failure}. {_GO_ON}")
+            found = search.releases()
+            if found.outcome is Found.FOUND and with_component and not system:
+                found = search.component(found)
+            if system and (problem := system.hand_back(asked.stacks[0])):
+                found = replace(found, outcome=Found.BROKEN, reason=f"{problem}; {found.reason}")
+        except Halted as halted:
+            return search.broken(f"{halted}. {_GO_ON}.{kept}".rstrip("."))
+        except (SystemExit, InputError):
+            progress.note(f"The bisect is not over. {_GO_ON}.{kept}")
+            raise
+        journal.record(Marked("finished"))
+        return found
+
+
+def abort(plan: Plan, folder: Path, progress: Progress) -> str | None:
+    """Returns why the node is not back in service."""
+    events = read_events(folder)
+    if not events or not isinstance(asked := events[0], Asked):
+        raise InputError(
+            "there is no bisect here", "Name its folder with --out.", Place(str(folder))
+        )
+    with alone_in(folder, _BUSY):
+        journal, problem = BisectJournal(folder, events), None
+        if _holds_node(events):
+            nodes = [asked.node] if asked.node else []
+            scope = scope_of(plan, [asked.sku], asked.globs, nodes, here=not nodes)
+            problem = System(scope, journal, progress).hand_back(asked.stacks[0])
+        journal.record(Marked("finished"))
+        return problem
+
+
+class _Search:
+    def __init__(
+        self,
+        scope: Scope,
+        asked: Asked,
+        journal: BisectJournal,
+        trials: Trials,
+        progress: Brief,
+    ) -> None:
+        self._plan = scope.plan
+        self._asked = asked
+        self._journal = journal
+        self._trials = trials
+        self._progress = progress
+
+    @property
+    def _history(self) -> History:
+        return history_of(self._asked, self._journal.trials)
+
+    def broken(self, reason: str) -> Bisection:
+        so_far = answer(self._asked, self._journal.trials, None, self._plan.policy)
+        return replace(so_far, reason=reason)
+
+    def _range(self) -> str:
+        names, history = self._asked.stacks, self._history
+        if not (pair := bounds(len(names), history)):
+            return ""
+        left = steps_left(*pair)
+        if self._asked.sweep:
+            left = len(names) - len({move.index for move, _ in history})
+        ends = " and ".join(names[index] for index in sorted(pair, reverse=self._asked.fix))
+        return f"between {ends}, about {count(left, 'step')} left"
+
+    def _tell(self, trial: Trial, left: str = "") -> None:
+        said = trial_line(trial, next(iter(self._trials.symptoms), None))
+        self._progress.note(said + f"; {left}" * bool(left))
+        self._progress.heading = f"{left}: " * bool(left)
+
+    def releases(self) -> Bisection:
+        names = self._asked.stacks
+        while isinstance(move := next_move(len(names), self._history, self._asked.sweep), Move):
+            stack = self._plan.stack(names[move.index])
+            trial = self._trials.make(
+                names[move.base], stack, "confirm" if move.confirms else "step"
+            )
+            self._tell(trial, "" if move.confirms else self._range())
+        return answer(self._asked, self._journal.trials, move, self._plan.policy)
+
+    def component(self, found: Bisection) -> Bisection:
+        pair = [t for t in self._journal.trials if t.purpose == "confirm" and t.mark is Mark.BAD][
+            -1
+        ]
+        mixes = Mixes(self._plan.stack(pair.base), self._plan.stack(pair.stack), pair.packages)
+
+        def trial(factors: tuple[str, ...]) -> Mark:
+            stack = mixes.with_bad(factors)
+            marks = [t.mark for t in self._journal.trials if t.stack == stack.name]
+            while set(marks) <= {Mark.UNSURE} and len(marks) < UNSURE_TRIES:
+                self._tell(made := self._trials.make(pair.base, stack, "mix"))
+                marks.append(made.mark)
+            return marks[-1]
+
+        carries, is_smallest = smallest_set(list(mixes.factors), trial)
+        others = [factor for factor in mixes.factors if factor not in carries]
+        component = Component(mixes.described(carries), mixes.described(others), is_smallest)
+        return replace(
+            found, component=component if carries else None, trials=tuple(self._journal.trials)
+        )

@@ -1,0 +1,38 @@
+"""Opens a SKU's device in the user's own process."""
+
+from pathlib import Path
+from typing import Any
+
+from perfgate.model.errors import InputError, Place
+from perfgate.model.findings import REMEDIES, Fault
+from perfgate.model.plan import DeviceSelector, Stack
+from perfgate.node import devices
+from perfgate.node.backends.base import Backend, Context, Options
+from perfgate.node.wire import load
+
+
+def wanted_by_matrix(matrix: Path, name: str | None) -> dict[str, Any]:
+    """The driver is whichever this process finds."""
+    from perfgate.node.stacks.environment import greeting_of
+    from perfgate.workflows.scope import read_plan, scope_of
+
+    plan = read_plan(matrix)
+    skus = scope_of(plan, [name] if name else [], here=True).skus
+    if len(skus) != 1:
+        problem = f"{len(skus)} SKUs apply to this node"
+        raise InputError(problem, "Name one with --perfgate-sku.", Place(str(matrix)))
+    stack = plan.stack(skus[0].candidate) if skus[0].candidate else Stack("installed")
+    return {"id": None, "selector": vars(skus[0].device)} | greeting_of(stack, None)
+
+
+def opened(wanted: dict[str, Any]) -> tuple[Context, devices.OpenDevice]:
+    backend: Backend = load(wanted["backend"])(Options(**wanted["options"]))
+    listed = backend.devices()
+    found = devices.find(DeviceSelector(**wanted["selector"]), listed)
+    if isinstance(found, Fault):
+        raise InputError(found.message, REMEDIES[found.code])
+    if wanted["id"] not in (None, *found):
+        raise InputError(f"this process does not see {wanted['id']}", "Run `perfgate doctor`.")
+    index = found[wanted["id"] or next(iter(found))]
+    context = backend.open(index)
+    return context, devices.OpenDevice(listed[index], **context.native())
