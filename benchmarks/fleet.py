@@ -20,6 +20,8 @@ import numpy as np
 import pandas as pd
 from common import perfgate, table
 
+from perfgate.report.next_steps import Invocation
+
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from perfgate.judge.fleet import judge_fleet
 from perfgate.model.canary import FleetVerdict
@@ -92,7 +94,10 @@ def speed(args):
         start = time.perf_counter()
         sku = judge_fleet("a", list(nodes), *sides, (), Policy(), 1, 0.1, None)
         verdict = FleetVerdict((sku,), 0.01, 0.05)
-        page, _ = render_fleet_html(verdict, datetime.now(UTC), ""), render_fleet_json(verdict)
+        page, _ = (
+            render_fleet_html(verdict, datetime.now(UTC), Invocation()),
+            render_fleet_json(verdict),
+        )
         assert sku.decision == "go"
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         took = f"{time.perf_counter() - start:.1f} s"

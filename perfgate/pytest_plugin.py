@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from perfgate.node.devices import OpenDevice
+    from perfgate.node.backends.base import OpenDevice
 
 _OF_THE_GATE = "PERFGATE_DEVICE"
 

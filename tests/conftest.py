@@ -1,8 +1,11 @@
+import compileall
 import json
 import os
 import platform
 import subprocess
 import sys
+import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from perfgate.model.plan import Stack
+from perfgate.node.locks import locked
 from perfgate.node.progress import Progress
 from perfgate.node.stacks import cache
 from tests.support.shim import LEVEL_ZERO_HEADERS, build_cuda, build_level_zero, build_shim
@@ -18,7 +22,9 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 POCL = "pocl-cpu=7.1"
 # Nothing that a noisy machine does to a clean benchmark may decide a test.
-LENIENT = {"tolerance": "300%", "p99_tolerance": "3000%"}
+# Loose error rates halve the rounds.
+HASTY = {"false_alarm": "25%", "false_pass": "25%"}
+LENIENT = HASTY | {"tolerance": "300%", "p99_tolerance": "3000%"}
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="Intel's runtime is for x86-64")
 with_samples = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared samples are not here")
 
@@ -30,6 +36,24 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    """Also under PYTHONDONTWRITEBYTECODE, which would slow each of hundreds of commands down."""
+    compileall.compile_dir(ROOT / "perfgate", quiet=1)
+    # Commands must not talk to the CI that runs these tests.
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def turns(request, tmp_path_factory):
+    """Tests run side by side, but one that is marked `alone` has the machine to itself."""
+    folder, alone = tmp_path_factory.getbasetemp().parent, request.node.get_closest_marker("alone")
+    with ExitStack() as held:
+        with locked(folder / "next.lock"):
+            held.enter_context(locked(folder / "machine.lock", shared=not alone))
+        yield
 
 
 def require(present, what):
@@ -99,10 +123,33 @@ class Project:
         assert "Traceback" not in err, err
         return Done(process.returncode, out, err)
 
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text)
+
+    def git(self, *args, check=True):
+        who = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        argv = ["git", *who, *args]
+        done = subprocess.run(argv, cwd=self.folder, env=self.env, capture_output=True, text=True)
+        assert done.returncode == 0 or not check, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def commit(self, message):
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--message", message)
+        return self.git("rev-parse", "HEAD")
+
     def gate(self, *benchmarks, args=()):
         return self(
             "gate", "--json", *(word for name in benchmarks for word in ("-k", name)), *args
         )
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, which keeps --help quick."""
 
+import os
 import signal
 import sys
 from types import FrameType
@@ -76,6 +77,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:
             signal.signal(number, _end)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin beside a gate
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     code = _run()
     # `git bisect run` would take any other failure for a bad commit.

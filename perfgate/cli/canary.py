@@ -45,21 +45,11 @@ def _folder(state: Path | None, matrix: Path) -> Path:
 def _finish(
     verdict: "FleetVerdict", matrix: Path | None, out: Path, as_json: bool, code: int | None = None
 ) -> None:
-    from functools import partial
-
-    from perfgate.cli import common, github
-    from perfgate.report import cases, fleet, markdown, next_steps
+    from perfgate.cli import common, verdicts
     from perfgate.workflows.publish import publish_fleet
 
     made_by = common.invocation(matrix, out)
-    report = publish_fleet(out, verdict, made_by)
-    summary = markdown.fleet_summary(verdict)
-    github.tell_github(verdict.exit_code, partial(cases.cases_of_fleet, verdict), summary)
-    common.conclude(
-        partial(fleet.render_fleet_json, verdict) if as_json else None,
-        *(fleet.render_fleet(verdict), next_steps.fleet_steps(verdict, made_by), report),
-        fleet.closing_line(verdict),
-    )
+    verdicts.show_fleet(verdict, as_json, publish_fleet(out, verdict, made_by), made_by)
     raise Exit(verdict.exit_code if code is None else code)
 
 
@@ -193,7 +183,7 @@ def watch(
     """Hold each node against its stored baseline, for a timer to run. Exits as `gate` does."""
     import time
 
-    from perfgate.cli import common
+    from perfgate.cli import common, verdicts
     from perfgate.model.plan import STORED
     from perfgate.report.prometheus import render_prometheus
     from perfgate.store.files import check_writable, write_atomically
@@ -210,7 +200,7 @@ def watch(
     write_atomically({prometheus: render_prometheus(result.comparison, time.time())}, mode=0o644)
     made_by = common.invocation(matrix, out)
     report = publish.publish(out, result.comparison, made_by, None, result.candidate)
-    common.show_verdict(result.comparison, as_json, report, made_by)
+    verdicts.show_verdict(result.comparison, as_json, report, made_by)
     raise Exit(result.comparison.verdict.exit_code)
 
 

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -12,18 +11,13 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from perfgate.cli.github import tell_github
 from perfgate.cli.options import DEFAULT_MATRIX
 from perfgate.model.errors import InputError, suggest
-from perfgate.model.pairing import Comparison
 from perfgate.model.plan import Plan
 from perfgate.model.units import parse_seconds
 from perfgate.node.progress import Progress
-from perfgate.report import markdown
-from perfgate.report.cases import cases_of
-from perfgate.report.json import render_json
-from perfgate.report.next_steps import Invocation, next_steps
-from perfgate.report.terminal import closing_line, plain, render_terminal
+from perfgate.report.next_steps import Invocation
+from perfgate.report.terminal import plain
 
 LOG_WIDTH = 200  # a CI log has no width of its own
 _BAR = 20
@@ -62,17 +56,6 @@ def conclude(
         show(parts)
     ending = [plain(f"to {purpose}: {command}") for purpose, command in steps]
     show([*ending, *[plain(f"report: {report}")] * bool(report), closing], stderr=bool(document))
-
-
-def show_verdict(
-    comparison: Comparison, as_json: bool, report: Path | None, made_by: Invocation
-) -> None:
-    verdict, steps = comparison.verdict, next_steps(comparison, made_by)
-    tell_github(verdict.exit_code, lambda: cases_of(verdict), markdown.summary(verdict, steps))
-    document = partial(render_json, verdict) if as_json else None
-    conclude(
-        document, render_terminal(verdict, console().width), steps, report, closing_line(verdict)
-    )
 
 
 def seconds(flag: str, written: str) -> float:

@@ -49,7 +49,7 @@ def gate(
     """Measure both sides, judge, and write the report."""
     from contextlib import nullcontext
 
-    from perfgate.cli import common
+    from perfgate.cli import common, verdicts
     from perfgate.judge.git_bisect import git_bisect_code
     from perfgate.model.errors import InputError
     from perfgate.store.files import check_writable
@@ -71,7 +71,7 @@ def gate(
         report = publish.publish(out, comparison, made_by, result.baseline, result.candidate)
     finally:
         # A full disk must not cost the answer too.
-        common.show_verdict(comparison, as_json, report, made_by)
+        verdicts.show_verdict(comparison, as_json, report, made_by)
     raise Exit(git_bisect_code(comparison) if git_bisect else comparison.verdict.exit_code)
 
 
@@ -132,7 +132,7 @@ def compare(
     """Judge two sets of results, perfgate's or another tool's."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from perfgate.cli import common
+    from perfgate.cli import common, verdicts
     from perfgate.model.errors import InputError
     from perfgate.model.units import parse_fraction
     from perfgate.store.results import load_each, load_runs
@@ -152,7 +152,7 @@ def compare(
         from perfgate.workflows.publish import publish
 
         report = publish(out, comparison, made_by, None, None)
-    common.show_verdict(comparison, as_json, report, made_by)
+    verdicts.show_verdict(comparison, as_json, report, made_by)
     raise Exit(comparison.verdict.exit_code)
 
 

@@ -78,7 +78,7 @@ def _of_ends(asked: Asked, end: Point) -> str:
     if end.mark is Mark.UNSURE:
         return f"{bad} is not shown to be worse than {good}, but {end.reason}. Raise --budget"
     more = "" if asked.sweep else ". For a fault that came and went, add --sweep"
-    return f"{bad} is shown twice to be within tolerance of {good}{more}"
+    return f"{bad} is shown to be within tolerance of {good}{more}"
 
 
 def _of_pair(asked: Asked, conclusion: Conclusion, points: Sequence[Point]) -> str:

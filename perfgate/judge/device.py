@@ -12,7 +12,7 @@ from perfgate.judge.gates import hard_gates, identities, voids_device
 from perfgate.judge.limits import judge_limit
 from perfgate.judge.paired import judge_paired
 from perfgate.judge.summaries import summarise
-from perfgate.judge.unpaired import GROSS_FACTOR, UNKNOWN_DRIFT, Levels, judge_unpaired
+from perfgate.judge.unpaired import GROSS_FACTOR, Levels, judge_unpaired
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark, is_below
 from perfgate.model.findings import Code, Finding, Outcome
@@ -165,7 +165,7 @@ def _caveats(
         if terms.ended and not (baseline.faults or candidate.faults):
             yield from _too_few_rounds(checks, metrics)
         return
-    if any(m.note == UNKNOWN_DRIFT or (m.change is not None and not m.confidence) for m in metrics):
+    if any(m.rounds and m.limit is None and not m.confidence for m in metrics):
         message = (
             "drift between runs is unknown: no change is small enough to pass, and a regression "
             f"assumes that runs differ by less than a factor of {GROSS_FACTOR:g} by themselves"

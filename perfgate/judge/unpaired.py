@@ -100,6 +100,8 @@ def _judge(
 
     outcome, reach, rate = Outcome.INCONCLUSIVE, loose, check.false_pass
     note = check.too_few_samples(samples)
+    if not note and check.is_tail and entry.candidate.error is None:
+        note = "these samples give one p99, which says nothing of its noise; it takes more rounds"
     if note:
         pass
     elif estimate + loose >= check.pass_below and estimate - strict > check.fail_above:
@@ -108,6 +110,8 @@ def _judge(
         outcome, reach, rate = Outcome.IMPROVED, strict, check.false_alarm
     elif not known:
         note = UNKNOWN_DRIFT
+        if estimate > check.pass_below:
+            note = f"it reads {check.in_words(estimate)}, which unknown drift could explain"
     elif estimate + loose >= check.pass_below:
         hidden = check.in_words(estimate + loose)
         note = (

@@ -105,8 +105,9 @@ class Component:
     """The differences between the last good and the first bad stack that carry the fault."""
 
     carries: tuple[str, ...]
+    to_load: tuple[str, ...]  # without which those do not load
     others: tuple[str, ...]
-    is_smallest: bool  # else some smaller mixes did not load, or were not tried
+    is_smallest: bool  # else some smaller mixes could not be judged
 
 
 @dataclass(frozen=True)

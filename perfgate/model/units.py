@@ -91,6 +91,8 @@ def format_value(value: float | None, unit: str) -> str:
         return "–"
     if unit in ("B", "B/cycle"):
         return format_size(value) + unit.removeprefix("B")
+    if unit in ("°C", "W"):
+        return f"{value:.0f} {unit}"
     if unit not in ("s", "Hz") and not unit.endswith("/s"):
         return f"{value:z.2f} {unit}" if abs(value) < 1000 else f"{value:,.0f} {unit}"
     prefixes = (
@@ -98,6 +100,7 @@ def format_value(value: float | None, unit: str) -> str:
         if unit == "s"
         else [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")]
     )
+    prefixes = prefixes[-1:] if unit == "tokens/s" else prefixes
     scale, prefix = next((p for p in prefixes if abs(value) >= 0.9995 * p[0]), prefixes[-1])
     return f"{_digits(value / scale)} {prefix}{unit}"
 

@@ -1,9 +1,7 @@
 """Finds a SKU's devices among those that a stack lists, and tells them apart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
 
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Device
@@ -11,20 +9,6 @@ from perfgate.model.plan import DeviceSelector
 
 # Drivers spell out what people abbreviate.
 _VENDOR_NAMES = {"amd": "advanced micro devices"}
-
-
-@dataclass(frozen=True)
-class OpenDevice:
-    """What the user's Python gets. The last three are the binding's own, such as pyopencl's."""
-
-    info: Device
-    device: Any = None
-    context: Any = None
-    queue: Any = None
-
-    @property
-    def name(self) -> str:
-        return self.info.name
 
 
 def _contains(text: str, wanted: str | None) -> bool:

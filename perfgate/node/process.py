@@ -86,7 +86,7 @@ class WorkerProcess:
         assert self._process.stdout
         pipe = self._process.stdout.fileno()
         while b"\n" not in self._received:
-            if select.select([pipe], [], [], _POLL)[0]:
+            if select.select([pipe], [], [], min(max(deadline - time.monotonic(), 0), _POLL))[0]:
                 if chunk := os.read(pipe, 1 << 16):
                     self._received += chunk
                     continue

@@ -107,12 +107,12 @@ class Side:
             message = f"the driver now lists {identity[0].name} in the device's place"
             raise WorkerFault(Fault(Code.DEVICE_LOST, message))
 
-    def take_fingerprint(self) -> Fingerprint:
+    def take_fingerprint(self, hashed: Sequence[str] = ("*",)) -> Fingerprint:
         """Adds to the last one: a driver loads its compiler only when it needs it."""
         with _known_digests() as digests:
             expect = self.ready.stack.expect
             pinned = {"modules": list(expect.modules), "packages": list(expect.packages)}
-            reply = self.worker.ask("fingerprint", digests=digests, **pinned)
+            reply = self.worker.ask("fingerprint", digests=digests, hashed=list(hashed), **pinned)
             digests |= reply["digests"]
         fields = reply["fingerprint"]
         libraries = {Library(**library) for library in fields["libraries"]}

@@ -24,10 +24,9 @@ from perfgate.node.backends.base import (
     Options,
     Unsupported,
 )
-from perfgate.node.benchmarks.build import ColdBuild
 from perfgate.node.benchmarks.gauges import MemoryShort
-from perfgate.node.benchmarks.own_code import OwnError
 from perfgate.node.benchmarks.workload import (
+    OwnError,
     Programs,
     Rig,
     Samples,
@@ -36,9 +35,8 @@ from perfgate.node.benchmarks.workload import (
     round_trip,
     timed,
 )
-from perfgate.node.benchmarks.workloads import WORKLOADS
+from perfgate.node.benchmarks.workloads import workload_named
 from perfgate.node.probes import host, libraries, memory
-from perfgate.node.sources import kernel_source
 from perfgate.node.wire import load
 
 _GRACE = 10  # seconds past the gate's deadline, after which a worker assumes that the gate is gone
@@ -106,19 +104,15 @@ class Worker:
         return None
 
     def test_build(self, salt: int) -> dict[str, Any]:
-        """Builds a kernel that depends on the salt alone, runs it and checks its output."""
-        build = ColdBuild(
-            self._rig, Benchmark("", params={"kernel": "salted"}, source=kernel_source("build"))
-        )
-        program, took = timed(lambda: self._rig.context.build(build.source(salt), ""))
-        took += build.launch(program, salt)
-        return {"seconds": took / 1e9, "log": self._rig.context.build_log(program)}
+        from perfgate.node.benchmarks.build import test_build
+
+        return test_build(self._rig, salt)
 
     def ping(self) -> None:
         round_trip(self._rig.context)
 
     def fingerprint(
-        self, modules: list[str], packages: list[str], digests: dict[str, str]
+        self, modules: list[str], packages: list[str], digests: dict[str, str], hashed: list[str]
     ) -> dict[str, Any]:
         assert self._backend
         paths = {path for _, path in libraries.mappings()} - self._python_libraries
@@ -137,7 +131,7 @@ class Worker:
             os_kernel=os.uname().release,
             modules=host.loaded_modules(modules),
             libraries=tuple(
-                libraries.describe(p, p == self._driver, digests) for p in sorted(paths)
+                libraries.describe(p, p == self._driver, digests, hashed) for p in sorted(paths)
             ),
             runtime={"python": python, "numpy": np.__version__} | self._backend.runtime,
             firmware=host.firmware(self._device),
@@ -148,7 +142,7 @@ class Worker:
     def prepare(self, benchmark: dict[str, Any], check: bool, pin: bool) -> dict[str, Any]:
         self._workload = None
         benchmark["own"] = benchmark["own"] and Own(**benchmark["own"])
-        self._workload = workload = WORKLOADS[benchmark["workload"]](
+        self._workload = workload = workload_named(benchmark["workload"])(
             self._rig, Benchmark(**benchmark)
         )
         checking = timed(workload.check)[1] / 1e9 if check else 0.0

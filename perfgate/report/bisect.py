@@ -50,7 +50,11 @@ def findings_of(found: Bisection) -> Iterator[tuple[str, str]]:
         yield "symptom", symptom_text(found.symptom)
     if component := found.component:
         doubt = "" if component.is_smallest else "; smaller mixes did not load or were not decided"
-        yield "component", " and ".join(component.carries) + doubt
+        beside = f", which loads only with {' and '.join(component.to_load)}"
+        yield (
+            "component",
+            " and ".join(component.carries) + beside * bool(component.to_load) + doubt,
+        )
         if component.others:
             yield "not needed", ", ".join(component.others)
     for symptom in found.with_it:

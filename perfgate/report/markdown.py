@@ -42,7 +42,9 @@ def within(parts: Iterable[str], most: int = MOST_BYTES) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def metrics_table(metrics: Sequence[Metric], with_place: bool = False) -> str:
+def metrics_table(
+    metrics: Sequence[Metric], with_place: bool = False, with_allowed: bool = True
+) -> str:
     header = ["", *["where"] * with_place, "benchmark", "metric", "baseline", "candidate", "change"]
     rows = (
         [
@@ -50,12 +52,12 @@ def metrics_table(metrics: Sequence[Metric], with_place: bool = False) -> str:
             *[m.target] * with_place,
             *(m.benchmark[:200], wording.metric_name(m)),
             *(format_value(m.baseline, m.unit), format_value(m.candidate, m.unit)),
-            *(wording.change(m), wording.interval(m), wording.allowed(m)),
+            *(wording.change(m), wording.interval(m), *[wording.allowed(m)] * with_allowed),
         ]
         for m in metrics[:MOST_ROWS]
     )
     more = f"\n\n{len(metrics) - MOST_ROWS} more are in verdict.json." * (len(metrics) > MOST_ROWS)
-    return table([*header, "interval", "allowed"], rows) + more
+    return table([*header, "interval", *["allowed"] * with_allowed], rows) + more
 
 
 def summary(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> Iterator[str]:

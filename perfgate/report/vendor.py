@@ -41,7 +41,7 @@ def vendor_report(
     yield "## What was measured"
     own = [m for m in verdict.metrics if m.target == pairing.target and m.rounds]
     if worse := [metric for metric in own if metric.outcome is Outcome.REGRESSION]:
-        yield metrics_table(worse)
+        yield metrics_table(worse, with_allowed=False)
         how = "in separate runs" if verdict.method == "unpaired" else "in turns, on one device"
         yield (
             f"Both were measured {how}, over {max(m.rounds for m in worse)} fresh processes each. "

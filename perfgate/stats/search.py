@@ -44,6 +44,11 @@ def belief(marks: Sequence[Mark]) -> Mark | None:
     return Mark.UNSURE if marks.count(Mark.UNSURE) >= UNSURE_TRIES else None
 
 
+def _wants_second(marks: Sequence[Mark]) -> bool:
+    unsure = marks.count(Mark.UNSURE)
+    return len(marks) - unsure < 2 and unsure < UNSURE_TRIES
+
+
 def _marks(releases: int, history: History) -> list[list[Mark]]:
     marks: list[list[Mark]] = [[Mark.GOOD], *([] for _ in range(releases - 1))]
     for move, mark in history:
@@ -75,7 +80,7 @@ def next_move(releases: int, history: History, sweep: bool = False) -> Move | Co
     if (pair := bounds(releases, history)) is None:
         if belief(marks[last]) is Mark.SKIPPED:
             return Conclusion(Found.BROKEN)
-        return Move(last) if len(marks[last]) < 2 else Conclusion(Found.NONE)
+        return Move(last) if _wants_second(marks[last]) else Conclusion(Found.NONE)
     good, bad = pair
     if between := [index for index in open_ones if good < index < bad]:
         return Move(min(between, key=lambda index: abs(2 * index - good - bad)))
@@ -84,7 +89,9 @@ def next_move(releases: int, history: History, sweep: bool = False) -> Move | Co
     if _lead(said) > 0:
         return Conclusion(Found.FOUND if bad == good + 1 else Found.RANGE, good, bad, True)
     # A pair that does not differ was chosen by a wrong answer about one of the two.
-    if said and (doubted := [index for index in (bad, good) if index and len(marks[index]) < 2]):
+    if said and (
+        doubted := [index for index in (bad, good) if index and _wants_second(marks[index])]
+    ):
         return Move(doubted[0])
     if len(said) < CONFIRM_TRIES and _lead(said) > -2:
         return confirm

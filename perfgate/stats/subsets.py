@@ -11,8 +11,8 @@ _SINGLES = 8  # one difference is the usual answer, so the likeliest are first t
 
 def smallest_set(
     factors: Sequence[str], trial: Callable[[tuple[str, ...]], Mark]
-) -> tuple[tuple[str, ...], bool]:
-    """All of them together are bad. Also tells whether each that is left is shown to be needed."""
+) -> dict[str, Mark]:
+    """All of them together are bad. For each that is left, what the others are without it."""
     marks: dict[tuple[str, ...], Mark] = {(): Mark.GOOD}
 
     def mark(subset: tuple[str, ...]) -> Mark:
@@ -26,8 +26,13 @@ def smallest_set(
         return tuple(factor for factor in kept if factor not in dropped)
 
     for factor in kept[:_SINGLES] if len(kept) > 1 else ():
-        if mark((factor,)) is Mark.BAD:
-            return (factor,), True
+        guesses: list[tuple[str, ...]] = [(factor,)]
+        # A driver that does not load alone mostly wants one new library beside it.
+        if factor == kept[0] and len(kept) > 2 and mark((factor,)) is Mark.SKIPPED:
+            guesses = [(factor, other) for other in kept[1:_SINGLES]]
+        if guessed := next((guess for guess in guesses if mark(guess) is Mark.BAD), None):
+            kept = guessed
+            break
     size = len(kept) // 2
     while size:
         pieces = [kept[start : start + size] for start in reversed(range(0, len(kept), size))]
@@ -39,4 +44,4 @@ def smallest_set(
         dropped = next((piece for piece in pieces if mark(without(*piece)) is Mark.BAD), None)
         kept = without(*dropped or ())
         size = min(size, len(kept) // 2) if dropped else size // 2
-    return kept, all(marks.get(without(factor)) is Mark.GOOD for factor in kept)
+    return {factor: marks.get(without(factor), Mark.UNSURE) for factor in kept}

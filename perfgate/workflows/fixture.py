@@ -7,7 +7,7 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import REMEDIES, Fault
 from perfgate.model.plan import DeviceSelector, Stack
 from perfgate.node import devices
-from perfgate.node.backends.base import Backend, Context, Options
+from perfgate.node.backends.base import Backend, Context, OpenDevice, Options
 from perfgate.node.wire import load
 
 
@@ -25,7 +25,7 @@ def wanted_by_matrix(matrix: Path, name: str | None) -> dict[str, Any]:
     return {"id": None, "selector": vars(skus[0].device)} | greeting_of(stack, None)
 
 
-def opened(wanted: dict[str, Any]) -> tuple[Context, devices.OpenDevice]:
+def opened(wanted: dict[str, Any]) -> tuple[Context, OpenDevice]:
     backend: Backend = load(wanted["backend"])(Options(**wanted["options"]))
     listed = backend.devices()
     found = devices.find(DeviceSelector(**wanted["selector"]), listed)
@@ -35,4 +35,4 @@ def opened(wanted: dict[str, Any]) -> tuple[Context, devices.OpenDevice]:
         raise InputError(f"this process does not see {wanted['id']}", "Run `perfgate doctor`.")
     index = found[wanted["id"] or next(iter(found))]
     context = backend.open(index)
-    return context, devices.OpenDevice(listed[index], **context.native())
+    return context, OpenDevice(listed[index], **context.native())

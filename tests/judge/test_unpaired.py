@@ -88,6 +88,10 @@ def test_each_card_is_held_against_its_own_baseline():
     }
 
 
-def test_a_single_sample_decides_nothing():
-    verdict = judged(run(times(0, 1, 1, 1)), run(times(1, 1, 1, 1) * 9), paired=False)
-    assert verdict.outcome == "inconclusive"
+@pytest.mark.parametrize(("factor", "outcome"), [(1, "inconclusive"), (9, "regression")])
+def test_a_single_sample_shows_only_the_gross(factor, outcome):
+    verdict = judged(run(times(0, 1, 1, 1)), run(times(1, 1, 1, 1) * factor), paired=False)
+    assert (metric(verdict, "median").outcome, metric(verdict, "p99").outcome) == (
+        outcome,
+        "inconclusive",
+    )

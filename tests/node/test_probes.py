@@ -113,11 +113,10 @@ def test_an_allocation_that_could_exhaust_the_host_is_refused(monkeypatch):
         gauges.require_room(256 * MIB, cost=8)
 
 
-def test_other_tenants_by_fdinfo_and_by_sysfs(tmp_path):
+def test_other_tenants_by_fdinfo_and_by_the_cards_own_count(tmp_path):
     open_card(tmp_path, 40, 3, "0000:07:00.0", 1, vram0="9 GiB")
     open_card(tmp_path, 41, 3, CARD.pci, 2, vram0="100 MiB")
-    assert other_tenants(CARD, tmp_path) is None
+    assert other_tenants(CARD, None, tmp_path) is None
     open_card(tmp_path, 42, 3, CARD.pci, 3, vram0="1948 MiB")
-    assert other_tenants(CARD, tmp_path) == "process 42 and others hold 2 GiB of the device"
-    tree(tmp_path, {f"sys/bus/pci/devices/{CARD.pci}/mem_info_vram_used": 5 * GIB})
-    assert other_tenants(CARD, tmp_path) == "other processes hold 5 GiB of the device"
+    assert other_tenants(CARD, None, tmp_path) == "process 42 and others hold 2 GiB of the device"
+    assert other_tenants(CARD, 5 * GIB, tmp_path) == "other processes hold 5 GiB of the device"

@@ -3,7 +3,6 @@
 import os
 import resource
 import socket
-import zipfile
 
 import pytest
 
@@ -12,6 +11,7 @@ from perfgate.node.progress import Progress
 from perfgate.node.stacks import cache
 from perfgate.node.stacks.environment import make_ready
 from perfgate.node.stacks.secrets import without_credentials
+from tests.support.wheels import write_wheel
 
 
 @pytest.fixture
@@ -19,16 +19,7 @@ def site(project, monkeypatch):
     """An empty cache, and a wheel that the stack `toy` installs."""
     monkeypatch.setenv("PERFGATE_CACHE", str(project.folder / "cache"))
     project.env["PERFGATE_CACHE"] = str(project.folder / "cache")
-    with zipfile.ZipFile(project.folder / "toy-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("toy.bin", os.urandom(300_000))
-        wheel.writestr(
-            "toy-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: toy\nVersion: 1.0\n"
-        )
-        wheel.writestr(
-            "toy-1.0.dist-info/WHEEL",
-            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        )
-        wheel.writestr("toy-1.0.dist-info/RECORD", "")
+    write_wheel(project.folder, "toy", "1.0", {"toy.bin": os.urandom(300_000)})
     declare(project, "pip: [./toy-1.0-py3-none-any.whl]")
     return project
 
@@ -130,3 +121,30 @@ def test_credentials_leave_urls_and_arguments():
     assert without_credentials(text) == (
         "toy @ https://[hidden]@example.com/toy.whl -e HF_TOKEN=[hidden] -e MODE=fast keyring==25.0"
     )
+
+
+def test_a_wheel_that_was_built_again_is_another_stack(site):
+    stack = Stack("toy", pip=(str(site.folder / "toy-1.0-py3-none-any.whl"),))
+    for content in ("one", "two"):
+        write_wheel(site.folder, "toy", "1.0", {"toy.bin": content})
+        with cache.use(stack, Progress()) as installed:
+            assert (installed.prefix / "toy.bin").read_text() == content
+
+
+def test_the_cache_keeps_under_its_limit_by_dropping_the_oldest_idle_stack(site, monkeypatch):
+    monkeypatch.setenv("PERFGATE_CACHE_LIMIT", "1MB")
+    stacks = []
+    for name in "abcd":
+        write_wheel(site.folder, name, "1", {"toy.bin": os.urandom(300_000)})
+        stacks.append(Stack(name, pip=(str(site.folder / f"{name}-1-py3-none-any.whl"),)))
+    with cache.use(stacks[0], Progress()):
+        for stack in stacks[1:]:
+            with cache.use(stack, Progress()):
+                pass
+    assert sorted(name for one in cache.cached() for name in one.packages) == ["a", "c", "d"]
+
+
+def test_two_gates_install_one_stack_once(site):
+    both = [site.start("stacks", "install", "toy") for _ in range(2)]
+    said = "".join(process.communicate()[1] for process in both)
+    assert ([process.returncode for process in both], said.count("installing toy")) == ([0, 0], 1)

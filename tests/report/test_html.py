@@ -11,6 +11,7 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.policy import Policy, Waiver
 from perfgate.report.fleet_html import render_fleet_html
 from perfgate.report.html import render_html
+from perfgate.report.next_steps import Invocation
 from perfgate.workflows.compare import compare_results
 from tests.conftest import require
 from tests.support.runs import CARD, TODAY, fingerprint, measurement, result, run, times
@@ -39,7 +40,7 @@ def html():
     )
     candidate = side(5, 1.3, stack="new", loaded=fingerprint("bb"), faults=(crash,))
     return render_html(
-        compare_results([side(0, 1)], candidate, True, policy), TODAY, "perfgate gate"
+        compare_results([side(0, 1)], candidate, True, policy), TODAY, Invocation(("gate",))
     )
 
 
@@ -100,7 +101,7 @@ def test_the_fleet_page_leads_with_the_worst_sku_and_names_its_nodes(browser, wi
     verdict = world.roll_out()
     verdict = replace(verdict, skus=(replace(verdict.skus[0], notes=(HOSTILE,)), verdict.skus[1]))
     page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
-    page.set_content(render_fleet_html(verdict, TODAY, "perfgate canary --apply"))
+    page.set_content(render_fleet_html(verdict, TODAY, Invocation(("canary", "--apply"))))
 
     assert page.locator("script, img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width

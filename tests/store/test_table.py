@@ -77,7 +77,7 @@ def test_block_is_optional(read):
         (TABLE.replace("block", "ms"), "two of times"),
         ("benchmark,round,seconds\n", "no samples"),
         ("", "the file is empty"),
-        ("hello\n", "neither a perfgate run nor a table"),
+        ("hello\n", "neither JSON nor a table"),
         (gzip.compress(TABLE.encode())[:-9], "cut off or damaged"),
     ],
 )

@@ -49,6 +49,10 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+static void busy_for(double seconds) {
+    for (double until = now() + seconds; now() < until;) {}
+}
+
 static void *spin(void *unused) {
     for (volatile int forever = 1; forever;) {}
     return unused;
@@ -66,6 +70,7 @@ static int is_chosen(void *kernel) {
 int clGetDeviceIDs(void *platform, uint64_t type, uint32_t room, void **devices, uint32_t *count) {
     REAL(clGetDeviceIDs);
     if (is("crash-on-load")) raise(SIGSEGV);
+    while (is("hang-on-load")) pause();
     if (!is("vanish")) return real(platform, type, room, devices, count);
     if (count) *count = 0;
     return DEVICE_NOT_FOUND;
@@ -105,6 +110,7 @@ int clEnqueueNDRangeKernel(void *queue, void *kernel, uint32_t dims, size_t *off
         if (is("spin") && launches == 1) pthread_create(&thread, NULL, spin, NULL);
         if (is("stall") && launches % 33 == 0) usleep(amount * 1e6);
         if (is("slow") && !busy_since) busy_since = now();
+        if (is("slow-submit")) busy_for(amount);
     }
     return real(queue, kernel, dims, offset, global, local, waits, wait_list, event);
 }
@@ -142,8 +148,16 @@ int clBuildProgram(void *program, uint32_t count, void *devices, char *options, 
                    void *data) {
     REAL(clBuildProgram);
     static void *volatile lost;
+    if (is("slow-build")) usleep(amount * 1e6);
     if (is("leak")) lost = memset(malloc(amount), 1, amount);
     return real(program, count, devices, options, notify, data);
+}
+
+int clEnqueueWriteBuffer(void *queue, void *buffer, uint32_t blocks, size_t offset, size_t size,
+                         void *host, uint32_t waits, void *wait_list, void *event) {
+    REAL(clEnqueueWriteBuffer);
+    if (is("slow-write")) busy_for(amount);
+    return real(queue, buffer, blocks, offset, size, host, waits, wait_list, event);
 }
 
 static void *sleep_forever(void *unused) {
@@ -165,7 +179,7 @@ int clFinish(void *queue) {
     while (is("wedge") && !access(getenv("FAULT_FILE"), F_OK)) pause();
     int status = real(queue);
     if (busy_since) {
-        for (double until = now() + (now() - busy_since) * amount; now() < until;) {}
+        busy_for((now() - busy_since) * amount);
         busy_since = 0;
     }
     return status;

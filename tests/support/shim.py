@@ -44,3 +44,14 @@ def build_cuda(folder):
     _library(library, HERE / "cuda.c", "-I", header.parent, "-Wl,-soname,libcuda.so.1")
     (folder / "libcuda.so.1").symlink_to(library)
     return folder
+
+
+def build_nvml(folder):
+    _library(folder / "libnvidia-ml.so.1", HERE / "nvml.c")
+    return folder
+
+
+def build_driver(path, code, *args):
+    """A library that an .icd file can name."""
+    path.with_suffix(".c").write_text(code)
+    return _library(path, path.with_suffix(".c"), *args)

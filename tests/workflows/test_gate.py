@@ -3,14 +3,13 @@
 import gzip
 import json
 import signal
-import time
 from contextlib import suppress
 
 import psutil
 import pytest
 
 import perfgate
-from tests.conftest import ROOT, on_x86
+from tests.conftest import HASTY, ROOT, on_x86, wait_for
 from tests.workflows.test_hard_gates import COPY, LENIENT
 
 pytestmark = pytest.mark.driver
@@ -37,6 +36,8 @@ def test_a_planted_slowdown_fails_and_its_files_give_the_same_verdict(project):
         "kernel.stream-int",
     )
     assert worst["change"] > 1
+    assert [one["cause"] for one in done.verdict["diagnoses"]] == ["kernel"]
+    assert "to find the release and the component: perfgate bisect --gate out" in done.err
     assert done.err.splitlines()[-1].startswith("REGRESSION: kernel.stream-int")
 
     out = project.folder / "out"
@@ -47,6 +48,17 @@ def test_a_planted_slowdown_fails_and_its_files_give_the_same_verdict(project):
     )
     measured = perfgate.load(out / "candidate.json.gz").measurements[0]
     assert set(measured.results[0].series) == {"latency", "queue_wait", "device_time", "throughput"}
+    setup, telemetry = measured.results[0].setup, measured.results[0].telemetry
+    assert setup.build_seconds > 0.01
+    assert (
+        setup.bytes_to_device
+        == setup.bytes_to_host
+        == measured.results[0].benchmark.bytes_moved / 2
+    )
+    assert setup.kernel["work_group_size"] == 4096
+    assert len(telemetry["host_load"].values) == len(
+        measured.results[0].series["latency"].round_starts
+    )
     assert {library.role for library in measured.fingerprint.libraries} >= {
         "driver",
         "compiler",
@@ -88,10 +100,11 @@ def test_mistakes_in_the_users_kernels_are_named(project):
         assert said in done.out
 
 
+@pytest.mark.alone
 def test_rare_stalls_in_the_driver_fail_the_p99(project, fault):
     project.matrix(
         candidate=fault("stall", "empty", 0.02),
-        policy={"benchmarks": {"*": {"metrics": ["median", "p99"], "tolerance": "300%"}}},
+        policy=HASTY | {"benchmarks": {"*": {"metrics": ["median", "p99"], "tolerance": "300%"}}},
     )
     assert project.gate("launch.empty").outcomes("launch.empty") == {
         "p99": "regression",
@@ -99,8 +112,9 @@ def test_rare_stalls_in_the_driver_fail_the_p99(project, fault):
     }
 
 
+@pytest.mark.alone
 def test_a_spinning_thread_fails_the_gate(project, fault):
-    project.matrix(candidate=fault("spin"))
+    project.matrix(candidate=fault("spin"), policy=HASTY)
     done = project.gate("launch.idle-cpu")
     assert (done.code, done.outcomes("launch.idle-cpu")) == (1, {"cpu": "regression"})
 
@@ -129,7 +143,7 @@ def test_a_stored_baseline_from_init_to_a_refusal(project, pocl, fault):
     assert "Found cpu" in project("init").out
     assert [f["code"] for f in project.gate("launch.empty").faults] == ["baseline-missing"]
 
-    quick = ["-k", "launch.empty", "--rounds", "3"]
+    quick = ["-k", "launch.empty", "--rounds", "2"]
     assert project("baseline", "accept", "--runs", "4", *quick).code == 0
     project("run", "-o", "fifth.json.gz", *quick)
     assert "holds 5 runs" in project("baseline", "accept", "fifth.json.gz").out
@@ -141,7 +155,7 @@ def test_a_stored_baseline_from_init_to_a_refusal(project, pocl, fault):
     assert len(content) < 20_000
 
     project.matrix(fault("slow", amount=100), sku={"baseline": "stored"})
-    done = project.gate("launch.empty", args=["--candidate", "old", "--budget", "8s"])
+    done = project.gate("launch.empty", args=["--candidate", "old", "--budget", "3s"])
     assert [f["code"] for f in done.faults] == []
     assert (done.code, done.verdict["method"]) == (1, "unpaired")
     assert (
@@ -155,9 +169,10 @@ def test_a_stored_baseline_from_init_to_a_refusal(project, pocl, fault):
     assert stored.read_bytes() == content
 
 
+@pytest.mark.alone
 def test_calibrate_reports_on_each_metric(project):
-    project.matrix()
-    done = project("calibrate", "-k", COPY, "--budget", "15s", "--json")
+    project.matrix(policy=HASTY)
+    done = project("calibrate", "-k", COPY, "--budget", "10s", "--json")
     (device,) = json.loads(done.out)["devices"]
     assert (done.code, device["replays"]) == (0, 100)
     assert [metric["metric"] for metric in device["metrics"]] == ["median", "p99", "throughput"]
@@ -174,15 +189,8 @@ def test_stored_files_hold_no_secrets(project, fault):
     stored = b"".join(
         gzip.decompress(f.read_bytes()) if f.suffix == ".gz" else f.read_bytes() for f in files
     )
-    assert len(files) == 4
+    assert len(files) == 7
     assert [s for s in (*secrets.values(), "in-the-matrix-778899") if s.encode() in stored] == []
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def hanging_gate(project, fault):

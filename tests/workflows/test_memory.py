@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conftest import LENIENT, on_x86
+from tests.conftest import HASTY, LENIENT, on_x86
 from tests.workflows.test_backends import GPU, measured
 
 pytestmark = pytest.mark.driver
@@ -16,8 +16,9 @@ links: [{between: [host, vram], via: a slow bus, bandwidth: 1MB/s}]
 """
 
 
+@pytest.mark.alone
 def test_a_mirror_outside_rss_fails_the_gate_with_its_slope_and_its_plot(project, fault):
-    project.matrix(candidate=fault("mirror", amount=2))
+    project.matrix(candidate=fault("mirror", amount=2), policy=HASTY)
     done = project.gate("memory.mirror")
     system, rss = (done.metric("memory.mirror", f"{name}_slope") for name in ("system", "rss"))
     assert (done.code, system["outcome"], rss["outcome"]) == (1, "regression", "pass")
@@ -31,7 +32,7 @@ def test_a_mirror_outside_rss_fails_the_gate_with_its_slope_and_its_plot(project
 
 def test_a_mirror_for_peers_shows_only_in_the_context_of_all_devices(project, level_zero):
     only_rss = {"benchmarks": {"*": {"metrics": ["rss_slope"]}}}
-    project.matrix(level_zero("gc"), level_zero("gc", mirror=1), GPU, policy=only_rss)
+    project.matrix(level_zero("gc"), level_zero("gc", mirror=1), GPU, policy=HASTY | only_rss)
     done = project.gate("memory.mirror*", args=["--keep-going", "--suite", "memory"])
     assert {m["benchmark"]: m["outcome"] for m in done.verdict["metrics"]} == {
         "memory.mirror": "regression",
@@ -44,7 +45,7 @@ def test_a_mirror_for_peers_shows_only_in_the_context_of_all_devices(project, le
 @on_x86
 def test_a_leak_of_64_kib_a_build_is_found(project, fault):
     intel = {"conda": [], "pip": ["intel-opencl-rt==2026.1.1"]}  # it builds ten times faster
-    project.matrix(intel, intel | fault("leak", amount=65536))
+    project.matrix(intel, intel | fault("leak", amount=65536), policy=HASTY)
     done = project.gate("memory.leak-build")
     leak = done.metric("memory.leak-build", "heap_leak")
     assert (done.code, leak["outcome"]) == (1, "regression")
@@ -52,7 +53,7 @@ def test_a_leak_of_64_kib_a_build_is_found(project, fault):
 
 
 def test_leaked_files_and_threads_are_found(project, fault):
-    project.matrix(candidate=fault("leak-handles"))
+    project.matrix(candidate=fault("leak-handles"), policy=HASTY)
     done = project.gate("memory.leak-context")
     for name in ("file_leak", "thread_leak"):
         leak = done.metric("memory.leak-context", name)
@@ -60,7 +61,7 @@ def test_leaked_files_and_threads_are_found(project, fault):
 
 
 def test_device_memory_wasted_on_small_buffers_is_found(project, cuda):
-    project.matrix(cuda(), cuda(step=2**18), GPU)
+    project.matrix(cuda(), cuda(step=2**18), GPU, policy=HASTY)
     slope = project.gate("memory.small").metric("memory.small", "device_slope")
     assert (slope["outcome"], slope["candidate"]) == ("regression", pytest.approx(2.62, abs=0.01))
 
@@ -68,7 +69,7 @@ def test_device_memory_wasted_on_small_buffers_is_found(project, cuda):
 def test_a_smaller_largest_buffer_is_a_regression_and_misses_its_floor(project, level_zero):
     floor = {"benchmarks": {"memory.largest": {"limits": ["largest over 64MiB"]}}}
     old, new = level_zero(largest=96 * MIB), level_zero(largest=48 * MIB)
-    project.matrix(old, new, GPU, policy=floor)
+    project.matrix(old, new, GPU, policy=HASTY | floor)
     done = project.gate("memory.largest")
     assert done.outcomes("memory.largest") == dict.fromkeys(
         ["largest", "largest_limit"], "regression"
@@ -101,6 +102,7 @@ def test_a_device_that_others_use_is_not_filled(project, cuda):
     ]
 
 
+@pytest.mark.alone
 def test_a_machine_file_makes_a_mirror_a_fault_and_gives_shares_of_peak(project, level_zero):
     (project.folder / "card.yaml").write_text(MACHINE)
     sku = GPU | {"machine": "card.yaml"}

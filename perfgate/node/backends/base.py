@@ -46,6 +46,20 @@ class LocalMemory:
     size: int
 
 
+@dataclass(frozen=True)
+class OpenDevice:
+    """What the user's Python gets. The last three are the binding's own, such as pyopencl's."""
+
+    info: Device
+    device: Any = None
+    context: Any = None
+    queue: Any = None
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+
 class Context(ABC):
     """One device and one queue. Commands that depend on each other have a `finish` between."""
 

@@ -2,12 +2,14 @@
 
 import random
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from perfgate.model.benchmark import Benchmark
 from perfgate.node.backends.base import Handle
-from perfgate.node.benchmarks.workload import Staged, expect, timed
-from perfgate.node.sources import salted
+from perfgate.node.benchmarks.workload import Rig, Staged, expect, timed
+from perfgate.node.sources import kernel_source, salted
 
 _ITEMS = 64
 _SALTS = random.SystemRandom()
@@ -69,3 +71,13 @@ class BinaryLoad(Build):
 
     def check(self) -> None:
         self.launch(self.load(), 1)
+
+
+def test_build(rig: Rig, salt: int) -> dict[str, Any]:
+    """Builds a kernel that depends on the salt alone, runs it and checks its output."""
+    build = ColdBuild(
+        rig, Benchmark("", params={"kernel": "salted"}, source=kernel_source("build"))
+    )
+    program, took = timed(partial(rig.context.build, build.source(salt), ""))
+    took += build.launch(program, salt)
+    return {"seconds": took / 1e9, "log": rig.context.build_log(program)}

@@ -12,10 +12,17 @@ from numpy.typing import NDArray
 
 from perfgate.model.closeness import mismatch, tolerances
 from perfgate.model.profile import Output, Setup
-from perfgate.node.backends.base import LocalMemory
-from perfgate.node.benchmarks.own_code import OwnError, blamed_on, function_of
-from perfgate.node.benchmarks.workload import SEED, Launched, Queued, Samples, WrongResult, seeded
-from perfgate.node.devices import OpenDevice
+from perfgate.node.backends.base import LocalMemory, OpenDevice
+from perfgate.node.benchmarks.own_code import blamed_on, function_of
+from perfgate.node.benchmarks.workload import (
+    SEED,
+    Launched,
+    OwnError,
+    Queued,
+    Samples,
+    WrongResult,
+    seeded,
+)
 
 SAMPLED = 64  # values of each output, which a stored baseline keeps
 

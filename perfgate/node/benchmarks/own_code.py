@@ -11,13 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from perfgate.model.benchmark import Own
-from perfgate.node.benchmarks.workload import WrongResult
-
-
-class OwnError(Exception):
-    def __init__(self, message: str, log: str = "") -> None:
-        super().__init__(message)
-        self.log = log
+from perfgate.node.benchmarks.workload import OwnError, WrongResult
 
 
 @contextmanager

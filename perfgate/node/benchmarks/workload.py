@@ -27,6 +27,14 @@ class WrongResult(Exception):
     pass
 
 
+class OwnError(Exception):
+    """The user's own code or files failed."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
 def seeded(size: int, dtype: DTypeLike, stream: int = 0) -> NDArray[Any]:
     """The same values in every process, none of them zero: floats from 0.5 to 1.5, or integers."""
     generator = np.random.default_rng([SEED, stream])

@@ -93,7 +93,7 @@ def check_devices(
 
 
 def check_pin(side: Side, complete: bool) -> Iterator[Checkup]:
-    loaded = side.take_fingerprint()
+    loaded = side.take_fingerprint(hashed=list(side.ready.stack.expect.libraries))
     faults = pin_faults(side.ready, loaded, complete)
     yield from (failure("pin", fault) for fault in faults)
     if not faults:

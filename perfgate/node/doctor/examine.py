@@ -113,7 +113,7 @@ def probe(stack: Stack, sku: Sku, timeout: float) -> list[Checkup]:
     try:
         with (
             ready_stacks([stack], Progress()) as (ready,),
-            running([Side(ready, timeout, start_timeout=timeout)], Progress()) as (side,),
+            running([Side(ready, timeout, start_timeout=TIMEOUT)], Progress()) as (side,),
         ):
             checks += driver.check_devices(side, [sku], False, chosen)
             for side.index in list(chosen)[:1]:

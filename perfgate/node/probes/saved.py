@@ -97,9 +97,7 @@ def saved_cards(path: Path) -> dict[str, dict[str, Any]]:
         except ElementTree.ParseError as error:
             place = Place(str(path), text.count("\n", 0, start) + error.position[0])
             raise InputError("the XML is cut off or damaged", "Save it again.", place) from None
-        found = {
-            f"{gpu.get('id')} {gpu.findtext('product_name', '')}": _nvidia(gpu) for gpu in gpus
-        }
+        found = {gpu.get("id", "").removeprefix("0000"): _nvidia(gpu) for gpu in gpus}
     elif '"card' in text:
         tops = [top for top in documents_in(text, path) if isinstance(top, dict)]
         cards = {k: v for top in tops for k, v in top.items() if re.fullmatch(r"card\d+", k)}

@@ -26,6 +26,7 @@ from perfgate.node.stacks.secrets import without_credentials
 MANIFEST = "perfgate-stack.json"
 MANIFEST_VERSION = 1
 DEFAULT_LIMIT = "20GiB"
+_MOST_LISTED = 3
 _STAGING = ".part"
 _MADE_BY_BUILDS = re.compile(r"\..*|build|dist|reports|__pycache__|.*\.egg-info")
 
@@ -66,10 +67,15 @@ def prefix_of(stack: Stack) -> Path | None:
     # Conda writes the folder's path into its files, and wheels may be built for one Python.
     basis: list[object]
     basis = [stack.channels, str(root)] if stack.conda else [stack.python or sys.version_info[:2]]
-    basis += ["exact"] * stack.exact + [_stamp(Path(one)) for one in stack.pip if one[0] == "/"]
+    basis += ["exact"] * stack.exact
     key = json.dumps([sorted(stack.pip), sorted(stack.conda), platform.machine(), basis])
     label = re.sub(r"[^\w.]+", "-", without_credentials((stack.pip or stack.conda)[0]))[:40]
-    return root / f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
+    name = f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
+    sources = [Path(one) for one in stack.pip if one.startswith("/")]
+    if not all(source.exists() for source in sources):
+        kept = sorted(root.glob(f"{name}-*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
+        return kept[-1].parent if kept else root / name
+    return root / "-".join([name, *(_stamp(source)[:8] for source in sources)])
 
 
 def _stamp(path: Path) -> str:
@@ -137,8 +143,10 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
         if installed := _read(prefix):
             return installed
         requested = tuple(map(without_credentials, stack.pip or stack.conda))
-        progress.note(f"installing {stack.name} ({', '.join(requested)})")
+        listed = f" ({', '.join(requested)})" * (len(requested) <= _MOST_LISTED)
+        progress.note(f"installing {stack.name}{listed}")
         staging = _beside(prefix, _STAGING)
+        (prefix.parent / ".gitignore").write_text("*\n")  # GitLab caches only within the checkout
         _remove(prefix)
         _make_room(max((one.size for one in cached()), default=0), progress)
         try:

@@ -1,6 +1,5 @@
 """Fills a folder with a stack's packages, through uv or py-rattler."""
 
-import asyncio
 import os
 import re
 import signal
@@ -96,6 +95,8 @@ def install_conda(
     stack: Stack, prefix: Path, final: Path, downloads: Path, progress: Progress
 ) -> dict[str, str]:
     """Installs into `prefix` what will work once that folder is renamed to `final`."""
+    import asyncio
+
     import rattler
 
     class Reporter(rattler.InstallerReporter):

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from perfgate.commands import execute
-from perfgate.model.errors import InputError, StackError
+from perfgate.model.errors import InputError
 from perfgate.model.plan import Stack
 from perfgate.node.progress import Progress
 from perfgate.node.stacks.installers import install_failure
@@ -48,15 +48,15 @@ def _pip(stack: Stack, low: Version, folder: str) -> Iterator[str]:
     from uv import find_uv_bin
 
     argv = [find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-deps", "--no-header"]
-    argv += ["--no-annotate", "--resolution=lowest", "--color=never", "--cache-dir", folder]
+    argv += ["--no-annotate", "--resolution=lowest", "--color=never", "--cache-dir=downloads"]
     argv += ["--python", stack.python or sys.executable]
     bound = f">={low}"
     while True:
         output = execute(argv, _TIMEOUT, f"{stack.name}{bound}".encode(), cwd=Path(folder))
+        if "No solution found" in output.stderr:
+            return
         if output.failure:
-            if isinstance(error := install_failure(stack, output.stderr), StackError):
-                return
-            raise error
+            raise install_failure(stack, output.stderr)
         release = output.stdout.decode().strip().partition("==")[2]
         yield release
         bound += f",!={release}"

@@ -140,9 +140,14 @@ class _Search:
                 marks.append(made.mark)
             return marks[-1]
 
-        carries, is_smallest = smallest_set(list(mixes.factors), trial)
-        others = [factor for factor in mixes.factors if factor not in carries]
-        component = Component(mixes.described(carries), mixes.described(others), is_smallest)
+        left = smallest_set(list(mixes.factors), trial)
+        is_smallest = Mark.GOOD in left.values() and Mark.UNSURE not in left.values()
+        to_load = [factor for factor in left if is_smallest and left[factor] is Mark.SKIPPED]
+        carries = [factor for factor in left if factor not in to_load]
+        others = [factor for factor in mixes.factors if factor not in left]
+        component = Component(
+            mixes.described(carries), mixes.described(to_load), mixes.described(others), is_smallest
+        )
         return replace(
             found, component=component if carries else None, trials=tuple(self._journal.trials)
         )

@@ -1,0 +1,36 @@
+"""Shows a gate's or a canary's verdict, to the terminal and to GitHub."""
+
+from functools import partial
+from pathlib import Path
+
+from perfgate.cli.common import conclude, console
+from perfgate.cli.github import tell_github
+from perfgate.model.canary import FleetVerdict
+from perfgate.model.pairing import Comparison
+from perfgate.report import fleet, markdown
+from perfgate.report.cases import cases_of, cases_of_fleet
+from perfgate.report.json import render_json
+from perfgate.report.next_steps import Invocation, fleet_steps, next_steps
+from perfgate.report.terminal import closing_line, render_terminal
+
+
+def show_verdict(
+    comparison: Comparison, as_json: bool, report: Path | None, made_by: Invocation
+) -> None:
+    verdict, steps = comparison.verdict, next_steps(comparison, made_by)
+    tell_github(verdict.exit_code, lambda: cases_of(verdict), markdown.summary(verdict, steps))
+    document = partial(render_json, verdict) if as_json else None
+    conclude(
+        document, render_terminal(verdict, console().width), steps, report, closing_line(verdict)
+    )
+
+
+def show_fleet(verdict: FleetVerdict, as_json: bool, report: Path, made_by: Invocation) -> None:
+    tell_github(
+        verdict.exit_code, partial(cases_of_fleet, verdict), markdown.fleet_summary(verdict)
+    )
+    document, steps = (
+        partial(fleet.render_fleet_json, verdict) if as_json else None,
+        fleet_steps(verdict, made_by),
+    )
+    conclude(document, fleet.render_fleet(verdict), steps, report, fleet.closing_line(verdict))
