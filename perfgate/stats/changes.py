@@ -30,7 +30,7 @@ def fit_changes(levels: Floats, smallest: float, error_rate: float) -> Fit:
     noise = max(1.4826 * float(np.median(np.abs(np.diff(levels)))) / math.sqrt(2), smallest / 100)
     usual = median_filter(levels, size=3, mode="mirror")
     # A spike is cut down to where it cannot pose as two steps.
-    levels = np.where(np.abs(levels - usual) > 3 * noise, usual, levels)
+    levels = np.where(np.abs(levels - usual) > 6 * noise, usual, levels)
     search = Binseg(model="l2", min_size=_SHORTEST, jump=1).fit(levels / noise)
     proposed = [int(start) for start in search.predict(pen=2 * math.log(runs))[:-1]]
     # Any run might have been proposed.

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from perfgate.model.bisect import Found, Mark
 
 UNSURE_TRIES = 2  # after which a release counts as skipped
-CONFIRM_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -93,6 +92,6 @@ def next_move(releases: int, history: History, sweep: bool = False) -> Move | Co
         doubted := [index for index in (bad, good) if index and _wants_second(marks[index])]
     ):
         return Move(doubted[0])
-    if len(said) < CONFIRM_TRIES and _lead(said) > -2:
+    if _lead(said) > -2 and said.count(Mark.UNSURE) + said.count(Mark.SKIPPED) < UNSURE_TRIES:
         return confirm
     return Conclusion(Found.RANGE, good, bad)

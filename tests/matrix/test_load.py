@@ -1,8 +1,12 @@
 import json
 import re
+import shutil
 
 import jsonschema
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from perfgate.matrix.hosts import Host, expand_nodes, why_left_out
@@ -40,10 +44,12 @@ policy:
 waivers:
   - {benchmark: my-scale, ceiling: 15%, reason: known, expires: 2027-01-31}
 """
+EXAMPLE = (ROOT / "examples/project/matrix.yaml").read_text()
 
 
 @pytest.fixture
 def load(tmp_path):
+    shutil.copytree(ROOT / "examples/project", tmp_path, dirs_exist_ok=True)
     (tmp_path / "scale.cl").write_text("kernel void scale(global float *a, int n) {}")
 
     def plan(text, encoding="utf-8"):
@@ -139,10 +145,77 @@ def test_a_mistake_gets_its_line_and_a_remedy(load, old, new, line, said):
     assert str(caught.value.place).endswith(f"matrix.yaml:{line}")
 
 
+@pytest.mark.parametrize(
+    ("own", "said"),
+    [
+        ("{options: -O2}", "has nothing to run"),
+        ("{command: ls, pytest: tests}", "has command and pytest"),
+        ("{command: ls, global: [1]}", "`global`, which does not go with `command`"),
+        ("{command: ls | wc}", "no shell runs it"),
+        ("{command: ls, read: {n: {pattern: 'x', unit: s}}}", "has 0 groups"),
+        (
+            "{command: ls, read: {n: {pattern: '(x)', unit: frames}}}",
+            "whether more frames is better",
+        ),
+        ("{command: ls, read: {n: {patern: x}}}", "Did you mean 'pattern'?"),
+        ("{python: 'gone.py:f'}", "gone.py: cannot read it"),
+        ("{source: scale.cl, global: [1]}", "has no 'kernel'"),
+        ("{KERNEL, global: [m], sweep: {n: 1}}", "`sweep` has no 'm'"),
+        ("{KERNEL, global: [n / 3], sweep: {n: 4}}", "'own/n=4': 'n / 3' is not a count"),
+        ("{KERNEL, global: ['9**9**9']}", "is not a number"),
+        ("{KERNEL, global: [\"__import__('os')\"]}", "is not a number"),
+        ("{KERNEL, global: [1], args: [{file: scale.cl}]}", "not an array of numbers"),
+        (
+            "{KERNEL, global: [1], args: [{buffer: int8, count: 1, fill: normol}]}",
+            "Did you mean 'normal'?",
+        ),
+        (
+            "{KERNEL, global: [1], args: [{buffer: int8, count: 1, high: 999}]}",
+            "does not fit in int8",
+        ),
+        ("{KERNEL, global: [1], check: {rtoll: 1}}", "Did you mean 'rtol'?"),
+    ],
+)
+def test_a_mistake_in_an_own_benchmark_is_named(load, own, said):
+    own = own.replace("KERNEL", "source: scale.cl, kernel: scale")
+    with pytest.raises(InputError) as caught:
+        load(f"version: 1\nbenchmarks:\n  own: {own}\n")
+    assert said in str(caught.value)
+    assert str(caught.value.place).endswith("matrix.yaml:3")
+
+
+def test_a_matrix_past_the_limits_is_refused(load):
+    bomb = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28))
+    for text, said in (
+        (bomb, "200,000 values"),
+        ("#" * 2**22, "larger than 2 MiB"),
+        ("[" * 9999, "nested"),
+    ):
+        with pytest.raises(InputError, match=said):
+            load(text)
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_a_mistyped_matrix_loads_or_gets_a_message(load, data):
+    text = data.draw(st.sampled_from([MATRIX, EXAMPLE]))
+    words = list(re.finditer(r"[\w.%*]+|\[[^][]*\]|\{[^{}]*\}", text))
+    word = data.draw(st.sampled_from(words))
+    junk = st.sampled_from(
+        ["[]", "{}", "-1", "0", "1e999", ".nan", "true", "[[1]]", "{a: 1}", "''", "9" * 5000]
+    )
+    try:
+        assert load(
+            text[: word.start()] + data.draw(junk | st.text(max_size=3)) + text[word.end() :]
+        ).path
+    except InputError as error:
+        assert error.place
+
+
 def test_the_committed_schema_is_current_and_agrees_with_the_loader():
     assert (ROOT / "matrix.schema.json").read_text() == json_schema(), "run `perfgate schema`"
     schema = json.loads(json_schema())
-    for text in (MATRIX, (ROOT / "matrix.yaml").read_text()):
+    for text in (MATRIX, EXAMPLE, (ROOT / "matrix.yaml").read_text()):
         jsonschema.validate(
             json.loads(json.dumps(YAML(typ="safe").load(text), default=str)), schema
         )
@@ -156,6 +229,9 @@ def test_every_matrix_in_the_docs_loads(load, tmp_path):
         text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
     ]
     assert len(examples) >= 3
+    np.save(tmp_path / "weights.npy", np.ones(3, np.float32))
+    for name in ("blur.cl", "blur.py", "bench.py"):
+        (tmp_path / name).write_text("")
     for text in examples:
         if "spaces:" in text:
             (tmp_path / "own.yaml").write_text(text)

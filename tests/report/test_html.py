@@ -7,15 +7,23 @@ from datetime import date
 import pytest
 from playwright.sync_api import sync_playwright
 
+import perfgate
+from perfgate.model.bisect import Bisection
 from perfgate.model.findings import Code, Fault
 from perfgate.model.policy import Policy, Waiver
+from perfgate.report.bisect_html import render_bisect_html
 from perfgate.report.fleet_html import render_fleet_html
+from perfgate.report.history_html import render_history_html
 from perfgate.report.html import render_html
-from perfgate.report.next_steps import Invocation
+from perfgate.report.next_steps import LATEST, Invocation
+from perfgate.store import documents
 from perfgate.workflows.compare import compare_results
+from perfgate.workflows.history import history
 from tests.conftest import require
+from tests.store.test_documents import FIXTURES
 from tests.support.runs import CARD, TODAY, fingerprint, measurement, result, run, times
 from tests.workflows.test_canary import fleet
+from tests.workflows.test_history import write_runs
 
 HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J'
 CHROMIUM = (
@@ -112,3 +120,60 @@ def test_the_fleet_page_leads_with_the_worst_sku_and_names_its_nodes(browser, wi
     text = page.inner_text("body")
     for expected in ("proved recovered", "Slow before", "a5 b", "wave 3", "driver 550.54"):
         assert expected in text
+
+
+def opened(browser, html, width, scheme):
+    """Without scripts, as a CI system's viewer has it."""
+    page = browser.new_page(
+        viewport={"width": width, "height": 800}, color_scheme=scheme, java_script_enabled=False
+    )
+    page.set_content(html)
+    assert page.locator("script, img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    return page
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
+def test_the_first_screen_says_what_why_and_what_next(browser, width, scheme):
+    sides = (
+        perfgate.load(FIXTURES / f"bisect-1/pair/{name}.json.gz")
+        for name in ("baseline", "candidate")
+    )
+    comparison = compare_results([next(sides)], next(sides))
+    header = opened(
+        browser, render_html(comparison, TODAY, Invocation(("gate",), out=LATEST)), width, scheme
+    ).locator("header")
+    for said in ("do not ship", "times slower", "device time from", "perfgate bisect", "repeat"):
+        assert said in header.inner_text()
+    assert header.bounding_box()["y"] + header.bounding_box()["height"] < 800
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
+def test_the_bisect_page_plots_each_measured_release(browser, width, scheme):
+    found = documents.load(Bisection, FIXTURES / "bisect-1/bisect.json")
+    page = opened(
+        browser,
+        render_bisect_html(replace(found, reason=HOSTILE), TODAY, Invocation()),
+        width,
+        scheme,
+    )
+    assert page.locator(".point").count() == len(found.points) - 1
+    good, bad = (row.locator(".point").bounding_box()["x"] for row in page.locator(".chosen").all())
+    assert bad > good + 50
+    assert [row.inner_text().split()[:3] for row in page.locator(".chosen").all()] == [
+        ["2024.2.2", "✓", "good"],
+        ["2025.0.0", "✕", "bad"],
+    ]
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
+def test_the_history_page_leads_with_the_step(browser, tmp_path, width, scheme):
+    found = history([write_runs(tmp_path / "runs")], (), None)
+    page = opened(
+        browser,
+        render_history_html(replace(found, left_out=(HOSTILE,)), Invocation()),
+        width,
+        scheme,
+    )
+    assert "step median: +3" in page.locator(".finding").first.inner_text()
+    assert page.locator("figure polyline.candidate").count() == 3

@@ -1,17 +1,27 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import perfgate
 from perfgate import InputError
+from perfgate.judge.bisect import answer, history_of
+from perfgate.model.bisect import Bisection
+from perfgate.model.policy import Policy
 from perfgate.model.run import Target
+from perfgate.report.bisect import render_bisect_json
 from perfgate.report.json import render_json
+from perfgate.stats.search import next_move
+from perfgate.store import documents
 from perfgate.store.baselines import baseline_path
+from perfgate.store.bisects import read_events
 from perfgate.store.known_good import read_known_good
 from perfgate.store.results import encode_run
 from perfgate.store.rollouts import Journal, read_rollout
 from perfgate.workflows.baselines import accept
+from perfgate.workflows.bundle import bundle
+from perfgate.workflows.scope import read_plan
 from tests.support.runs import fingerprint, measurement, result, run, times
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -24,6 +34,34 @@ def test_a_rollout_of_format_1_opens_whole():
     assert (sku.decision, sku.counts) == ("stop", {"harmed": 2, "waiting": 1})
     assert len(Journal(FIXTURES / "rollout-1", rollout).visits(1, "restored")) == 2
     assert read_known_good(FIXTURES)["a"].stack == "old"
+
+
+def test_a_bisect_of_format_1_opens_whole_and_gives_its_answer_again(tmp_path):
+    folder = FIXTURES / "bisect-1"
+    asked, *events = read_events(folder)
+    stored, trials = documents.load(Bisection, folder / "bisect.json"), events[:-1]
+    conclusion = next_move(len(asked.stacks), history_of(asked, trials))
+    assert answer(asked, trials, conclusion, Policy()) == replace(stored, component=None)
+    assert holds(
+        json.loads(render_bisect_json(stored)), json.loads((folder / "bisect.json").read_text())
+    )
+    verdict = perfgate.compare(folder / "pair/baseline.json.gz", folder / "pair/candidate.json.gz")
+    assert holds(
+        json.loads(render_json(verdict)), json.loads((folder / "pair/verdict.json").read_text())
+    )
+    assert "reproducer/reproduce.py" in bundle(folder, tmp_path, (), private=False)
+
+
+def test_a_matrix_of_version_1_opens():
+    plan = read_plan(FIXTURES / "matrix-1/matrix.yaml")
+    assert [one.workload for one in plan.benchmarks] == [
+        "user",
+        "user",
+        "python",
+        "command",
+        "pytest",
+    ]
+    assert (plan.policy.of("h100").budget, plan.canary.controls) == (120, 2)
 
 
 def holds(new, old):

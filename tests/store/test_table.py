@@ -48,7 +48,7 @@ def read(tmp_path):
         "Results of Monday\n\n" + TABLE.replace("\nNA,1", "\n,,,\n\n  \nNA,1"),
         "Time (ms),note,Block,Round,Benchmark\n"
         "1500,x,0,1,NA\n250,,0,0,NA\n2500,,0,0,7\n750,,1,0,NA\n500,,0,0,NA\n",
-        gzip.compress(TABLE.encode()),
+        gzip.compress(TABLE.encode(), mtime=0),
         lzma.compress(TABLE.encode()),
     ],
 )
@@ -78,7 +78,7 @@ def test_block_is_optional(read):
         ("benchmark,round,seconds\n", "no samples"),
         ("", "the file is empty"),
         ("hello\n", "neither JSON nor a table"),
-        (gzip.compress(TABLE.encode())[:-9], "cut off or damaged"),
+        (gzip.compress(TABLE.encode(), mtime=0)[:-9], "cut off or damaged"),
     ],
 )
 def test_a_bad_table_gets_its_line_and_its_cause(read, written, said):

@@ -41,8 +41,9 @@ def fingerprint(digest="aa", model="PCI 10de:2330", modules=None, **device):
         "extensions": ("cl_khr_fp64",),
         "limits": {"global_mem_size": 80 << 30},
         "opencl_c": "3.0",
+        "compute_units": 132,
     }
-    made = Device("H100", "gpu", "NVIDIA", "CUDA", "550.54", compute_units=132, **fields | device)
+    made = Device("H100", "gpu", "NVIDIA", "CUDA", "550.54", **fields | device)
     return Fingerprint(
         made, model, "6.8.0", modules or {}, (Library("/lib/libcuda.so.1", "driver", digest),)
     )

@@ -74,4 +74,6 @@ def read_card(pci: str, whole: bool) -> dict[str, Any]:
         except ml.NVMLError as error:
             if error.value == ml.NVML_ERROR_GPU_IS_LOST:
                 return {"error": f"NVML: {error}"}
+        except (AttributeError, getattr(ml, "NVMLLibraryMismatchError", AttributeError)):
+            continue  # the binding is older than this query, or newer than the driver
     return readings

@@ -1,0 +1,99 @@
+"""What programs rely on stays, and the manual says only what is so."""
+
+import inspect
+import json
+import re
+import shlex
+import shutil
+from dataclasses import fields
+
+import pytest
+from typer.main import get_command
+
+import perfgate
+from perfgate.cli.app import app
+from perfgate.model.bisect import Bisection
+from perfgate.model.checkup import Checkup
+from perfgate.model.findings import Code, Finding
+from perfgate.model.verdict import Diagnosis, Metric, Verdict
+from tests.conftest import ROOT
+from tests.store.test_documents import FIXTURES
+from tests.store.test_formats import google
+from tests.support.runs import times, write_table
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def commands(command=None, name="perfgate"):
+    command = command or get_command(app)
+    yield name, command
+    for word, below in getattr(command, "commands", {}).items():
+        yield from commands(below, f"{name} {word}")
+
+
+def contract():
+    flags = {name: [opt for p in one.params for opt in p.opts] for name, one in commands()}
+    calls = {
+        n: list(inspect.signature(getattr(perfgate, n)).parameters)
+        for n in ("load", "compare", "probe")
+    }
+    kinds = (Verdict, Metric, Finding, Diagnosis, Bisection, Checkup)
+    return (
+        flags
+        | calls
+        | {kind.__name__: [f.name for f in fields(kind)] for kind in kinds}
+        | {"codes": list(Code), "names": perfgate.__all__}
+    )
+
+
+def test_no_command_flag_argument_field_or_code_is_lost():
+    now, frozen = contract(), json.loads((FIXTURES / "contract.json").read_text())
+    assert [
+        (key, name)
+        for key, names in frozen.items()
+        for name in names
+        if name not in now.get(key, ())
+    ] == []
+    for call in ("load", "compare", "probe"):
+        assert now[call][: len(frozen[call])] == frozen[call]
+
+
+def in_blocks(page, language="sh"):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manual_names_only_commands_flags_and_places_that_exist(page):
+    known, text = contract(), page.read_text()
+    lines = [
+        *re.findall(r"`(perfgate [^`]*)`", text),
+        *re.findall(r"\bperfgate [^#'\n]*", "".join(in_blocks(page))),
+    ]
+    for words in map(str.split, lines):
+        name = next(n for n in (" ".join(words[:k]) for k in (3, 2, 1)) if n in known)
+        assert name != "perfgate" or words[1].startswith("-"), words
+        assert {w.strip("[]") for w in words if re.match(r"\[?--?[a-z][\w-]*$", w)} <= {
+            "--help",
+            *known[name],
+        }, words
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
+def test_the_manuals_commands_and_python_for_files_run(project, monkeypatch):
+    shutil.copytree(FIXTURES / "bisect-1/pair", project.folder / "reports/latest")
+    for name, side in (("runs/one.json.gz", "baseline"), ("today.json.gz", "candidate")):
+        (project.folder / name).parent.mkdir(exist_ok=True)
+        shutil.copy(FIXTURES / f"bisect-1/pair/{side}.json.gz", project.folder / name)
+    for seed, (table, folder) in enumerate([("before", "old"), ("after", "new")]):
+        write_table(project.folder / f"{table}.csv", times(seed))
+        project.write(f"{folder}/1.json", json.dumps(google(1 + 9 * seed)))
+    page = ROOT / "docs/files.md"
+    lines = "".join(in_blocks(page)).splitlines()
+    assert [project(*shlex.split(line)[1:]).code for line in lines] == [1, 0, 1, 1, 0, 0]
+    monkeypatch.chdir(project.folder)
+    exec(in_blocks(page, "python")[0], names := {})
+    assert names["verdict"].outcome == "pass"
