@@ -51,6 +51,10 @@ with pinner.main_thread():
 
 def start(folder):
     yield "`perfgate --help`", f"{median(perfgate(folder, '--help')[1] for _ in range(11)):.2f} s"
+    probe = ("doctor", "--probe", "--sku", "cpu", "-m", HERE.parent / "matrix.yaml")
+    perfgate(folder, "stacks", "install", *probe[-2:])
+    times = [perfgate(folder, *probe)[1] for _ in range(11)]
+    yield "`perfgate doctor --probe`", f"{median(times):.2f} s, at most {max(times):.2f} s"
 
 
 def write_table(path, benchmarks, seed):

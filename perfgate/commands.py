@@ -46,7 +46,9 @@ def execute(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     inherit: bool = True,
+    merged: bool = False,
 ) -> Output:
+    """`inherit` is of the environment. `merged` puts stderr into stdout."""
     name = Path(argv[0]).name
     # Files, since a pipe stays open for as long as any daemon that the program started.
     with (
@@ -61,7 +63,7 @@ def execute(
                 argv,
                 stdin=given,
                 stdout=out,
-                stderr=err,
+                stderr=out if merged else err,
                 env={**(os.environ if inherit else {}), **(env or {})},
                 cwd=cwd,
                 start_new_session=True,

@@ -9,7 +9,7 @@ import pytest
 from uv import find_uv_bin
 
 from perfgate.model.findings import Code
-from tests.conftest import ROOT, installed
+from tests.conftest import POCL, ROOT, installed
 
 CLAIMED = re.findall(r"Python :: (3\.\d+)", (ROOT / "pyproject.toml").read_text())
 
@@ -62,6 +62,8 @@ def test_init_then_gate_on_the_oldest_and_the_newest_python(
         lenient = re.sub(r"tolerance: \d+%", "tolerance: 3000%", matrix).replace(
             "alarm: 1%", "alarm: 25%\n  false_pass: 25%"
         )
+        if source == "wheel":  # each Python would install Intel's runtime anew
+            lenient = re.sub(r"pip: .*\]", f"conda: [{POCL}]", lenient)
         (home / "matrix.yaml").write_text(lenient)
         done = perfgate("gate", "-k", "launch.empty")
         assert done.returncode == 0, done.stdout + done.stderr

@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, which keeps --help quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -78,6 +79,7 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:
             signal.signal(number, _end)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin beside a gate
+    gc.set_threshold(100_000)  # or collections take a tenth of the start
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     code = _run()
     # `git bisect run` would take any other failure for a bad commit.

@@ -7,8 +7,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from perfgate.cli.options import DEFAULT_MATRIX, Budget, Globs, Here, Json, Matrix, Nodes, Skus
+from perfgate.store.reports import LATEST
 
-LATEST, OUT = Path("reports/latest"), Path("reports/bisect")
+OUT = Path("reports/bisect")
 
 
 def bisect(

@@ -20,6 +20,7 @@ from perfgate.cli.options import (
     StackName,
     Suites,
 )
+from perfgate.store.reports import LATEST
 
 
 def gate(
@@ -37,7 +38,7 @@ def gate(
     suites: Suites = None,
     globs: Globs = None,
     budget: Budget = None,
-    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = Path("reports/latest"),
+    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = LATEST,
     keep_going: Annotated[
         bool, Option("--keep-going", help="After a regression, decide the other metrics too.")
     ] = False,
@@ -61,7 +62,7 @@ def gate(
         raise InputError(problem, "Leave out --baseline and --node; --candidate names the stack.")
     plan = common.plan_with(matrix, budget, suites)
     with revisions.against(plan, against) if against else nullcontext(plan) as plan:
-        plan = revisions.without_suites(plan) if against and not suites else plan
+        plan = revisions.without_suites(plan) if against and not (suites or globs) else plan
         chosen = scope.scope_of(plan, sku or (), globs or (), nodes or (), here or bool(against))
         check_writable(out / REPORT)
         with common.progress() as progress:

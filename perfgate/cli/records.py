@@ -44,12 +44,9 @@ def export(
     """Write runs as one CSV table, with a row for each sample."""
     from perfgate.report.samples import render_samples
     from perfgate.store.files import write_atomically
-    from perfgate.store.reports import VERDICT
     from perfgate.store.results import files_of, load_run
 
-    files = [
-        file for path in paths for file in files_of(path) if file == path or file.name != VERDICT
-    ]
+    files = [file for path in paths for file in files_of(path, with_baselines=True)]
     table = render_samples("file", [(str(file), load_run(file)) for file in files])
     if output:
         write_atomically({output: table.encode()})

@@ -42,7 +42,7 @@ def list_stacks(matrix: Matrix = DEFAULT_MATRIX) -> None:
     if rows:
         common.show([table(("stack", "packages", "size", "last used"), rows, ["size"])])
     used = f"{format_size(sum(one.size for one in cached))} of {format_size(cache.cache_limit())}"
-    common.say(f"cache: {cache.cache_root()}, {used}")
+    common.say(f"used: {used}\ncache: {cache.cache_root()}")
 
 
 @app.command()

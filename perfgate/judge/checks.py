@@ -159,6 +159,8 @@ def _checks_of(
             yield Check(target, benchmark, metric, tolerance, None, waiver)
     # Where several rules limit one quantity, the last one holds.
     limits = [*(Limit(*ceiling) for ceiling in benchmark.ceilings.items()), *rules.limits]
+    if benchmark.unit != "s":
+        limits = []  # a limit on a program is on its times
     for limit in {limit.on: limit for limit in limits}.values():
         yield Check(target, benchmark, f"{limit.on}_limit", limit=limit)
 

@@ -25,7 +25,7 @@ _BY_WORKLOAD |= {"allocation": Cause.MEMORY}
 _PARTS = {
     "device_time": "device time",
     "queue_wait": "queue wait",
-    "host": "time in the host's calls",
+    "host": "host overhead",
 }
 Parts = dict[str, tuple[float, float]]  # seconds before and after
 
@@ -127,13 +127,10 @@ def _explain(
     case: _Case, worse: Sequence[Metric], cases: Mapping[str, _Case]
 ) -> tuple[Cause, list[str]]:
     benchmark, names = case.benchmark, {metric.metric for metric in worse}
-    evidence = [
-        f"{_PARTS[name]} unchanged"
-        if abs(case.share(name)) < LITTLE
-        else _from_to(_PARTS[name], *case.parts[name], "s")
-        for name in case.parts
-        if case.added > 0
-    ]
+    parts = case.parts if case.added > 0 else {}
+    same = [name for name in parts if abs(case.share(name)) < LITTLE]
+    evidence = [f"{' and '.join(_PARTS[name] for name in same)} unchanged"] * bool(same)
+    evidence += [_from_to(_PARTS[name], *parts[name], "s") for name in parts if name not in same]
     if evidence and names <= {"p99", "p99_limit"}:
         evidence[0] = f"in the slowest 1% of calls, {evidence[0]}"
     cause = _BY_WORKLOAD.get(benchmark.workload)

@@ -6,7 +6,7 @@ from datetime import date
 from fnmatch import fnmatchcase
 
 from perfgate.judge.checks import applies
-from perfgate.judge.outputs import other_outputs
+from perfgate.judge.outputs import sampled_outputs
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
 from perfgate.model.findings import UNSOUND, Code, Fault, Finding, Outcome
@@ -39,7 +39,7 @@ def hard_gates(pairing: Pairing, waivers: Sequence[Waiver], today: date | None) 
         found += [_finding("candidate", candidate, f, Outcome.BROKEN) for f in candidate.faults]
     else:
         found = [*_faults(baseline, candidate), *incomparable(baseline, candidate)]
-        found += other_outputs(baseline, candidate) if not voids_device(found) else ()
+        found += sampled_outputs(baseline, candidate) if not voids_device(found) else ()
         found += [*_missing(baseline, candidate), *_allocators(baseline.stack, candidate.stack)]
         before, after = baseline.fingerprint, candidate.fingerprint
         # Two APIs name their capabilities differently, and load other libraries anyway.

@@ -18,7 +18,7 @@ _MOST_FACTS = 6
 
 
 @dataclass(frozen=True)
-class Level:
+class Observed:
     """One metric in one run, without its samples."""
 
     check: Check
@@ -26,7 +26,7 @@ class Level:
     facts: dict[str, str]
 
 
-def levels_of(measurement: Measurement, policy: Policy) -> Iterator[Level]:
+def levels_of(measurement: Measurement, policy: Policy) -> Iterator[Observed]:
     results = {result.benchmark.name: result for result in measurement.results}
     benchmarks, facts = [r.benchmark for r in results.values()], facts_of(measurement)
     facts |= {"node": measurement.target.node} if measurement.target.node else {}
@@ -34,7 +34,7 @@ def levels_of(measurement: Measurement, policy: Policy) -> Iterator[Level]:
         series = results[check.benchmark.name].series.get(check.series)
         if series and not check.limit and not check.too_few_samples(len(series.values)):
             value = level_value(series, check.metric)
-            yield Level(check, value, check.benchmark.identity | facts)
+            yield Observed(check, value, check.benchmark.identity | facts)
 
 
 def _differences(before: dict[str, str], after: dict[str, str]) -> tuple[str, ...]:
@@ -46,7 +46,7 @@ def _differences(before: dict[str, str], after: dict[str, str]) -> tuple[str, ..
     )
 
 
-def _trend(target: Target, runs: Sequence[tuple[int, Level]], error_rate: float) -> Trend:
+def _trend(target: Target, runs: Sequence[tuple[int, Observed]], error_rate: float) -> Trend:
     check = runs[-1][1].check
     raw, sign = np.array([level.value for _, level in runs]), check.kind.sign
     scaled = raw if check.is_absolute else sign * np.log(np.maximum(raw, 1e-30))
@@ -69,7 +69,7 @@ def _trend(target: Target, runs: Sequence[tuple[int, Level]], error_rate: float)
     )
 
 
-def trends(runs: Sequence[Sequence[Level]], false_alarm: float) -> list[Trend]:
+def trends(runs: Sequence[Sequence[Observed]], false_alarm: float) -> list[Trend]:
     """CI runners change their names, so nodes are told apart only where their runs overlap."""
     spans: dict[Target, list[int]] = {}
     for number, levels in enumerate(runs):
@@ -81,7 +81,7 @@ def trends(runs: Sequence[Sequence[Level]], false_alarm: float) -> list[Trend]:
         for other, theirs in spans.items()
         if other.sku == target.sku and other.node != target.node and own[0] <= theirs[0] <= own[-1]
     }
-    series: dict[tuple[Target, str, str], list[tuple[int, Level]]] = {}
+    series: dict[tuple[Target, str, str], list[tuple[int, Observed]]] = {}
     for number, levels in enumerate(runs):
         for level in levels:
             target = level.check.target

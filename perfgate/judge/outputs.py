@@ -28,7 +28,7 @@ def _needs_baseline(result: Result) -> bool:
     return bool(result.setup and own and own.is_checked and not own.function)
 
 
-def other_outputs(baseline: Measurement | Baseline, candidate: Measurement) -> Iterator[Finding]:
+def sampled_outputs(baseline: Measurement | Baseline, candidate: Measurement) -> Iterator[Finding]:
     failed = {fault.benchmark for fault in candidate.faults}
     for result in filter(_needs_baseline, candidate.results):
         name, args = result.benchmark.name, result.benchmark.params.get("args", ())

@@ -56,11 +56,14 @@ def _unscaled(metric: Metric, value: float) -> float:
     return value if metric.difference is not None else math.expm1(value)
 
 
+def _tolerance(metric: Metric) -> float:
+    own = metric.tolerance or Rules().tolerance
+    return own if metric.difference is not None else math.log1p(own)
+
+
 def _bar(metric: Metric) -> float:
     """A step's tolerance, scaled: between no change and the ends', yet low enough for a part."""
-    own = metric.tolerance or 0.05
-    own = own if metric.difference is not None else math.log1p(own)
-    whole = _scaled(metric)[0]
+    own, whole = _tolerance(metric), _scaled(metric)[0]
     return max(own, min(2 * whole / 3, max(whole / 4, 3 * own)))
 
 
@@ -127,5 +130,7 @@ def steps_between(points: Sequence[Point], sought: Symptom) -> Iterator[Step]:
     levels += [(point.stack, _scaled(point.metric)) for point in points[1:] if point.metric]
     for (first, old), (second, new) in pairwise(levels):
         size = new[0] - old[0]
-        if abs(size) > _bar(sought.metric) / 2 and (new[1] > old[2] or new[2] < old[1]):
+        # A large change itself moves with the machine's state, by more than its interval.
+        least = max(_tolerance(sought.metric), min(old[0], new[0]) / 8)
+        if abs(size) > least and (new[1] > old[2] or new[2] < old[1]):
             yield Step(first, second, size > 0, _unscaled(sought.metric, size))

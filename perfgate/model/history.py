@@ -5,6 +5,8 @@ from datetime import datetime
 
 from perfgate.model.run import Target
 
+MIN_RUNS = 6  # to find a change in
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -8,7 +8,7 @@ from pathlib import Path
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Device, Fingerprint
 from perfgate.model.plan import Expect, Sku
-from perfgate.node.probes.libraries import is_named
+from perfgate.node.probes.libraries import path_matches
 from perfgate.node.stacks.environment import ReadyStack
 
 _PINNED = ("driver", "compiler", "runtime")
@@ -20,7 +20,7 @@ def pin_faults(ready: ReadyStack, loaded: Fingerprint, complete: bool) -> list[F
     due = {
         glob: digest
         for glob, digest in expect.libraries.items()
-        if complete or any(is_named(library.path, glob) for library in loaded.libraries)
+        if complete or any(path_matches(library.path, glob) for library in loaded.libraries)
     }
     expect = replace(expect, libraries=due)
     problems = [*_wrong_libraries(ready, loaded), *_unexpected(expect, loaded)]
@@ -63,7 +63,7 @@ def _unexpected(expect: Expect, loaded: Fingerprint) -> Iterator[str]:
         if glob is not None and not (found is not None and fnmatchcase(found, glob)):
             yield f"expected {what} {glob}, but {found or 'none'} is loaded"
     for glob, digest in expect.libraries.items():
-        named = [library for library in loaded.libraries if is_named(library.path, glob)]
+        named = [library for library in loaded.libraries if path_matches(library.path, glob)]
         if not named:
             yield f"expected a library {glob}, but none is loaded"
         elif digest != "*" and not any(lib.sha256.startswith(digest.lower()) for lib in named):

@@ -6,18 +6,18 @@ from pathlib import PurePath
 
 from rich.console import RenderableType
 
-from perfgate.model.history import History, Trend
+from perfgate.model.history import MIN_RUNS, History, Trend
 from perfgate.model.units import count, format_change, format_difference
 from perfgate.report.json import dump
 from perfgate.report.terminal import plain
+from perfgate.store.reports import CANDIDATE
 
 MOST_LINES = 40
-FEW_RUNS = 6
 
 
 def run_name(history: History, number: int) -> str:
     path = PurePath(history.runs[number].file)
-    return path.parent.name if path.name == "candidate.json.gz" else path.name
+    return path.parent.name if path.name == CANDIDATE else path.name
 
 
 def title(trend: Trend) -> str:
@@ -41,8 +41,8 @@ def events(history: History, trend: Trend) -> Iterator[tuple[bool, str]]:
 
 def headline(history: History) -> str:
     over = f"{count(len(history.trends), 'metric')} over {count(len(history.runs), 'run')}"
-    if max(len(trend.runs) for trend in history.trends) < FEW_RUNS:
-        return f"{over}; it takes {FEW_RUNS} runs of a metric to find a change"
+    if max(len(trend.runs) for trend in history.trends) < MIN_RUNS:
+        return f"{over}; it takes {MIN_RUNS} runs of a metric to find a change"
     steps = [change.size for trend in history.trends for change in trend.changes]
     drifts = sum((trend.drift or 0) > 0 for trend in history.trends)
     worse = sum(size > 0 for size in steps)

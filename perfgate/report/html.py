@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
@@ -123,7 +124,8 @@ def render_html(comparison: Comparison, started: datetime | None, made_by: Invoc
     )
 
 
-def render_page(template: str, **values: object) -> str:
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("perfgate.report"),
         autoescape=True,
@@ -132,11 +134,19 @@ def render_page(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters["prose"] = _prose
-    page = environment.get_template(template).render(
-        version=__version__,
-        symbols=wording.SYMBOLS,
-        wording=wording,
-        format_value=format_value,
-        **values,
+    return environment
+
+
+def render_page(template: str, **values: object) -> str:
+    page = (
+        _environment()
+        .get_template(template)
+        .render(
+            version=__version__,
+            symbols=wording.SYMBOLS,
+            wording=wording,
+            format_value=format_value,
+            **values,
+        )
     )
     return wording.printable(page)

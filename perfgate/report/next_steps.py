@@ -11,8 +11,8 @@ from perfgate.model.findings import Code, Outcome
 from perfgate.model.pairing import Comparison
 from perfgate.model.run import Measurement
 from perfgate.model.verdict import Cause
+from perfgate.store.reports import LATEST
 
-LATEST = Path("reports/latest")
 _OF_THE_NODE = (Code.DEVICE_MISSING, Code.DEVICE_TYPE, Code.PIN_MISMATCH, Code.WORKER_FAILED)
 
 

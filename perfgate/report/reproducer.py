@@ -52,6 +52,8 @@ def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[
         command = [values.get(word, word) for word in (*first, *benchmark.params["argv"])]
     loaded = next((side.fingerprint for side in sides.values() if side.fingerprint), None)
     stacks = {role: side.stack for role, side in sides.items() if side.stack}
+    if "bad" in stacks and not stacks["bad"].driver:
+        stacks = {"good": stacks["bad"]} | stacks  # a stored baseline's is the node's own too
     values_of_both = {
         "mode": mode,
         "benchmark": benchmark,

@@ -42,7 +42,7 @@ _CONTROL = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 # A CI runner obeys a line of the log that starts like this, or has this in it.
-_COMMAND = re.compile(r"(?m)(?:^\s*:(?=:)|#(?=#\w*\[))")
+_COMMAND = re.compile(r"(?m)(?:^[^\S\n]*:(?=:)|#(?=#\w*\[))")
 _SIGNALS = {"rss": "RSS", "system": "MemAvailable", "drm": "DRM fdinfo", "heap": "malloc's count"}
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from ruptures import Binseg
 from scipy.ndimage import median_filter
 
+from perfgate.model.history import MIN_RUNS
 from perfgate.model.run import Floats
 from perfgate.stats.means import t_quantile
 
-MIN_RUNS = 6
 _SHORTEST = 2  # runs at one level; a single one is an outlier
 
 

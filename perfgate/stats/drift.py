@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import digamma, polygamma
+import scipy
 
 from perfgate.model.run import Floats
 from perfgate.stats.means import t_quantile
@@ -60,14 +60,16 @@ def estimate_drift(levels: Floats) -> list[Drift]:
 def _fit_prior(variances: Floats, degrees: int) -> tuple[float, float]:
     """The typical variance and how alike the variances are, from the moments of their logs."""
     half = degrees / 2
-    logs = np.log(variances) - digamma(half) + math.log(half)
-    excess = float(logs.var(ddof=1) - polygamma(1, half))
+    logs = np.log(variances) - scipy.special.digamma(half) + math.log(half)
+    excess = float(logs.var(ddof=1) - scipy.special.polygamma(1, half))
     if excess <= 1e-3:
         return float(variances.mean()), math.inf
-    from scipy.optimize import brentq  # slow to import, and paired verdicts never get here
-
-    prior_half = brentq(lambda x: float(polygamma(1, x)) - excess, 1e-3, 1e4)
-    return math.exp(logs.mean() + digamma(prior_half) - math.log(prior_half)), 2 * prior_half
+    prior_half = scipy.optimize.brentq(
+        lambda x: float(scipy.special.polygamma(1, x)) - excess, 1e-3, 1e4
+    )
+    return math.exp(
+        logs.mean() + scipy.special.digamma(prior_half) - math.log(prior_half)
+    ), 2 * prior_half
 
 
 def _independent_rows(residuals: Floats) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc, stdtrit
+import scipy
 
 from perfgate.model.run import Floats
 
@@ -40,7 +40,9 @@ class Noise:
 
     def reach(self, error_rates: Floats | float, scale: Floats | float = 1.0) -> Floats:
         """For a quantity whose variance is `scale` times this one."""
-        return np.asarray(-stdtrit(self.degrees, error_rates) * np.sqrt(self.variance * scale))
+        return np.asarray(
+            -scipy.special.stdtrit(self.degrees, error_rates) * np.sqrt(self.variance * scale)
+        )
 
 
 def from_repeats(variances: Floats, runs: int, nodes: int) -> Noise:
@@ -56,4 +58,4 @@ def from_spread(residuals: Floats) -> Noise:
 
 
 def chance_of_so_many(failed: int, tried: int, rate: float) -> float:
-    return float(bdtrc(failed - 1, tried, rate)) if failed else 1.0
+    return float(scipy.special.bdtrc(failed - 1, tried, rate)) if failed else 1.0

@@ -7,7 +7,7 @@ to have one sign as the other. That holds for any noise, where Student's t is fa
 import math
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from perfgate.model.run import Floats, Ints
 
@@ -38,7 +38,7 @@ def flip_chance(scores: Floats) -> Floats:
     tilted = tilt[:, None] * sizes
     cumulant = (np.logaddexp(tilted, -tilted) - math.log(2)).sum(axis=1)
     root = np.sqrt(2 * (tilt * total - cumulant))
-    approximate = ndtr(-root - np.log(tilt * np.sqrt(variance) / root) / root)
+    approximate = scipy.special.ndtr(-root - np.log(tilt * np.sqrt(variance) / root) / root)
     chances[in_tail] = np.maximum(approximate, 0.5 ** (sizes > 0).sum(axis=1))
     return chances
 

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import bdtr
+import scipy
 
 from perfgate.model.baseline import Level
 from perfgate.model.metrics import kind_of
@@ -62,7 +62,11 @@ def level(series: Series, metric: str) -> Level:
 def typical_interval(values: Floats, error_rate: float) -> tuple[float, float, float]:
     """The median of the rounds' values, between the order statistics that the sign test gives."""
     ordered, rounds = np.sort(values), len(values)
-    outside = int(np.searchsorted(bdtr(np.arange(rounds), rounds, 0.5), error_rate, side="right"))
+    outside = int(
+        np.searchsorted(
+            scipy.special.bdtr(np.arange(rounds), rounds, 0.5), error_rate, side="right"
+        )
+    )
     if not outside:
         return float(np.median(ordered)), -math.inf, math.inf
     return float(np.median(ordered)), float(ordered[outside - 1]), float(ordered[-outside])

@@ -2,13 +2,13 @@
 
 import math
 
-from scipy.special import stdtrit
+import scipy
 
 from perfgate.model.run import Floats
 
 
 def t_quantile(degrees: float, error_rate: float) -> float:
-    return -float(stdtrit(degrees, error_rate))
+    return -float(scipy.special.stdtrit(degrees, error_rate))
 
 
 def mean_interval(values: Floats, error_rate: float) -> tuple[float, float, float]:

@@ -9,7 +9,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from perfgate.model.run import Floats, Ints
 
@@ -36,7 +36,9 @@ def _critical(rounds: int, error_rate: float) -> int:
     """The largest score sum that chance reaches at most so often; negative if there is none."""
     scores = np.minimum(np.arange(1, rounds + 1), _cap(rounds))
     if rounds > EXACT_UP_TO:
-        return math.floor(float(scores.sum() + ndtri(error_rate) * np.linalg.norm(scores) - 1) / 2)
+        return math.floor(
+            float(scores.sum() + scipy.special.ndtri(error_rate) * np.linalg.norm(scores) - 1) / 2
+        )
     chances = np.zeros(scores.sum() + 1)
     chances[0] = 1
     for score in scores:

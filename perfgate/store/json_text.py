@@ -11,7 +11,7 @@ from perfgate.store.files import AGAIN
 
 # A log line may start with a bracket too, as in [INFO] or [ 0.25].
 _START = re.compile(r"""(?m)^[ \t]*(?=\{\s*(?:["}]|\Z)|\[\s*(?:\{|\Z|\]\s*\Z|-?[\d.]+\s*,))""")
-_PIECE = re.compile(r'(?m)^\s*(?:"[^"\n]*"\s*:|[}\]],?\s*$)|\{\s*"[^"\n]*"\s*:')
+_PIECE = re.compile(r'(?m)^[ \t]*(?:"[^"\n]*" *:|[}\]],?[ \t\r]*$)|\{\s*"[^"\n]*"\s*:')
 
 
 def holds_json(content: bytes) -> bool:

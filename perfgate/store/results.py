@@ -15,7 +15,10 @@ from perfgate.store.formats import llama_bench
 from perfgate.store.formats.detect import read_foreign
 from perfgate.store.joining import joined
 from perfgate.store.json_text import holds_json
+from perfgate.store.reports import BASELINE, CANDIDATE, VERDICT
 
+# A table's header, below which a name may well look like JSON.
+_TABLE = re.compile(rb"(?im)^(?=[^{:\n]*\bbenchmark\"?[,;\t|\r\n])[^{:\n]*\bround\"?[,;\t|\r\n]")
 _NO_RESULTS = (".md", ".html", ".png", ".svg", ".xml", ".prom")
 
 
@@ -28,7 +31,7 @@ def result_in(content: bytes, path: Path) -> Run | Baseline:
     content = as_utf8(content)
     if not content.strip():
         raise InputError("the file is empty", "Measure again.", Place(str(path)))
-    if not holds_json(content):
+    if _TABLE.search(content[:8192]) or not holds_json(content):
         if (rows := llama_bench.rows_of_table(content, path)) is not None:
             return read_foreign(rows, path) if rows else llama_bench.read([], path)
         from perfgate.store.table import read_table  # pandas is slow to import
@@ -73,8 +76,12 @@ def _in_order(path: Path) -> list[tuple[int, str]]:
     return [(int(n or -1), text) for n, text in re.findall(r"(\d{1,18})|(\D+)", str(path))]
 
 
-def files_of(path: Path) -> list[Path]:
-    """A file, what a glob matches, or the results in a folder and one level below."""
+def files_of(path: Path, with_baselines: bool = False) -> list[Path]:
+    """A file, what a glob matches, or the results in a folder and one level below.
+
+    A gate's report folder stands for its candidate.
+    """
+    passed_over = (VERDICT,) if with_baselines else (VERDICT, BASELINE)
     if not path.is_dir():
         matched = [] if path.exists() else glob.glob(str(path))  # noqa: PTH207 - it may be absolute
         return sorted(map(Path, matched), key=_in_order) or [path]
@@ -85,6 +92,7 @@ def files_of(path: Path) -> list[Path]:
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
         and file.suffix.lower() not in _NO_RESULTS
         and not file.name.startswith("README")
+        and not (file.name in passed_over and file.with_name(CANDIDATE).exists())
     ]
     if not files:
         remedy = "Put results there, such as those of `perfgate run`, or name a file."

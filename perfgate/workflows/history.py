@@ -9,18 +9,12 @@ from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError, Place
 from perfgate.model.history import Entry, History
 from perfgate.model.policy import Policy
-from perfgate.store.reports import BASELINE, CANDIDATE, VERDICT
 from perfgate.store.results import files_of, load_run
 
 
 def history(paths: Sequence[Path], globs: Sequence[str], policy: Policy | None) -> History:
-    """By their own times where all have one, else by name. Of a gate's report, the candidate."""
-    files = [
-        file
-        for path in paths
-        for file in files_of(path)
-        if not (file.name in (BASELINE, VERDICT) and file.with_name(CANDIDATE).exists())
-    ]
+    """By their own times where all have one, else by name."""
+    files = [file for path in paths for file in files_of(path)]
     read, errors, left_out = [], [], []
     for file in files:
         try:

@@ -103,8 +103,13 @@ def against(plan: Plan, revision: str) -> Iterator[Plan]:
 
 def without_suites(plan: Plan) -> Plan:
     """The built-in benchmarks are the same code on both sides, unless a SKU changes them."""
+    assert plan.earlier
+    adapted = {name for name, sku in plan.skus.items() if sku.variants or sku.options}
+    if not (plan.benchmarks or plan.earlier.benchmarks or adapted):
+        problem = "--against compares your own code, and the matrix has none"
+        raise InputError(problem, "Add `benchmarks`; see docs/workloads.md.", Place(str(plan.path)))
     skus = {
-        name: sku if sku.variants or sku.options else replace(sku, suites=())
+        name: sku if name in adapted or not plan.benchmarks else replace(sku, suites=())
         for name, sku in plan.skus.items()
     }
     return replace(plan, skus=skus)

@@ -34,7 +34,7 @@ def why(before, after, stored=False):
     [
         (
             {"queue": 4},
-            "submission, not execution (device time unchanged; queue wait from 9.9",
+            "not execution (device time and host overhead unchanged; queue wait from 9.9",
         ),
         ({"device": 1.5, "private": 512}, "kernel's execution"),
         ({"device": 1.5, "private": 512}, "private memory from 0 B to 512 B"),

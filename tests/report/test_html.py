@@ -15,8 +15,9 @@ from perfgate.report.bisect_html import render_bisect_html
 from perfgate.report.fleet_html import render_fleet_html
 from perfgate.report.history_html import render_history_html
 from perfgate.report.html import render_html
-from perfgate.report.next_steps import LATEST, Invocation
+from perfgate.report.next_steps import Invocation
 from perfgate.store import documents
+from perfgate.store.reports import LATEST
 from perfgate.workflows.compare import compare_results
 from perfgate.workflows.history import history
 from tests.conftest import require

@@ -50,6 +50,7 @@ def test_a_bisect_of_format_1_opens_whole_and_gives_its_answer_again(tmp_path):
         json.loads(render_json(verdict)), json.loads((folder / "pair/verdict.json").read_text())
     )
     assert "reproducer/reproduce.py" in bundle(folder, tmp_path, (), private=False)
+    assert "kernel void stream" in (tmp_path / "report.md").read_text()
 
 
 def test_a_matrix_of_version_1_opens():

@@ -24,7 +24,7 @@ int nvmlInitWithFlags(unsigned flags) {
 }
 int nvmlDeviceGetHandleByPciBusId_v2(const char *pci, void **card) {
     *card = "card";
-    return strcmp(pci, "0000:17:00.0") ? NOT_FOUND : 0;
+    return strcmp(pci, getenv("NVML_PCI") ?: "0000:17:00.0") ? NOT_FOUND : 0;
 }
 int nvmlDeviceGetClockInfo(void *card, int kind, unsigned *mhz) {
     return get32(kind == 1 ? "NVML_SM_CLOCK" : kind == 2 ? "NVML_MEM_CLOCK" : "", mhz);

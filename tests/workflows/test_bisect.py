@@ -10,12 +10,20 @@ from itertools import pairwise
 
 import pytest
 
+from perfgate.judge.symptoms import steps_between
+from perfgate.model.bisect import Mark, Point, Symptom
+from perfgate.model.profile import Setup
+from perfgate.model.run import Result, Target
+from perfgate.model.verdict import Metric
+from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
+from perfgate.report.reproducer import reproducer
 from tests.conftest import HASTY, POCL, wait_for
+from tests.support.runs import measurement
 from tests.support.wheels import write_wheel
 
 pytestmark = pytest.mark.driver
 POLICY = HASTY | {"tolerance": "300%", "benchmarks": {"*": {"metrics": ["median"]}}}
-EMPTY = ["-k", "launch.empty"]
+COPY = ["-k", "transfer.to-device"]  # it needs no build
 
 
 def declare(project, stacks, **more):
@@ -34,17 +42,17 @@ def journal(project):
 
 
 def test_from_a_red_gate_to_the_release_its_component_and_the_vendors_report(project, pocl, fault):
-    """Each release is a wheel whose library is PoCL. From 4 on, its helper slows launches down."""
-    shim, index = fault("slow-submit")["env"]["LD_PRELOAD"], project.folder / "index"
+    """Each release is a wheel whose library is PoCL. From 4 on, its helper slows copies down."""
+    shim, index = fault("slow-write")["env"]["LD_PRELOAD"], project.folder / "index"
     for version in range(1, 7):
         helper = 2 if version >= 4 else 1
         needs = ["no-such-package"] if version == 2 else [f"helper=={helper}"]
         write_wheel(index, "driver", version, {"driver.txt": str(version)}, needs)
-    for version, name in ((1, "none"), (2, "slow-submit")):
+    for version, name in ((1, "none"), (2, "slow-write")):
         write_wheel(index, "helper", version, {"helper.sh": f"export FAULT={name}\n"})
     wrapper = f'. "${{PYTHONPATH%%:*}}/helper.sh"; export LD_PRELOAD={shim}; exec "$@"'
     like = {"icd": str(pocl / "lib/libpocl.so.2"), "launcher": ["sh", "-c", wrapper, "sh"]}
-    like["env"] = {"FAULT_AMOUNT": "0.004", "API_TOKEN": "a1b2c3d4e5"}
+    like["env"] = {"FAULT_AMOUNT": "0.01", "API_TOKEN": "a1b2c3d4e5"}
     project.env |= {"UV_FIND_LINKS": str(index), "UV_OFFLINE": "1"}
     project.env["PERFGATE_CACHE"] = str(project.folder / "cache")
     project.env["PERFGATE_CACHE_LIMIT"] = "1B"
@@ -52,7 +60,7 @@ def test_from_a_red_gate_to_the_release_its_component_and_the_vendors_report(pro
     old, new = ({"pip": [f"driver=={v}"]} | like for v in (1, 6))
     old["launcher"] = ["sh", "-c", 'exec "$@"', "sh"]
     declare(project, {"old": old, "new": new})
-    assert project.gate("launch.empty").code == 1
+    assert project.gate(args=COPY).code == 1
 
     first = project.start("bisect")
     wait_for(lambda: journal(project).count('"trial"') >= 2)
@@ -73,7 +81,7 @@ def test_from_a_red_gate_to_the_release_its_component_and_the_vendors_report(pro
     assert project("bundle", "-o", "out.zip").code == 0
     with zipfile.ZipFile(project.folder / "out.zip") as archive:
         files = {name.partition("/")[2]: archive.read(name).decode() for name in archive.namelist()}
-    for said in ("Last good: 3", "First bad: 4", "helper (1 to 2)", "kernel void empty"):
+    for said in ("Last good: 3", "First bad: 4", "helper (1 to 2)", "the transfer"):
         assert said in files["report.md"]
     assert "helper==2" in files["reproducer/run.sh"]
     everything = "".join(files.values())
@@ -108,9 +116,9 @@ def test_a_wrong_result_is_bisected_past_a_stack_that_does_not_load(project, poc
 
 def test_system_drivers_are_loaded_by_hooks_proved_and_rolled_back(project, pocl, fault):
     """The hook does nothing for `b`, and the node is slow under `c`."""
-    shim = fault("slow-submit")["env"]["LD_PRELOAD"]
+    shim = fault("slow-write")["env"]["LD_PRELOAD"]
     project.write("loaded", "export POCL_DRIVER_VERSION_OVERRIDE=d\n")
-    slow = f"export LD_PRELOAD={shim} FAULT=slow-submit FAULT_AMOUNT=0.02"
+    slow = f"export LD_PRELOAD={shim} FAULT=slow-write FAULT_AMOUNT=0.03"
     project.write(
         "hook.sh",
         'echo "$1 $2" >>hooks.log; [ "$1" != apply ] && [ "$1" != rollback ] && exit\n'
@@ -124,14 +132,14 @@ def test_system_drivers_are_loaded_by_hooks_proved_and_rolled_back(project, pocl
     }
     canary = {"rounds": 2, "reboot_wait": "0s", "hooks": hooks}
     declare(project, {name: node | {"expect": {"driver": name}} for name in "abc"}, canary=canary)
-    command = ["bisect", "--stacks", "a,b,c", *EMPTY, "--json"]
+    command = ["bisect", "--stacks", "a,b,c", *COPY, "--json"]
     assert "Add --apply" in project(*command).err
 
     first = project.start(*command, "--apply")
     wait_for(lambda: '"trial"' in journal(project))
     first.kill()
     first.communicate()
-    other = project("bisect", "--stacks", "a,c", *EMPTY, "--apply")
+    other = project("bisect", "--stacks", "a,c", *COPY, "--apply")
     assert (other.code, "--abort" in other.err) == (2, True)
     done = project(*command, "--apply")
     assert answer(done) == (3, "range", "a", "c"), done.err
@@ -183,3 +191,27 @@ def test_a_question_that_cannot_be_asked_says_why(project, args, said):
     project.matrix()
     done = project("bisect", *args)
     assert (done.code, said in done.err) == (2, True), done.err
+
+
+def test_a_small_first_step_is_reported_beside_the_large_one():
+    def point(name, change):
+        ends = {"change": change, "low": change * 0.9 - 0.01, "high": change * 1.1 + 0.01}
+        metric = Metric(None, None, None, "b", "median", "s", tolerance=0.05, **ends)
+        return Point(name, Mark.GOOD, metric=metric)
+
+    points = [
+        point(name, change)
+        for name, change in zip("abcdef", (0, 0.01, 0.2, 6, 6.2, 0), strict=True)
+    ]
+    steps = steps_between(points, Symptom(Target(), "b", points[4].metric))
+    assert [(s.before, s.after, s.worse) for s in steps] == [
+        ("b", "c", True),
+        ("c", "d", True),
+        ("e", "f", False),
+    ]
+
+
+def test_every_built_in_benchmark_has_a_reproducer_that_compiles():
+    for benchmark in built_in(ANY_DEVICE):
+        scripts = reproducer({"bad": measurement()}, Result(benchmark, setup=Setup()))
+        assert "pyopencl" in compile(scripts["reproduce.py"], benchmark.name, "exec").co_names

@@ -124,8 +124,8 @@ def test_the_probe_answers_by_its_exit_code_and_in_python(node, fault):
     ("planted", "amount", "benchmark", "cause", "evidence"),
     [
         ("slow-build", 0.2, "build.binary", "build", "median from"),
-        ("slow-write", 0.005, "transfer.to-device", "transfer", "device time unchanged"),
-        ("slow-submit", 0.01, "kernel.math", "submission", "device time unchanged"),
+        ("slow-write", 0.005, "transfer.to-device", "transfer", "device time"),
+        ("slow-submit", 0.01, "kernel.math", "submission", "device time"),
     ],
 )
 def test_a_planted_slowdown_gets_its_diagnosis(

@@ -2,7 +2,9 @@
 
 import pytest
 
+from perfgate.model.profile import Throttle
 from tests.conftest import HASTY, LENIENT, on_x86
+from tests.support.shim import build_nvml
 from tests.workflows.test_backends import GPU, measured
 
 pytestmark = pytest.mark.driver
@@ -89,17 +91,20 @@ def test_a_buffer_whose_offsets_wrap_is_a_wrong_result(project, level_zero):
     )
 
 
-def test_a_device_that_others_use_is_not_filled(project, cuda):
-    tool = project.folder / "nvidia-smi"
-    tool.write_text("#!/bin/sh\necho 30000\n")
-    tool.chmod(0o755)
-    project.env["PATH"] = f"{project.folder}:{project.env['PATH']}"
+def test_a_device_that_others_use_is_not_filled_and_its_state_is_recorded(project, cuda):
+    project.env |= {"LD_LIBRARY_PATH": str(build_nvml(project.folder)), "NVML_PCI": "000f:03:00.0"}
+    project.env |= {"NVML_USED": str(30000 * MIB), "NVML_TEMP": "88", "NVML_REASONS": "0x20"}
     project.matrix(candidate=cuda(), sku=GPU)
     (card,), said = measured(project, "memory.largest", "soak.*", "memory.footprint", expect=4)
     assert said.count("it fills the device, and other processes hold 29.3 GiB") == 2
     assert [result.benchmark.name for result in card.results if result.series] == [
         "memory.footprint"
     ]
+    telemetry = next(result.telemetry for result in card.results if result.series)
+    assert (telemetry["temperature"].values[0], telemetry["throttle"].values[0]) == (
+        88,
+        Throttle.HEAT,
+    )
 
 
 @pytest.mark.alone

@@ -84,12 +84,15 @@ def test_a_kernel_is_held_against_its_reference_or_else_the_baseline(project):
 
 def test_commands_give_time_memory_and_numbers_and_their_faults_are_theirs(project):
     table = 'printf "benchmark,round,ms\\na,0,$SIZE\\n" >"$0"'
-    rate = {"pattern": r"at ([\d.]+)", "unit": "GB/s"}
+    rate = {"pattern": r"tokens=([\d.]+)", "unit": "GB/s"}
     benchmarks = {
         "hog": {
             "command": ["{python}", "-Sc", "import os; b'x' * (int(os.environ['SIZE']) << 20)"]
         },
-        "rate": {"command": ["sh", "-c", "echo at $((6000 / SIZE))"], "read": {"copy": rate}},
+        "rate": {
+            "command": ["sh", "-c", "echo tokens=$((6000 / SIZE)) >&2; seq 2000 >&2"],
+            "read": {"copy": rate},
+        },
         "file": {"command": ["sh", "-c", table, "{results}"], "read": "results"},
         "fails": {"command": ["sh", "-c", "echo sorry; [ $SIZE = 1 ]"]},
         "hangs": {"command": ["sh", "-c", "[ $SIZE = 1 ] || sleep 60"], "timeout": "3s"},

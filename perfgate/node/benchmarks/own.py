@@ -24,6 +24,7 @@ from perfgate.node.benchmarks.workload import (
     seeded,
 )
 
+WHOLE_UP_TO = 2**26  # bytes of an output; of a larger one, so many evenly spaced
 SAMPLED = 64  # values of each output, which a stored baseline keeps
 
 
@@ -113,6 +114,8 @@ class OwnKernel(Launched):
             return super().described()
         outputs, whole = [], dict[str, Any]()
         for n, first, again in zip(self.outputs, self._results(), self._results(), strict=True):
+            step = -(-first.nbytes // WHOLE_UP_TO)
+            first, again = first[::step], again[::step]
             allowed = tolerances(first, first.dtype, self.own.rtol, self.own.atol)
             if not mismatch(again, first, *allowed):
                 few = first[np.linspace(0, first.size - 1, min(SAMPLED, first.size), dtype=int)]

@@ -60,14 +60,14 @@ def signature(path: str) -> str:
     return f"{path}:{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def is_named(path: str, glob: str) -> bool:
+def path_matches(path: str, glob: str) -> bool:
     return fnmatchcase(path, glob) or fnmatchcase(path.rpartition("/")[2], glob)
 
 
 def describe(path: str, is_driver: bool, digests: dict[str, str], hashed: Sequence[str]) -> Library:
     """Adds to `digests`, by signature, which spares hashing hundreds of megabytes every run."""
     key = signature(path)
-    if key not in digests and any(is_named(path, glob) for glob in hashed):
+    if key not in digests and any(path_matches(path, glob) for glob in hashed):
         with Path(path).open("rb") as file:
             digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
     return Library(path, "driver" if is_driver else role_of(path), digests.get(key, ""))

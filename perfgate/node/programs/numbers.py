@@ -20,8 +20,9 @@ Numbers = Iterator[tuple[Benchmark, Sequence[float]]]
 class Ran:
     seconds: float
     peak_memory: int
-    output: str
+    output: bytes
     results: bytes | None  # the file that {results} stood for
+    log: str  # the end of the output, without secrets
 
 
 def _failed(message: str, log: str = "") -> WorkerFault:
@@ -34,7 +35,7 @@ def numbers_of(program: Benchmark, ran: Ran) -> Numbers:
 
     read = program.params["read"]
     if read == "results":
-        content = ran.output.encode() if ran.results is None else ran.results
+        content = ran.output if ran.results is None else ran.results
         for result in (r for one in _results(content, ran).measurements for r in one.results):
             theirs = result.benchmark
             yield (
@@ -43,7 +44,7 @@ def numbers_of(program: Benchmark, ran: Ran) -> Numbers:
             )
     elif read:
         for label, how in read.items():
-            yield below(label, how["unit"], how["sign"]), _matched(label, how, ran.output)
+            yield below(label, how["unit"], how["sign"]), _matched(label, how, ran)
     else:
         yield below("wall-time", "s"), [ran.seconds]
         yield below("peak-memory", "B"), [ran.peak_memory]
@@ -55,22 +56,23 @@ def _results(content: bytes, ran: Ran) -> Run:
     try:
         run = run_in(content, Path("its results"))
     except InputError as error:
-        raise _failed(f"its results cannot be read: {error.problem}", ran.output) from None
+        raise _failed(f"its results cannot be read: {error.problem}", ran.log) from None
     for fault in (fault for one in run.measurements for fault in one.faults):
-        raise _failed(f"{fault.benchmark}: {fault.message}", ran.output)
+        raise _failed(f"{fault.benchmark}: {fault.message}", ran.log)
     if any("latency" not in r.series for one in run.measurements for r in one.results):
-        raise _failed("its results hold no times", ran.output)
+        raise _failed("its results hold no times", ran.log)
     return run
 
 
-def _matched(label: str, how: Mapping[str, Any], output: str) -> list[float]:
+def _matched(label: str, how: Mapping[str, Any], ran: Ran) -> list[float]:
+    output = ran.output.decode(errors="replace")
     found = [match[1] or "" for match in re.finditer(how["pattern"], output, re.MULTILINE)]
     if not found:
-        raise _failed(f"nothing that it printed matches the pattern of `{label}`", output)
+        raise _failed(f"nothing that it printed matches the pattern of `{label}`", ran.log)
     values = []
     for text in found:
         value = float(text.replace(",", "")) if _NUMBER.fullmatch(text.strip()) else 0
         if not 0 < value * how["scale"] < 1e18:
-            raise _failed(f"its `{label}` is '{text}', which is not a number above zero", output)
+            raise _failed(f"its `{label}` is '{text}', which is not a number above zero", ran.log)
         values.append(value * how["scale"])
     return values

@@ -53,7 +53,8 @@ def _execute(
     if not Path(program.own.folder).is_dir():
         raise WorkerFault(Fault(Code.WORKER_FAILED, f"this node has no {program.own.folder}"))
     argv, env = [*side.ready.stack.launcher, *argv], _environment(side, program) | env
-    output = execute(argv, timeout, env=env, cwd=Path(program.own.folder), inherit=False)
+    folder, merged = Path(program.own.folder), program.params["read"] != "results"
+    output = execute(argv, timeout, env=env, cwd=folder, inherit=False, merged=merged)
     said = f"{output.stdout[-LOG_BYTES:].decode(errors='replace')}\n{output.stderr}"
     return output, side.ready.command.scrub(said).strip()
 
@@ -86,11 +87,8 @@ def run(side: Side, program: Benchmark, **env: str) -> Ran:
         raise WorkerFault(Fault(Code.CRASH, f"it died: {signal.strsignal(int(-status))}", log=log))
     if status:
         raise WorkerFault(Fault(Code.BENCHMARK_FAILED, f"it exited with {status:g}", log=log))
-    printed = output.stdout.decode(errors="replace")
-    if program.params["read"] != "results":
-        printed += f"\n{output.stderr}"
     written_out = results.read_bytes() if results.exists() else None
-    return Ran(seconds, int(memory), side.ready.command.scrub(printed), written_out)
+    return Ran(seconds, int(memory), output.stdout, written_out, log)
 
 
 def run_and_prove(side: Side, program: Benchmark) -> Ran:

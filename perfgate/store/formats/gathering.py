@@ -32,7 +32,7 @@ class Gathering:
     def _known(self, name: object, **about: Any) -> str:
         if not isinstance(name, str) or not name.strip():
             raise self.error(f"one of its benchmarks is named {name!r}")
-        name = unicodedata.normalize("NFC", name.strip())
+        name = unicodedata.normalize("NFC", name.strip().encode(errors="replace").decode())
         metrics = ("median", "throughput") if about.get("tokens") else ("median",)
         self._benchmarks.setdefault(name, Benchmark(name, metrics=metrics, **about))
         return name

@@ -1,0 +1,71 @@
+"""Whether reading the sensors moves the timings: sessions with and without take turns.
+
+uv run python benchmarks/telemetry.py [--rounds 60]
+"""
+
+import argparse
+import random
+import time
+from contextlib import closing
+
+import numpy as np
+from common import STACKS, table
+
+from perfgate.model.plan import DeviceSelector, Plan, Sku
+from perfgate.model.run import Target
+from perfgate.node.benchmarks.catalog import ANY_DEVICE
+from perfgate.node.benchmarks.selection import select
+from perfgate.node.progress import Progress
+from perfgate.node.session import Session
+from perfgate.node.side import Side
+from perfgate.node.survey import ready_stacks, running
+from perfgate.node.telemetry import Cards, sensors_of
+from perfgate.stats.levels import round_values
+from perfgate.stats.ranks import rank_interval
+
+BENCHMARKS = ("launch.empty", "kernel.stream-size-local", "transfer.to-device")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=60)
+    rounds = parser.parse_args().rounds
+    benchmarks = select(Plan(None, {}, {}), Sku("cpu", DeviceSelector("cpu")), BENCHMARKS)
+    with (
+        closing(Cards()) as cards,
+        ready_stacks([STACKS["intel"]] * 4, Progress()) as ready,
+        running([Side(stack, 60) for stack in ready], Progress()) as sides,
+    ):
+        of_host, costs = sensors_of(ANY_DEVICE, cards), []
+
+        def sense():
+            """With the trip to the process that reads a card, though there is none."""
+            start = time.perf_counter()
+            readings = of_host()
+            cards.read("0000:00:00.0", whole=False)
+            costs.append(time.perf_counter() - start)
+            return readings
+
+        for side in sides:
+            side.index = 0
+        sessions = [
+            Session(sides[:2], benchmarks, False),
+            Session(sides[2:], benchmarks, False, sense=sense),
+        ]
+        for session in sessions:
+            session.trial(lambda name: None)
+        for _ in range(rounds):
+            for session in random.sample(sessions, 2):
+                session.round(dict.fromkeys(BENCHMARKS, ("latency",)))
+    results = [side.measurement(Target(), benchmarks).results for side in sides]
+    rows = []
+    for number, benchmark in enumerate(benchmarks):
+        logs = np.log([round_values(own[number].series["latency"], "median") for own in results])
+        change, low, high = np.expm1(rank_interval(logs[2:].mean(0) - logs[:2].mean(0), 0.025))
+        rows.append((f"`{benchmark.name}`", f"{change:+.1%}", f"{low:+.1%} to {high:+.1%}"))
+    table(("median of", "with telemetry", "95% interval"), rows)
+    print(f"A reading takes {np.median(costs) * 1e3:.2f} ms.")
+
+
+if __name__ == "__main__":
+    main()
