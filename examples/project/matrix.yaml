@@ -11,7 +11,7 @@ benchmarks:
   root:
     source: root.cl
     kernel: root
-    sweep: {n: [16384, 65536]}
+    sweep: {n: [65536, 1048576]}
     global: [n]
     args:
       - {buffer: float32, count: n, low: 1, high: 100}

@@ -136,7 +136,7 @@ def test_clpeak_is_seen_to_load_the_stacks_driver_and_no_other(project, pocl):
 
 def test_the_example_against_a_revision(project):
     shutil.copytree(ROOT / "examples/project", project.folder, dirs_exist_ok=True)
-    matrix = (project.folder / "matrix.yaml").read_text()
+    matrix = (project.folder / "matrix.yaml").read_text().replace("1048576", "16384")
     matrix = matrix.replace(
         "tolerance: 40%", "tolerance: 300%\n  false_alarm: 25%\n  false_pass: 25%"
     )
