@@ -83,8 +83,11 @@ def _condition(section: WhenSection) -> Condition:
 
 def _sku(document: Document, matrix: Matrix, name: str, section: SkuSection) -> Sku:
     location = ("skus", name)
+    baseline = section.baseline
+    if baseline and baseline not in matrix.stacks and baseline.lower() == STORED:
+        baseline = STORED
     for role, stack, known in (
-        ("baseline", section.baseline, [*matrix.stacks, STORED]),
+        ("baseline", baseline, [*matrix.stacks, STORED]),
         ("candidate", section.candidate, [*matrix.stacks]),
     ):
         if stack is not None and stack not in known:
@@ -109,7 +112,7 @@ def _sku(document: Document, matrix: Matrix, name: str, section: SkuSection) -> 
     return Sku(
         name,
         device,
-        section.baseline,
+        baseline,
         section.candidate,
         tuple(section.requires),
         section.opencl_c,

@@ -68,6 +68,15 @@ def _at_most(file: IO[bytes], most: int) -> bytes | None:
 
 def as_utf8(content: bytes) -> bytes:
     """Text as Windows and spreadsheets save it, in plain UTF-8."""
+    content = _decoded(content)
+    return (
+        content
+        if b"\n" in content[:4096]
+        else content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    )
+
+
+def _decoded(content: bytes) -> bytes:
     if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
         return content.decode("utf-16", errors="replace").encode()
     if b"\x00" in content[:2]:

@@ -45,8 +45,6 @@ class _Layout:
 
 
 def read_table(content: bytes, path: Path) -> Run:
-    if b"\n" not in content[:4096]:
-        content = content.replace(b"\r", b"\n")
     layout = _find_header(content, path)
     frame = _read_rows(layout)
     names = frame[layout.columns["benchmark"]]

@@ -184,6 +184,11 @@ def test_a_mistake_in_an_own_benchmark_is_named(load, own, said):
     assert str(caught.value.place).endswith("matrix.yaml:3")
 
 
+def test_stored_may_be_capitalised(load):
+    (sku,) = load(MATRIX.replace("baseline: old", "baseline: Stored")).skus.values()
+    assert sku.baseline == "stored"
+
+
 def test_a_matrix_past_the_limits_is_refused(load):
     bomb = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28))
     for text, said in (

@@ -66,9 +66,12 @@ def test_a_matrix_of_version_1_opens():
 
 
 def holds(new, old):
-    """Later releases may add fields, and lose none."""
+    """Later releases may add fields and reword the evidence, and lose no field."""
     if isinstance(old, dict):
-        return all(holds(new[key], value) for key, value in old.items())
+        return (
+            all(holds(new[key], value) for key, value in old.items() if key != "evidence")
+            and old.keys() <= new.keys()
+        )
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == old

@@ -123,6 +123,23 @@ def test_llama_bench_is_the_same_as_lines_and_as_csv_and_a_repeat_is_a_process()
     assert "confounder" not in [finding.code for finding in verdict.findings]
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        "avg_ns,n_gen,n_prompt\n3000,6,0\n",
+        "build_commit;n_prompt;n_gen;avg_ns\rabcdef12;0,0;6.0;3000\r",
+        "build_commit,n_prompt,n_gen,avg_ns\nabcdef12,0,6,3000\nTotal,0,6,3000\n",
+        '{"n_prompt": 0, "n_gen": 6, "avg_ns": 3000}\r',
+    ],
+)
+def test_llama_bench_after_a_spreadsheet(written):
+    assert shape(read(written)) == ("tg6", 1, [3e-6])
+
+
+def test_an_exit_code_of_zero_as_text_is_no_failure():
+    assert shape(read(hyperfine(codes=("0", "0")))) == ("copy", 2, [2e-6, 4e-6])
+
+
 def test_files_of_a_folder_are_processes_and_another_machine_is_pointed_out(tmp_path):
     random = np.random.default_rng(0)
     for side, factor in (("old", 1), ("same", 1), ("new", 1.3)):

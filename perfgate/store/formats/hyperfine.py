@@ -20,7 +20,7 @@ def read(document: Any, path: Path) -> Run:
         name = row["command"]
         if commands.count(name) > 1:  # a parameter that only --setup or --prepare uses
             name += "".join(f"/{key}={value}" for key, value in row.get("parameters", {}).items())
-        if failures := [code for code in row.get("exit_codes") or () if code != 0]:
+        if failures := [code for code in row.get("exit_codes") or () if code not in (0, "0")]:
             how = "a signal" if failures[0] is None else f"status {failures[0]}"
             found.failed(name, f"{len(failures)} of its runs ended with {how}")
         elif row.get("times"):

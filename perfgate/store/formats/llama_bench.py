@@ -17,7 +17,7 @@ _TEST = {"n_prompt", "n_gen", "n_depth"}
 _ABOUT = {"build_commit": "build", "cpu_info": "CPU", "gpu_info": "GPU", "model_type": "model"}
 # These follow from another column, and so name nothing.
 _IMPLIED = {"build_number", "model_size", "model_n_params", "model_type", "gpu_info"}
-_HEADER = re.compile(rb"(?mi)^.*\bn_prompt\b.*\bavg_ns\b.*$")
+_HEADER = re.compile(rb"(?mi)^(?=.*\bn_prompt\b).*\bavg_ns\b.*$")
 
 
 def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
@@ -34,6 +34,8 @@ def rows_of_table(content: bytes, path: Path) -> list[dict[str, Any]] | None:
     try:
         keys = [cell.strip().lower() for cell in next(reader)]
         for cells in (cells for cells in reader if any(cells) and "avg_ns" not in cells):
+            if cells[0].strip().lower() in ("total", "sum"):  # a spreadsheet's own row
+                continue
             # A log line has few commas, and a row starts with a commit.
             if len(cells) == len(keys):
                 rows.append(dict(zip(keys, map(str.strip, cells), strict=True)))
@@ -50,8 +52,13 @@ def _setting(row: dict[str, Any], key: str) -> str:
     value = row.get(key)
     if key == "model_filename":
         return PurePosixPath(str(value).replace("\\", "/")).name
-    text = str(int(value) if isinstance(value, bool) else value)
+    text = " ".join(str(int(value) if isinstance(value, bool) else value).split())
     return f"{float(text):g}" if re.fullmatch(r"-?\d{1,5}\.\d+", text) else text
+
+
+def _whole(written: Any) -> int:
+    """A spreadsheet may save 512 as 512.0."""
+    return int(re.sub(r"[.,]0+$", "", str(written)))
 
 
 def read(document: Any, path: Path) -> Run:
@@ -64,7 +71,7 @@ def read(document: Any, path: Path) -> Run:
         varying.append("gpu_info")
     for row in rows:
         prompt, generated, depth = (
-            int(row.get(key, 0)) for key in ("n_prompt", "n_gen", "n_depth")
+            _whole(row.get(key, 0)) for key in ("n_prompt", "n_gen", "n_depth")
         )
         test = "+".join([f"pp{prompt}"] * bool(prompt) + [f"tg{generated}"] * bool(generated))
         name = (test or "pp0") + f"@d{depth}" * bool(depth)
