@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -215,3 +216,19 @@ def test_every_built_in_benchmark_has_a_reproducer_that_compiles():
     for benchmark in built_in(ANY_DEVICE):
         scripts = reproducer({"bad": measurement()}, Result(benchmark, setup=Setup()))
         assert "pyopencl" in compile(scripts["reproduce.py"], benchmark.name, "exec").co_names
+
+
+def test_a_reproducer_measures_what_its_benchmark_does(pocl, tmp_path):
+    benchmarks = {one.name: one for one in built_in(ANY_DEVICE)}
+    env = {"OCL_ICD_VENDORS": str(pocl / "etc/OpenCL/vendors/pocl.icd"), "HOME": str(tmp_path)}
+
+    def read(name, pattern):
+        script = reproducer({"bad": measurement()}, Result(benchmarks[name]))["reproduce.py"]
+        (tmp_path / "reproduce.py").write_text(script)
+        argv = [sys.executable, "reproduce.py"]
+        said = subprocess.check_output(argv, cwd=tmp_path, env=env, text=True)
+        return float(re.search(pattern, said)[1])
+
+    create, touch = (read(f"alloc.{step}-16m", r"median (\S+)") for step in ("create", "touch"))
+    assert touch > 10 * create
+    assert read("memory.mirror", r"(\S+) of RSS") == pytest.approx(1, abs=0.1)
