@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -19,7 +20,7 @@ from perfgate.model.verdict import Metric
 from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
 from perfgate.report.reproducer import reproducer
 from tests.conftest import HASTY, POCL, wait_for
-from tests.support.runs import measurement
+from tests.support.runs import fingerprint, measurement
 from tests.support.wheels import write_wheel
 
 pytestmark = pytest.mark.driver
@@ -219,11 +220,12 @@ def test_every_built_in_benchmark_has_a_reproducer_that_compiles():
 
 
 def test_a_reproducer_measures_what_its_benchmark_does(pocl, tmp_path):
+    on_cpu = measurement(loaded=replace(fingerprint(), device=ANY_DEVICE))
     benchmarks = {one.name: one for one in built_in(ANY_DEVICE)}
     env = {"OCL_ICD_VENDORS": str(pocl / "etc/OpenCL/vendors/pocl.icd"), "HOME": str(tmp_path)}
 
     def read(name, pattern):
-        script = reproducer({"bad": measurement()}, Result(benchmarks[name]))["reproduce.py"]
+        script = reproducer({"bad": on_cpu}, Result(benchmarks[name]))["reproduce.py"]
         (tmp_path / "reproduce.py").write_text(script)
         argv = [sys.executable, "reproduce.py"]
         said = subprocess.check_output(argv, cwd=tmp_path, env=env, text=True)
