@@ -46,7 +46,8 @@ for command in (
     judging.calibrate,
     setup.schema,
 ):
-    app.command()(command)
+    # It says itself what to do about a glob that the shell expanded.
+    app.command(context_settings={"allow_extra_args": command is judging.compare})(command)
 app.command(hidden=True)(canary.agent)
 app.add_typer(canary.app, name="canary")
 app.add_typer(baselines.app, name="baseline")

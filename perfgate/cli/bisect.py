@@ -43,7 +43,7 @@ def bisect(
 ) -> None:
     """Find the release that brought a fault. Exits 0 found, 3 range, 1 none, 4 broken.
 
-    Without flags it goes on from the last gate: its failing benchmarks, and the releases between
+    What no flag gives comes from the last gate: its failing benchmarks, and the releases between
     its two stacks. After an interruption, the same command goes on where it was.
     """
     from perfgate.cli import common

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from perfgate.cli.options import (
     DEFAULT_MATRIX,
@@ -115,6 +115,7 @@ def run(
 
 
 def compare(
+    context: Context,
     baseline: Annotated[
         Path, Argument(help="A result file, a stored baseline, a folder or a quoted glob.")
     ],
@@ -139,6 +140,9 @@ def compare(
     from perfgate.store.results import load_each, load_runs
     from perfgate.workflows.compare import compare_results
 
+    if more := context.args:
+        remedy = "For several files a side, name a folder, or quote a glob, as in 'old/*.json'."
+        raise InputError(f"there are two sides, and {len(more) + 2} paths are given", remedy)
     try:
         stated = parse_fraction(drift) if drift else None
     except ValueError as error:

@@ -42,12 +42,21 @@ def export(
     ] = None,
 ) -> None:
     """Write runs as one CSV table, with a row for each sample."""
+    from perfgate.cli import common
+    from perfgate.model.errors import InputError, Place
     from perfgate.report.samples import render_samples
     from perfgate.store.files import write_atomically
     from perfgate.store.results import files_of, load_run
 
     files = [file for path in paths for file in files_of(path, with_baselines=True)]
-    table = render_samples("file", [(str(file), load_run(file)) for file in files])
+    if output and output.resolve() in [file.resolve() for file in files]:
+        raise InputError("-o names one of the runs", "Write elsewhere.", Place(str(output)))
+    runs = [(str(file), load_run(file)) for file in files]
+    for name, run in runs:
+        for fault in (fault for one in run.measurements for fault in one.faults):
+            said = f"{name} has no samples of {fault.benchmark or 'a device'}: {fault.message}"
+            common.say(said, stderr=True)
+    table = render_samples("file", runs)
     if output:
         write_atomically({output: table.encode()})
     else:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from perfgate.judge.symptoms import metric_of, steps_between
 from perfgate.model.bisect import Asked, Bisection, Found, Mark, Point, Symptom, Trial
+from perfgate.model.findings import Outcome
 from perfgate.model.policy import Policy
 from perfgate.model.units import some
 from perfgate.stats.search import Conclusion, History, Move, belief
@@ -48,7 +49,9 @@ def answer(
     if conclusion is None:
         return so_far
     if conclusion.last_good is None or conclusion.first_bad is None:
-        return replace(so_far, outcome=conclusion.outcome, reason=_of_ends(asked, points[-1]))
+        return replace(
+            so_far, outcome=conclusion.outcome, reason=_of_ends(asked, points[-1], trials)
+        )
     good, bad = asked.stacks[conclusion.last_good], asked.stacks[conclusion.first_bad]
     shown: dict[object, Symptom] = {}
     if conclusion.is_confirmed:
@@ -71,14 +74,19 @@ def answer(
     )
 
 
-def _of_ends(asked: Asked, end: Point) -> str:
+def _of_ends(asked: Asked, end: Point, trials: Sequence[Trial]) -> str:
     good, bad = asked.stacks[0], asked.stacks[-1]
     if end.mark is Mark.SKIPPED:
         return f"{bad} cannot be compared with {good}: {end.reason}. Choose other ends"
+    on = f" on {some(asked.globs)}" * bool(asked.globs)
     if end.mark is Mark.UNSURE:
-        return f"{bad} is not shown to be worse than {good}, but {end.reason}. Raise --budget"
+        return f"{bad} is not shown to be worse than {good}{on}, but {end.reason}. Raise --budget"
+    measured = (metric for trial in trials if trial.stack == bad for metric in trial.metrics)
+    if better := next((m for m in measured if m.outcome is Outcome.IMPROVED), None):
+        turn = "Swap the ends, or " + ("leave out --fix" if asked.fix else "add --fix")
+        return f"{bad} is no worse than {good}, and better on {better.benchmark}. {turn}"
     more = "" if asked.sweep else ". For a fault that came and went, add --sweep"
-    return f"{bad} is shown to be within tolerance of {good}{more}"
+    return f"{bad} is shown to be within tolerance of {good}{on}{more}"
 
 
 def _of_pair(asked: Asked, conclusion: Conclusion, points: Sequence[Point]) -> str:

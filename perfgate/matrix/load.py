@@ -6,9 +6,10 @@ from perfgate.matrix.document import Document, read_document
 from perfgate.matrix.fleet import build_canary, build_fleet, sku_nodes
 from perfgate.matrix.machines import find_machine
 from perfgate.matrix.messages import validated
-from perfgate.matrix.own import own_benchmarks, read_source
+from perfgate.matrix.own import own_benchmarks
 from perfgate.matrix.policies import benchmark_globs, build_policy
 from perfgate.matrix.schema import Matrix, SkuSection, StackSection, WhenSection
+from perfgate.matrix.sources import read_kernel
 from perfgate.model.benchmark import Variant
 from perfgate.model.errors import suggest
 from perfgate.model.plan import STORED, Condition, DeviceSelector, Expect, Plan, Sku, Stack
@@ -101,7 +102,8 @@ def _sku(document: Document, matrix: Matrix, name: str, section: SkuSection) -> 
     variants = {}
     for benchmark, own in section.variants.items():
         at = (*location, "variants", benchmark)
-        source = read_source(document, (*at, "source"), own.source) if own.source else None
+        options = f"{section.options} {own.options or ''}"
+        source = own.source and read_kernel(document, (*at, "source"), own.source, options)
         local = tuple(own.local) if own.local else None
         variants[benchmark] = Variant(source, own.kernel, own.options, local, document.place(*at))
     machine = None

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from perfgate.matrix.arguments import argument
-from perfgate.matrix.document import Document, Location
+from perfgate.matrix.document import Document
 from perfgate.matrix.own_schema import BenchmarkSection, NumberSection
+from perfgate.matrix.sources import read_kernel, read_source
 from perfgate.matrix.sweeps import Point, points
 from perfgate.matrix.values import SHELL_OPERATORS
 from perfgate.model.benchmark import BURST, Benchmark, Own, Variant
-from perfgate.model.errors import InputError
 from perfgate.model.metrics import RATED
 from perfgate.model.units import base_unit
-from perfgate.store.files import as_utf8, read_bytes
 
 # Each kind's own key, and the others that it takes.
 _KINDS = {
@@ -26,16 +25,6 @@ _KINDS = {
     "command": {"read", "build", "timeout"},
     "pytest": {"build", "timeout"},
 }
-
-
-def read_source(document: Document, location: Location, file: str) -> str:
-    try:
-        content = read_bytes(document.path.parent / file)
-    except InputError as error:
-        remedy = "Paths are relative to the matrix."
-        raise document.error(location, f"{error.place}: {error.problem}", remedy) from None
-    # A checkout's line endings must not make this another kernel than the baseline's.
-    return as_utf8(content).decode().replace("\r\n", "\n")
 
 
 def own_benchmarks(document: Document, name: str, section: BenchmarkSection) -> Iterator[Benchmark]:
@@ -74,8 +63,11 @@ def _local(point: Point, written: list[Any] | None, grid: list[int], *at: str | 
 
 
 def _kernel(point: Point, section: BenchmarkSection, named: Benchmark, own: Own) -> Benchmark:
-    def source(file: str | None, *at: str | int) -> str | None:
-        return file and read_source(point.document, (*point.location, *at), point.text(file))
+    def source(file: str | None, *at: str | int, more: str | None = None) -> str | None:
+        options = point.text(f"{section.options} {more or ''}")
+        return file and read_kernel(
+            point.document, (*point.location, *at), point.text(file), options
+        )
 
     if section.kernel is None or section.grid is None:
         missing = "global" if section.kernel else "kernel"
@@ -84,7 +76,7 @@ def _kernel(point: Point, section: BenchmarkSection, named: Benchmark, own: Own)
     args = [argument(point, n, arg) for n, arg in enumerate(section.args)]
     variants = tuple(
         Variant(
-            source(one.source, "variants", n),
+            source(one.source, "variants", n, more=one.options),
             one.kernel and point.text(one.kernel),
             one.options and point.text(one.options),
             tuple(_local(point, one.local, grid, "variants", n, "local") or ()) or None,
@@ -94,7 +86,9 @@ def _kernel(point: Point, section: BenchmarkSection, named: Benchmark, own: Own)
     )
     own = replace(own, variants=variants, is_checked=section.check is not None)
     if check := section.check:
-        source(check.reference and check.reference.rpartition(":")[0], "check")
+        if check.reference:
+            file = check.reference.rpartition(":")[0]
+            read_source(point.document, (*point.location, "check"), file)
         own = replace(own, function=check.reference, rtol=check.rtol, atol=check.atol)
     params: dict[str, Any] = {"kernel": point.text(section.kernel), "global": grid}
     params |= {"local": _local(point, section.local, grid, "local"), "args": args, "burst": BURST}

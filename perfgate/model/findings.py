@@ -69,6 +69,7 @@ class Code(StrEnum):
     CONFOUNDER = "confounder"
     DRIVER_UNPROVEN = "driver-unproven"
     OUTPUT_UNCHECKED = "output-unchecked"
+    SHARED_FILE = "shared-file"
     THIN_EVIDENCE = "thin-evidence"
     THROTTLED = "throttled"
     NEW_BENCHMARK = "new-benchmark"
@@ -84,7 +85,7 @@ REMEDIES = {
     Code.DEVICE_TYPE: "Run `perfgate doctor`: it checks the kernel module and the device nodes.",
     Code.DEVICE_LOST: "Read `dmesg`, and reset the device or the node before measuring again.",
     Code.REQUIREMENT_MISSING: "Use a driver that has it, or take it out of the SKU.",
-    Code.BUILD_FAILED: "Read the log. Where only this SKU fails, give it one of `variants`.",
+    Code.BUILD_FAILED: "Read the log. A kernel that only one SKU cannot build may have `variants`.",
     Code.WRONG_RESULT: "Do not ship this. For a driver's vendor, run `perfgate bundle`.",
     Code.DRIVER_ERROR: "Repeat it alone with -k. For your own kernel, check `args` and `local`.",
     Code.BENCHMARK_FAILED: "Read what it said, and run it by hand under that stack.",
@@ -113,8 +114,8 @@ REMEDIES = {
     Code.WORKER_UNKILLABLE: "It is stuck in the kernel's driver: the node needs a reset.",
     Code.BASELINE_MISSING: "Store one with `perfgate baseline accept --stack STACK`.",
     Code.BASELINE_MISMATCH: "Measure the baseline again (`perfgate baseline accept --replace`).",
-    Code.RESULT_MISSING: "Measure both sides with the same SKUs and benchmarks.",
-    Code.NOTHING_RAN: "Check each SKU's `when` and `nodes`, and the policy's `metrics`.",
+    Code.RESULT_MISSING: "Measure it on both sides; if it is meant to go, pick the rest with -k.",
+    Code.NOTHING_RAN: "Check that both sides have a benchmark, and the SKU's `when` and `nodes`.",
     Code.TOO_FEW_ROUNDS: "Measure more rounds (--budget), or fewer benchmarks (-k).",
     Code.DRIFT_UNKNOWN: (
         "Give the baseline three or more separate runs, state it (`policy.drift`, --drift), "
@@ -130,6 +131,7 @@ REMEDIES = {
     Code.CONFOUNDER: "Unless that is the change under test, measure again without it.",
     Code.DRIVER_UNPROVEN: "If it is meant to use the stack's driver, check how it finds one.",
     Code.OUTPUT_UNCHECKED: "Give it a `reference`, mark its `output`s, or set `check: false`.",
+    Code.SHARED_FILE: "Git ignores it. If your code goes into it, make it in a `build`.",
     Code.THIN_EVIDENCE: "Give each side a folder of three or more runs, or let a gate run it.",
     Code.THROTTLED: "Those samples are kept. `perfgate doctor` shows the limits and the cooling.",
     Code.NEW_BENCHMARK: "It is gated once the baseline has it too.",
@@ -182,4 +184,8 @@ class Finding:
 
     @property
     def remedy(self) -> str:
+        if self.code is Code.WRONG_RESULT and self.outcome is Outcome.BROKEN:
+            return (
+                "No side is known to be right. Check your own reference, or try another baseline."
+            )
         return REMEDIES[self.code]

@@ -94,6 +94,7 @@ class Revision:
     commit: str
     benchmarks: tuple[Benchmark, ...]
     skus: dict[str, Sku]
+    shared: tuple[str, ...] = ()  # ignored files of the checkout, which both sides name
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 TAG = b"\x1eperfgate:"
+NO_DRIVER = "no OpenCL driver"
 Message = dict[str, Any]
 
 

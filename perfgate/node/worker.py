@@ -54,6 +54,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._pinner = threads.Pinner()
+        self._started_in = os.open(".", os.O_PATH)
         self._backend: Backend | None = None
         self._workload: Workload | None = None
 
@@ -96,12 +97,13 @@ class Worker:
         return read_card(pci, whole)
 
     def dlopen(self, library: str) -> str | None:
-        """Returns why the dynamic linker refuses it."""
+        """Returns why the dynamic linker or the ICD loader refuses it."""
         try:
-            ctypes.CDLL(library, os.RTLD_LAZY)
+            loaded = ctypes.CDLL(library, os.RTLD_LAZY)
         except OSError as error:
             return str(error)
-        return None
+        is_driver = hasattr(loaded, "clGetExtensionFunctionAddress")  # cl_khr_icd's way in
+        return None if is_driver or hasattr(loaded, "clIcdGetPlatformIDsKHR") else wire.NO_DRIVER
 
     def test_build(self, salt: int) -> dict[str, Any]:
         from perfgate.node.benchmarks.build import test_build
@@ -142,6 +144,9 @@ class Worker:
     def prepare(self, benchmark: dict[str, Any], check: bool, pin: bool) -> dict[str, Any]:
         self._workload = None
         benchmark["own"] = benchmark["own"] and Own(**benchmark["own"])
+        # Relative paths in the user's code are the matrix's. A kernel needs no folder here.
+        with suppress(OSError):
+            os.chdir(benchmark["own"].folder if benchmark["own"] else self._started_in)
         self._workload = workload = workload_named(benchmark["workload"])(
             self._rig, Benchmark(**benchmark)
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from textwrap import shorten
 
 from rich.console import RenderableType
 
@@ -25,8 +26,12 @@ def trial_line(trial: Trial, sought: Symptom | None) -> str:
     detail = f"{own[0].benchmark} {wording.change(own[0])}" if own else trial.reason
     if trial.mark is Mark.BAD and not own:
         detail = str(trial.symptoms[0].code)
+    if trial.purpose == "mix":  # many do not install, and each solver's story is long
+        detail = detail.partition(": its packages cannot be had")[0].replace(
+            f"stack '{trial.stack}'", "it"
+        )
     against = f" against {trial.base}" * (trial.purpose == "confirm")
-    return f"{trial.stack}{against}: {trial.mark}" + f" ({detail[:200]})" * bool(detail)
+    return f"{trial.stack}{against}: {trial.mark}" + f" ({shorten(detail, 200)})" * bool(detail)
 
 
 def in_time_order(found: Bisection) -> list[Point]:
@@ -80,7 +85,7 @@ def render_bisect(found: Bisection) -> Iterator[RenderableType]:
             plain(point.mark, _MARKS[point.mark]),
             wording.change(point.metric) if point.metric else "",
             wording.interval(point.metric) if point.metric else "",
-            point.reason[:100],
+            shorten(point.reason, 100),
         )
         for point in in_time_order(found)
     ]

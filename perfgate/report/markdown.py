@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from perfgate.model.canary import FleetVerdict
 from perfgate.model.findings import Outcome
-from perfgate.model.units import format_value
+from perfgate.model.units import count, format_value
 from perfgate.model.verdict import Metric, Verdict
 from perfgate.report import fleet, wording
 
@@ -76,8 +76,8 @@ def summary(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> Iterator[str]
     for purpose, command in steps:
         yield f"To {purpose}:\n\n{block(command, 'sh')}"
     if rest := [metric for metric in measured if not worst or metric.outcome is not outcome]:
-        inside = metrics_table(rest, with_place)
-        yield f"<details><summary>{len(rest)} other metrics</summary>\n\n{inside}\n\n</details>"
+        inside, others = metrics_table(rest, with_place), count(len(rest), "other metric")
+        yield f"<details><summary>{others}</summary>\n\n{inside}\n\n</details>"
 
 
 def fleet_summary(verdict: FleetVerdict) -> Iterator[str]:

@@ -45,9 +45,9 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
     revision = next((side.stack.revision for side in live if side.stack), None)
     if verdict.outcome is Outcome.REGRESSION and revision:
         gate = made_by.command("gate", "--against", revision, "--git-bisect")
-        steps.append(
-            ("find the commit", f"git bisect start HEAD {revision} && git bisect run {gate}")
-        )
+        command = f"git bisect start HEAD {revision} && git bisect run {gate}"
+        if not {"HEAD", "--against=HEAD"} & set(made_by.words):
+            steps.append(("find the commit", command))
     elif verdict.outcome is Outcome.REGRESSION and live:
         gate_flag = ["--gate", *folder] if folder else []
         steps.append(("find the release and the component", made_by.command("bisect", *gate_flag)))

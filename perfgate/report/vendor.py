@@ -43,9 +43,11 @@ def vendor_report(
     if worse := [metric for metric in own if metric.outcome is Outcome.REGRESSION]:
         yield metrics_table(worse, with_allowed=False)
         how = "in separate runs" if verdict.method == "unpaired" else "in turns, on one device"
+        timed = "Times are the host's, from enqueue to finish"
+        timed = "The numbers are a program's" if result and result.benchmark.is_program else timed
         yield (
             f"Both were measured {how}, over {max(m.rounds for m in worse)} fresh processes each. "
-            f"Times are the host's, from enqueue to finish; {wording.error_rates(verdict)}."
+            f"{timed}; {wording.error_rates(verdict)}."
         )
     for diagnosis in verdict.diagnoses:
         yield f"Where {text(diagnosis.benchmark)} loses it: {text(wording.why(diagnosis))}."

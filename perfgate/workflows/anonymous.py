@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from perfgate.model.run import Run
 from perfgate.node.probes.host import host_name
-from perfgate.node.stacks.secrets import scrubber
+from perfgate.node.stacks.secrets import scrubber, without_secret_words
 from perfgate.report.privacy import anonymiser
 
 T = TypeVar("T")
@@ -49,6 +49,8 @@ def anonymous(content: T, runs: Sequence[Run]) -> T:
 
     def scrubbed(value: Any, scrub: Scrub, key: object = None) -> Any:
         scrub = of_code if key in _CODE else of_all if key in _COMMANDS else scrub
+        if key in _COMMANDS and isinstance(value, tuple | list):
+            value = type(value)(without_secret_words(value))
         if type(value) is str:
             return scrub(value)
         if isinstance(value, dict):

@@ -63,7 +63,8 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
     ]
     if not symptoms:
         problem = "-k names no regression" if globs else f"its outcome is {verdict.outcome}"
-        raise InputError(f"{problem}, so there is nothing to report", _FIRST, Place(str(source)))
+        remedy = "A bundle reports a regression: name the folder of a gate that found one."
+        raise InputError(f"{problem}, so there is nothing to report", remedy, Place(str(source)))
     symptom = symptoms[0]
     sides = {
         role: one

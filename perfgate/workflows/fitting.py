@@ -35,6 +35,9 @@ def runnable(scope: Scope, sku: Sku, station: Station) -> list[Benchmark]:
             station.sides, (before, after), (earlier.commit, WORKING_TREE), strict=True
         ):
             side.revision = name
+            side.notes += [
+                Fault(Code.SHARED_FILE, f"both sides use {one}") for one in earlier.shared
+            ]
             side.versions = {
                 b.name: own.get(b.name) for b in chosen if own.get(b.name) != after.get(b.name, b)
             }

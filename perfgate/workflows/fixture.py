@@ -10,12 +10,20 @@ from perfgate.node import devices
 from perfgate.node.backends.base import Backend, Context, OpenDevice, Options
 from perfgate.node.wire import load
 
+_NO_STACK = (
+    "Outside a gate, pytest loads no stack. Run these tests with `perfgate gate`, "
+    "or point OCL_ICD_VENDORS at a driver's .icd file."
+)
+
 
 def wanted_by_matrix(matrix: Path, name: str | None) -> dict[str, Any]:
     """The driver is whichever this process finds."""
     from perfgate.node.stacks.environment import greeting_of
     from perfgate.workflows.scope import read_plan, scope_of
 
+    if not matrix.exists():
+        remedy = "Write one with `perfgate init`, or name another with --perfgate-matrix."
+        raise InputError("there is no such matrix", remedy, Place(str(matrix)))
     plan = read_plan(matrix)
     skus = scope_of(plan, [name] if name else [], here=True).skus
     if len(skus) != 1:
@@ -30,7 +38,7 @@ def opened(wanted: dict[str, Any]) -> tuple[Context, OpenDevice]:
     listed = backend.devices()
     found = devices.find(DeviceSelector(**wanted["selector"]), listed)
     if isinstance(found, Fault):
-        raise InputError(found.message, REMEDIES[found.code])
+        raise InputError(found.message, REMEDIES[found.code] if wanted["id"] else _NO_STACK)
     if wanted["id"] not in (None, *found):
         raise InputError(f"this process does not see {wanted['id']}", "Run `perfgate doctor`.")
     index = found[wanted["id"] or next(iter(found))]

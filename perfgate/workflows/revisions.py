@@ -1,6 +1,7 @@
 """Copies of a git revision and of the working tree, so that neither side runs in the checkout."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfgate.commands import execute
+from perfgate.matrix.document import read_document
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Plan, Revision
 from perfgate.store.files import write_failure
@@ -51,6 +53,31 @@ def _copy(root: Path, to: Path) -> None:
             _copy(source, to / name)
 
 
+def _keep_links_inside(tree: Path, root: Path) -> None:
+    """An absolute link into the checkout would give both sides the working tree's file."""
+    for link in [path for path in tree.rglob("*") if path.is_symlink()]:
+        target = link.readlink()
+        if target.is_relative_to(root) and (copy := tree / target.relative_to(root)).exists():
+            link.unlink()
+            link.symlink_to(copy)
+
+
+def _shared_paths(tree: Path, matrix: Path, root: Path, label: str) -> Iterator[str]:
+    """Of the checkout, benchmarks may name only what git ignores, such as large data."""
+    document = read_document(tree / matrix, "")
+    for location, written in document.spellings.items():
+        if location[0] != "benchmarks" and not {"variants", "options"} & set(location[2:3]):
+            continue
+        for rest in re.findall(re.escape(str(root)) + r"""(?![\w.-])/*([^\s"':,;]*)""", written):
+            if "build" in location[2:3] or (tree / rest).exists() or not (root / rest).exists():
+                raise InputError(
+                    f"{root / rest} is in your checkout, so both sides would use the same one",
+                    "Write it relative to the matrix, in both revisions.",
+                    replace(document.place(*location), file=f"{label}:{matrix}"),
+                )
+            yield str(root / rest)
+
+
 def _plan_in(tree: Path, matrix: Path, root: Path, label: str) -> Plan:
     """A project that is installed as editable would be imported from the checkout on both sides."""
     try:
@@ -87,17 +114,17 @@ def against(plan: Plan, revision: str) -> Iterator[Plan]:
         try:
             _export(root, commit, old)
             _copy(root, new)
-            for file in (tree / matrix for tree in (old, new)):
-                if not file.exists():
+            for tree in (old, new):
+                _keep_links_inside(tree, root)
+                if not (file := tree / matrix).exists():
                     file.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy(plan.path, file)
         except OSError as error:
             raise write_failure(Path(scratch), error) from None
-        then, now = (
-            _plan_in(old, matrix, root, revision),
-            _plan_in(new, matrix, root, "working tree"),
-        )
-        earlier = Revision(revision, commit[:12], then.benchmarks, then.skus)
+        sides = ((old, matrix, root, revision), (new, matrix, root, "working tree"))
+        then, now = (_plan_in(*side) for side in sides)
+        shared = tuple(dict.fromkeys(path for side in sides for path in _shared_paths(*side)))
+        earlier = Revision(revision, commit[:12], then.benchmarks, then.skus, shared)
         yield replace(plan, benchmarks=now.benchmarks, earlier=earlier)
 
 

@@ -10,7 +10,7 @@ from perfgate.model.plan import Stack
 from perfgate.node.progress import Progress
 from perfgate.node.stacks import cache
 from perfgate.node.stacks.environment import make_ready
-from perfgate.node.stacks.secrets import without_credentials
+from perfgate.node.stacks.secrets import without_credentials, without_secret_words
 from tests.support.wheels import write_wheel
 
 
@@ -148,3 +148,27 @@ def test_two_gates_install_one_stack_once(site):
     both = [site.start("stacks", "install", "toy") for _ in range(2)]
     said = "".join(process.communicate()[1] for process in both)
     assert ([process.returncode for process in both], said.count("installing toy")) == ([0, 0], 1)
+
+
+def test_the_word_after_a_secrets_flag_is_hidden_and_a_setting_is_not():
+    words = [
+        "run",
+        "--password",
+        "two words",
+        "--max-tokens",
+        "many",
+        "--key",
+        "256",
+        "-token",
+        "x",
+    ]
+    assert without_secret_words(words) == [
+        *("run", "--password", "[hidden]", "--max-tokens", "many", "--key", "256"),
+        *("-token", "[hidden]"),
+    ]
+    for text in (
+        "x --api-key sesame y",
+        "['--password', 'sesame']",
+        "Authorization: Bearer sesame",
+    ):
+        assert without_credentials(text) == text.replace("sesame", "[hidden]")

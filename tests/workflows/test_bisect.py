@@ -18,8 +18,11 @@ from perfgate.model.profile import Setup
 from perfgate.model.run import Result, Target
 from perfgate.model.verdict import Metric
 from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
+from perfgate.node.progress import Progress
 from perfgate.report.reproducer import reproducer
-from tests.conftest import HASTY, POCL, wait_for
+from perfgate.workflows.bisect.question import Flags, question
+from perfgate.workflows.scope import read_plan
+from tests.conftest import HASTY, POCL, ROOT, wait_for
 from tests.support.runs import fingerprint, measurement
 from tests.support.wheels import write_wheel
 
@@ -234,3 +237,14 @@ def test_a_reproducer_measures_what_its_benchmark_does(pocl, tmp_path):
     create, touch = (read(f"alloc.{step}-16m", r"median (\S+)") for step in ("create", "touch"))
     assert touch > 10 * create
     assert read("memory.mirror", r"(\S+) of RSS") == pytest.approx(1, abs=0.1)
+
+
+def test_another_matrixs_gate_is_passed_over(project):
+    gate = ROOT / "tests/fixtures/bisect-1/pair"
+
+    def benchmarks_with(candidate):
+        declare(project, {"a": {"conda": [POCL]}, candidate: {"conda": [POCL], "env": {"A": 1}}})
+        plan = read_plan(project.folder / "matrix.yaml")
+        return question(plan, Flags(stacks=["a", candidate]), gate, Progress())[1].globs
+
+    assert (benchmarks_with("2025.0.0"), benchmarks_with("b")) == (("kernel.stream-int",), ())

@@ -61,6 +61,11 @@ def test_an_icd_that_names_a_missing_library(node):
     assert "gone.icd names /opt/gone/libgone.so, which is missing" in first_line(node)
 
 
+def test_an_icd_that_names_a_library_which_is_no_driver(node):
+    node.write("vendors/pocl.icd", "libm.so.6\n")
+    assert "libm.so.6, which is no OpenCL driver" in first_line(node)
+
+
 def test_an_empty_vendor_directory(node):
     (node.folder / "vendors/pocl.icd").unlink()
     assert "vendors is empty" in first_line(node)

@@ -84,3 +84,14 @@ def test_a_tidy_table_marks_what_was_throttled_and_holds_no_formula(project):
         "lower",
         550.54,
     ]
+
+
+def test_export_never_replaces_a_run(project):
+    project.write("run.csv", table := "benchmark,round,ms\na,0,1\n")
+    assert project("export", "run.csv", "-o", "./run.csv").code == 2
+    assert (project.folder / "run.csv").read_text() == table
+
+
+def test_compare_says_to_quote_a_glob(project):
+    done = project("compare", "a.json", "b.json", "c.json")
+    assert (done.code, "quote a glob" in done.err) == (2, True)

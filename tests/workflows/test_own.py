@@ -31,6 +31,23 @@ def raises(device):
 
 def fails_its_check(device):
     return (lambda: None), (lambda: False)
+
+def fails_in_part(device):
+    return (lambda: None), (lambda: __import__("numpy").arange(3) > 0)
+
+def checks_with_a_number(device):
+    return (lambda: None), (lambda: 0)
+
+def never_runs(device):
+    async def work(): pass
+    return work
+
+def forgets_to_return(values, out, add):
+    values.sum()
+"""
+READS_FILES = """
+def reads(device, file):
+    return (lambda: None), (lambda: open(file).read() == "1")
 """
 
 
@@ -59,6 +76,10 @@ def test_a_kernel_is_held_against_its_reference_or_else_the_baseline(project):
         "sized": plain | {"check": {"reference": "code.py:wrong_size"}},
         "raises": {"python": "code.py:raises"},
         "false": {"python": "code.py:fails_its_check"},
+        "part": {"python": "code.py:fails_in_part"},
+        "number": {"python": "code.py:checks_with_a_number"},
+        "async": {"python": "code.py:never_runs"},
+        "forgets": plain | {"check": {"reference": "code.py:forgets_to_return"}},
     }
     own(project, benchmarks, candidate={"env": {"POCL_EXTRA_BUILD_FLAGS": "-DOFF=1"}})
     done = project.gate()
@@ -71,6 +92,10 @@ def test_a_kernel_is_held_against_its_reference_or_else_the_baseline(project):
         ("sized/group=16", "benchmark-failed", "broken"),
         ("raises", "benchmark-failed", "broken"),
         ("false", "wrong-result", "broken"),
+        ("part", "wrong-result", "broken"),
+        ("number", "benchmark-failed", "broken"),
+        ("async", "benchmark-failed", "broken"),
+        ("forgets/group=16", "benchmark-failed", "broken"),
     }
     assert done.outcomes("unchecked/group=16") == {"median": "pass"}
     for said in ("argument 3 is not as under the baseline", "such as 105 for 104", "ZeroDivision"):
@@ -164,7 +189,43 @@ def test_the_example_against_a_revision(project):
     )
     assert [(f["code"], f["benchmark"]) for f in done.faults] == [("result-missing", "gone")]
     assert set(done.notes) == {"new-benchmark", "driver-unproven"}
-    assert "git bisect run perfgate gate --against" in done.err
+    assert "git bisect" not in done.err  # no commit lies between
     after = project.git("status", "--porcelain", "--ignored")
     assert set(after.splitlines()) - set(status.splitlines()) == {"!! locks/", "!! reports/"}
     assert "is a commit" in project("gate", "--against", "HEAD~5").err
+
+
+def test_against_a_revision_each_side_has_its_own_headers_data_and_links(project):
+    twice = "#include <n.h>\n#include <n.h>\nkernel void put(global int *a) { a[0] = n(); }"
+    project.write("put.cl", twice)
+    project.write("code.py", READS_FILES)
+    (project.folder / "link.txt").symlink_to(project.folder / "n.txt")
+    project.write(".gitignore", "reports/\nlocks/\nlarge.bin\n")
+    project.write("large.bin", "")
+    kernel = {"source": "put.cl", "kernel": "put", "global": [1], "options": "-I inc"}
+    benchmarks = {
+        "header": kernel | {"args": [{"buffer": "int32", "count": 1}]},
+        "data": {"python": "code.py:reads", "sweep": {"file": ["n.txt", "link.txt"]}},
+        "large": {"command": ["cat", project.folder / "large.bin"]},
+    }
+    own(project, benchmarks)
+    project.git("init", "--quiet")
+    for number in (1, 2):
+        project.write("inc/n.h", f"#pragma once\nint n() {{ return {number}; }}\n")
+        project.write("n.txt", str(number))
+        project.commit(str(number))
+    done = project.gate("header", "data", args=["--against", "HEAD~1"])
+    assert {(f["benchmark"], f["code"], f["outcome"]) for f in done.faults} == {
+        (name, "wrong-result", "regression")
+        for name in ("header", "data/file=n.txt", "data/file=link.txt")
+    }
+    assert done.notes["shared-file"].endswith("large.bin")
+    assert "git bisect run perfgate gate --against" in done.err
+
+    for entry in (
+        {"command": ["cat", project.folder / "n.txt"]},
+        {"build": ["cp", "n.txt", project.folder / "large.bin"]},
+    ):
+        own(project, {"shared": {"command": "true"} | entry})
+        refused = project("gate", "--against", "HEAD")
+        assert (refused.code, "is in your checkout" in refused.err) == (2, True)

@@ -1,7 +1,8 @@
 """The user's own kernels and Python benchmarks."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+import inspect
+from collections.abc import AsyncGenerator, Collection, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -87,6 +88,8 @@ class OwnKernel(Launched):
         with blamed_on(self.own, ()):
             returned = function_of(self.own)(*copies.values())
             if returned is None:
+                if all(np.array_equal(copies[n], self.inputs[n]) for n in self.outputs):
+                    raise OwnError(f"{self.own.function} returns nothing, and changes no output")
                 return [copies[n] for n in self.outputs]
             arrays = [np.ravel(a) for a in (returned if type(returned) is tuple else [returned])]
         given, wanted = [a.size for a in arrays], [self.inputs[n].size for n in self.outputs]
@@ -149,11 +152,28 @@ class OwnFunction(Queued):
 
     def check(self) -> None:
         with blamed_on(self.own, self.rig.backend.errors):
-            self.run(self.submit)
+            self.run(self._called)
             for check in self._checks:
-                verdict = check()
-                if isinstance(verdict, bool | np.bool_) and not verdict:
+                if (returned := check()) is None:
+                    continue
+                if not isinstance(returned, bool | np.bool_ | np.ndarray) or (
+                    np.asarray(returned).dtype != bool
+                ):
+                    raise OwnError(
+                        f"the check of {self.own.function} must return nothing, True, False or an "
+                        f"array of those; it returned {type(returned).__name__}"
+                    )
+                if not np.all(returned):
                     raise WrongResult(f"the check of {self.own.function} returned False")
+
+    def _called(self) -> Any:
+        returned = self.submit()
+        if inspect.isawaitable(returned) or isinstance(returned, Generator | AsyncGenerator):
+            raise OwnError(
+                f"what {self.own.function} returns is async or a generator, so a call of it does "
+                "no work; return a plain function that runs it to its end"
+            )
+        return returned
 
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         with blamed_on(self.own, self.rig.backend.errors):

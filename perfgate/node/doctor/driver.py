@@ -29,7 +29,10 @@ _REMEDIES = {
     Code.CRASH: "Install the driver again; to find which one, point OCL_ICD_VENDORS at each.",
     Code.HANG: "Read `dmesg`, and reset the device or the node.",
     Code.DEVICE_TYPE: "Install the GPU's driver, or correct the SKU's `device`.",
-    Code.DEVICE_MISSING: "Mend what failed before this, or correct the SKU's `device`.",
+    Code.DEVICE_MISSING: (
+        "Unless a failure above explains it, check the driver's kernel module, "
+        "the variables that choose its devices, and the SKU's `device`."
+    ),
     Code.BUILD_FAILED: "Read the log, and check the variables that add build options.",
 }
 _LOAD = {"direction": "to device", "size": 2**24, "copies": 1, "pinned": True, "burst": BURST}

@@ -10,10 +10,17 @@ from perfgate.model.findings import Code
 from perfgate.node.doctor.container import is_container
 from perfgate.node.process import WorkerFault, WorkerProcess
 from perfgate.node.stacks.environment import OVER_OPENCL, ReadyStack
+from perfgate.node.wire import NO_DRIVER
 
 VENDORS = "/etc/OpenCL/vendors"
 _REDIRECTS = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH", "OPENCL_LAYERS")
-_HIDING = ("LD_PRELOAD", "ZE_ENABLE_ALT_DRIVERS", "ONEAPI_DEVICE_SELECTOR", "ZE_AFFINITY_MASK")
+_HIDING: tuple[str, ...] = (
+    "LD_PRELOAD",
+    "ZE_ENABLE_ALT_DRIVERS",
+    "ONEAPI_DEVICE_SELECTOR",
+    "ZE_AFFINITY_MASK",
+)
+_HIDING += ("POCL_DEVICES", "RUSTICL_ENABLE")
 _MAKERS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "igdrcl": "Intel", "pocl": "PoCL"}
 _MAKERS |= {"rusticl": "Mesa", "mesa": "Mesa"}
 _TOPIC = "loader"
@@ -111,6 +118,9 @@ def _library(ready: ReadyStack, source: str, library: str, timeout: float) -> Ch
         )
     if refusal is None:
         return Checkup(_TOPIC, Health.OK, f"{said}, which loads")
+    if refusal == NO_DRIVER:
+        remedy = "Write the path of the driver's own library there, or remove it."
+        return Checkup(_TOPIC, Health.FAIL, f"{said}, which is {refusal}", skipped, remedy)
     missing = re.match(r"(.+?): cannot open shared object file: No such", refusal)
     if missing and missing[1] == library:
         remedy = "Install that driver again, or correct the path."

@@ -1,18 +1,30 @@
 """Keeps secrets out of stored files."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 HIDDEN = "[hidden]"
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|LICENSE|KEY", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=/t/)[\w-]{16,}")
 _ASSIGNMENT = re.compile(r"([\w-]+)=([^\s=]\S*)")
+# As in --password WORD, also where a list of words is printed. A number is a setting.
+_AFTER_FLAG = re.compile(
+    r"((?<![\w-])--?(?:[\w-]*[-_])?(?:pass(?:word|wd)?|token|secret|(?:api)?key|auth)(?: +|', ')"
+    r"|\bBearer +)(?!-|\d{1,5}\b)[^\s']+",
+    re.IGNORECASE,
+)
 _SHORTEST = 6  # hiding "1" wherever it stands would ruin a log
 
 
 def without_credentials(text: str) -> str:
-    text = _URL_CREDENTIALS.sub(HIDDEN, text)
+    text = _AFTER_FLAG.sub(rf"\1{HIDDEN}", _URL_CREDENTIALS.sub(HIDDEN, text))
     return _ASSIGNMENT.sub(lambda m: f"{m[1]}={HIDDEN}" if is_secret(m[1]) else m[0], text)
+
+
+def without_secret_words(words: Sequence[str]) -> list[str]:
+    """Of a command line, in which a flag tells what the next word is."""
+    pairs = zip(["", *words], words, strict=False)
+    return [HIDDEN if _AFTER_FLAG.match(f"{flag} {word}") else word for flag, word in pairs]
 
 
 def is_secret(variable: str) -> bool:

@@ -18,7 +18,7 @@ from perfgate.store.formats import (
 _READERS = (llama_bench, nvbench, pyperf, pytest_benchmark, google_benchmark, hyperfine)
 KNOWN = (
     "perfgate reads its own runs, a table with the columns benchmark,round,seconds, "
-    f"and the results of {', '.join(reader.TOOL for reader in _READERS)}."
+    f"llama-bench's CSV, and the JSON of {', '.join(reader.TOOL for reader in _READERS)}."
 )
 
 

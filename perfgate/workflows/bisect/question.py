@@ -14,7 +14,8 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Expect, Plan, Stack
 from perfgate.model.units import some
 from perfgate.model.verdict import Verdict
-from perfgate.node.benchmarks.selection import select
+from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
+from perfgate.node.benchmarks.selection import is_named, select
 from perfgate.node.progress import Progress
 from perfgate.node.stacks.installers import package_of
 from perfgate.node.stacks.releases import as_version, releases
@@ -64,12 +65,13 @@ def _red_gate(folder: Path, plan: Plan, skus: Sequence[str]) -> _RedGate | None:
         sides = load_run(file).measurements if file.exists() else ()
         return next((m.stack.name for m in sides if m.stack and m.target.sku == sku), None)
 
-    names = tuple(
-        dict.fromkeys(s.benchmark for s in symptoms if s.benchmark and s.target.sku == sku)
-    )
-    return _RedGate(
-        str(sku), node, names, tuple(stack_in(folder / f) for f in (BASELINE, CANDIDATE))
-    )
+    stacks = tuple(stack_in(folder / file) for file in (BASELINE, CANDIDATE))
+    names = dict.fromkeys(s.benchmark for s in symptoms if s.benchmark and s.target.sku == sku)
+    known = [*built_in(ANY_DEVICE), *plan.benchmarks]
+    # Another matrix's gate may have left it there.
+    if stacks[1] not in plan.stacks or not all(any(is_named(b, n) for b in known) for n in names):
+        return None
+    return _RedGate(str(sku), node, tuple(names), stacks)
 
 
 def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[Scope, Asked]:
