@@ -46,6 +46,11 @@ def pytest_sessionstart():
         os.environ.pop(name, None)
 
 
+def pytest_collection_modifyitems(items):
+    """Later, a test that is marked `alone` would idle a core until some long test ends."""
+    items.sort(key=lambda item: not item.get_closest_marker("alone"))
+
+
 @pytest.fixture(autouse=True)
 def turns(request, tmp_path_factory):
     """Tests run side by side, but one that is marked `alone` has the machine to itself."""
