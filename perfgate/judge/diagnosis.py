@@ -182,8 +182,8 @@ def _from_to(what: str, before: float | None, after: float | None, unit: str) ->
 def _as_slow_to_launch(transfer: _Case, cases: Mapping[str, _Case]) -> str | None:
     """A delay that kernels suffer too is not the transfer's."""
     for name, case in cases.items():
-        waited = case.added * case.share("queue_wait", "host")
-        if case.benchmark.source and waited >= MOST * transfer.added:
+        share = case.share("queue_wait", "host")
+        if case.benchmark.source and share >= MOST and share * case.added >= MOST * transfer.added:
             return name
     return None
 

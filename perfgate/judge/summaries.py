@@ -9,7 +9,7 @@ from perfgate.model.baseline import QUANTILES, Baseline, Level, Summary
 from perfgate.model.metrics import TIME_SERIES, series_of
 from perfgate.model.profile import TELEMETRY, Profile
 from perfgate.model.run import Measurement, Result
-from perfgate.stats.levels import level
+from perfgate.stats.levels import level, level_value
 
 
 def summarise(measurement: Measurement, started: datetime | None) -> Baseline:
@@ -45,7 +45,13 @@ def profile_of(result: Result) -> Profile | None:
     series |= {k: s for k, s in result.telemetry.items() if k in TELEMETRY}
     bits = series.pop("throttle").values.astype(int) if "throttle" in series else None
     return Profile(
-        {name: float(np.median(one.values)) for name, one in series.items()},
+        # Times are summed up as the metric's own level is, or a part could exceed the whole.
+        {
+            name: level_value(one, "median")
+            if name in TIME_SERIES
+            else float(np.median(one.values))
+            for name, one in series.items()
+        },
         None if bits is None else np.count_nonzero(bits) / len(bits),
         0 if bits is None else int(np.bitwise_or.reduce(bits)),
         result.setup,

@@ -26,7 +26,8 @@ def trial_line(trial: Trial, sought: Symptom | None) -> str:
     detail = f"{own[0].benchmark} {wording.change(own[0])}" if own else trial.reason
     if trial.mark is Mark.BAD and not own:
         detail = str(trial.symptoms[0].code)
-    if trial.purpose == "mix":  # many do not install, and each solver's story is long
+    if trial.purpose == "mix":  # many do not install or load, and their names are long
+        detail = detail.removesuffix(f" (candidate {trial.stack})")
         detail = detail.partition(": its packages cannot be had")[0].replace(
             f"stack '{trial.stack}'", "it"
         )

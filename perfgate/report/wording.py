@@ -164,11 +164,12 @@ def headline(verdict: Verdict) -> str:
 
 
 def stopped_early(verdict: Verdict) -> str | None:
-    undecided = sum(m.outcome is Outcome.INCONCLUSIVE and m.rounds > 0 for m in verdict.metrics)
-    slower = any(m.outcome is Outcome.REGRESSION and m.rounds for m in verdict.metrics)
-    if verdict.method == "sequential" and slower and undecided:
+    undecided = [m for m in verdict.metrics if m.outcome is Outcome.INCONCLUSIVE and m.rounds]
+    slower = {(m.target, m.rounds) for m in verdict.metrics if m.outcome is Outcome.REGRESSION}
+    # One that was measured for longer met the budget, and not the regression.
+    if verdict.method == "sequential" and any((m.target, m.rounds) in slower for m in undecided):
         return (
-            f"{count(undecided, 'metric')} stayed undecided. "
+            f"{count(len(undecided), 'metric')} stayed undecided. "
             "A gate stops at its first regression, unless it is given `--keep-going`."
         )
     return None

@@ -57,6 +57,12 @@ def test_a_delay_that_kernels_share_is_not_the_transfers(launches, said):
     assert found["transfer"].startswith(said)
 
 
+def test_a_kernel_that_is_slower_by_itself_does_not_excuse_a_transfer():
+    before = [side, lambda seed: side(seed, workload="transfer")]
+    found = why(before, [side(9, host=9, device=20), side(9, host=9, workload="transfer")])
+    assert found["transfer"].startswith("the transfer")
+
+
 def test_stalls_are_split_within_the_slowest_calls():
     stalls = np.where(np.random.default_rng(0).random((30, 4, 25)) < 0.03, 50, 1)
     assert why([side], [side(9, queue=stalls)])["stream"].startswith(
