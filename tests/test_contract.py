@@ -83,6 +83,15 @@ def test_the_manual_names_only_commands_flags_and_places_that_exist(page):
         assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
 
 
+def test_each_whole_command_of_the_manual_parses():
+    known, blocks = dict(commands()), "".join(block for page in PAGES for block in in_blocks(page))
+    lines = [shlex.split(line, comments=True) for line in re.findall(r"(?m)^perfgate .*", blocks)]
+    assert len(lines) > 30
+    for words in lines:
+        length = next(k for k in (3, 2) if " ".join(words[:k]) in known)
+        assert known[" ".join(words[:length])].make_context("", words[length:]).args == []
+
+
 def test_the_manuals_commands_and_python_for_files_run(project, monkeypatch):
     shutil.copytree(FIXTURES / "bisect-1/pair", project.folder / "reports/latest")
     for name, side in (("runs/one.json.gz", "baseline"), ("today.json.gz", "candidate")):
