@@ -53,6 +53,7 @@ def gate(
     from perfgate.cli import common, verdicts
     from perfgate.judge.git_bisect import git_bisect_code
     from perfgate.model.errors import InputError
+    from perfgate.model.git import SKIP
     from perfgate.store.files import check_writable
     from perfgate.store.reports import REPORT
     from perfgate.workflows import gate, publish, revisions, scope
@@ -60,6 +61,12 @@ def gate(
     if against and (baseline or nodes):
         problem = "--against compares two revisions under one stack, on this host"
         raise InputError(problem, "Leave out --baseline and --node; --candidate names the stack.")
+    if git_bisect and against and revisions.has_file(against, matrix):
+        try:
+            scope.read_plan(matrix)
+        except InputError as error:
+            common.say(f"This commit is skipped: {error.place}: {error.problem}", stderr=True)
+            raise Exit(SKIP) from None
     plan = common.plan_with(matrix, budget, suites)
     with revisions.against(plan, against) if against else nullcontext(plan) as plan:
         plan = revisions.without_suites(plan) if against and not (suites or globs) else plan

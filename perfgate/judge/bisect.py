@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from perfgate.judge.intermittent import amended, one_in
 from perfgate.judge.symptoms import metric_of, steps_between
 from perfgate.model.bisect import Asked, Bisection, Found, Mark, Point, Symptom, Trial
 from perfgate.model.findings import Outcome
@@ -15,7 +16,7 @@ def history_of(asked: Asked, trials: Sequence[Trial]) -> History:
     index = asked.stacks.index
     return [
         (Move(index(trial.stack), index(trial.base), trial.purpose == "confirm"), trial.mark)
-        for trial in trials
+        for trial in amended(trials)
         if trial.purpose != "mix"
     ]
 
@@ -40,7 +41,7 @@ def answer(
     plotted = next(iter(symptoms), None) or next(
         (Symptom(m.target, m.benchmark, m) for m in medians), None
     )
-    points = _points(asked, trials, plotted)
+    points = _points(asked, amended(trials), plotted)
     so_far = Bisection(
         *(Found.BROKEN, "", asked, policy.false_alarm, policy.false_pass),
         points=tuple(points),
@@ -53,6 +54,8 @@ def answer(
             so_far, outcome=conclusion.outcome, reason=_of_ends(asked, points[-1], trials)
         )
     good, bad = asked.stacks[conclusion.last_good], asked.stacks[conclusion.first_bad]
+    wait = one_in(trials)
+    rare = f"; the fault shows in about one process of {wait}" if wait else ""
     shown: dict[object, Symptom] = {}
     if conclusion.is_confirmed:
         shown = {
@@ -64,7 +67,7 @@ def answer(
     return replace(
         so_far,
         outcome=conclusion.outcome,
-        reason=_of_pair(asked, conclusion, points),
+        reason=_of_pair(asked, conclusion, points, symptoms[0]) + rare,
         last_good=good,
         first_bad=bad,
         symptom=shown.get(symptoms[0].key, symptoms[0]),
@@ -77,7 +80,8 @@ def answer(
 def _of_ends(asked: Asked, end: Point, trials: Sequence[Trial]) -> str:
     good, bad = asked.stacks[0], asked.stacks[-1]
     if end.mark is Mark.SKIPPED:
-        return f"{bad} cannot be compared with {good}: {end.reason}. Choose other ends"
+        turn = f", or add --fix if {good} is the bad one" * (not asked.fix)
+        return f"{bad} cannot be compared with {good}: {end.reason}. Choose other ends{turn}"
     on = f" on {some(asked.globs)}" * bool(asked.globs)
     if end.mark is Mark.UNSURE:
         return f"{bad} is not shown to be worse than {good}{on}, but {end.reason}. Raise --budget"
@@ -89,7 +93,7 @@ def _of_ends(asked: Asked, end: Point, trials: Sequence[Trial]) -> str:
     return f"{bad} is shown to be within tolerance of {good}{on}{more}"
 
 
-def _of_pair(asked: Asked, conclusion: Conclusion, points: Sequence[Point]) -> str:
+def _of_pair(asked: Asked, conclusion: Conclusion, points: Sequence[Point], sought: Symptom) -> str:
     assert conclusion.last_good is not None
     good, *between, bad = asked.stacks[conclusion.last_good : (conclusion.first_bad or 0) + 1]
     older, newer = (bad, good) if asked.fix else (good, bad)
@@ -106,7 +110,8 @@ def _of_pair(asked: Asked, conclusion: Conclusion, points: Sequence[Point]) -> s
         if (names := [p.stack for p in points if p.stack in between and p.mark is mark])
     ]
     if not conclusion.is_confirmed:
-        doubts.append("side by side the two are not shown to differ, so it may have crept in")
+        crept = ", so it may have crept in" * bool(sought.metric)
+        doubts.append(f"side by side the two are not shown to differ{crept}")
     return (
         f"it {'is fixed' if asked.fix else 'came'} between {older} and {newer}; {'; '.join(doubts)}"
     )

@@ -25,6 +25,7 @@ from perfgate.stats.levels import level
 from perfgate.stats.looks import rounds_to_show
 
 AllSeries = dict[tuple[str, str], Series]  # by benchmark and name
+_COARSE = "most times are zero: the timer is too coarse"
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def _measured(
         if key not in after:
             metrics[index] = check.blank("not measured")
         elif not check.is_absolute and _mostly_zero(before.get(key), after[key]):
-            metrics[index] = check.blank("most times are zero: the timer is too coarse")
+            metrics[index] = check.blank(_COARSE)
         elif check.limit:
             metrics[index] = judge_limit(
                 check, before.get(key), after[key], first_look, terms.ended
@@ -192,7 +193,7 @@ def _unmatched(before: AllSeries, after: AllSeries) -> Iterator[Finding]:
 
 
 def _too_few_rounds(checks: list[Check], metrics: list[Metric]) -> Iterator[Finding]:
-    if any(metric.outcome is Outcome.INCONCLUSIVE for metric in metrics):
+    if any(m.outcome is Outcome.INCONCLUSIVE and m.note != _COARSE for m in metrics):
         rounds = max(metric.rounds for metric in metrics)
         needed = rounds_to_show(max(check.false_alarm for check in checks))
         if rounds < needed:

@@ -77,6 +77,8 @@ class Trial:
     metrics: tuple[Metric, ...] = ()
     symptoms: tuple[Symptom, ...] = ()  # worst first
     packages: tuple[dict[str, str], ...] = ()  # as installed for each side
+    clean_rounds: int = 0  # where a fault is sought: before it showed, or in all
+    in_base: bool = False  # the base showed that fault
     event: Literal["trial"] = "trial"
 
 

@@ -16,7 +16,8 @@ from perfgate.model.verdict import Metric
 class Job:
     """One SKU's measuring on one node.
 
-    `duel` stops when it knows the verdict, and `rounds` after so many or when the budget ends.
+    `duel` stops when it knows the verdict, but not before its `rounds`. `rounds` stops after so
+    many or when the budget ends.
     `run` measures one stack, and `read` does so several times and keeps only the levels. `find`
     lists the devices, `prove` checks the pins too, and `examine` is the doctor's.
     """

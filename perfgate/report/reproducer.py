@@ -10,8 +10,15 @@ from perfgate.model.run import Measurement, Result
 
 _MODES = dict.fromkeys(("cold-build", "first-launch", "binary-load"), "build")
 _MODES |= {"transfer": "transfer", "copy": "copy", "allocation": "allocation", "largest": "largest"}
+_MODES |= {"python": "python"}
 _MODES |= dict.fromkeys(("mirror", "footprint"), "memory")
 _MODES |= dict.fromkeys(("allocation-leak", "build-leak", "context-leak"), "leak")
+_STOPWATCH = (
+    "import resource, subprocess, sys, time; start = time.time(); "
+    "status = subprocess.call(sys.argv[1:]); "
+    "kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss; "
+    'print(f"{time.time() - start:.3f} s, {kib >> 10} MiB at the peak"); sys.exit(status)'
+)
 
 
 def _quoted(word: str) -> str:
@@ -50,6 +57,8 @@ def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[
         first = ["{python}", "-m", "pytest", "--benchmark-only"] * (benchmark.workload == "pytest")
         values = {"{python}": "python3", "{results}": "results.json", "{device}": "0"}
         command = [values.get(word, word) for word in (*first, *benchmark.params["argv"])]
+        if benchmark.params["read"] == {}:
+            command = ["python3", "-c", _STOPWATCH, *command]
     loaded = next((side.fingerprint for side in sides.values() if side.fingerprint), None)
     stacks = {role: side.stack for role, side in sides.items() if side.stack}
     if "bad" in stacks and not stacks["bad"].driver:
@@ -63,6 +72,7 @@ def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[
         "stacks": stacks,
         "variables": {role: _variables(stack) for role, stack in stacks.items()},
         "command": command,
+        "build": benchmark.own.build if benchmark and benchmark.own else (),
     }
     files = {"run.sh": environment.get_template("run.sh.j2").render(values_of_both)}
     if mode != "theirs":

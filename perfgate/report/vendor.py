@@ -1,7 +1,9 @@
 """The report that a driver's vendor asks for."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 
+from perfgate.model.benchmark import Benchmark
 from perfgate.model.bisect import Bisection, Symptom
 from perfgate.model.facts import stack_facts
 from perfgate.model.findings import Outcome
@@ -25,13 +27,13 @@ def vendor_report(
     symptom: Symptom,
     result: Result | None,
     found: Bisection | None,
-    scripts: Sequence[str],
 ) -> Iterator[str]:
     good, bad = (side and side.stack for side in (pairing.baseline, pairing.candidate))
     names = [stack.label if stack else "the stored baseline" for stack in (good, bad)]
     yield f"# {text(bisect.symptom_text(symptom))}"
     searched = found is not None and found.first_bad == names[1]
     labels = ("Last good", "First bad") if searched else ("Good", "Bad")
+    labels = ("Fixed in", "Last bad") if searched and found and found.asked.fix else labels
     yield "\n".join(f"- {label}: {text(name)}" for label, name in zip(labels, names, strict=True))
     if found:
         lines = [("bisect", found.reason), *bisect.findings_of(found)]
@@ -73,7 +75,7 @@ def vendor_report(
         about["build options"] = benchmark.options or "none"
         yield "\n".join(f"- {key.capitalize()}: {text(value)}" for key, value in about.items())
     yield "## To reproduce it"
-    yield from _instructions(pairing, scripts)
+    yield from _instructions(pairing, result.benchmark if result else None)
     yield "## System and packages"
     loaded = pairing.candidate and pairing.candidate.fingerprint
     facts = stack_facts(pairing)
@@ -87,7 +89,7 @@ def vendor_report(
     yield table(("file", "content"), _FILES.items())
 
 
-def _instructions(pairing: Pairing, scripts: Sequence[str]) -> Iterator[str]:
+def _instructions(pairing: Pairing, benchmark: Benchmark | None) -> Iterator[str]:
     stacks = [side.stack for side in (pairing.baseline, pairing.candidate) if side and side.stack]
     needs = "Linux, and Python 3 with venv"
     if any(stack.installer == "conda" for stack in stacks):
@@ -98,7 +100,22 @@ def _instructions(pairing: Pairing, scripts: Sequence[str]) -> Iterator[str]:
     else:
         yield "Load the good driver, run the first line, then load the bad one and run the second."
         yield block("sh reproducer/run.sh good\nsh reproducer/run.sh bad", "sh")
-    if "reproduce.py" not in scripts:
-        yield "The workload is the reporter's own program, which must be put beside that script."
+    if benchmark and (files := _not_included(benchmark)):
+        yield f"First put the reporter's own files beside that script: {text(', '.join(files))}."
     if others := {stack.backend for stack in stacks} - {"opencl"}:
         yield f"This was measured through {text(' and '.join(others))}; the reproducer uses OpenCL."
+
+
+def _not_included(benchmark: Benchmark) -> list[str]:
+    if benchmark.is_program:
+        return [f"what `{' '.join(benchmark.params['argv'])}` needs"]
+    files = [arg["file"] for arg in benchmark.params.get("args", ()) if "file" in arg]
+    files += (
+        [f"{benchmark.params['python'].rpartition(':')[0]} and what it needs"]
+        if benchmark.workload == "python"
+        else []
+    )
+    return files + [
+        f"the header {name}"
+        for name in re.findall(r"(?m)^\s*#\s*include\s*(\S+)", benchmark.source)
+    ]

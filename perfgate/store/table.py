@@ -25,6 +25,8 @@ _UNITS = {
 }  # fmt: skip
 _KEYS = ("benchmark", "round", "block")
 _TIME_COLUMN = re.compile(r"(?:time|duration|latency)?[\s_(\[]*(\w+?)[)\]]?")
+_MARKDOWN_RULE = re.compile(rb"[ |:]*-[ |:-]*\r?\n")
+_WITH_COMMA = re.compile(rb"(?m)(\d+,\d+(?:[eE][+-]?\d+)?)\"?\s*?(?:[;\t|]|$)")
 _HEADER = "Its header must name benchmark, round and seconds (or ms, us, ns); block is optional."
 
 
@@ -83,6 +85,8 @@ def _find_header(content: bytes, path: Path) -> _Layout:
             if "round" in columns and units:
                 ((index, unit),) = units.items()
                 columns["time"] = index
+                if rule := _MARKDOWN_RULE.match(content, start):
+                    number, start = number + 1, rule.end()
                 return _Layout(path, content, number, start, delimiter, len(names), columns, unit)
             lacks = "`round` column" if units else "time column with a unit"
             nearest = nearest or InputError(f"the table has no {lacks}", _HEADER, place)
@@ -95,9 +99,18 @@ def _read_rows(layout: _Layout) -> pd.DataFrame:
     body = io.BytesIO(layout.content)
     body.seek(layout.body_start)
     sample = layout.content[layout.body_start : layout.body_start + 65536]
-    comma = layout.delimiter != "," and re.search(
-        rb"\d,\d+(?:[eE][+-]?\d+)?\"?\s*(?:[;\t|]|$)", sample, re.M
-    )
+    comma = _WITH_COMMA.findall(sample) if layout.delimiter != "," else []
+    # Semicolons go with decimal commas. Tabs come from spreadsheets of every language.
+    if (
+        comma
+        and layout.delimiter != ";"
+        and all(re.fullmatch(rb"[1-9]\d{0,2},\d{3}", n) for n in comma)
+    ):
+        at = sample.count(b"\n", 0, sample.index(comma[0]))
+        problem = f"the comma in {comma[0].decode()} may mark thousands or decimals"
+        raise layout.error(
+            at, problem, "Save the numbers without thousands, or with a decimal point."
+        )
     first = next(
         csv.reader(
             [sample.decode(errors="replace").partition("\n")[0].replace("\r", "")],

@@ -51,10 +51,15 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
     found = documents.load(Bisection, folder / BISECT) if (folder / BISECT).exists() else None
     source = folder / PAIR if found else folder
     if found and not found.first_bad:
-        raise InputError("that bisect found nothing to report", _FIRST, Place(str(folder)))
+        remedy = "Bisect with other ends, or name the folder of a gate that found a regression."
+        raise InputError("that bisect found nothing to report", remedy, Place(str(folder)))
     verdict = documents.load(Verdict, source / VERDICT, _FIRST)
     files = {"good": source / BASELINE, "bad": source / CANDIDATE}
     runs = {role: load_run(path) for role, path in files.items() if role == "bad" or path.exists()}
+    if any(one.stack and one.stack.revision for one in runs["bad"].measurements):
+        problem = "that gate compared two revisions of your code, under one driver"
+        remedy = "A bundle is for a driver's vendor. To find the commit, see docs/bisect.md."
+        raise InputError(problem, remedy, Place(str(source)))
     if not private:
         verdict, runs, found = anonymous((verdict, runs, found), list(runs.values()))
     symptoms = symptoms_of(verdict)
@@ -82,10 +87,7 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
     scripts = reproducer(sides, result)
     pairing = Pairing(sides.get("good"), sides["bad"])
     contents = {
-        "report.md": "\n\n".join(
-            vendor_report(verdict, pairing, symptom, result, found, list(scripts))
-        )
-        + "\n",
+        "report.md": "\n\n".join(vendor_report(verdict, pairing, symptom, result, found)) + "\n",
         "samples.csv": render_samples(
             "side", [(r, replace(runs[r], measurements=(m,))) for r, m in sides.items()]
         ),

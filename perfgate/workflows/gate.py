@@ -35,14 +35,20 @@ class GateResult:
 
 
 def gate(
-    scope: Scope, baseline: str | None, candidate: str | None, keep_going: bool, progress: Progress
+    scope: Scope,
+    baseline: str | None,
+    candidate: str | None,
+    keep_going: bool,
+    progress: Progress,
+    rounds: int | None = None,
 ) -> GateResult:
+    """A duel runs at least so many `rounds`, if the budget allows."""
     plan, run, jobs = scope.plan, new_run(scope), []
     stored: dict[str | None, Baselines] = {}
     for sku in scope.skus:
         new = stack_name(sku, "candidate", candidate, "--candidate")
         old = new if plan.earlier else stack_name(sku, "baseline", baseline, "--baseline")
-        job = Job("duel", sku.name, (old, new), keep_going=keep_going, day=run.day)
+        job = Job("duel", sku.name, (old, new), rounds, keep_going=keep_going, day=run.day)
         if old == STORED:
             baselines = list(read_baselines(plan.baselines, sku.name).values())
             stored[sku.name] = Baselines(baselines)

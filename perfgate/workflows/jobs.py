@@ -69,6 +69,7 @@ def _work(bench: Bench, job: Job, scope: Scope, progress: Progress) -> None:
         if job.kind == "duel":
             share = 1 / (job.shares * bench.station.devices)
             terms = Terms(scope.plan.policy, True, True, ended=False, share=share, today=job.day)
+            bench.measure(wanted_by(bench.checks), job.rounds or 0)
             _duel(bench, terms, job.keep_going, progress)
         elif job.kind == "rounds":
             bench.measure(wanted_by(bench.checks), job.rounds or math.inf)

@@ -62,13 +62,21 @@ def _keep_links_inside(tree: Path, root: Path) -> None:
             link.symlink_to(copy)
 
 
-def _shared_paths(tree: Path, matrix: Path, root: Path, label: str) -> Iterator[str]:
+def _shared_paths(plan: Plan, tree: Path, matrix: Path, root: Path, label: str) -> Iterator[str]:
     """Of the checkout, benchmarks may name only what git ignores, such as large data."""
     document = read_document(tree / matrix, "")
-    for location, written in document.spellings.items():
-        if location[0] != "benchmarks" and not {"variants", "options"} & set(location[2:3]):
-            continue
-        for rest in re.findall(re.escape(str(root)) + r"""(?![\w.-])/*([^\s"':,;]*)""", written):
+    texts = [
+        (location, written)
+        for location, written in document.spellings.items()
+        if location[0] == "benchmarks" or {"variants", "options"} & set(location[2:3])
+    ]
+    for one in plan.benchmarks:  # a kernel keeps the names of its headers
+        sources = [one.source, *(v.source or "" for v in (one.own.variants if one.own else ()))]
+        texts += [(("benchmarks", one.name.partition("/")[0]), source) for source in sources]
+    for name, sku in plan.skus.items():
+        texts += [(("skus", name), variant.source or "") for variant in sku.variants.values()]
+    for location, written in texts:
+        for rest in re.findall(re.escape(str(root)) + r"""(?![\w.-])/*([^\s"':,;>]*)""", written):
             if "build" in location[2:3] or (tree / rest).exists() or not (root / rest).exists():
                 raise InputError(
                     f"{root / rest} is in your checkout, so both sides would use the same one",
@@ -123,9 +131,16 @@ def against(plan: Plan, revision: str) -> Iterator[Plan]:
             raise write_failure(Path(scratch), error) from None
         sides = ((old, matrix, root, revision), (new, matrix, root, "working tree"))
         then, now = (_plan_in(*side) for side in sides)
-        shared = tuple(dict.fromkeys(path for side in sides for path in _shared_paths(*side)))
+        shared = tuple(
+            dict.fromkeys([*_shared_paths(then, *sides[0]), *_shared_paths(now, *sides[1])])
+        )
         earlier = Revision(revision, commit[:12], then.benchmarks, then.skus, shared)
         yield replace(plan, benchmarks=now.benchmarks, earlier=earlier)
+
+
+def has_file(revision: str, file: Path) -> bool:
+    argv = ["git", "cat-file", "-e", "--end-of-options", f"{revision}:./{os.path.relpath(file)}"]
+    return not execute(argv, _TIMEOUT).failure
 
 
 def without_suites(plan: Plan) -> Plan:

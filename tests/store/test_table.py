@@ -40,6 +40,10 @@ def read(tmp_path):
         TABLE.replace(",", ";").replace(".", ","),
         TABLE.replace(",", "\t"),
         TABLE.replace(",", " , "),
+        TABLE.replace(",", "\t").replace(".", ","),
+        "".join(f"| {row.replace(',', ' | ')} |\n" for row in TABLE.split()).replace(
+            "\n", "\n|--|:-|--|-:|\n", 1
+        ),
         TABLE.replace("\n", "\r\n").encode("utf-8-sig"),
         TABLE.replace("\n", "\r"),
         TABLE.replace("\n", ",\n"),
@@ -75,6 +79,7 @@ def test_block_is_optional(read):
         (TABLE.replace("seconds", "time"), "samples:1: the table has no time column with a unit"),
         (TABLE.replace("round", "run"), "no `round` column"),
         (TABLE.replace("block", "ms"), "two of times"),
+        ("benchmark\tround\tms\na\t0\t999\na\t1\t1,999\n", "samples:3: the comma in 1,999 may"),
         ("benchmark,round,seconds\n", "no samples"),
         ("", "the file is empty"),
         ("hello\n", "neither JSON nor a table"),

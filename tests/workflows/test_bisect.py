@@ -152,6 +152,20 @@ def test_system_drivers_are_loaded_by_hooks_proved_and_rolled_back(project, pocl
     log = (project.folder / "hooks.log").read_text().splitlines()
     assert log[:4] == ["reserve a", "apply a", "apply c", "apply b"]
     assert (log.count("reserve a"), log[-2:]) == (1, ["rollback a", "release a"])
+    assert "is over already" in project("bisect", "--abort").err
+
+    # Back to where the node is held, and now its rollback fails at first.
+    lines = journal(project).splitlines(keepends=True)
+    held = next(n for n, line in enumerate(lines) if '"rollback"' in line)
+    project.write("reports/bisect/journal.jsonl", "".join(lines[:held]))
+    project.write("loaded", "export POCL_DRIVER_VERSION_OVERRIDE=c\n")
+    hook = (project.folder / "hook.sh").read_text()
+    project.write("hook.sh", "exit 1")
+    drained = project("bisect", "--abort")
+    assert (drained.code, "Mend that, and run" in drained.out) == (4, True)
+    project.write("hook.sh", hook)
+    assert project("bisect", "--abort").code == 0
+    assert (project.folder / "loaded").read_text().endswith("=a\n")
 
 
 def test_git_bisect_finds_a_commit_past_one_that_does_not_build(project):
@@ -176,6 +190,9 @@ def test_git_bisect_finds_a_commit_past_one_that_does_not_build(project):
     said = project.git("bisect", "run", *gate)
     assert f"{commits[4]} is the first bad commit" in said
     assert f"# skip: [{commits[2]}]" in project.git("bisect", "log")
+    project.write("matrix.yaml", "not: [yaml")
+    assert project(*gate[3:]).code == 125
+    project.git("checkout", "matrix.yaml")
     for mistake in (["--sku", "nope"], ["--no-such-flag"]):
         assert project("gate", "--git-bisect", *mistake).code == 128
 
@@ -237,6 +254,35 @@ def test_a_reproducer_measures_what_its_benchmark_does(pocl, tmp_path):
     create, touch = (read(f"alloc.{step}-16m", r"median (\S+)") for step in ("create", "touch"))
     assert touch > 10 * create
     assert read("memory.mirror", r"(\S+) of RSS") == pytest.approx(1, abs=0.1)
+
+
+def test_a_crash_that_comes_late_is_waited_for_and_reproduced(project, pocl):
+    """Each fourth process of `b` and `c` dies."""
+    project.write(
+        "own.py",
+        "import os\ndef setup(device):\n"
+        "    with open(os.environ.get('COUNT', os.devnull), 'a') as file:\n"
+        "        file.write('x')\n        file.flush()\n"
+        "        if 'COUNT' in os.environ and file.tell() % 4 == 0: os.abort()\n"
+        "    return lambda: None\n",
+    )
+    stacks = {name: {"conda": [POCL], "env": {"COUNT": name}} for name in "bc"}
+    declare(
+        project, {"a": {"conda": [POCL]}} | stacks, benchmarks={"own": {"python": "own.py:setup"}}
+    )
+    done = project("bisect", "--stacks", "a,b,c", "-k", "own", "--no-component", "--json")
+    assert answer(done) == (0, "found", "a", "b")
+    assert "about one process of 3" in done.verdict["reason"]
+
+    assert project("bundle").code == 0
+    assert "own.py and what it needs" in (project.folder / "reports/bundle/report.md").read_text()
+    env = {
+        "OCL_ICD_VENDORS": str(pocl / "etc/OpenCL/vendors/pocl.icd"),
+        "HOME": str(project.folder),
+    }
+    project.write("b", "xxx")
+    argv = [sys.executable, "reports/bundle/reproducer/reproduce.py"]
+    assert subprocess.run(argv, cwd=project.folder, env=env | {"COUNT": "b"}).returncode == -6
 
 
 def test_another_matrixs_gate_is_passed_over(project):

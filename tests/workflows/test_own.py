@@ -222,6 +222,11 @@ def test_against_a_revision_each_side_has_its_own_headers_data_and_links(project
     assert done.notes["shared-file"].endswith("large.bin")
     assert "git bisect run perfgate gate --against" in done.err
 
+    assert "two revisions of your code" in project("bundle").err
+
+    project.write("far.cl", f'#include "{project.folder}/inc/n.h"')
+    own(project, {"far": kernel | {"source": "far.cl"}})
+    assert "n.h is in your checkout" in project("gate", "--against", "HEAD").err
     for entry in (
         {"command": ["cat", project.folder / "n.txt"]},
         {"build": ["cp", "n.txt", project.folder / "large.bin"]},

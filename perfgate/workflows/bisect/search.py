@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfgate.judge.bisect import answer, history_of
+from perfgate.judge.intermittent import amended
 from perfgate.model.bisect import Asked, Bisection, Component, Found, Mark, Trial
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Plan
@@ -33,10 +34,12 @@ def bisect(
 ) -> Bisection:
     with alone_in(folder, _BUSY):
         events = read_events(folder)
-        if events and events[0] != asked and _holds_node(events):
-            remedy = "Go on with it as it began, or end it with `perfgate bisect --abort`."
+        is_over = events[-1:] == [Marked("finished")]
+        if events and (events[0] != asked or is_over) and _holds_node(events):
+            remedy = f"End it with `perfgate bisect --abort --out {folder}`"
+            remedy += "." if is_over else ", or go on with it as it began."
             raise InputError("another bisect still holds its node", remedy, Place(str(folder)))
-        if events[:1] == [asked] and events[-1] != Marked("finished"):
+        if events[:1] == [asked] and not is_over:
             progress.note(f"going on with the bisect in {folder}")
         else:
             events = [asked]
@@ -51,7 +54,7 @@ def bisect(
             if found.outcome is Found.FOUND and with_component and not system:
                 found = search.component(found)
             if system and (problem := system.hand_back(asked.stacks[0])):
-                found = replace(found, outcome=Found.BROKEN, reason=f"{problem}; {found.reason}")
+                found = replace(found, outcome=Found.BROKEN, reason=f"{found.reason}. {problem}")
         except Halted as halted:
             return search.broken(f"{halted}. {_GO_ON}.{kept}".rstrip("."))
         except (SystemExit, InputError):
@@ -68,6 +71,9 @@ def abort(plan: Plan, folder: Path, progress: Progress) -> str | None:
         raise InputError(
             "there is no bisect here", "Name its folder with --out.", Place(str(folder))
         )
+    if events[-1] == Marked("finished") and not _holds_node(events):
+        remedy = "If another is under way, name its folder with --out."
+        raise InputError("the bisect here is over already", remedy, Place(str(folder)))
     with alone_in(folder, _BUSY):
         journal, problem = BisectJournal(folder, events), None
         if _holds_node(events):
@@ -134,7 +140,7 @@ class _Search:
 
         def trial(factors: tuple[str, ...]) -> Mark:
             stack = mixes.with_bad(factors)
-            marks = [t.mark for t in self._journal.trials if t.stack == stack.name]
+            marks = [t.mark for t in amended(self._journal.trials) if t.stack == stack.name]
             while set(marks) <= {Mark.UNSURE} and len(marks) < UNSURE_TRIES:
                 self._tell(made := self._trials.make(pair.base, stack, "mix"))
                 marks.append(made.mark)

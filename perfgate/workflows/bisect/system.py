@@ -11,6 +11,7 @@ from perfgate.model.run import Run
 from perfgate.node.probes.host import host_name
 from perfgate.node.progress import Progress
 from perfgate.store.bisects import BisectJournal
+from perfgate.workflows.bench import RUN_ROUNDS
 from perfgate.workflows.compare import compare_results
 from perfgate.workflows.gate import GateResult
 from perfgate.workflows.hooks import PASSING, pause_between_polls, run_hook
@@ -25,8 +26,9 @@ class HookFailed(Exception):
 
 
 def holds_node(journal_hooks: list[Hooked]) -> bool:
-    ends = [hook for hook in journal_hooks if hook.hook in ("release", "drain")]
-    return bool(journal_hooks) and not (ends and ends[-1].state == "done")
+    """A node that was drained still waits for its rollback."""
+    released = any((hook.hook, hook.state) == ("release", "done") for hook in journal_hooks)
+    return bool(journal_hooks) and not released
 
 
 class System:
@@ -62,6 +64,8 @@ class System:
         """Returns what still is wrong once the node has had its time to come up."""
         last = [one for one in self._journal.hooks if one.hook in ("apply", "rollback")][-1:]
         state = last[0].state if last and last[0].detail == stack else None
+        if any(one.hook == "drain" for one in self._journal.hooks[-2:]):
+            state = "started"  # it did not work that time
         # A hook that reboots this very host never ends. What is loaded tells whether it worked.
         if state != "done" and (state != "started" or self._faults(stack)):
             self._progress.note(f"{self.node}: loading {stack}")
@@ -76,11 +80,15 @@ class System:
             self._progress.status(f"waiting for {self.node} to come up with {stack}")
             time.sleep(pause_between_polls(wait))
 
-    def _run(self, scope: Scope, stack: str) -> Run:
+    def _run(self, scope: Scope, stack: str, rounds: int | None = None) -> Run:
         """Each run proves its pin again."""
-        return run_stack(scope, stack, scope.plan.canary.rounds, self._progress)
+        return run_stack(
+            scope, stack, max(scope.plan.canary.rounds or RUN_ROUNDS, rounds or 0), self._progress
+        )
 
-    def compare(self, scope: Scope, base: str, stack: str, afresh: bool) -> GateResult:
+    def compare(
+        self, scope: Scope, base: str, stack: str, afresh: bool, rounds: int | None
+    ) -> GateResult:
         """The good end is measured once, with all benchmarks."""
         key = len(self._journal.trials) if afresh else 0
         before = self._journal.runs(key)
@@ -93,7 +101,7 @@ class System:
             self._journal.keep(key, len(before), run)
             before.append(run)
         self._load("apply", stack)
-        after = self._run(scope, stack)
+        after = self._run(scope, stack, rounds)
         comparison = compare_results(before, after, False, scope.plan.policy, scope.globs)
         return GateResult(comparison, before[-1], after)
 
@@ -107,6 +115,8 @@ class System:
             problem = str(error)
         failure = self._hook("drain" if problem else "release", stack)
         if problem or failure:
-            return f"{self.node} is not back in service with {stack}: {problem or failure}"
+            again = f"perfgate bisect --abort --out {self._journal.folder}"
+            said = f"{self.node} is not back in service with {stack}: {problem or failure}"
+            return f"{said}. Mend that, and run `{again}`"
         self._progress.note(f"{self.node} is back on {stack}, and released")
         return None

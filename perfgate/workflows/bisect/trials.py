@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from perfgate.judge.intermittent import amended, clean_rounds, has_fault, rounds_wanted
 from perfgate.judge.symptoms import mark_of, narrowed, symptoms_of
 from perfgate.model.bisect import Mark, Symptom, Trial
 from perfgate.model.errors import StackError
@@ -59,22 +60,23 @@ class Trials:
         return replace(scope, plan=plan, globs=globs)
 
     def make(self, base: str, stack: Stack, purpose: Literal["step", "confirm", "mix"]) -> Trial:
-        same = [t for t in self._journal.trials if (t.base, t.stack) == (base, stack.name)]
+        same = [t for t in amended(self._journal.trials) if (t.base, t.stack) == (base, stack.name)]
         effort = sum(trial.mark is Mark.UNSURE for trial in same)
         symptoms = self.symptoms if purpose == "confirm" else self.symptoms[:1]
         scope = self._scope_for(stack, symptoms, effort)
+        rounds = rounds_wanted(self._journal.trials)
         try:
             if self._system:
-                result = self._system.compare(scope, base, stack.name, purpose == "confirm")
+                result = self._system.compare(scope, base, stack.name, purpose == "confirm", rounds)
             else:
-                result = gate(scope, base, stack.name, len(symptoms) > 1, self._progress)
+                result = gate(scope, base, stack.name, len(symptoms) > 1, self._progress, rounds)
         except (StackError, HookFailed) as error:
             why = error.problem if isinstance(error, StackError) else str(error)
             trial = Trial(base, stack.name, purpose, Mark.SKIPPED, why)
         else:
             trial = self._marked(Trial(base, stack.name, purpose, Mark.UNSURE), result)
         self._journal.record(trial)
-        return trial
+        return next(t for t in reversed(amended(self._journal.trials)) if t.stack == stack.name)
 
     def _marked(self, trial: Trial, result: GateResult) -> Trial:
         verdict, sought = result.comparison.verdict, next(iter(self.symptoms), None)
@@ -85,6 +87,13 @@ class Trials:
             runs = result.baseline, result.candidate
             publish(self._journal.folder / PAIR, result.comparison, Invocation(), *runs)
         measured = tuple(metric for metric in verdict.metrics if metric.rounds)
+        fault = sought or next(iter(symptoms_of(verdict)), None)
+        if fault and fault.code and (mark is not Mark.BAD or has_fault(result.candidate, fault)):
+            clean, in_base = (
+                clean_rounds(result.candidate, fault),
+                has_fault(result.baseline, fault),
+            )
+            trial = replace(trial, clean_rounds=clean, in_base=in_base)
         return replace(
             trial,
             mark=mark,
