@@ -1,4 +1,4 @@
-"""stacks list, install and prune."""
+"""stacks list, install, path and prune."""
 
 from typing import Annotated
 
@@ -11,7 +11,8 @@ app = Typer(help="List, install and prune cached stacks.", rich_markup_mode=None
 
 @app.callback(invoke_without_command=True)
 def _default(context: Context, matrix: Matrix = DEFAULT_MATRIX) -> None:
-    context.default_map = {name: {"matrix": matrix} for name in ("list", "install", "prune")}
+    names = ("list", "install", "path", "prune")
+    context.default_map = {name: {"matrix": matrix} for name in names}
     if context.invoked_subcommand is None:
         list_stacks(matrix)
 
@@ -66,6 +67,22 @@ def install(
     with common.progress() as progress:
         scope.install(stacks, progress)
     common.say(f"Ready: {', '.join(stack.name for stack in stacks) or 'nothing; name a stack'}.")
+
+
+@app.command()
+def path(name: Annotated[str, Argument(metavar="STACK")], matrix: Matrix = DEFAULT_MATRIX) -> None:
+    """Print a stack's folder, and install it if need be."""
+    from perfgate.cli import common
+    from perfgate.model.errors import InputError
+    from perfgate.node.stacks import cache
+    from perfgate.workflows.scope import read_plan
+
+    stack = read_plan(matrix).stack(name)
+    with common.progress() as progress, cache.use(stack, progress) as installed:
+        if installed is None:
+            problem = f"stack '{name}' installs nothing, so it has no folder"
+            raise InputError(problem, "Name one that has `pip` or `conda`.", stack.place)
+    common.say(str(installed.prefix))
 
 
 @app.command()

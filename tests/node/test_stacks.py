@@ -1,8 +1,10 @@
 """The stack cache, with the real uv and py-rattler on packages made here."""
 
+import json
 import os
 import resource
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,19 @@ def test_a_stack_installs_once_and_then_needs_no_source(site):
     again = site("stacks", "install", "toy")
     assert (again.code, again.err) == (0, "")
     assert "KiB" in site("stacks").out
+
+
+def test_path_tells_apart_stacks_whose_folders_begin_alike(site):
+    write_wheel(site.folder, "more", "1.0", {"more.bin": b"1"})
+    toy, more = "./toy-1.0-py3-none-any.whl", "./more-1.0-py3-none-any.whl"
+    stacks = {"alone": {"pip": [toy]}, "mixed": {"pip": [toy, more]}, "system": {}}
+    site.write("matrix.yaml", json.dumps({"version": 1, "stacks": stacks}))
+    for name, files in (("mixed", {"toy.bin", "more.bin"}), ("alone", {"toy.bin"})):
+        folder = Path(site("stacks", "path", name).out.removesuffix("\n"))
+        assert {file.name for file in folder.rglob("*.bin")} == files
+    done = site("stacks", "path", "system")
+    assert (done.code, done.out) == (2, "")
+    assert "installs nothing" in done.err
 
 
 def test_installs_at_once_make_one_stack(site):
