@@ -8,7 +8,7 @@ from perfgate.judge.symptoms import metric_of, steps_between
 from perfgate.model.bisect import Asked, Bisection, Found, Mark, Point, Symptom, Trial
 from perfgate.model.findings import Outcome
 from perfgate.model.policy import Policy
-from perfgate.model.units import some
+from perfgate.model.units import count, some
 from perfgate.stats.search import Conclusion, History, Move, belief
 
 
@@ -89,8 +89,13 @@ def _of_ends(asked: Asked, end: Point, trials: Sequence[Trial]) -> str:
     if better := next((m for m in measured if m.outcome is Outcome.IMPROVED), None):
         turn = "Swap the ends, or " + ("leave out --fix" if asked.fix else "add --fix")
         return f"{bad} is no worse than {good}, and better on {better.benchmark}. {turn}"
+    within = f"{bad} is shown to be within tolerance of {good}{on}"
+    if asked.gate_saw:
+        rounds = count(sum(trial.clean_rounds for trial in trials if trial.stack == bad), "round")
+        unseen = f"the gate's {asked.gate_saw} did not come in {rounds}"
+        return f"{within}, and {unseen}. If it is rarer, run this again; or check the node"
     more = "" if asked.sweep else ". For a fault that came and went, add --sweep"
-    return f"{bad} is shown to be within tolerance of {good}{on}{more}"
+    return within + more
 
 
 def _of_pair(asked: Asked, conclusion: Conclusion, points: Sequence[Point], sought: Symptom) -> str:

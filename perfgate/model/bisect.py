@@ -1,6 +1,6 @@
 """A bisect's question, its trials and its answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
@@ -64,6 +64,7 @@ class Asked:
     sweep: bool
     on_system: bool
     definition: str  # a digest of the stacks, the benchmarks and the policy
+    gate_saw: Code | None = field(default=None, compare=False)  # a fault that may be a rare one
     event: Literal["asked"] = "asked"
 
 

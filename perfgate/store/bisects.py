@@ -52,6 +52,10 @@ class BisectJournal:
         self._lines = Appender(folder, "bisect-journal", _Entry(events[0]) if is_new else None)
 
     @property
+    def asked(self) -> Asked:
+        return next(event for event in self.events if isinstance(event, Asked))
+
+    @property
     def trials(self) -> list[Trial]:
         return [event for event in self.events if isinstance(event, Trial)]
 

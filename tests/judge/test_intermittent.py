@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 from perfgate.judge.bisect import answer, history_of
 from perfgate.judge.intermittent import rounds_wanted
@@ -16,11 +17,11 @@ ASKED = Asked("cpu", None, NAMES, (), fix=False, sweep=False, on_system=False, d
 CRASH = (Symptom(Target(), "b", code=Code.CRASH),)
 
 
-def bisected(crashes, most_rounds=1000):
+def bisected(crashes, most_rounds=1000, asked=ASKED):
     """`crashes` tells whether one process of that release does."""
     trials = []
     while isinstance(move := next_move(len(NAMES), history_of(ASKED, trials)), Move):
-        rounds = min(max(rounds_wanted(trials) or 0, 12), most_rounds)
+        rounds = min(max(rounds_wanted(asked, trials, NAMES[move.index]) or 0, 12), most_rounds)
         said = {"mark": Mark.GOOD, "clean_rounds": rounds}
         for number in range(rounds):
             if crashes(move.base):
@@ -31,7 +32,7 @@ def bisected(crashes, most_rounds=1000):
                 break
         purpose = "confirm" if move.confirms else "step"
         trials.append(Trial(NAMES[move.base], NAMES[move.index], purpose, **said))
-    return answer(ASKED, trials, move, Policy())
+    return answer(asked, trials, move, Policy())
 
 
 def tally(rate, **options):
@@ -48,7 +49,20 @@ def tally(rate, **options):
 def test_a_rare_crash_is_found_in_its_release():
     shares = tally(0.05)
     assert shares["found"] > 0.95
-    assert shares.get("wrong", 0) < 0.02
+    assert shares.get("wrong", 0) <= 0.01
+
+
+def test_a_crash_that_the_gate_saw_gets_a_longer_look_at_the_ends():
+    dice, told = random.Random(2), replace(ASKED, gate_saw=Code.CRASH)
+
+    def missed(asked):
+        runs = (
+            bisected(lambda n: n >= 5 and dice.random() < 0.04, asked=asked) for _ in range(1000)
+        )
+        return sum(found.outcome == "none" for found in runs) / 1000
+
+    assert missed(told) < 0.02 < 0.25 < missed(ASKED)
+    assert "crash did not come in 112 rounds" in bisected(lambda n: False, asked=told).reason
 
 
 def test_too_few_rounds_widen_the_range():

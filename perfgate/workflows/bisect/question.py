@@ -8,9 +8,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from perfgate.judge.intermittent import MAY_BE_RARE
 from perfgate.judge.symptoms import symptoms_of
 from perfgate.model.bisect import Asked
 from perfgate.model.errors import InputError, Place
+from perfgate.model.findings import Code
 from perfgate.model.plan import Expect, Plan, Stack
 from perfgate.model.units import some
 from perfgate.model.verdict import Verdict
@@ -49,6 +51,7 @@ class _RedGate:
     node: str | None
     benchmarks: tuple[str, ...]
     stacks: tuple[str | None, ...]
+    fault: Code | None  # one that may spare some processes
 
 
 def _red_gate(folder: Path, plan: Plan, skus: Sequence[str]) -> _RedGate | None:
@@ -71,7 +74,8 @@ def _red_gate(folder: Path, plan: Plan, skus: Sequence[str]) -> _RedGate | None:
     # Another matrix's gate may have left it there.
     if stacks[1] not in plan.stacks or not all(any(is_named(b, n) for b in known) for n in names):
         return None
-    return _RedGate(str(sku), node, tuple(names), stacks)
+    fault = symptoms[0].code if symptoms[0].code in MAY_BE_RARE else None
+    return _RedGate(str(sku), node, tuple(names), stacks, fault)
 
 
 def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[Scope, Asked]:
@@ -98,6 +102,7 @@ def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[
     asked = Asked(
         *(sku.name, node, tuple(stack.name for stack in stacks), tuple(globs)),
         *(fix, flags.sweep, flags.apply, hashlib.sha256(repr((basis, works)).encode()).hexdigest()),
+        gate_saw=red.fault if red else None,
     )
     own = {stack.name: replace(stack, may_be_twin=not flags.apply) for stack in stacks}
     plan = replace(plan, stacks=plan.stacks | own)

@@ -64,7 +64,7 @@ class Trials:
         effort = sum(trial.mark is Mark.UNSURE for trial in same)
         symptoms = self.symptoms if purpose == "confirm" else self.symptoms[:1]
         scope = self._scope_for(stack, symptoms, effort)
-        rounds = rounds_wanted(self._journal.trials)
+        rounds = rounds_wanted(self._journal.asked, self._journal.trials, stack.name)
         try:
             if self._system:
                 result = self._system.compare(scope, base, stack.name, purpose == "confirm", rounds)
@@ -94,6 +94,8 @@ class Trials:
                 has_fault(result.baseline, fault),
             )
             trial = replace(trial, clean_rounds=clean, in_base=in_base)
+        elif mark is Mark.GOOD and not fault:
+            trial = replace(trial, clean_rounds=min((m.rounds for m in measured), default=0))
         return replace(
             trial,
             mark=mark,
