@@ -108,7 +108,7 @@ def _instructions(pairing: Pairing, benchmark: Benchmark | None) -> Iterator[str
 
 def _not_included(benchmark: Benchmark) -> list[str]:
     if benchmark.is_program:
-        return [f"what `{' '.join(benchmark.params['argv'])}` needs"]
+        return ["those that the command in it uses"]
     files = [arg["file"] for arg in benchmark.params.get("args", ()) if "file" in arg]
     files += (
         [f"{benchmark.params['python'].rpartition(':')[0]} and what it needs"]
