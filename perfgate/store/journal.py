@@ -1,7 +1,6 @@
 """journal.jsonl, which only grows. An entry is on the disk before `append` returns."""
 
 import os
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -28,25 +27,23 @@ def entries(folder: Path, kind: type[T]) -> Iterator[tuple[T, Place]]:
 
 
 class Appender:
-    """For whoever holds the folder's lock. With a first entry, it starts anew."""
+    """For one thread that holds the folder's lock. With a first entry, it starts anew."""
 
     def __init__(self, folder: Path, kind: str, first: object | None) -> None:
         self._path = folder / JOURNAL
         self._kind = kind
-        self._writing = threading.Lock()
         if first:
             write_atomically({self._path: documents.encode(kind, first)})
         self._end = read_bytes(self._path).rfind(b"\n") + 1
 
     def append(self, entry: object) -> None:
         line = documents.encode(self._kind, entry)
-        with self._writing:
-            try:
-                with self._path.open("r+b") as file:
-                    file.truncate(file.seek(self._end))
-                    file.write(line)
-                    file.flush()
-                    os.fsync(file.fileno())
-            except OSError as error:
-                raise write_failure(self._path, error) from None
-            self._end += len(line)
+        try:
+            with self._path.open("r+b") as file:
+                file.truncate(file.seek(self._end))
+                file.write(line)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise write_failure(self._path, error) from None
+        self._end += len(line)

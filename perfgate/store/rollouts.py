@@ -1,6 +1,7 @@
 """A rollout's folder: its journal, and the readings that the journal speaks of."""
 
 import gzip
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -44,6 +45,7 @@ def read_rollout(folder: Path) -> Rollout | None:
 class Journal:
     def __init__(self, folder: Path, rollout: Rollout | Begun) -> None:
         self._folder = folder
+        self._writing = threading.Lock()
         self._visits: dict[tuple[int, Phase], Mapping[str, Visit]] = {}
         self._lines = Appender(
             folder, "journal", _Entry(rollout) if isinstance(rollout, Begun) else None
@@ -51,8 +53,9 @@ class Journal:
         self.rollout = Rollout(rollout) if isinstance(rollout, Begun) else rollout
 
     def record(self, event: Event) -> None:
-        self._lines.append(_Entry(event))
-        self.rollout.add(event)
+        with self._writing:  # so that the rollout takes the events in the order of the file
+            self._lines.append(_Entry(event))
+            self.rollout.add(event)
 
     def _file(self, batch: int, phase: Phase) -> Path:
         return self._folder / "readings" / f"{batch}-{phase}.json.gz"

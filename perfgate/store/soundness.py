@@ -16,10 +16,13 @@ def unsound_values(content: object) -> Iterator[str]:
     match content:
         case Baseline():
             yield from _in_fingerprint(content.fingerprint)
-            yield from _in_levels({name: one.levels for name, one in content.benchmarks.items()})
+            for name, summary in content.benchmarks.items():
+                yield from _in_levels(name, summary.unit, summary.levels)
         case Reading():
             yield from unsound_values(content.measurement)
-            yield from _in_levels(content.levels)
+            units = {r.benchmark.name: r.benchmark.unit for r in content.measurement.results}
+            for name, levels in content.levels.items():
+                yield from _in_levels(name, units.get(name, "s"), levels)
         case Measurement():
             yield from _in_fingerprint(content.fingerprint)
             for result in content.results:
@@ -34,16 +37,16 @@ def unsound_values(content: object) -> Iterator[str]:
                 yield from unsound_values(part)
 
 
-def _in_levels(benchmarks: Mapping[str, Mapping[str, Sequence[Level]]]) -> Iterator[str]:
-    for name, metrics in benchmarks.items():
-        for metric, levels in metrics.items():
-            if not (is_metric(metric) and levels and all(_can_be(metric, one) for one in levels)):
-                yield f"a level of {name} {metric}"
+def _in_levels(name: str, unit: str, metrics: Mapping[str, Sequence[Level]]) -> Iterator[str]:
+    for metric, levels in metrics.items():
+        if not (is_metric(metric) and levels and all(_can_be(metric, unit, one) for one in levels)):
+            yield f"a level of {name} {metric}"
 
 
-def _can_be(metric: str, level: Level) -> bool:
+def _can_be(metric: str, unit: str, level: Level) -> bool:
+    """`unit` is the benchmark's, which stands in place of seconds."""
     kind = kind_of(metric)
-    largest = 1e18
+    largest = 1e9 if kind.unit == unit == "s" else 1e18
     lowest = -largest if kind.absolute else 0
     return lowest < level.value < largest and 0 <= (level.error or 0) < largest
 

@@ -7,6 +7,7 @@ import pytest
 import perfgate
 from perfgate import InputError
 from perfgate.judge.bisect import answer, history_of
+from perfgate.model.baseline import Level, Summary
 from perfgate.model.bisect import Bisection
 from perfgate.model.policy import Policy
 from perfgate.model.run import Target
@@ -19,6 +20,7 @@ from perfgate.store.bisects import read_events
 from perfgate.store.known_good import read_known_good
 from perfgate.store.results import encode_run
 from perfgate.store.rollouts import Journal, read_rollout
+from perfgate.store.soundness import unsound_values
 from perfgate.workflows.baselines import accept
 from perfgate.workflows.bundle import bundle
 from perfgate.workflows.scope import read_plan
@@ -150,3 +152,12 @@ def test_a_run_of_another_driver_joins_no_baseline_and_changes_none(tmp_path):
     assert path.read_bytes() == before
     accept(tmp_path, {"other": made(3, "bb")}, replace=True)
     assert perfgate.load(path).fingerprint.libraries[0].sha256 == "bb"
+
+
+def test_a_stored_level_is_bounded_by_its_unit():
+    def unsound(unit):
+        summary = Summary({}, {"median": (Level(2e9, None, 1, 1),)}, unit=unit)
+        stored = replace(perfgate.load(FIXTURES / "baseline-1.json"), benchmarks={"b": summary})
+        return list(unsound_values(stored))
+
+    assert (unsound("s"), unsound("B")) == (["a level of b median"], [])
