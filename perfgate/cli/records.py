@@ -53,7 +53,7 @@ def export(
         raise InputError("-o names one of the runs", "Write elsewhere.", Place(str(output)))
     runs = [(str(file), load_run(file)) for file in files]
     for name, run in runs:
-        for fault in (fault for one in run.measurements for fault in one.faults):
+        for fault in run.faults:
             said = f"{name} has no samples of {fault.benchmark or 'a device'}: {fault.message}"
             common.say(said, stderr=True)
     table = render_samples("file", runs)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from perfgate.judge.intermittent import amended, one_in
-from perfgate.judge.symptoms import metric_of, steps_between
+from perfgate.judge.symptoms import metric_of, sought_in, steps_between
 from perfgate.model.bisect import Asked, Bisection, Found, Mark, Point, Symptom, Trial
 from perfgate.model.findings import Outcome
 from perfgate.model.policy import Policy
@@ -36,7 +36,7 @@ def answer(
     asked: Asked, trials: Sequence[Trial], conclusion: Conclusion | None, policy: Policy
 ) -> Bisection:
     """Without a conclusion, what is known so far."""
-    symptoms = next((trial.symptoms for trial in trials if trial.mark is Mark.BAD), ())
+    symptoms = sought_in(trials)
     medians = (m for trial in trials for m in trial.metrics if m.metric == "median")
     plotted = next(iter(symptoms), None) or next(
         (Symptom(m.target, m.benchmark, m) for m in medians), None

@@ -9,7 +9,6 @@ import numpy as np
 from perfgate.judge.summaries import profile_of
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
-from perfgate.model.findings import Outcome
 from perfgate.model.pairing import Pairing
 from perfgate.model.profile import TELEMETRY, Profile, Throttle
 from perfgate.model.run import Measurement, Result
@@ -52,7 +51,7 @@ def diagnose(pairing: Pairing, metrics: Sequence[Metric]) -> Iterator[Diagnosis]
     baseline, candidate = pairing.baseline, pairing.candidate
     worse: dict[str, list[Metric]] = {}
     for metric in metrics:
-        if metric.outcome is Outcome.REGRESSION and metric.rounds:
+        if metric.measured_worse:
             worse.setdefault(metric.benchmark, []).append(metric)
     if not (worse and baseline and candidate and candidate.fingerprint):
         return

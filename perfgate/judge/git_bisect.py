@@ -19,7 +19,7 @@ def git_bisect_code(comparison: Comparison) -> int:
         for fault in side.faults
     ):
         return ABORT
-    slower = any(m.outcome is Outcome.REGRESSION and m.rounds for m in verdict.metrics)
+    slower = any(m.measured_worse for m in verdict.metrics)
     if codes & {Code.BUILD_FAILED, Code.BENCHMARK_FAILED} and not slower:
         return SKIP
     return {Outcome.PASS: GOOD, Outcome.REGRESSION: BAD}.get(verdict.outcome, SKIP)

@@ -17,7 +17,7 @@ MAY_BE_RARE = (Code.CRASH, Code.HANG, Code.WRONG_RESULT, Code.DEVICE_LOST, Code.
 
 
 def has_fault(run: Run | None, sought: Symptom) -> bool:
-    faults = (fault for one in (run.measurements if run else ()) for fault in one.faults)
+    faults = run.faults if run else []
     return any((f.code, f.benchmark) == (sought.code, sought.benchmark) for f in faults)
 
 

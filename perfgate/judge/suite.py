@@ -75,7 +75,7 @@ def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, s
     outcomes = [metric.outcome for metric in metrics] + [f.outcome for f in findings if f.outcome]
     outcome = min(outcomes, key=lambda one: one.rank)
     outcome = Outcome.PASS if outcome is Outcome.IMPROVED else outcome
-    places = [(m.sku, m.node, m.device, m.benchmark) for m in metrics] if diagnoses else []
+    places = [(m.target, m.benchmark) for m in metrics] if diagnoses else []
     ranks = {place: rank for rank, place in enumerate(dict.fromkeys(places))}
     verdict = Verdict(
         outcome,
@@ -85,9 +85,7 @@ def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, s
         policy.false_alarm,
         policy.false_pass,
         "sequential" if terms.sequential else "paired",
-        tuple(
-            sorted(diagnoses, key=lambda one: ranks[one.sku, one.node, one.device, one.benchmark])
-        ),
+        tuple(sorted(diagnoses, key=lambda one: ranks[one.target, one.benchmark])),
     )
     if False in methods:
         verdict = replace(verdict, method="mixed" if True in methods else "unpaired")

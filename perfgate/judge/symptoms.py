@@ -6,15 +6,14 @@ from dataclasses import replace
 from itertools import pairwise
 
 from perfgate.model.benchmark import is_below
-from perfgate.model.bisect import Mark, Point, Step, Symptom
-from perfgate.model.findings import Code, Outcome
+from perfgate.model.bisect import CAPABILITIES, Mark, Point, Step, Symptom, Trial
+from perfgate.model.findings import Outcome
 from perfgate.model.metrics import kind_of
 from perfgate.model.pairing import Comparison
 from perfgate.model.policy import Override, Rules, SkuPolicy
 from perfgate.model.run import Measurement, Target
 from perfgate.model.verdict import Metric, Verdict
 
-_CAPABILITIES = (Code.EXTENSION_LOST, Code.LIMIT_LOWERED)
 _ANYTHING = Rules(
     **{key: 1e15 for key in vars(Rules()) if key.endswith("tolerance")},  # type: ignore[arg-type]
     metrics=("median", "cpu", "largest", "rss_slope", "rss_footprint", "rss_leak"),
@@ -29,16 +28,21 @@ def symptoms_of(verdict: Verdict) -> list[Symptom]:
         if f.outcome is Outcome.REGRESSION
     ]
     worse: dict[tuple[Target, str], Metric] = {}
-    measured = [m for m in verdict.metrics if m.outcome is Outcome.REGRESSION and m.rounds]
+    measured = [m for m in verdict.metrics if m.measured_worse]
     # A tail is the noisiest guide, and a median the surest.
     for metric in sorted(measured, key=lambda m: m.metric.startswith("p99")):
         if (metric.target, metric.benchmark) not in worse or metric.metric == "median":
             worse[metric.target, metric.benchmark] = metric
     return [
-        *sorted((s for s in faults if s.code not in _CAPABILITIES), key=lambda s: not s.benchmark),
+        *sorted((s for s in faults if s.code not in CAPABILITIES), key=lambda s: not s.benchmark),
         *(Symptom(target, name, metric) for (target, name), metric in worse.items()),
-        *(symptom for symptom in faults if symptom.code in _CAPABILITIES),
+        *(symptom for symptom in faults if symptom.code in CAPABILITIES),
     ]
+
+
+def sought_in(trials: Sequence[Trial]) -> tuple[Symptom, ...]:
+    """Those of the first bad comparison. The search follows the first of them."""
+    return next((trial.symptoms for trial in trials if trial.mark is Mark.BAD), ())
 
 
 def _scaled(metric: Metric) -> tuple[float, float, float]:
@@ -93,7 +97,7 @@ def mark_of(comparison: Comparison, sought: Symptom | None) -> tuple[Mark, str]:
         finding
         for finding in verdict.findings
         if finding.outcome in (Outcome.REGRESSION, Outcome.BROKEN)
-        and finding.code not in _CAPABILITIES
+        and finding.code not in CAPABILITIES
         and (not benchmark or not finding.benchmark or is_below(benchmark, finding.benchmark))
     ]
     if obstacles:

@@ -17,9 +17,11 @@ def is_below(name: str, other: str) -> bool:
     return name == other or name.startswith(f"{other}/")
 
 
-def matches(name: str, glob: str) -> bool:
-    """Brackets, as in pytest's names, may be meant as they stand."""
-    return is_below(name, glob) or any(fnmatchcase(name, one) for one in (glob, f"{glob}/*"))
+def matches(name: str, *globs: str) -> bool:
+    """Any of them. Brackets, as in pytest's names, may be meant as they stand."""
+    return any(
+        is_below(name, g) or fnmatchcase(name, g) or fnmatchcase(name, f"{g}/*") for g in globs
+    )
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class Found(StrEnum):
     BROKEN = "broken"
 
 
+CAPABILITIES = (Code.EXTENSION_LOST, Code.LIMIT_LOWERED)
 _EXIT_CODES = {Found.FOUND: 0, Found.RANGE: 3, Found.NONE: 1, Found.BROKEN: 4}
 
 
@@ -41,8 +42,7 @@ class Symptom:
     @property
     def key(self) -> tuple[object, ...]:
         """Equal wherever it shows."""
-        of_capability = self.code in (Code.EXTENSION_LOST, Code.LIMIT_LOWERED)
-        subject = self.message.partition(" fell ")[0] if of_capability else None
+        subject = self.message.partition(" fell ")[0] if self.code in CAPABILITIES else None
         return (
             self.target.device,
             self.benchmark,

@@ -16,13 +16,13 @@ from perfgate.model.verdict import Metric
 class Job:
     """One SKU's measuring on one node.
 
-    `duel` stops when it knows the verdict, but not before its `rounds`. `rounds` stops after so
-    many or when the budget ends.
+    `duel` stops when it knows the verdict, but not before its `rounds`. `calibrate` stops when
+    the budget ends.
     `run` measures one stack, and `read` does so several times and keeps only the levels. `find`
     lists the devices, `prove` checks the pins too, and `examine` is the doctor's.
     """
 
-    kind: Literal["duel", "rounds", "run", "read", "find", "prove", "examine"]
+    kind: Literal["duel", "calibrate", "run", "read", "find", "prove", "examine"]
     sku: str
     stacks: tuple[str, ...]
     rounds: int | None = None

@@ -127,6 +127,10 @@ class Run:
         """In UTC. Waivers expire by this, and not by when a verdict is asked for."""
         return self.started.astimezone(UTC).date() if self.started else None
 
+    @property
+    def faults(self) -> list[Fault]:
+        return [fault for one in self.measurements for fault in one.faults]
+
     def to_frame(self) -> "pd.DataFrame":
         """One row for each sample."""
         from perfgate.model.tidy import tidy

@@ -43,6 +43,11 @@ class Metric:
     def target(self) -> Target:
         return Target(self.sku, self.node, self.device)
 
+    @property
+    def measured_worse(self) -> bool:
+        """A fault makes a metric a regression too, without a round."""
+        return self.outcome is Outcome.REGRESSION and self.rounds > 0
+
 
 class Cause(StrEnum):
     """In the order in which they are looked for."""
@@ -67,6 +72,10 @@ class Diagnosis:
     benchmark: str
     cause: Cause
     evidence: tuple[str, ...]
+
+    @property
+    def target(self) -> Target:
+        return Target(self.sku, self.node, self.device)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,11 @@ from perfgate.node.stacks.secrets import without_credentials
 _TIMEOUT = 20.0
 
 
+def _start_reader() -> WorkerProcess:
+    argv = (sys.executable, "-P", str(BOOTSTRAP))
+    return WorkerProcess(Command(argv, dict(os.environ), without_credentials), _TIMEOUT)
+
+
 class Cards:
     """Reads cards from a process of its own, since NVML and sysfs hang when a driver does."""
 
@@ -26,9 +31,7 @@ class Cards:
     def read(self, pci: str, whole: bool) -> dict[str, Any]:
         try:
             if not self.failure:
-                argv = (sys.executable, "-P", str(BOOTSTRAP))
-                command = Command(argv, dict(os.environ), without_credentials)
-                self._worker = self._worker or WorkerProcess(command, _TIMEOUT)
+                self._worker = self._worker or _start_reader()
                 return dict(self._worker.ask("sense", pci=pci, whole=whole))
         except WorkerFault as error:
             self.failure = error.fault.message

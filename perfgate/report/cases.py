@@ -39,7 +39,7 @@ def _of_metric(group: str, metric: Metric, why: str = "") -> Case:
     said = (
         f"{wording.change(metric)} ({wording.interval(metric)}), {wording.allowed(metric)} allowed"
     )
-    if metric.outcome is Outcome.REGRESSION and metric.rounds:
+    if metric.measured_worse:
         said = f"{wording.what_happened(metric)}: {said}"
     elif metric.note:
         said = f"{said}: {metric.note}" if metric.rounds else metric.note
@@ -59,9 +59,9 @@ def cases_of(verdict: Verdict) -> list[Case]:
             assert f.outcome
             name, detail = f"{f.benchmark or 'device'} {f.code}", f"{f.remedy}\n{f.log}".strip()
             yield Case(group(Target(f.sku, f.node, f.device)), name, f.outcome, f.message, detail)
-        why = {(d.sku, d.node, d.device, d.benchmark): wording.why(d) for d in verdict.diagnoses}
+        why = {(d.target, d.benchmark): wording.why(d) for d in verdict.diagnoses}
         for m in verdict.metrics:
-            own = why.get((m.sku, m.node, m.device, m.benchmark), "")
+            own = why.get((m.target, m.benchmark), "")
             yield _of_metric(group(m.target), m, own * (m.outcome is Outcome.REGRESSION))
 
     return _unique(every())

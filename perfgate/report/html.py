@@ -84,9 +84,9 @@ def _view(pairing: Pairing, metrics: list[Metric]) -> DeviceView:
 def _worst_benchmarks(verdict: Verdict) -> list[tuple[str, list[Metric], Diagnosis | None]]:
     worse: dict[tuple[Target, str], list[Metric]] = defaultdict(list)
     for metric in verdict.metrics:
-        if metric.outcome is Outcome.REGRESSION and metric.rounds:
+        if metric.measured_worse:
             worse[metric.target, metric.benchmark].append(metric)
-    why = {(Target(d.sku, d.node, d.device), d.benchmark): d for d in verdict.diagnoses}
+    why = {(d.target, d.benchmark): d for d in verdict.diagnoses}
     with_place = len({metric.target for metric in verdict.metrics}) > 1
     return [
         (

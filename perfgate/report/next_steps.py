@@ -48,11 +48,10 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
         command = f"git bisect start HEAD {revision} && git bisect run {gate}"
         if not {"HEAD", "--against=HEAD"} & set(made_by.words):
             steps.append(("find the commit", command))
-    elif verdict.outcome is Outcome.REGRESSION and live:
-        gate_flag = ["--gate", *folder] if folder else []
-        steps.append(("find the release and the component", made_by.command("bisect", *gate_flag)))
-        steps.append(("write the vendor's report", shlex.join(["perfgate", "bundle", *folder])))
     elif verdict.outcome is Outcome.REGRESSION:
+        if live:
+            bisect = made_by.command("bisect", *(["--gate", *folder] if folder else []))
+            steps.append(("find the release and the component", bisect))
         steps.append(("write the vendor's report", shlex.join(["perfgate", "bundle", *folder])))
     elif verdict.outcome is Outcome.INCONCLUSIVE:
         if spent := max((side.seconds or 0 for side in live), default=0):

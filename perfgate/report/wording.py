@@ -149,11 +149,7 @@ def headline(verdict: Verdict) -> str:
             f"no regression is shown, but {undecided} of {total} "
             f"{'is' if undecided == 1 else 'are'} undecided{forgiven}"
         )
-    slower = [
-        m
-        for m in verdict.metrics
-        if m.outcome is verdict.outcome is Outcome.REGRESSION and m.rounds
-    ]
+    slower = [m for m in verdict.metrics if m.measured_worse and m.outcome is verdict.outcome]
     # The median is what people mean by slower, so it speaks first.
     slower.sort(key=lambda metric: metric.metric != "median")
     said = [what_happened(metric) for metric in slower[:1]] + [

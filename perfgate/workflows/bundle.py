@@ -63,9 +63,7 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
     if not private:
         verdict, runs, found = anonymous((verdict, runs, found), list(runs.values()))
     symptoms = symptoms_of(verdict)
-    symptoms = [
-        s for s in symptoms if not globs or any(matches(s.benchmark or "", g) for g in globs)
-    ]
+    symptoms = [s for s in symptoms if not globs or matches(s.benchmark or "", *globs)]
     if not symptoms:
         problem = "-k names no regression" if globs else f"its outcome is {verdict.outcome}"
         remedy = "A bundle reports a regression: name the folder of a gate that found one."

@@ -14,7 +14,7 @@ def calibrate(scope: Scope, name: str | None, progress: Progress) -> list[Calibr
     for sku in scope.skus:
         refuse_if_it_cannot_fail(scope, sku, paired=True)
     jobs = [
-        Job("rounds", sku.name, (stack_name(sku, "candidate", name, "--stack"),) * 2)
+        Job("calibrate", sku.name, (stack_name(sku, "candidate", name, "--stack"),) * 2)
         for sku in scope.skus
     ]
     calibrations = []

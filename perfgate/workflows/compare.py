@@ -55,14 +55,10 @@ def _rounds(run: Run) -> int:
     return max((len(s.round_starts) for r in results for s in r.series.values()), default=0)
 
 
-def _matches(name: str, globs: Sequence[str]) -> bool:
-    return any(matches(name, glob) for glob in globs)
-
-
 def _only(side: Side, globs: Sequence[str]) -> Side:
     if isinstance(side, Baseline):
         return replace(
-            side, benchmarks={n: s for n, s in side.benchmarks.items() if _matches(n, globs)}
+            side, benchmarks={n: s for n, s in side.benchmarks.items() if matches(n, *globs)}
         )
     return _only_measured(side, globs)
 
@@ -70,8 +66,8 @@ def _only(side: Side, globs: Sequence[str]) -> Side:
 def _only_measured(side: Measurement, globs: Sequence[str]) -> Measurement:
     return replace(
         side,
-        results=tuple(r for r in side.results if _matches(r.benchmark.name, globs)),
-        faults=tuple(f for f in side.faults if not f.benchmark or _matches(f.benchmark, globs)),
+        results=tuple(r for r in side.results if matches(r.benchmark.name, *globs)),
+        faults=tuple(f for f in side.faults if not f.benchmark or matches(f.benchmark, *globs)),
     )
 
 

@@ -73,7 +73,7 @@ def with_numbers(
     fitted = []
     for benchmark in benchmarks:
         own = numbers.get(benchmark.name, [benchmark])
-        named = [one for one in own if any(matches(one.name, glob) for glob in globs)]
+        named = [one for one in own if matches(one.name, *globs)]
         if globs and not named and benchmark.name in numbers:
             names = [one.name for one in own]
             raise InputError(f"-k matches no number of {benchmark.name}", suggest(globs[0], names))

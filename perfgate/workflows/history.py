@@ -23,13 +23,12 @@ def history(paths: Sequence[Path], globs: Sequence[str], policy: Policy | None) 
             errors.append(error)
             left_out.append(f"{error.place}: {error.problem}")
             continue
-        faults = [fault for one in run.measurements for fault in one.faults]
-        left_out += [f"{file}: {f.benchmark or 'all'}: {f.code}: {f.message}" for f in faults]
+        left_out += [f"{file}: {f.benchmark or 'all'}: {f.code}: {f.message}" for f in run.faults]
         levels = [
             level
             for one in run.measurements
             for level in levels_of(one, policy or run.policy or Policy())
-            if not globs or any(matches(level.check.benchmark.name, glob) for glob in globs)
+            if not globs or matches(level.check.benchmark.name, *globs)
         ]
         read.append((Entry(str(file), run.started), levels))
     if errors and not read:

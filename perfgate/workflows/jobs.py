@@ -71,8 +71,8 @@ def _work(bench: Bench, job: Job, scope: Scope, progress: Progress) -> None:
             terms = Terms(scope.plan.policy, True, True, ended=False, share=share, today=job.day)
             bench.measure(wanted_by(bench.checks), job.rounds or 0)
             _duel(bench, terms, job.keep_going, progress)
-        elif job.kind == "rounds":
-            bench.measure(wanted_by(bench.checks), job.rounds or math.inf)
+        elif job.kind == "calibrate":
+            bench.measure(wanted_by(bench.checks), math.inf)
         else:
             bench.measure_alone(job.rounds or RUN_ROUNDS)
 
@@ -85,7 +85,7 @@ def _duel(bench: Bench, terms: Terms, keep_going: bool, progress: Progress) -> N
         pairs = zip(judged.checks, judged.metrics, strict=True)
         undecided = [check for check, metric in pairs if metric.outcome is Outcome.INCONCLUSIVE]
         # A fault costs only its own benchmark, so it does not end the gate as a slowdown does.
-        slower = any(m.outcome is Outcome.REGRESSION and m.rounds for m in judged.metrics)
+        slower = any(m.measured_worse for m in judged.metrics)
         if bench.rounds:
             progress.detail(
                 f"{bench.station.target.sku}: {len(judged.checks) - len(undecided)} of "

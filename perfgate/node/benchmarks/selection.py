@@ -81,7 +81,8 @@ def select_earlier(
 
 def check_names(plan: Plan) -> None:
     """A rule or waiver for a misspelt benchmark would silently do nothing."""
-    shipped = [benchmark.name for benchmark in built_in(ANY_DEVICE)]
+    ours = built_in(ANY_DEVICE)
+    shipped = [benchmark.name for benchmark in ours]
     for benchmark in plan.benchmarks:
         if benchmark.name.partition("/")[0] in shipped:
             raise InputError(
@@ -89,7 +90,7 @@ def check_names(plan: Plan) -> None:
                 "Rename yours, or change the built-in one under the SKU's `variants`.",
                 Place(str(plan.path)),
             )
-    known = [*built_in(ANY_DEVICE), *plan.benchmarks]
+    known = [*ours, *plan.benchmarks]
     names = [benchmark.name for benchmark in known]
     for glob, place in plan.benchmark_globs:
         if not any(is_named(benchmark, glob) for benchmark in known):

@@ -57,7 +57,7 @@ def _results(content: bytes, ran: Ran) -> Run:
         run = run_in(content, Path("its results"))
     except InputError as error:
         raise _failed(f"its results cannot be read: {error.problem}", ran.log) from None
-    for fault in (fault for one in run.measurements for fault in one.faults):
+    for fault in run.faults:
         raise _failed(f"{fault.benchmark}: {fault.message}", ran.log)
     if any("latency" not in r.series for one in run.measurements for r in one.results):
         raise _failed("its results hold no times", ran.log)

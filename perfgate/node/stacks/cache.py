@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -36,7 +37,11 @@ class Installed:
     prefix: Path
     requested: tuple[str, ...]
     packages: dict[str, str]
-    size: int
+    recorded_size: int  # 0 where the manifest has none
+
+    @cached_property
+    def size(self) -> int:
+        return self.recorded_size or _size_of(self.prefix)
 
     @property
     def last_used(self) -> datetime:
@@ -92,7 +97,7 @@ def _stamp(path: Path) -> str:
 def _read(prefix: Path) -> Installed | None:
     try:
         manifest = json.loads((prefix / MANIFEST).read_text(encoding="utf-8"))
-        size = int(manifest.get("size") or _size_of(prefix))
+        size = int(manifest.get("size") or 0)
         return Installed(prefix, tuple(manifest["requested"]), dict(manifest["packages"]), size)
     except (OSError, ValueError, KeyError, TypeError):
         return None

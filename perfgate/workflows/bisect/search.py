@@ -45,7 +45,7 @@ def bisect(
             events = [asked]
         journal, brief = BisectJournal(folder, events), Brief(progress)
         system = System(scope, journal, brief) if asked.on_system else None
-        search = _Search(scope, asked, journal, Trials(scope, journal, system, brief), brief)
+        search = _Search(scope, journal, Trials(scope, journal, system, brief), brief)
         kept = f" {system.node} stays reserved; --abort rolls it back." if system else ""
         try:
             if system and (failure := system.reserve(asked.stacks[0])):
@@ -88,13 +88,12 @@ class _Search:
     def __init__(
         self,
         scope: Scope,
-        asked: Asked,
         journal: BisectJournal,
         trials: Trials,
         progress: Brief,
     ) -> None:
         self._plan = scope.plan
-        self._asked = asked
+        self._asked = journal.asked
         self._journal = journal
         self._trials = trials
         self._progress = progress

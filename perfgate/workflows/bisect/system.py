@@ -96,7 +96,7 @@ class System:
             self._load("apply", base)
         while len(before) < wanted:
             run = self._run(scope if afresh else self._scope, base)
-            if any(one.faults for one in run.measurements):
+            if run.faults:
                 return GateResult(compare_results([run], run), run, run)
             self._journal.keep(key, len(before), run)
             before.append(run)

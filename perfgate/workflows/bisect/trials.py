@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from perfgate.judge.intermittent import amended, clean_rounds, has_fault, rounds_wanted
-from perfgate.judge.symptoms import mark_of, narrowed, symptoms_of
+from perfgate.judge.symptoms import mark_of, narrowed, sought_in, symptoms_of
 from perfgate.model.bisect import Mark, Symptom, Trial
 from perfgate.model.errors import StackError
 from perfgate.model.findings import Code, Finding
@@ -44,8 +44,7 @@ class Trials:
 
     @property
     def symptoms(self) -> tuple[Symptom, ...]:
-        """Those of the first bad comparison. The search follows the first of them."""
-        return next((t.symptoms for t in self._journal.trials if t.mark is Mark.BAD), ())
+        return sought_in(self._journal.trials)
 
     def _scope_for(self, stack: Stack, symptoms: Sequence[Symptom], effort: int) -> Scope:
         scope, plan, sku = self._scope, self._scope.plan, self._scope.skus[0]
@@ -87,7 +86,8 @@ class Trials:
             runs = result.baseline, result.candidate
             publish(self._journal.folder / PAIR, result.comparison, Invocation(), *runs)
         measured = tuple(metric for metric in verdict.metrics if metric.rounds)
-        fault = sought or next(iter(symptoms_of(verdict)), None)
+        shown = tuple(symptoms_of(verdict))
+        fault = sought or next(iter(shown), None)
         if fault and fault.code and (mark is not Mark.BAD or has_fault(result.candidate, fault)):
             clean, in_base = (
                 clean_rounds(result.candidate, fault),
@@ -101,7 +101,7 @@ class Trials:
             mark=mark,
             reason=reason,
             metrics=measured,
-            symptoms=tuple(symptoms_of(verdict)),
+            symptoms=shown,
             packages=(_packages(result.baseline), _packages(result.candidate)),
         )
 
