@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from dataclasses import fields
+from importlib import import_module
 
 import pytest
 from typer.main import get_command
@@ -13,8 +14,11 @@ from typer.main import get_command
 import perfgate
 from perfgate.cli.app import app
 from perfgate.model.bisect import Bisection
+from perfgate.model.calibration import Calibration, Sensitivity
+from perfgate.model.canary import Cell, FleetVerdict, NodeResult, SkuResult, Status
 from perfgate.model.checkup import Checkup
 from perfgate.model.findings import Code, Finding
+from perfgate.model.history import Change, Entry, History, Trend
 from perfgate.model.verdict import Diagnosis, Metric, Verdict
 from tests.conftest import ROOT
 from tests.store.test_documents import FIXTURES
@@ -38,11 +42,14 @@ def contract():
         for n in ("load", "compare", "probe")
     }
     kinds = (Verdict, Metric, Finding, Diagnosis, Bisection, Checkup)
+    kinds += (FleetVerdict, SkuResult, NodeResult, Cell)
+    kinds += (History, Entry, Trend, Change)
+    kinds += (Calibration, Sensitivity)
     return (
         flags
         | calls
         | {kind.__name__: [f.name for f in fields(kind)] for kind in kinds}
-        | {"codes": list(Code), "names": perfgate.__all__}
+        | {"codes": list(Code), "statuses": list(Status), "names": perfgate.__all__}
     )
 
 
@@ -56,6 +63,18 @@ def test_no_command_flag_argument_field_or_code_is_lost():
     ] == []
     for call in ("load", "compare", "probe"):
         assert now[call][: len(frozen[call])] == frozen[call]
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("perfgate.node.backends.base", ["Backend", "Context", "Options", "DriverError"]),
+        ("perfgate.model.fingerprint", ["Device"]),
+        ("perfgate.transport.base", ["Transport"]),
+    ],
+)
+def test_plugins_find_what_they_import(module, names):
+    assert [name for name in names if not hasattr(import_module(module), name)] == []
 
 
 def in_blocks(page, language="sh"):

@@ -175,6 +175,7 @@ def test_calibrate_reports_on_each_metric(project):
     done = project("calibrate", "-k", COPY, "--budget", "10s", "--json")
     (device,) = json.loads(done.out)["devices"]
     assert (done.code, device["replays"]) == (0, 100)
+    assert {"target", "stack", "findings", "metrics", "policy"} <= device.keys()
     assert [metric["metric"] for metric in device["metrics"]] == ["median", "p99", "throughput"]
     assert device["metrics"][0]["smallest_change"] > 0.025
 
