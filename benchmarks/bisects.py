@@ -10,11 +10,11 @@ import numpy as np
 from common import table
 from suites import as_run, planted, recordings, simulated, slower, stretch
 
-from perfgate.judge.symptoms import mark_of, narrowed, symptoms_of
-from perfgate.model.bisect import Found, Mark
+from perfgate.bisect.bisection import Found, Mark
+from perfgate.bisect.search import Move, next_move
+from perfgate.bisect.symptoms import mark_of, narrowed, symptoms_of
+from perfgate.gate.compare import compare_results
 from perfgate.model.policy import Policy
-from perfgate.stats.search import Move, next_move
-from perfgate.workflows.compare import compare_results
 
 RELEASES, UNLOADABLE = 40, 0.1
 ROUNDS = 60  # that the default budget holds of one benchmark, at the least

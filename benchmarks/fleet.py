@@ -23,12 +23,12 @@ from common import perfgate, table
 from perfgate.report.next_steps import Invocation
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from perfgate.judge.fleet import judge_fleet
-from perfgate.model.canary import FleetVerdict
+from perfgate.canary.before_after import judge_fleet
+from perfgate.canary.page import render_fleet_html
+from perfgate.canary.terminal import render_fleet_json
+from perfgate.canary.verdict import FleetVerdict
 from perfgate.model.policy import Policy
 from perfgate.model.run import Target
-from perfgate.report.fleet import render_fleet_json
-from perfgate.report.fleet_html import render_fleet_html
 from perfgate.store.results import encode_run
 from tests.support import runs
 from tests.support.fleet import Node, World, cards

@@ -15,14 +15,14 @@ import numpy as np
 from common import STACKS, table
 from scipy.stats import median_abs_deviation
 
+from perfgate.measure.benchmarks import select
+from perfgate.measure.pace import Tuning
+from perfgate.measure.session import Session
+from perfgate.measure.side import Side
+from perfgate.measure.survey import ready_stacks, running
 from perfgate.model.plan import DeviceSelector, Plan, Sku
 from perfgate.model.run import Target
-from perfgate.node.benchmarks.selection import select
-from perfgate.node.pace import Tuning
-from perfgate.node.progress import Progress
-from perfgate.node.session import Session
-from perfgate.node.side import Side
-from perfgate.node.survey import ready_stacks, running
+from perfgate.progress import Progress
 from perfgate.stats import contrasts
 from perfgate.stats.groups import group_medians
 

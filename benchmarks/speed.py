@@ -19,8 +19,8 @@ import numpy as np
 from common import COMMAND, STACKS, gate, perfgate, table
 
 from perfgate import load
-from perfgate.node.progress import Progress
-from perfgate.node.survey import ready_stacks
+from perfgate.measure.survey import ready_stacks
+from perfgate.progress import Progress
 from perfgate.stats.levels import level_value
 
 HERE = Path(__file__).resolve().parent

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from perfgate import load
+from perfgate.gate.compare import compare_results
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.run import Measurement, Result, Run, Series
-from perfgate.workflows.compare import compare_results
 
 BLOCKS, CALLS = 6, 17
 

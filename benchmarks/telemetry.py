@@ -11,15 +11,15 @@ from contextlib import closing
 import numpy as np
 from common import STACKS, table
 
+from perfgate.measure.benchmarks import select
+from perfgate.measure.session import Session
+from perfgate.measure.side import Side
+from perfgate.measure.survey import ready_stacks, running
+from perfgate.measure.telemetry import Cards, sensors_of
 from perfgate.model.plan import DeviceSelector, Plan, Sku
 from perfgate.model.run import Target
 from perfgate.node.benchmarks.catalog import ANY_DEVICE
-from perfgate.node.benchmarks.selection import select
-from perfgate.node.progress import Progress
-from perfgate.node.session import Session
-from perfgate.node.side import Side
-from perfgate.node.survey import ready_stacks, running
-from perfgate.node.telemetry import Cards, sensors_of
+from perfgate.progress import Progress
 from perfgate.stats.levels import round_values
 from perfgate.stats.ranks import rank_interval
 

@@ -51,9 +51,9 @@ def compare(
     that the candidate was measured under, or the defaults. `drift` is the standard deviation
     between separate runs, as a fraction.
     """
+    from perfgate.gate.compare import compare_results
     from perfgate.matrix.load import load_plan
     from perfgate.store.joining import joined
-    from perfgate.workflows.compare import compare_results
 
     before, after = _results(baseline), _results(candidate)
     runs = [run for run in after if isinstance(run, Run)]
@@ -71,6 +71,9 @@ def probe(
     timeout: float | None = None,
 ) -> Examination:
     """Whether the SKU's device, extensions and pin are there. A driver's crash is an answer too."""
-    from perfgate.workflows import doctor, scope
+    from perfgate.doctor import doctor
+    from perfgate.measure import selection
 
-    return doctor.probe(scope.read_plan(Path(matrix)), sku, stack, timeout or doctor.PROBE_TIMEOUT)
+    return doctor.probe(
+        selection.read_plan(Path(matrix)), sku, stack, timeout or doctor.PROBE_TIMEOUT
+    )

@@ -29,8 +29,8 @@ def pytest_benchmark_generate_machine_info() -> dict[str, Any] | None:
 @pytest.fixture(scope="session")
 def perfgate_device(pytestconfig: pytest.Config) -> Iterator["OpenDevice"]:
     """The SKU's device, with the binding's `device`, `context` and `queue`. Never a skip."""
+    from perfgate.measure.fixture import opened, wanted_by_matrix
     from perfgate.model.errors import InputError
-    from perfgate.workflows.fixture import opened, wanted_by_matrix
 
     try:
         wanted = json.loads(os.environ.get(_OF_THE_GATE, "null")) or wanted_by_matrix(

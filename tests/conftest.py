@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from perfgate.measure.stacks import cache
 from perfgate.model.plan import Stack
-from perfgate.node.locks import locked
-from perfgate.node.progress import Progress
-from perfgate.node.stacks import cache
+from perfgate.progress import Progress
+from perfgate.store.locks import locked
 from tests.support.shim import LEVEL_ZERO_HEADERS, build_cuda, build_level_zero, build_shim
 
 ROOT = Path(__file__).parent.parent

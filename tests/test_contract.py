@@ -12,14 +12,14 @@ import pytest
 from typer.main import get_command
 
 import perfgate
+from perfgate.bisect.bisection import Bisection
+from perfgate.calibrate.calibration import Calibration, Sensitivity
+from perfgate.canary.verdict import FleetVerdict, NodeResult, SkuResult, Status
 from perfgate.cli.app import app
-from perfgate.model.bisect import Bisection
-from perfgate.model.calibration import Calibration, Sensitivity
-from perfgate.model.canary import Cell, FleetVerdict, NodeResult, SkuResult, Status
+from perfgate.history.model import Change, Entry, History, Trend
 from perfgate.model.checkup import Checkup
 from perfgate.model.findings import Code, Finding
-from perfgate.model.history import Change, Entry, History, Trend
-from perfgate.model.verdict import Diagnosis, Metric, Verdict
+from perfgate.model.verdict import Cell, Diagnosis, Metric, Verdict
 from tests.conftest import ROOT
 from tests.store.test_documents import FIXTURES
 from tests.store.test_formats import google

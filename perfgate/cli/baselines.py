@@ -42,11 +42,12 @@ def accept(
 ) -> None:
     """Add runs to the baselines of their devices."""
     from perfgate.cli import common
+    from perfgate.gate import baselines
+    from perfgate.measure import selection
     from perfgate.model.errors import InputError
     from perfgate.model.units import count
     from perfgate.stats.drift import MIN_RUNS
     from perfgate.store.results import load_run
-    from perfgate.workflows import baselines, scope
 
     plan = common.plan_with(matrix, budget, suites)
     if files and (stack or sku or nodes or suites or globs or budget or rounds):
@@ -55,7 +56,7 @@ def accept(
     if files:
         accepted = baselines.accept(plan.baselines, {str(f): load_run(f) for f in files}, replace)
     else:
-        chosen = scope.scope_of(plan, sku or (), globs or (), nodes or (), here)
+        chosen = selection.selection_of(plan, sku or (), globs or (), nodes or (), here)
         with common.progress() as progress:
             accepted = baselines.measure_and_accept(chosen, stack, runs, rounds, replace, progress)
     for path, baseline in accepted.items():
@@ -69,7 +70,7 @@ def accept(
 def list_baselines(matrix: Matrix = DEFAULT_MATRIX) -> None:
     """Show one line for each stored baseline."""
     from perfgate.cli import common
-    from perfgate.report.baselines import overview
+    from perfgate.gate.baseline_tables import overview
     from perfgate.store.baselines import read_baselines
 
     stored = read_baselines(matrix.parent / "baselines")
@@ -85,8 +86,8 @@ def show(
 ) -> None:
     """Show a SKU's stored levels, and their drift between runs."""
     from perfgate.cli import common
+    from perfgate.gate.baseline_tables import details
     from perfgate.model.errors import InputError, Place
-    from perfgate.report.baselines import details
     from perfgate.store.baselines import read_baselines
 
     folder = matrix.parent / "baselines"

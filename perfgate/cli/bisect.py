@@ -46,11 +46,12 @@ def bisect(
     What no flag gives comes from the last gate: its failing benchmarks, and the releases between
     its two stacks. After an interruption, the same command goes on where it was.
     """
+    from perfgate.bisect import bisect as search
+    from perfgate.bisect import question
+    from perfgate.bisect import terminal as report
+    from perfgate.bisect.page import publish_bisect
+    from perfgate.bisect.terminal import bisect_steps
     from perfgate.cli import common
-    from perfgate.report import bisect as report
-    from perfgate.report.next_steps import bisect_steps
-    from perfgate.workflows.bisect import question, search
-    from perfgate.workflows.publish import publish_bisect
 
     plan = common.plan_with(matrix, budget)
     if abort:
@@ -91,8 +92,8 @@ def bundle(
     ] = False,
 ) -> None:
     """Write a report for the driver's vendor, with a reproducer that needs no perfgate."""
+    from perfgate.bundle import bundle
     from perfgate.cli import common
-    from perfgate.workflows import bundle
 
     source = bundle.newest([folder] if folder else [LATEST, OUT])
     names = bundle.bundle(source, out, globs or (), private)

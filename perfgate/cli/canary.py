@@ -22,7 +22,7 @@ from perfgate.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from perfgate.model.canary import FleetVerdict
+    from perfgate.canary.verdict import FleetVerdict
 
 app = Typer(rich_markup_mode=None, epilog="Exit codes: 0 GO, 3 HOLD, 1 STOP; the worst SKU counts.")
 OUT = Path("reports/canary")
@@ -45,8 +45,8 @@ def _folder(state: Path | None, matrix: Path) -> Path:
 def _finish(
     verdict: "FleetVerdict", matrix: Path | None, out: Path, as_json: bool, code: int | None = None
 ) -> None:
+    from perfgate.canary.publish import publish_fleet
     from perfgate.cli import common, verdicts
-    from perfgate.workflows.publish import publish_fleet
 
     made_by = common.invocation(matrix, out)
     verdicts.show_fleet(verdict, as_json, publish_fleet(out, verdict, made_by), made_by)
@@ -80,16 +80,16 @@ def canary(
             remedy = f"Put them after it: `perfgate canary {context.invoked_subcommand} ...`."
             raise InputError("flags stand before the subcommand", remedy)
         return
+    from perfgate.canary import rollout
+    from perfgate.canary import terminal as fleet
     from perfgate.cli import common
-    from perfgate.report import fleet
+    from perfgate.measure import selection
     from perfgate.store.files import check_writable
     from perfgate.store.journal import JOURNAL
     from perfgate.store.reports import REPORT
-    from perfgate.workflows import scope
-    from perfgate.workflows.canary import rollout
 
     plan, folder = common.plan_with(matrix, budget), _folder(state, matrix)
-    chosen = scope.scope_of(plan, sku or (), globs or (), nodes or ())
+    chosen = selection.selection_of(plan, sku or (), globs or (), nodes or ())
     begun = rollout.plan_rollout(chosen, baseline, candidate, folder)
     if not apply:
         earlier = str(folder) if (folder / JOURNAL).exists() else None
@@ -116,9 +116,9 @@ def judge(
     as_json: Json = False,
 ) -> None:
     """Judge two folders of results, which any tool may gather."""
+    from perfgate.canary.folders import judge_folders
     from perfgate.cli import common
-    from perfgate.workflows.canary.folders import judge_folders
-    from perfgate.workflows.scope import named_nodes
+    from perfgate.measure.selection import named_nodes
 
     named = set(named_nodes("--control", controls or ()))
     _finish(judge_folders(before, after, named, common.plan_if_any(matrix)), matrix, out, as_json)
@@ -129,7 +129,7 @@ def status(
     matrix: Matrix = DEFAULT_MATRIX, state: State = None, out: Out = OUT, as_json: Json = False
 ) -> None:
     """Show where the rollout stands, from its journal."""
-    from perfgate.workflows.canary.rollout import journalled
+    from perfgate.canary.rollout import journalled
 
     _finish(journalled(_folder(state, matrix)).verdict(), matrix, out, as_json)
 
@@ -145,10 +145,10 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Roll every touched node back, and measure it again. Exits 0 if all have recovered."""
+    from perfgate.canary import rollout
     from perfgate.cli import common
+    from perfgate.measure import selection
     from perfgate.model.units import some
-    from perfgate.workflows import scope
-    from perfgate.workflows.canary import rollout
 
     folder = _folder(state, matrix)
     so_far = rollout.journalled(folder)
@@ -159,7 +159,9 @@ def rollback(
             common.say(f"{course.sku}: back to {course.old}: {touched or 'no node'}", as_json)
         common.say("Nothing was changed. Add --apply to do this.", as_json)
         return
-    chosen = scope.scope_of(common.plan_with(matrix), list(so_far.courses), so_far.begun.globs)
+    chosen = selection.selection_of(
+        common.plan_with(matrix), list(so_far.courses), so_far.begun.globs
+    )
     with common.progress() as progress:
         verdict, whole = rollout.roll_back(chosen, folder, skus, only, progress)
     _finish(verdict, matrix, out, as_json, 0 if whole else 1)
@@ -184,14 +186,15 @@ def watch(
     import time
 
     from perfgate.cli import common, verdicts
+    from perfgate.gate import gate, publish
+    from perfgate.measure import selection
     from perfgate.model.plan import STORED
     from perfgate.report.prometheus import render_prometheus
     from perfgate.store.files import check_writable, write_atomically
     from perfgate.store.reports import REPORT
-    from perfgate.workflows import gate, publish, scope
 
     plan = common.plan_with(matrix, budget)
-    chosen = scope.scope_of(plan, sku or (), globs or (), nodes or (), here)
+    chosen = selection.selection_of(plan, sku or (), globs or (), nodes or (), here)
     for path in (prometheus, out / REPORT):
         check_writable(path)
     with common.progress() as progress:
@@ -206,7 +209,7 @@ def watch(
 
 def agent(request: Annotated[Path | None, Argument(help="Else stdin.")] = None) -> None:
     """Do one job for a controller. Transports start this."""
+    from perfgate.fleet.agent import serve
     from perfgate.store.files import read_bytes
-    from perfgate.workflows.agent import serve
 
     sys.stdout.buffer.write(serve(read_bytes(request) if request else sys.stdin.buffer.read()))

@@ -15,7 +15,7 @@ from perfgate.cli.options import DEFAULT_MATRIX
 from perfgate.model.errors import InputError, suggest
 from perfgate.model.plan import Plan
 from perfgate.model.units import parse_seconds
-from perfgate.node.progress import Progress
+from perfgate.progress import Progress
 from perfgate.report.next_steps import Invocation
 from perfgate.report.terminal import plain
 
@@ -68,7 +68,7 @@ def seconds(flag: str, written: str) -> float:
 def plan_with(matrix: Path, budget: str | None = None, suites: list[str] | None = None) -> Plan:
     """The matrix, with what the flags replace."""
     from perfgate.matrix.values import Suite
-    from perfgate.workflows.scope import read_plan
+    from perfgate.measure.selection import read_plan
 
     plan = read_plan(matrix)
     for suite in suites or ():

@@ -34,9 +34,10 @@ def doctor(
 ) -> None:
     """Check this node's drivers, devices and host. Exits 1 if a check fails."""
     from perfgate.cli import common
+    from perfgate.doctor import doctor
+    from perfgate.doctor.terminal import render_doctor, render_doctor_json
+    from perfgate.measure import selection
     from perfgate.model.errors import InputError
-    from perfgate.report.doctor import render_doctor, render_doctor_json
-    from perfgate.workflows import doctor, scope
 
     if saved:
         found = doctor.of_saved(saved)
@@ -44,13 +45,13 @@ def doctor(
         if nodes or pid is not None or len(sku or ()) > 1:
             raise InputError("--probe is for one SKU on this host", "Leave out the other flags.")
         seconds = common.seconds("--timeout", timeout) if timeout else doctor.PROBE_TIMEOUT
-        plan = scope.read_plan(matrix or DEFAULT_MATRIX)
+        plan = selection.read_plan(matrix or DEFAULT_MATRIX)
         found = doctor.probe(plan, sku[0] if sku else None, stack, seconds)
     else:
         chosen = None
         if matrix or stack or sku or nodes or DEFAULT_MATRIX.exists():
-            plan = scope.read_plan(matrix or DEFAULT_MATRIX)
-            chosen = scope.places_of(plan, sku or (), nodes or (), here)
+            plan = selection.read_plan(matrix or DEFAULT_MATRIX)
+            chosen = selection.places_of(plan, sku or (), nodes or (), here)
         with common.progress() as progress:
             found = doctor.doctor(chosen, stack, pid, progress)
     if as_json:

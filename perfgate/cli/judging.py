@@ -51,26 +51,29 @@ def gate(
     from contextlib import nullcontext
 
     from perfgate.cli import common, verdicts
-    from perfgate.judge.git_bisect import git_bisect_code
+    from perfgate.gate import gate, publish, revisions
+    from perfgate.gate.git_bisect import git_bisect_code
+    from perfgate.measure import selection
     from perfgate.model.errors import InputError
     from perfgate.model.git import SKIP
     from perfgate.store.files import check_writable
     from perfgate.store.reports import REPORT
-    from perfgate.workflows import gate, publish, revisions, scope
 
     if against and (baseline or nodes):
         problem = "--against compares two revisions under one stack, on this host"
         raise InputError(problem, "Leave out --baseline and --node; --candidate names the stack.")
     if git_bisect and against and revisions.has_file(against, matrix):
         try:
-            scope.read_plan(matrix)
+            selection.read_plan(matrix)
         except InputError as error:
             common.say(f"This commit is skipped: {error.place}: {error.problem}", stderr=True)
             raise Exit(SKIP) from None
     plan = common.plan_with(matrix, budget, suites)
     with revisions.against(plan, against) if against else nullcontext(plan) as plan:
         plan = revisions.without_suites(plan) if against and not (suites or globs) else plan
-        chosen = scope.scope_of(plan, sku or (), globs or (), nodes or (), here or bool(against))
+        chosen = selection.selection_of(
+            plan, sku or (), globs or (), nodes or (), here or bool(against)
+        )
         check_writable(out / REPORT)
         with common.progress() as progress:
             result = gate.gate(chosen, baseline, candidate, keep_going, progress)
@@ -99,17 +102,18 @@ def run(
 ) -> None:
     """Measure one stack into a run file."""
     from perfgate.cli import common
+    from perfgate.fleet import dispatch as measure
     from perfgate.judge.gates import run_findings, run_notes
+    from perfgate.measure import selection
     from perfgate.model.findings import Outcome
     from perfgate.model.units import count
     from perfgate.model.verdict import EXIT_CODES
     from perfgate.report.terminal import findings_text
     from perfgate.store.files import check_writable, write_atomically
     from perfgate.store.results import encode_run
-    from perfgate.workflows import measure, scope
 
     plan = common.plan_with(matrix, budget, suites)
-    chosen = scope.scope_of(plan, sku or (), globs or (), nodes or (), here)
+    chosen = selection.selection_of(plan, sku or (), globs or (), nodes or (), here)
     check_writable(output)
     with common.progress() as progress:
         measured = measure.run_stack(chosen, stack, rounds, progress)
@@ -142,10 +146,10 @@ def compare(
     from concurrent.futures import ThreadPoolExecutor
 
     from perfgate.cli import common, verdicts
+    from perfgate.gate.compare import compare_results
     from perfgate.model.errors import InputError
     from perfgate.model.units import parse_fraction
     from perfgate.store.results import load_each, load_runs
-    from perfgate.workflows.compare import compare_results
 
     if more := context.args:
         remedy = "For several files a side, name a folder, or quote a glob, as in 'old/*.json'."
@@ -161,7 +165,7 @@ def compare(
     comparison = compare_results(before, after, paired, policy, globs or (), stated)
     made_by, report = common.invocation(matrix, out), None
     if out:
-        from perfgate.workflows.publish import publish
+        from perfgate.gate.publish import publish
 
         report = publish(out, comparison, made_by, None, None)
     verdicts.show_verdict(comparison, as_json, report, made_by)
@@ -183,17 +187,18 @@ def calibrate(
     import sys
     from dataclasses import asdict
 
+    from perfgate.calibrate import calibrate
+    from perfgate.calibrate.terminal import render_calibration, suggested_policy
     from perfgate.cli import common
+    from perfgate.measure import selection
     from perfgate.model.findings import Outcome
     from perfgate.model.verdict import EXIT_CODES
-    from perfgate.report.calibration import render_calibration, suggested_policy
     from perfgate.report.json import dump
-    from perfgate.workflows import calibrate, scope
 
     plan = common.plan_with(matrix, budget, suites)
     with common.progress() as progress:
         found = calibrate.calibrate(
-            scope.scope_of(plan, sku or (), globs or (), nodes or (), here), stack, progress
+            selection.selection_of(plan, sku or (), globs or (), nodes or (), here), stack, progress
         )
     if as_json:
         devices = [asdict(one) | {"policy": suggested_policy(one)} for one in found]

@@ -53,9 +53,9 @@ def check(
     from perfgate.cli import common
     from perfgate.matrix.admission import admit
     from perfgate.matrix.machines import find_machine
-    from perfgate.node.benchmarks.selection import select
+    from perfgate.measure.benchmarks import select
+    from perfgate.measure.selection import named_skus, read_plan
     from perfgate.report.machines import admitted
-    from perfgate.workflows.scope import named_skus, read_plan
 
     plan = read_plan(matrix)
     for one in named_skus(plan, sku or ()):

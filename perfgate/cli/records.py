@@ -21,10 +21,10 @@ def history(
 ) -> None:
     """Find steps and slow drift over many runs, and plot them."""
     from perfgate.cli import common
-    from perfgate.report import history as report
+    from perfgate.history import terminal as report
+    from perfgate.history.history import history
+    from perfgate.history.page import publish_history
     from perfgate.report.terminal import plain
-    from perfgate.workflows.history import history
-    from perfgate.workflows.publish import publish_history
 
     plan = common.plan_if_any(matrix)
     found = history(paths, globs or (), plan.policy if plan else None)

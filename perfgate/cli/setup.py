@@ -13,7 +13,7 @@ def init(
 ) -> None:
     """Find this node's devices and write a matrix."""
     from perfgate.cli import common
-    from perfgate.workflows.init import init
+    from perfgate.gate.init import init
 
     with common.progress() as progress:
         devices = init(matrix, force, progress)

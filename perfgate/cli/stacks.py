@@ -21,11 +21,11 @@ def _default(context: Context, matrix: Matrix = DEFAULT_MATRIX) -> None:
 def list_stacks(matrix: Matrix = DEFAULT_MATRIX) -> None:
     """Show the matrix's stacks and all that is cached."""
     from perfgate.cli import common
+    from perfgate.measure.selection import read_plan
+    from perfgate.measure.stacks import cache
+    from perfgate.measure.stacks.secrets import without_credentials
     from perfgate.model.units import format_size
-    from perfgate.node.stacks import cache
-    from perfgate.node.stacks.secrets import without_credentials
     from perfgate.report.terminal import table
-    from perfgate.workflows.scope import read_plan
 
     stacks = read_plan(matrix).stacks if matrix.exists() or matrix != DEFAULT_MATRIX else {}
     prefixes = {name: cache.prefix_of(stack) for name, stack in stacks.items()}
@@ -55,17 +55,17 @@ def install(
 ) -> None:
     """Install stacks now, so that gates need no network."""
     from perfgate.cli import common
-    from perfgate.workflows import scope
+    from perfgate.measure import selection
 
-    plan = scope.read_plan(matrix)
+    plan = selection.read_plan(matrix)
     used = {
         name
-        for sku in scope.scope_of(plan, here=True).skus
+        for sku in selection.selection_of(plan, here=True).skus
         for name in (sku.baseline, sku.candidate)
     }
     stacks = [plan.stack(name) for name in names or [n for n in plan.stacks if n in used]]
     with common.progress() as progress:
-        scope.install(stacks, progress)
+        selection.install(stacks, progress)
     common.say(f"Ready: {', '.join(stack.name for stack in stacks) or 'nothing; name a stack'}.")
 
 
@@ -73,9 +73,9 @@ def install(
 def path(name: Annotated[str, Argument(metavar="STACK")], matrix: Matrix = DEFAULT_MATRIX) -> None:
     """Print a stack's folder, and install it if need be."""
     from perfgate.cli import common
+    from perfgate.measure.selection import read_plan
+    from perfgate.measure.stacks import cache
     from perfgate.model.errors import InputError
-    from perfgate.node.stacks import cache
-    from perfgate.workflows.scope import read_plan
 
     stack = read_plan(matrix).stack(name)
     with common.progress() as progress, cache.use(stack, progress) as installed:
@@ -92,9 +92,9 @@ def prune(
 ) -> None:
     """Remove the cached stacks that the matrix does not name."""
     from perfgate.cli import common
+    from perfgate.measure.selection import read_plan
+    from perfgate.measure.stacks import cache
     from perfgate.model.units import count
-    from perfgate.node.stacks import cache
-    from perfgate.workflows.scope import read_plan
 
     stacks = [] if everything else read_plan(matrix).stacks.values()
     removed, busy = cache.prune({prefix for stack in stacks if (prefix := cache.prefix_of(stack))})

@@ -3,14 +3,16 @@
 from functools import partial
 from pathlib import Path
 
+from perfgate.canary import terminal as fleet
+from perfgate.canary.exports import cases_of_fleet, fleet_steps, fleet_summary
+from perfgate.canary.verdict import FleetVerdict
 from perfgate.cli.common import conclude, console
 from perfgate.cli.github import tell_github
-from perfgate.model.canary import FleetVerdict
 from perfgate.model.pairing import Comparison
-from perfgate.report import fleet, markdown
-from perfgate.report.cases import cases_of, cases_of_fleet
+from perfgate.report import markdown
+from perfgate.report.cases import cases_of
 from perfgate.report.json import render_json
-from perfgate.report.next_steps import Invocation, fleet_steps, next_steps
+from perfgate.report.next_steps import Invocation, next_steps
 from perfgate.report.terminal import closing_line, render_terminal
 
 
@@ -26,9 +28,7 @@ def show_verdict(
 
 
 def show_fleet(verdict: FleetVerdict, as_json: bool, report: Path, made_by: Invocation) -> None:
-    tell_github(
-        verdict.exit_code, partial(cases_of_fleet, verdict), markdown.fleet_summary(verdict)
-    )
+    tell_github(verdict.exit_code, partial(cases_of_fleet, verdict), fleet_summary(verdict))
     document, steps = (
         partial(fleet.render_fleet_json, verdict) if as_json else None,
         fleet_steps(verdict, made_by),

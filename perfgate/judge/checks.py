@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from datetime import date
 from fnmatch import fnmatchcase
 
+from perfgate.judge.error_rates import Split, first_look, metric_alphas
 from perfgate.model.benchmark import Benchmark, matches
 from perfgate.model.metrics import Kind, kind_of, series_of
 from perfgate.model.policy import LIMIT_SERIES, Limit, Policy, Rules, Waiver
 from perfgate.model.run import Target
 from perfgate.model.units import format_change, format_percent, format_size, format_value
 from perfgate.model.verdict import Metric
-from perfgate.stats.looks import first_look
 
-MEDIAN_WEIGHT = 3  # most slowdowns move the median, so it gets most of the false alarms to spend
 P99_SAMPLES = 500  # five samples beyond the p99
 RARE_PROCESS = 0.2  # a p99 passes only once a fault in this share of processes would have shown
 _ROUNDING = 1e-9  # keeps a change of exactly the tolerance from passing by a last digit
@@ -169,10 +168,10 @@ def plan_checks(
     target: Target,
     benchmarks: Sequence[Benchmark],
     policy: Policy,
-    share: float = 1.0,
+    split: Split = Split(),
     today: date | None = None,
 ) -> list[Check]:
-    """`share` is this device's part of the suite's false alarms, which its checks divide."""
+    """All that the policy gates on one device, each with its alpha."""
     waivers = [waiver for waiver in policy.waivers if applies(waiver, target.sku, today)]
     own = policy.of(target.sku)
     checks = [
@@ -180,11 +179,10 @@ def plan_checks(
         for benchmark in benchmarks
         for check in _checks_of(target, benchmark, own.rules_for(benchmark.name), waivers)
     ]
-    weights = [MEDIAN_WEIGHT if check.metric == "median" else 1 for check in checks]
-    each = policy.false_alarm * share / max(sum(weights), 1)
+    alphas = metric_alphas(policy.false_alarm, split, [check.metric for check in checks])
     return [
-        replace(check, false_alarm=each * weight, false_pass=policy.false_pass)
-        for check, weight in zip(checks, weights, strict=True)
+        replace(check, false_alarm=alpha, false_pass=policy.false_pass)
+        for check, alpha in zip(checks, alphas, strict=True)
     ]
 
 

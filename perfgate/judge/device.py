@@ -8,6 +8,7 @@ import numpy as np
 
 from perfgate.judge.checks import Check, first_look_of, plan_checks
 from perfgate.judge.circumstances import circumstances
+from perfgate.judge.error_rates import Split, rounds_to_show
 from perfgate.judge.gates import hard_gates, identities, voids_device
 from perfgate.judge.limits import judge_limit
 from perfgate.judge.paired import judge_paired
@@ -22,7 +23,6 @@ from perfgate.model.run import Measurement, Series
 from perfgate.model.units import count, format_percent
 from perfgate.model.verdict import Metric
 from perfgate.stats.levels import level
-from perfgate.stats.looks import rounds_to_show
 
 AllSeries = dict[tuple[str, str], Series]  # by benchmark and name
 _COARSE = "most times are zero: the timer is too coarse"
@@ -34,7 +34,7 @@ class Terms:
     paired: bool
     sequential: bool = False  # the data were looked at while they were gathered
     ended: bool = True
-    share: float = 1.0  # of the suite's false alarms
+    split: Split = Split()
     today: date | None = None
 
 
@@ -56,7 +56,7 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
         for result in candidate.results
         if result.benchmark.name in known
     ]
-    checks = plan_checks(pairing.target, benchmarks, terms.policy, terms.share, terms.today)
+    checks = plan_checks(pairing.target, benchmarks, terms.policy, terms.split, terms.today)
 
     # A fault decides all metrics of its benchmark.
     faults: dict[str | None, Finding] = {}

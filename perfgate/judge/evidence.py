@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfgate.judge.checks import P99_SAMPLES, Check, plan_checks
+from perfgate.judge.error_rates import Split
 from perfgate.judge.shifts import (
     ERROR,
     LEVEL,
@@ -22,13 +23,12 @@ from perfgate.judge.shifts import (
     table_of,
 )
 from perfgate.judge.unpaired import GROSS_FACTOR, UNKNOWN_DRIFT
-from perfgate.model.canary import Cell
 from perfgate.model.findings import Finding, Outcome
-from perfgate.model.job import Visit
 from perfgate.model.policy import Policy
+from perfgate.model.reading import Visit
 from perfgate.model.run import Floats, Target
 from perfgate.model.units import format_change
-from perfgate.model.verdict import Metric
+from perfgate.model.verdict import Cell, Metric
 from perfgate.stats import fleet
 from perfgate.stats.fleet import Noise, over_rows
 
@@ -47,14 +47,14 @@ class NodeVerdict:
 
 
 class Evidence:
-    """The gated metrics are those of the first sound visits. Each has its part of `share`."""
+    """The gated metrics are those of the first sound visits."""
 
     def __init__(
-        self, sku: str, first: Visits, policy: Policy, share: float, today: date | None = None
+        self, sku: str, first: Visits, policy: Policy, split: Split, today: date | None = None
     ) -> None:
         results = (r for visit in first.values() for one in visit for r in one.measurement.results)
         benchmarks = list({result.benchmark.name: result.benchmark for result in results}.values())
-        checks = plan_checks(Target(sku), benchmarks, policy, share, today)
+        checks = plan_checks(Target(sku), benchmarks, policy, split, today)
         self.checks = [check for check in checks if not check.limit]
         self._policy, self._own, self._today = policy, policy.of(sku), today
         self._alarms, self._pass_below, self._fail_above = (

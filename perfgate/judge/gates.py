@@ -9,7 +9,7 @@ from perfgate.judge.checks import applies
 from perfgate.judge.outputs import sampled_outputs
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
-from perfgate.model.findings import UNSOUND, Code, Fault, Finding, Outcome
+from perfgate.model.findings import Code, Fault, Finding, Outcome, Trait
 from perfgate.model.fingerprint import Device, Fingerprint, StackRecord
 from perfgate.model.pairing import Pairing
 from perfgate.model.policy import Waiver
@@ -21,13 +21,6 @@ Side = Measurement | Baseline
 MEMORY_LIMITS = ("global_mem_size", "max_mem_alloc_size")
 MEMORY_SLACK, CPU_MEMORY_SLACK = 0.02, 0.25
 _WORK = ("global", "args", "parameters", "argv", "read", "unit")  # of a benchmark's identity
-_VOIDING = (
-    Code.PIN_MISMATCH,
-    Code.SAME_DRIVER,
-    Code.BASELINE_MISMATCH,
-    Code.BASELINE_MISSING,
-    Code.FELL_BACK,
-)
 
 
 def hard_gates(pairing: Pairing, waivers: Sequence[Waiver], today: date | None) -> list[Finding]:
@@ -99,7 +92,9 @@ def run_findings(run: Run) -> list[Finding]:
 
 def voids_device(findings: Sequence[Finding]) -> bool:
     """Whether no number of this device means anything."""
-    return any(f.outcome and f.benchmark is None and f.code in _VOIDING for f in findings)
+    return any(
+        f.outcome and f.benchmark is None and f.code.has(Trait.VOIDS_DEVICE) for f in findings
+    )
 
 
 def _finding(role: str, side: Side, fault: Fault, outcome: Outcome) -> Finding:
@@ -117,7 +112,7 @@ def _faults(baseline: Side, candidate: Measurement) -> Iterator[Finding]:
     excused = {fault.benchmark for fault in earlier}
     known = identities(baseline)
     for fault in candidate.faults:
-        blamed = fault.code not in UNSOUND and excused.isdisjoint({None, fault.benchmark})
+        blamed = not fault.code.has(Trait.UNSOUND) and excused.isdisjoint({None, fault.benchmark})
         blamed &= fault.benchmark is None or any(is_below(n, fault.benchmark) for n in known)
         yield _finding(
             "candidate", candidate, fault, Outcome.REGRESSION if blamed else Outcome.BROKEN
@@ -246,4 +241,4 @@ def _capabilities(before: Device, after: Device, waivers: Sequence[Waiver]) -> I
         if waiver := next((w for w in waivers if fnmatchcase(name, w.capability or "")), None):
             yield Finding(Code.WAIVED, f"{message}; waived until {waiver.expires}: {waiver.reason}")
         else:
-            yield Finding(code, message, Outcome.REGRESSION)
+            yield Finding(code, message, Outcome.REGRESSION, capability=name)

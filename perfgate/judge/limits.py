@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 
 from perfgate.judge.checks import Check
+from perfgate.judge.error_rates import Look, looks_until
 from perfgate.model.findings import Outcome
 from perfgate.model.policy import FLOORS
 from perfgate.model.run import Series
 from perfgate.model.units import format_value
 from perfgate.model.verdict import Metric
 from perfgate.stats.levels import pooled_p99_interval, round_values, typical_interval
-from perfgate.stats.looks import Look, looks_until
 
 
 def judge_limit(

@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 
 from perfgate.judge.checks import Check
+from perfgate.judge.error_rates import Look, looks_until, rounds_to_show
 from perfgate.model.findings import Outcome
 from perfgate.model.run import Series
 from perfgate.model.units import count
 from perfgate.model.verdict import Metric
 from perfgate.stats import contrasts
 from perfgate.stats.levels import level_value
-from perfgate.stats.looks import Look, looks_until, rounds_to_show
 from perfgate.stats.means import t_quantile
 
 _CONTRASTS = {"median": contrasts.median_contrast, "p99": contrasts.tail_contrast}

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from perfgate.judge.checks import plan_checks
+from perfgate.judge.error_rates import Split
 from perfgate.judge.gates import loaded_alike
 from perfgate.judge.limits import judge_limit
 from perfgate.model.baseline import Level
-from perfgate.model.job import Reading, Visit
 from perfgate.model.metrics import series_of
 from perfgate.model.policy import Policy
+from perfgate.model.reading import Reading, Visit
 from perfgate.model.run import Measurement, Result, Series, in_a_row
 from perfgate.stats.levels import level
 
 
-def reading_of(runs: Sequence[Measurement], policy: Policy, share: float) -> Reading:
+def reading_of(runs: Sequence[Measurement], policy: Policy, split: Split) -> Reading:
     """Of one device. Limits need samples, so they are judged now, over all the runs' rounds."""
     last, series = runs[-1], dict[tuple[str, str], list[Series]]()
     for result in (result for run in runs for result in run.results):
@@ -34,7 +35,7 @@ def reading_of(runs: Sequence[Measurement], policy: Policy, share: float) -> Rea
         judge_limit(check, None, in_a_row(series[key]), None, ended=True)
         if (key := (check.benchmark.name, check.series)) in series
         else check.blank("not measured")
-        for check in plan_checks(last.target, benchmarks, policy, share)
+        for check in plan_checks(last.target, benchmarks, policy, split)
         if check.limit
     )
     faults = tuple(fault for run in runs for fault in run.faults)

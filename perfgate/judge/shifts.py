@@ -11,9 +11,9 @@ import numpy as np
 from perfgate.judge.checks import Check
 from perfgate.judge.gates import hard_gates
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.job import Reading, Visit, faults_of
 from perfgate.model.pairing import Pairing
 from perfgate.model.policy import Policy
+from perfgate.model.reading import Reading, Visit, faults_of
 from perfgate.model.run import Floats
 from perfgate.stats.fleet import MEDIAN_VARIANCE, over_rows
 

@@ -7,6 +7,7 @@ from datetime import date
 
 from perfgate.judge.device import Terms, judge_device
 from perfgate.judge.diagnosis import diagnose
+from perfgate.judge.error_rates import Split
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pairing import Comparison, Pairing
@@ -49,7 +50,6 @@ def pair_up(baselines: Sequence[Side], candidates: Sequence[Measurement]) -> lis
 
 def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, str]) -> Comparison:
     policy = terms.policy
-    # False alarms are divided evenly over SKUs, then over a SKU's nodes, then over their devices.
     devices = Counter((pairing.target.sku, pairing.target.node) for pairing in pairings)
     nodes = Counter(sku for sku, _ in devices)
     findings: list[Finding] = []
@@ -59,8 +59,8 @@ def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, s
     for pairing in pairings:
         live = terms.paired and not isinstance(pairing.baseline, Baseline)
         sku, node = pairing.target.sku, pairing.target.node
-        share = 1 / (len(nodes) * nodes[sku] * devices[sku, node])
-        own = replace(terms, paired=live, sequential=live and terms.sequential, share=share)
+        split = Split(len(nodes), nodes[sku], devices[sku, node])
+        own = replace(terms, paired=live, sequential=live and terms.sequential, split=split)
         judged = judge_device(pairing, own)
         findings += judged.findings
         metrics += judged.metrics

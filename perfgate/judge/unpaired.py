@@ -8,18 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from perfgate.judge.checks import Check
+from perfgate.judge.error_rates import drift_alphas, pooled_false_pass
 from perfgate.model.baseline import Level
 from perfgate.model.findings import Outcome
 from perfgate.model.policy import SkuPolicy
 from perfgate.model.verdict import Metric
-from perfgate.stats.drift import MIN_RUNS, SHARED_SHARE, Drift, estimate_drift
+from perfgate.stats.drift import MIN_RUNS, Drift, estimate_drift
 from perfgate.stats.levels import BATCHES
 from perfgate.stats.means import t_quantile
 
 # Where drift is unknown, a regression assumes that runs differ by less than this by themselves.
 GROSS_FACTOR = 2.0
-# Pooling understates the drift of a metric that drifts more than the others.
-POOLING_MARGIN = 0.85
 UNKNOWN_DRIFT = "drift between runs is unknown, so nothing can pass"
 
 
@@ -66,12 +65,12 @@ def _reaches(
         # Runs cannot agree better than the stretches of one run do, except by luck.
         floor = max(within_baseline, within_candidate, (stated or 0.0) ** 2)
         drift = replace(drift, own=max(drift.own, floor - drift.shared))
-        own = check.false_alarm * (1 - SHARED_SHARE if drift.shared else 1)
-        loose = check.false_pass * POOLING_MARGIN
+        alphas = drift_alphas(check.false_alarm, pool_false_alarm, bool(drift.shared))
+        loose = pooled_false_pass(check.false_pass)
         both_runs = math.sqrt(1 + 1 / runs)
         return (
             both_runs * drift.reach(loose, loose),
-            both_runs * drift.reach(own, pool_false_alarm * SHARED_SHARE),
+            both_runs * drift.reach(*alphas),
         )
     within = within_baseline / runs + within_candidate
     drift = Drift(within, 2 * (BATCHES - 1), (stated or 0.0) ** 2 * (1 + 1 / runs))

@@ -1,11 +1,15 @@
-"""The closed set of things that perfgate can find besides a change in a metric."""
+"""The one table of all that perfgate can find besides a change in a metric.
+
+To add a finding, add a row to `Code`. Other modules ask for a code's traits, and list no codes.
+"""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Flag, StrEnum, auto
+from typing import Any, NamedTuple, Self
 
 
 class Outcome(StrEnum):
-    """From worst to best."""
+    """What a metric, a finding or a whole verdict comes to, from worst to best."""
 
     REGRESSION = "regression"
     BROKEN = "broken"
@@ -21,144 +25,272 @@ class Outcome(StrEnum):
 _RANKS = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
+class Trait(Flag):
+    """How the rest of perfgate treats a finding. Each is a column of the table."""
+
+    NONE = 0
+    UNSOUND = auto()  # The measurement is at fault, so the candidate is never blamed.
+    VOIDS_DEVICE = auto()  # Unless it names a benchmark, no number of the device means anything.
+    CAPABILITY = auto()  # The device can do less, but all that was measured still stands.
+    TRANSIENT = auto()  # A node shows it while it reboots or loads a module, so waiting may help.
+    INTERMITTENT = auto()  # It may spare some processes, so a clean round proves little.
+    ENDS_WORKER = auto()  # The worker cannot be trusted afterwards, and is replaced.
+    ALLOWS_FALLBACK = auto()  # A stack that has a `fallback` tries that backend next.
+    HALTS_BISECT = auto()  # It says nothing about a stack, so a bisect would skip every one.
+    HALTS_GIT_BISECT = auto()  # It would be the same for every commit, as an UNSOUND one would.
+    SKIPS_COMMIT = auto()  # `git bisect` cannot test such a commit.
+    SEE_DOCTOR = auto()  # The report's next step is `perfgate doctor`.
+    NAMES_NODE = auto()  # It is shown with its node's name, even where there is one node.
+    NEEDS_NO_ACTION = auto()  # As a note, it is printed without its remedy.
+
+
+class Row(NamedTuple):
+    """One row of the table. The doctor has words of its own, since it compares no two sides."""
+
+    code: str
+    remedy: str
+    traits: Trait = Trait.NONE
+    doctor_means: str = "Programs will meet the same error."
+    doctor_remedy: str = ""
+
+
 class Code(StrEnum):
-    # Faults of one side: a regression in the candidate alone, broken in the baseline.
-    DEVICE_MISSING = "device-missing"
-    DEVICE_TYPE = "device-type"
-    DEVICE_LOST = "device-lost"
-    REQUIREMENT_MISSING = "requirement-missing"
-    BUILD_FAILED = "build-failed"
-    WRONG_RESULT = "wrong-result"
-    DRIVER_ERROR = "driver-error"
-    BENCHMARK_FAILED = "benchmark-failed"
-    CRASH = "crash"
-    HANG = "hang"
+    """The kind of a finding. Its value is the name that users see and programs match."""
+
+    _row: Row
+
+    def __new__(cls, *columns: Any) -> Self:
+        row = Row(*columns)
+        member = str.__new__(cls, row.code)
+        member._value_, member._row = row.code, row
+        return member
+
+    def has(self, trait: Trait) -> bool:
+        """Whether it has this trait, or any of several."""
+        return bool(self._row.traits & trait)
+
+    @property
+    def remedy(self) -> str:
+        return self._row.remedy
+
+    @property
+    def doctor_means(self) -> str:
+        return self._row.doctor_means
+
+    @property
+    def doctor_remedy(self) -> str:
+        return self._row.doctor_remedy or self.remedy
+
+    # Faults of one side: a regression in the candidate alone, and broken in the baseline.
+    DEVICE_MISSING = Row(
+        "device-missing",
+        "Run `perfgate doctor`, and check the SKU's `device`.",
+        Trait.TRANSIENT | Trait.ALLOWS_FALLBACK | Trait.SEE_DOCTOR,
+        doctor_means="Nothing can run on it.",
+        doctor_remedy="Unless a failure above explains it, check the driver's kernel module, "
+        "the variables that choose its devices, and the SKU's `device`.",
+    )
+    DEVICE_TYPE = Row(
+        "device-type",
+        "Run `perfgate doctor`: it checks the kernel module and the device nodes.",
+        Trait.TRANSIENT | Trait.ALLOWS_FALLBACK | Trait.SEE_DOCTOR,
+        doctor_means="A program that takes any device would run on the wrong kind, slowly.",
+        doctor_remedy="Install the GPU's driver, or correct the SKU's `device`.",
+    )
+    DEVICE_LOST = Row(
+        "device-lost",
+        "Read `dmesg`, and reset the device or the node before measuring again.",
+        Trait.INTERMITTENT,
+    )
+    REQUIREMENT_MISSING = Row(
+        "requirement-missing",
+        "Use a driver that has it, or take it out of the SKU.",
+        doctor_means="Kernels that need it will not build.",
+    )
+    BUILD_FAILED = Row(
+        "build-failed",
+        "Read the log. A kernel that only one SKU cannot build may have `variants`.",
+        Trait.SKIPS_COMMIT,
+        doctor_remedy="Read the log, and check the variables that add build options.",
+    )
+    WRONG_RESULT = Row(
+        "wrong-result",
+        "Do not ship this. For a driver's vendor, run `perfgate bundle`.",
+        Trait.INTERMITTENT,
+    )
+    DRIVER_ERROR = Row(
+        "driver-error",
+        "Repeat it alone with -k. For your own kernel, check `args` and `local`.",
+        Trait.INTERMITTENT | Trait.ENDS_WORKER,
+    )
+    BENCHMARK_FAILED = Row(
+        "benchmark-failed",
+        "Read what it said, and run it by hand under that stack.",
+        Trait.SKIPS_COMMIT,
+    )
+    CRASH = Row(
+        "crash",
+        "Repeat it alone with -k, and read the driver's output.",
+        Trait.INTERMITTENT | Trait.ENDS_WORKER,
+        doctor_means="The driver crashed, and so will any program that uses it.",
+        doctor_remedy="Install the driver again; to find which one, point OCL_ICD_VENDORS at each.",
+    )
+    HANG = Row(
+        "hang",
+        "Repeat it alone with -k. If it is only slow, raise `policy.timeout`.",
+        Trait.INTERMITTENT | Trait.ENDS_WORKER,
+        doctor_means="The driver hangs, and so will any program that uses it.",
+        doctor_remedy="Read `dmesg`, and reset the device or the node.",
+    )
     # The candidate can do less than the baseline.
-    EXTENSION_LOST = "extension-lost"
-    LIMIT_LOWERED = "limit-lowered"
-    # Nothing sound to compare.
-    PIN_MISMATCH = "pin-mismatch"
-    SAME_DRIVER = "same-driver"
-    DEVICE_AMBIGUOUS = "device-ambiguous"
-    DEVICE_BUSY = "device-busy"
-    DEVICE_IN_USE = "device-in-use"
-    MEMORY_SHORT = "memory-short"
-    NODE_SILENT = "node-silent"
-    NODE_FAILED = "node-failed"
-    VERSION_MISMATCH = "version-mismatch"
-    MACHINE_MISMATCH = "machine-mismatch"
-    NOT_SUPPORTED = "not-supported"
-    FELL_BACK = "fell-back"
-    WORKER_FAILED = "worker-failed"
-    WORKER_UNKILLABLE = "worker-unkillable"
-    BASELINE_MISSING = "baseline-missing"
-    BASELINE_MISMATCH = "baseline-mismatch"
-    RESULT_MISSING = "result-missing"
-    NOTHING_RAN = "nothing-ran"
-    # Too little to decide.
-    TOO_FEW_ROUNDS = "too-few-rounds"
+    EXTENSION_LOST = Row(
+        "extension-lost",
+        "If nothing of yours needs it, add a waiver with `capability`.",
+        Trait.CAPABILITY,
+    )
+    LIMIT_LOWERED = Row(
+        "limit-lowered",
+        "If nothing of yours needs it, add a waiver with `capability`.",
+        Trait.CAPABILITY,
+    )
+    # There is nothing sound to compare.
+    PIN_MISMATCH = Row(
+        "pin-mismatch",
+        "Load the pinned driver (a new module needs a reboot), or correct the pin.",
+        Trait.UNSOUND | Trait.VOIDS_DEVICE | Trait.TRANSIENT | Trait.SEE_DOCTOR,
+        doctor_means="The node does not run the stack that the matrix says.",
+    )
+    SAME_DRIVER = Row(
+        "same-driver",
+        "Check that each stack's `icd`, `env` and `launcher` take effect. If they"
+        " do, the two releases ship the same files, and there is nothing to gate.",
+        Trait.VOIDS_DEVICE | Trait.HALTS_GIT_BISECT,
+    )
+    DEVICE_AMBIGUOUS = Row(
+        "device-ambiguous", "Narrow the SKU's `device`, or give the stack an `icd`.", Trait.UNSOUND
+    )
+    DEVICE_BUSY = Row(
+        "device-busy",
+        "Run again when the other perfgate has ended.",
+        Trait.UNSOUND | Trait.HALTS_BISECT,
+    )
+    DEVICE_IN_USE = Row(
+        "device-in-use",
+        "Stop what uses the device, or measure at another time.",
+        Trait.UNSOUND | Trait.HALTS_BISECT,
+    )
+    MEMORY_SHORT = Row(
+        "memory-short",
+        "Free some host memory, or raise the cgroup's limit.",
+        Trait.UNSOUND | Trait.HALTS_BISECT,
+    )
+    NODE_SILENT = Row(
+        "node-silent",
+        "Check that the node is up, and `fleet.command`, `wait` and `deadline`.",
+        Trait.UNSOUND | Trait.TRANSIENT | Trait.HALTS_BISECT | Trait.NAMES_NODE,
+    )
+    NODE_FAILED = Row(
+        "node-failed", "Do on that node what its message says.", Trait.UNSOUND | Trait.NAMES_NODE
+    )
+    VERSION_MISMATCH = Row(
+        "version-mismatch",
+        "Install one version everywhere, or pin it in `fleet.command`.",
+        Trait.UNSOUND | Trait.HALTS_BISECT | Trait.NAMES_NODE,
+    )
+    MACHINE_MISMATCH = Row(
+        "machine-mismatch",
+        "Check the hardware, and the SKU's `machine` (`perfgate machines`).",
+        Trait.UNSOUND,
+    )
+    NOT_SUPPORTED = Row("not-supported", "Measure those under another `backend`.", Trait.UNSOUND)
+    FELL_BACK = Row(
+        "fell-back", "Mend the stack's own backend: nothing here speaks for it.", Trait.VOIDS_DEVICE
+    )
+    WORKER_FAILED = Row(
+        "worker-failed",
+        "Check the stack's `python` and `launcher`: they need numpy and the backend's binding.",
+        Trait.UNSOUND | Trait.ALLOWS_FALLBACK | Trait.SEE_DOCTOR,
+    )
+    WORKER_UNKILLABLE = Row(
+        "worker-unkillable",
+        "It is stuck in the kernel's driver: the node needs a reset.",
+        Trait.UNSOUND | Trait.HALTS_BISECT,
+    )
+    BASELINE_MISSING = Row(
+        "baseline-missing",
+        "Store one with `perfgate baseline accept --stack STACK`.",
+        Trait.VOIDS_DEVICE | Trait.HALTS_GIT_BISECT,
+    )
+    BASELINE_MISMATCH = Row(
+        "baseline-mismatch",
+        "Measure the baseline again (`perfgate baseline accept --replace`).",
+        Trait.VOIDS_DEVICE,
+    )
+    RESULT_MISSING = Row(
+        "result-missing", "Measure it on both sides; if it is meant to go, pick the rest with -k."
+    )
+    NOTHING_RAN = Row(
+        "nothing-ran",
+        "Check that both sides have a benchmark, and the SKU's `when` and `nodes`.",
+        Trait.HALTS_BISECT | Trait.HALTS_GIT_BISECT,
+    )
+    # There is too little to decide.
+    TOO_FEW_ROUNDS = Row(
+        "too-few-rounds", "Measure more rounds (--budget), or fewer benchmarks (-k)."
+    )
     # Notes, which change no outcome.
-    DRIFT_UNKNOWN = "drift-unknown"
-    OTHER_CARD = "other-card"
-    OTHER_ALLOCATOR = "other-allocator"
-    BACKEND_UNPROVEN = "backend-unproven"
-    SIGNAL_UNAVAILABLE = "signal-unavailable"
-    COPY_PATH = "copy-path"
-    ABOVE_PEAK = "above-peak"
-    BENCHMARK_CHANGED = "benchmark-changed"
-    CONFOUNDER = "confounder"
-    DRIVER_UNPROVEN = "driver-unproven"
-    OUTPUT_UNCHECKED = "output-unchecked"
-    SHARED_FILE = "shared-file"
-    THIN_EVIDENCE = "thin-evidence"
-    THROTTLED = "throttled"
-    NEW_BENCHMARK = "new-benchmark"
-    NOT_GATED = "not-gated"
-    ROUNDS_UNMATCHED = "rounds-unmatched"
-    SKU_LEFT_OUT = "sku-left-out"
-    WAIVED = "waived"
-    WAIVER_EXPIRED = "waiver-expired"
-
-
-REMEDIES = {
-    Code.DEVICE_MISSING: "Run `perfgate doctor`, and check the SKU's `device`.",
-    Code.DEVICE_TYPE: "Run `perfgate doctor`: it checks the kernel module and the device nodes.",
-    Code.DEVICE_LOST: "Read `dmesg`, and reset the device or the node before measuring again.",
-    Code.REQUIREMENT_MISSING: "Use a driver that has it, or take it out of the SKU.",
-    Code.BUILD_FAILED: "Read the log. A kernel that only one SKU cannot build may have `variants`.",
-    Code.WRONG_RESULT: "Do not ship this. For a driver's vendor, run `perfgate bundle`.",
-    Code.DRIVER_ERROR: "Repeat it alone with -k. For your own kernel, check `args` and `local`.",
-    Code.BENCHMARK_FAILED: "Read what it said, and run it by hand under that stack.",
-    Code.CRASH: "Repeat it alone with -k, and read the driver's output.",
-    Code.HANG: "Repeat it alone with -k. If it is only slow, raise `policy.timeout`.",
-    Code.EXTENSION_LOST: "If nothing of yours needs it, add a waiver with `capability`.",
-    Code.LIMIT_LOWERED: "If nothing of yours needs it, add a waiver with `capability`.",
-    Code.PIN_MISMATCH: "Load the pinned driver (a new module needs a reboot), or correct the pin.",
-    Code.SAME_DRIVER: (
-        "Check that each stack's `icd`, `env` and `launcher` take effect. "
-        "If they do, the two releases ship the same files, and there is nothing to gate."
-    ),
-    Code.DEVICE_AMBIGUOUS: "Narrow the SKU's `device`, or give the stack an `icd`.",
-    Code.DEVICE_BUSY: "Run again when the other perfgate has ended.",
-    Code.DEVICE_IN_USE: "Stop what uses the device, or measure at another time.",
-    Code.MEMORY_SHORT: "Free some host memory, or raise the cgroup's limit.",
-    Code.NODE_SILENT: "Check that the node is up, and `fleet.command`, `wait` and `deadline`.",
-    Code.NODE_FAILED: "Do on that node what its message says.",
-    Code.VERSION_MISMATCH: "Install one version everywhere, or pin it in `fleet.command`.",
-    Code.MACHINE_MISMATCH: "Check the hardware, and the SKU's `machine` (`perfgate machines`).",
-    Code.NOT_SUPPORTED: "Measure those under another `backend`.",
-    Code.FELL_BACK: "Mend the stack's own backend: nothing here speaks for it.",
-    Code.WORKER_FAILED: (
-        "Check the stack's `python` and `launcher`: they need numpy and the backend's binding."
-    ),
-    Code.WORKER_UNKILLABLE: "It is stuck in the kernel's driver: the node needs a reset.",
-    Code.BASELINE_MISSING: "Store one with `perfgate baseline accept --stack STACK`.",
-    Code.BASELINE_MISMATCH: "Measure the baseline again (`perfgate baseline accept --replace`).",
-    Code.RESULT_MISSING: "Measure it on both sides; if it is meant to go, pick the rest with -k.",
-    Code.NOTHING_RAN: "Check that both sides have a benchmark, and the SKU's `when` and `nodes`.",
-    Code.TOO_FEW_ROUNDS: "Measure more rounds (--budget), or fewer benchmarks (-k).",
-    Code.DRIFT_UNKNOWN: (
-        "Give the baseline three or more separate runs, state it (`policy.drift`, --drift), "
-        "or use --paired if equal rounds ran back to back."
-    ),
-    Code.OTHER_CARD: "Accept a baseline on this card for a sharper verdict.",
-    Code.OTHER_ALLOCATOR: "A difference may be the API's, and not the driver's.",
-    Code.BACKEND_UNPROVEN: "Run `perfgate calibrate` on this node before you rely on it.",
-    Code.SIGNAL_UNAVAILABLE: "The other signals are gated; a vendor's probe can add this one.",
-    Code.COPY_PATH: "A direct copy needs two discrete devices with peer access.",
-    Code.ABOVE_PEAK: "A cache serves it, the timer is wrong, or the machine file is.",
-    Code.BENCHMARK_CHANGED: "Check that both revisions still do the same work.",
-    Code.CONFOUNDER: "Unless that is the change under test, measure again without it.",
-    Code.DRIVER_UNPROVEN: "If it is meant to use the stack's driver, check how it finds one.",
-    Code.OUTPUT_UNCHECKED: "Give it a `reference`, mark its `output`s, or set `check: false`.",
-    Code.SHARED_FILE: "Git ignores it. If your code goes into it, make it in a `build`.",
-    Code.THIN_EVIDENCE: "Give each side a folder of three or more runs, or let a gate run it.",
-    Code.THROTTLED: "Those samples are kept. `perfgate doctor` shows the limits and the cooling.",
-    Code.NEW_BENCHMARK: "It is gated once the baseline has it too.",
-    Code.NOT_GATED: "If that is not meant, check `metrics` under `policy.benchmarks`.",
-    Code.ROUNDS_UNMATCHED: "Check that neither file is cut off.",
-    Code.SKU_LEFT_OUT: "Gate it on a node that it applies to.",
-    Code.WAIVED: "Remove the waiver once the driver is fixed.",
-    Code.WAIVER_EXPIRED: "Remove it, or renew it with a later `expires`.",
-}
-
-# These say that the measurement is unsound, whichever side they happen on.
-UNSOUND = frozenset(
-    {
-        Code.PIN_MISMATCH,
-        Code.DEVICE_AMBIGUOUS,
-        Code.DEVICE_BUSY,
-        Code.DEVICE_IN_USE,
-        Code.MEMORY_SHORT,
-        Code.NODE_SILENT,
-        Code.NODE_FAILED,
-        Code.VERSION_MISMATCH,
-        Code.MACHINE_MISMATCH,
-        Code.NOT_SUPPORTED,
-        Code.WORKER_FAILED,
-        Code.WORKER_UNKILLABLE,
-    }
-)
+    DRIFT_UNKNOWN = Row(
+        "drift-unknown",
+        "Give the baseline three or more separate runs, state it (`policy.drift`,"
+        " --drift), or use --paired if equal rounds ran back to back.",
+    )
+    OTHER_CARD = Row("other-card", "Accept a baseline on this card for a sharper verdict.")
+    OTHER_ALLOCATOR = Row(
+        "other-allocator",
+        "A difference may be the API's, and not the driver's.",
+        Trait.NEEDS_NO_ACTION,
+    )
+    BACKEND_UNPROVEN = Row(
+        "backend-unproven", "Run `perfgate calibrate` on this node before you rely on it."
+    )
+    SIGNAL_UNAVAILABLE = Row(
+        "signal-unavailable", "The other signals are gated; a vendor's probe can add this one."
+    )
+    COPY_PATH = Row(
+        "copy-path",
+        "A direct copy needs two discrete devices with peer access.",
+        Trait.NEEDS_NO_ACTION,
+    )
+    ABOVE_PEAK = Row("above-peak", "A cache serves it, the timer is wrong, or the machine file is.")
+    BENCHMARK_CHANGED = Row(
+        "benchmark-changed", "Check that both revisions still do the same work."
+    )
+    CONFOUNDER = Row(
+        "confounder", "Unless that is the change under test, measure again without it."
+    )
+    DRIVER_UNPROVEN = Row(
+        "driver-unproven", "If it is meant to use the stack's driver, check how it finds one."
+    )
+    OUTPUT_UNCHECKED = Row(
+        "output-unchecked", "Give it a `reference`, mark its `output`s, or set `check: false`."
+    )
+    SHARED_FILE = Row(
+        "shared-file", "Git ignores it. If your code goes into it, make it in a `build`."
+    )
+    THIN_EVIDENCE = Row(
+        "thin-evidence", "Give each side a folder of three or more runs, or let a gate run it."
+    )
+    THROTTLED = Row(
+        "throttled", "Those samples are kept. `perfgate doctor` shows the limits and the cooling."
+    )
+    NEW_BENCHMARK = Row("new-benchmark", "It is gated once the baseline has it too.")
+    NOT_GATED = Row("not-gated", "If that is not meant, check `metrics` under `policy.benchmarks`.")
+    ROUNDS_UNMATCHED = Row("rounds-unmatched", "Check that neither file is cut off.")
+    SKU_LEFT_OUT = Row(
+        "sku-left-out", "Gate it on a node that it applies to.", Trait.NEEDS_NO_ACTION
+    )
+    WAIVED = Row("waived", "Remove the waiver once the driver is fixed.", Trait.NEEDS_NO_ACTION)
+    WAIVER_EXPIRED = Row("waiver-expired", "Remove it, or renew it with a later `expires`.")
 
 
 @dataclass(frozen=True)
@@ -173,14 +305,17 @@ class Fault:
 
 @dataclass(frozen=True)
 class Finding:
+    """A fault or a note as a verdict reports it: with its place, and what it comes to."""
+
     code: Code
     message: str
-    outcome: Outcome | None = None  # None is a note
+    outcome: Outcome | None = None  # A note has none.
     sku: str | None = None
     node: str | None = None
     device: str | None = None
     benchmark: str | None = None
     log: str = ""
+    capability: str | None = None  # The extension or limit, where the finding is about one.
 
     @property
     def remedy(self) -> str:
@@ -188,4 +323,4 @@ class Finding:
             return (
                 "No side is known to be right. Check your own reference, or try another baseline."
             )
-        return REMEDIES[self.code]
+        return self.code.remedy

@@ -92,3 +92,13 @@ class Verdict:
     @property
     def counts(self) -> Counter[Outcome]:
         return Counter(metric.outcome for metric in self.metrics)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A node's worst metric of one benchmark, over its devices."""
+
+    metric: str
+    outcome: Outcome
+    change: float | None  # a fraction, or the difference of a metric near zero
+    tolerances: float | None  # the change, in units of what is allowed

@@ -1,1 +1,1 @@
-"""All that runs on the machine under test."""
+"""All that touches a driver or reads the machine: the worker, backends, benchmarks and probes."""

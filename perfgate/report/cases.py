@@ -4,13 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from perfgate.model.canary import Decision, FleetVerdict
 from perfgate.model.findings import Outcome
 from perfgate.model.run import Target
 from perfgate.model.verdict import Metric, Verdict
-from perfgate.report import fleet, wording
-
-_OF_DECISION = {Decision.STOP: Outcome.REGRESSION, Decision.HOLD: Outcome.INCONCLUSIVE}
+from perfgate.report import wording
 
 
 @dataclass(frozen=True)
@@ -65,22 +62,3 @@ def cases_of(verdict: Verdict) -> list[Case]:
             yield _of_metric(group(m.target), m, own * (m.outcome is Outcome.REGRESSION))
 
     return _unique(every())
-
-
-def cases_of_fleet(verdict: FleetVerdict) -> list[Case]:
-    """A GO may leave nodes out, so only the SKU's decision passes or fails."""
-    return [
-        Case(
-            sku.sku,
-            "rollout",
-            _OF_DECISION.get(sku.decision, Outcome.PASS),
-            f"{sku.decision.upper()}: {sku.reason}",
-            "\n".join(
-                [
-                    fleet.tally(sku),
-                    *(f"{n.node} {n.status}: {n.reason}" for n in fleet.troubled(sku)),
-                ]
-            ),
-        )
-        for sku in verdict.skus
-    ]

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from perfgate.model.findings import Finding
 from perfgate.model.verdict import Verdict
 
 VERSION = 1
@@ -13,9 +14,15 @@ def dump(kind: str, fields: dict[str, Any]) -> str:
     return json.dumps(document, indent=1, allow_nan=False, default=str) + "\n"
 
 
+def _of_finding(finding: Finding) -> dict[str, Any]:
+    fields = vars(finding) | {"remedy": finding.remedy}
+    del fields["capability"]  # Only a bisect needs it apart from the message.
+    return fields
+
+
 def render_json(verdict: Verdict) -> str:
     lists = {
-        "findings": [vars(finding) | {"remedy": finding.remedy} for finding in verdict.findings],
+        "findings": [_of_finding(finding) for finding in verdict.findings],
         "metrics": [vars(metric) for metric in verdict.metrics],
         "diagnoses": [vars(diagnosis) for diagnosis in verdict.diagnoses],
     }

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from perfgate.model.canary import FleetVerdict
 from perfgate.model.findings import Outcome
 from perfgate.model.units import count, format_value
 from perfgate.model.verdict import Metric, Verdict
-from perfgate.report import fleet, wording
+from perfgate.report import wording
 
 MOST_BYTES = 60_000  # a comment holds 65,536 characters
 MOST_ROWS = 100
@@ -78,14 +77,3 @@ def summary(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> Iterator[str]
     if rest := [metric for metric in measured if not worst or metric.outcome is not outcome]:
         inside, others = metrics_table(rest, with_place), count(len(rest), "other metric")
         yield f"<details><summary>{others}</summary>\n\n{inside}\n\n</details>"
-
-
-def fleet_summary(verdict: FleetVerdict) -> Iterator[str]:
-    yield f"## perfgate canary: {verdict.decision.upper()}"
-    yield f"With {fleet.error_rates(verdict)}."
-    rows = ((s.decision.upper(), s.sku, s.reason, fleet.tally(s)) for s in verdict.skus)
-    yield table(("", "SKU", "why", "nodes"), rows)
-    for sku in verdict.skus:
-        if nodes := fleet.troubled(sku)[:MOST_ROWS]:
-            troubled = ((sku.sku, n.node, n.status, n.reason, fleet.recovery(n)) for n in nodes)
-            yield table(("SKU", "node", "status", "why", "now"), troubled)

@@ -5,7 +5,6 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from perfgate.model.canary import Decision, FleetVerdict, Status
 from perfgate.model.findings import Outcome
 from perfgate.model.pairing import Comparison
 from perfgate.model.run import Target
@@ -19,26 +18,13 @@ def _labels(target: Target, *more: str) -> list[str]:
     return [printable(value or "") for value in (target.sku, target.node, target.device, *more)]
 
 
-def _gauge(registry: CollectorRegistry, name: str, about: str, *labels: str) -> Gauge:
+def new_gauge(registry: CollectorRegistry, name: str, about: str, *labels: str) -> Gauge:
     return Gauge(f"perfgate_{name}", about, labels, registry=registry)
-
-
-def render_fleet_prometheus(verdict: FleetVerdict, finished: float) -> bytes:
-    gauge = partial(_gauge, registry := CollectorRegistry())
-    gauge("canary_finished_timestamp_seconds", "When the verdict was made.").set(finished)
-    decisions = gauge("canary_decision", "1 for a SKU's decision, else 0.", "sku", "decision")
-    nodes = gauge("canary_nodes", "How many have each status.", "sku", "status")
-    for sku in verdict.skus:
-        for decision in Decision:
-            decisions.labels(printable(sku.sku), decision).set(decision is sku.decision)
-        for status in Status:
-            nodes.labels(printable(sku.sku), status).set(sku.counts[status])
-    return generate_latest(registry)
 
 
 def render_prometheus(comparison: Comparison, finished: float) -> bytes:
     verdict, registry = comparison.verdict, CollectorRegistry()
-    gauge = partial(_gauge, registry)
+    gauge = partial(new_gauge, registry)
     gauge("finished_timestamp_seconds", "When the verdict was made.").set(finished)
     outcomes = gauge("outcome", "1 for a device's outcome, else 0.", *_WHERE, "outcome")
     changes = gauge("change_ratio", "Positive is worse.", *_WHERE, "benchmark", "metric")

@@ -7,15 +7,13 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.findings import Code, Finding, Outcome, Trait
 from perfgate.model.run import Target
 from perfgate.model.units import format_value
 from perfgate.model.verdict import Metric, Verdict
 from perfgate.report import wording
 
 MOST_ROWS, MOST_NOTES, MOST_FINDINGS, MOST_LOGS, LOG_LINES = 50, 6, 30, 4, 12
-_NO_REMEDY = (Code.SKU_LEFT_OUT, Code.WAIVED, Code.COPY_PATH, Code.OTHER_ALLOCATOR)
-_OF_A_NODE = (Code.NODE_SILENT, Code.NODE_FAILED, Code.VERSION_MISMATCH)
 STYLES = {
     Outcome.REGRESSION: "bold red",
     Outcome.BROKEN: "bold magenta",
@@ -49,7 +47,7 @@ def findings_text(findings: Sequence[Finding], with_place: bool) -> Iterator[Ren
     logged: set[str] = set()
     for finding, following in zip(shown, [*shown[1:], None], strict=False):
         where = Target(finding.sku, finding.node, finding.device)
-        alone = not with_place and finding.code not in _OF_A_NODE
+        alone = not with_place and not finding.code.has(Trait.NAMES_NODE)
         place = "" if alone or not finding.outcome else str(where)
         label = plain(f"{finding.code}: ", STYLES[finding.outcome] if finding.outcome else "dim")
         yield label + plain(f"{place}: " * bool(place) + finding.message)
@@ -58,7 +56,7 @@ def findings_text(findings: Sequence[Finding], with_place: bool) -> Iterator[Ren
             lines = [line for line in finding.log.splitlines() if line.strip()]
             lines = lines[:LOG_LINES] if finding.code is Code.BUILD_FAILED else lines[-LOG_LINES:]
             yield plain("\n".join(f"  | {line[:300]}" for line in lines), "dim")
-        needs_remedy = finding.outcome or finding.code not in _NO_REMEDY
+        needs_remedy = finding.outcome or not finding.code.has(Trait.NEEDS_NO_ACTION)
         if needs_remedy and (following is None or following.code is not finding.code):
             yield plain(f"  {finding.remedy}")
     if len(findings) > len(shown):

@@ -16,7 +16,6 @@ from perfgate.stats.means import t_quantile
 
 MIN_RUNS = 3
 MIN_METRICS_TO_POOL = 4
-SHARED_SHARE = 0.3  # of the suite's false alarms, for the drift that all metrics share
 
 
 @dataclass(frozen=True)

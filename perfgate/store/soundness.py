@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 
 from perfgate.model.baseline import Baseline, Level
 from perfgate.model.fingerprint import Fingerprint
-from perfgate.model.job import Answer, Reading
 from perfgate.model.metrics import TIME_SERIES, is_metric, kind_of
 from perfgate.model.policy import LIMIT_SERIES, Override, Policy, Rules
 from perfgate.model.profile import Throttle
+from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Result, Run
 
 
@@ -30,11 +31,11 @@ def unsound_values(content: object) -> Iterator[str]:
         case Run():
             yield from _in_policy(content.policy) if content.policy else ()
             yield from unsound_values(content.measurements)
-        case Answer():
-            yield from unsound_values((content.devices, content.readings))
         case tuple():
             for part in content:
                 yield from unsound_values(part)
+        case _ if is_dataclass(content):
+            yield from unsound_values(tuple(vars(content).values()))
 
 
 def _in_levels(name: str, unit: str, metrics: Mapping[str, Sequence[Level]]) -> Iterator[str]:

@@ -1,10 +1,10 @@
 from ruamel.yaml import YAML
 
-from perfgate.judge.calibration import calibrate_device
+from perfgate.calibrate.replay import calibrate_device
+from perfgate.calibrate.terminal import suggested_policy
 from perfgate.judge.device import Terms
 from perfgate.matrix.schema import PolicySection
 from perfgate.model.policy import Policy
-from perfgate.report.calibration import suggested_policy
 from tests.support.runs import judged, measurement, metric, result, run, times
 
 

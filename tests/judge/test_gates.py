@@ -3,7 +3,7 @@ from datetime import date
 
 import pytest
 
-from perfgate.model.findings import REMEDIES, Code, Fault
+from perfgate.model.findings import Code, Fault
 from perfgate.model.policy import Policy, Waiver
 from tests.support.runs import CARD, codes, fingerprint, judged, measurement, result, run, times
 
@@ -17,7 +17,7 @@ def verdict_of(before=None, after=None, policy=None):
 
 
 def test_every_finding_has_a_remedy():
-    assert set(REMEDIES) == set(Code)
+    assert [code for code in Code if not code.remedy.endswith(".")] == []
 
 
 def test_a_fault_is_the_candidates_only_if_the_baseline_lacks_it():

@@ -12,9 +12,9 @@ from ruamel.yaml import YAML
 from perfgate.matrix.hosts import Host, expand_nodes, why_left_out
 from perfgate.matrix.schema import json_schema
 from perfgate.matrix.starter import starter_matrix
+from perfgate.measure.selection import read_plan
 from perfgate.model.errors import InputError
 from perfgate.model.policy import Limit
-from perfgate.workflows.scope import read_plan
 from tests.conftest import ROOT
 from tests.node.test_node import CPU, H100, MI300
 

@@ -4,15 +4,15 @@ from contextlib import closing
 
 import pytest
 
+from perfgate.doctor.checks import container, host, placement, service, software
+from perfgate.doctor.checks.health import check_card
+from perfgate.doctor.saved import saved_cards
 from perfgate.matrix.machines import find_machine
+from perfgate.measure import telemetry
 from perfgate.model.fingerprint import Device
 from perfgate.model.profile import Throttle
-from perfgate.node import telemetry
-from perfgate.node.doctor import container, host, placement, service, software
-from perfgate.node.doctor.health import check_card
 from perfgate.node.probes.cards import cards, read_card
 from perfgate.node.probes.processor import Processor
-from perfgate.node.probes.saved import saved_cards
 from tests.conftest import SHARED, with_samples
 from tests.node.test_probes import tree
 from tests.support.shim import build_nvml

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from perfgate.measure import devices, process
+from perfgate.measure.benchmarks import select
 from perfgate.model.fingerprint import Device
 from perfgate.model.plan import DeviceSelector, Plan, Sku
-from perfgate.node import devices, process
 from perfgate.node.benchmarks.catalog import built_in
-from perfgate.node.benchmarks.selection import select
 from perfgate.node.benchmarks.workload import WrongResult, expect, seeded
 from perfgate.node.probes.host import device_model, loaded_modules
 from perfgate.node.threads import Pinner

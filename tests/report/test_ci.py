@@ -13,10 +13,10 @@ from markdown_it import MarkdownIt
 from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
+from perfgate.canary.publish import publish_fleet
 from perfgate.report.next_steps import Invocation
-from perfgate.workflows.publish import publish_fleet
+from tests.canary.test_canary import fleet
 from tests.conftest import ROOT, installed
-from tests.workflows.test_canary import fleet
 
 NAME = '::error::<b>a|b</b> `x` [l](http://x) @all "q" \\ %0A \x1b[2J\u202e\n##[error]'
 

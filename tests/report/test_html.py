@@ -8,23 +8,23 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import perfgate
-from perfgate.model.bisect import Bisection
+from perfgate.bisect.bisection import Bisection
+from perfgate.bisect.page import render_bisect_html
+from perfgate.canary.page import render_fleet_html
+from perfgate.gate.compare import compare_results
+from perfgate.history.history import history
+from perfgate.history.page import render_history_html
 from perfgate.model.findings import Code, Fault
 from perfgate.model.policy import Policy, Waiver
-from perfgate.report.bisect_html import render_bisect_html
-from perfgate.report.fleet_html import render_fleet_html
-from perfgate.report.history_html import render_history_html
 from perfgate.report.html import render_html
 from perfgate.report.next_steps import Invocation
 from perfgate.store import documents
 from perfgate.store.reports import LATEST
-from perfgate.workflows.compare import compare_results
-from perfgate.workflows.history import history
+from tests.canary.test_canary import fleet
 from tests.conftest import require
+from tests.history.test_history import write_runs
 from tests.store.test_documents import FIXTURES
 from tests.support.runs import CARD, TODAY, fingerprint, measurement, result, run, times
-from tests.workflows.test_canary import fleet
-from tests.workflows.test_history import write_runs
 
 HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J'
 CHROMIUM = (

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from perfgate.judge.error_rates import first_look, looks_until, rounds_to_show
 from perfgate.stats.flips import flip_chance, proven_low
 from perfgate.stats.groups import group_medians, group_quantiles, merge_starts
 from perfgate.stats.levels import typical_interval
-from perfgate.stats.looks import first_look, looks_until, rounds_to_show
 from perfgate.stats.means import mean_interval
 from perfgate.stats.ranks import rank_interval
 

@@ -6,24 +6,24 @@ import pytest
 
 import perfgate
 from perfgate import InputError
-from perfgate.judge.bisect import answer, history_of
+from perfgate.bisect.answer import answer, history_of
+from perfgate.bisect.bisection import Bisection
+from perfgate.bisect.journal import read_events
+from perfgate.bisect.search import next_move
+from perfgate.bisect.terminal import render_bisect_json
+from perfgate.bundle.bundle import bundle
+from perfgate.canary.journal import Journal, read_rollout
+from perfgate.gate.baselines import accept
+from perfgate.measure.selection import read_plan
 from perfgate.model.baseline import Level, Summary
-from perfgate.model.bisect import Bisection
 from perfgate.model.policy import Policy
 from perfgate.model.run import Target
-from perfgate.report.bisect import render_bisect_json
 from perfgate.report.json import render_json
-from perfgate.stats.search import next_move
 from perfgate.store import documents
 from perfgate.store.baselines import baseline_path
-from perfgate.store.bisects import read_events
 from perfgate.store.known_good import read_known_good
 from perfgate.store.results import encode_run
-from perfgate.store.rollouts import Journal, read_rollout
 from perfgate.store.soundness import unsound_values
-from perfgate.workflows.baselines import accept
-from perfgate.workflows.bundle import bundle
-from perfgate.workflows.scope import read_plan
 from tests.support.runs import fingerprint, measurement, result, run, times
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

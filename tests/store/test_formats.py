@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import perfgate
+from perfgate.doctor.saved import saved_cards
+from perfgate.gate.compare import compare_results
 from perfgate.model.errors import InputError
-from perfgate.node.probes.saved import saved_cards
 from perfgate.report.html import render_html
 from perfgate.report.next_steps import Invocation
 from perfgate.store.files import read_bytes
 from perfgate.store.results import result_in
-from perfgate.workflows.compare import compare_results
 from tests.conftest import ROOT, SHARED, with_samples
 from tests.support.runs import codes
 

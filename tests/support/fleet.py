@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from perfgate.canary.controller import Controller
+from perfgate.canary.state import Begun, Course, Measured, Rollout
 from perfgate.model.baseline import Level
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fleet import Canary
-from perfgate.model.job import Reading
 from perfgate.model.plan import Plan
-from perfgate.model.rollout import Begun, Course, Measured, Rollout
+from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Result, Target
-from perfgate.workflows.canary.controller import Controller
 from tests.support.runs import TODAY, fingerprint, measurement
 
 LOADED = {"old": fingerprint("aa"), "new": fingerprint("bb")}

@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from perfgate.gate.compare import compare_results
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.fingerprint import Device, Fingerprint, Library, StackRecord
 from perfgate.model.policy import Policy
 from perfgate.model.run import Measurement, Result, Run, Series, Target
-from perfgate.workflows.compare import compare_results
 
 TODAY = datetime(2026, 6, 1, tzinfo=UTC)
 CARD = Target("h100", "gpu01", "0000:17:00.0")

@@ -153,9 +153,9 @@ class LevelZeroContext(AddressedContext):
         device = byref(c_void_p(card.handle))
         handle = _made(ze.zeEventPoolCreate, context.handle, byref(visible), 1, device)
         pool = Owned(handle, ze.zeEventPoolDestroy, context)
-        scope = CONSTANTS["ZE_EVENT_SCOPE_FLAG_HOST"]
+        selection = CONSTANTS["ZE_EVENT_SCOPE_FLAG_HOST"]
         handle = _made(
-            ze.zeEventCreate, pool.handle, byref(api.EventDesc(signal=scope, wait=scope))
+            ze.zeEventCreate, pool.handle, byref(api.EventDesc(signal=selection, wait=selection))
         )
         self.finish = partial(_finish, ze, self._list, Owned(handle, ze.zeEventDestroy, pool))
 

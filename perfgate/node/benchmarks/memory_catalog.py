@@ -19,10 +19,10 @@ def _metrics(sizes: Sizes, ending: str, *signals: str) -> tuple[str, ...]:
 
 def memory_suite(sizes: Sizes) -> Iterator[Benchmark]:
     slopes = _metrics(sizes, "slope", "system", "rss")
-    for scope, context in (("", "all devices"), ("-one", "one device")):
+    for selection, context in (("", "all devices"), ("-one", "one device")):
         for life, buffers in (("", "long-lived"), ("-temporary", "temporary")):
             params = {"context": context, "buffers": buffers}
-            name = f"memory.mirror{scope}{life}"
+            name = f"memory.mirror{selection}{life}"
             yield Benchmark(name, "mirror", slopes, params, sizes={"unit": sizes.unit})
     small = {"context": "one device", "buffers": "long-lived", "piece": _ODD_SIZE}
     yield Benchmark("memory.small", "mirror", slopes, small, sizes={"unit": min(sizes.unit, 2**23)})

@@ -1,0 +1,1 @@
+"""The bundle: a regression written up for the driver's vendor, with a reproducer."""

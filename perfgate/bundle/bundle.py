@@ -1,0 +1,113 @@
+"""From a gate's or a bisect's report to what a vendor asks for."""
+
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from perfgate.bisect.bisection import Bisection
+from perfgate.bisect.symptoms import symptoms_of
+from perfgate.bundle.anonymous import anonymous
+from perfgate.bundle.reproducer import reproducer
+from perfgate.bundle.timeline import render_timeline
+from perfgate.bundle.vendor import vendor_report
+from perfgate.model.benchmark import matches
+from perfgate.model.errors import InputError, Place
+from perfgate.model.pairing import Pairing
+from perfgate.model.run import Measurement
+from perfgate.model.verdict import Verdict
+from perfgate.report.samples import render_samples
+from perfgate.store import documents
+from perfgate.store.baselines import file_name
+from perfgate.store.files import write_atomically
+from perfgate.store.reports import BASELINE, BISECT, CANDIDATE, PAIR, VERDICT
+from perfgate.store.results import load_run
+
+_FIRST = "Run `perfgate gate` or `perfgate bisect` first, or name the folder of its report."
+
+
+def newest(folders: Sequence[Path]) -> Path:
+    marks = [f / name for f in folders for name in (BISECT, VERDICT) if (f / name).exists()]
+    if not marks:
+        raise InputError("there is no report here", _FIRST, Place(str(folders[0])))
+    return max(marks, key=lambda path: path.stat().st_mtime).parent
+
+
+def _logs(sides: dict[str, Measurement]) -> Iterator[tuple[str, str]]:
+    for role, side in sides.items():
+        logs = {
+            r.benchmark.name: r.setup.build_log
+            for r in side.results
+            if r.setup and r.benchmark.source
+        }
+        logs |= {fault.benchmark or "device": fault.log for fault in side.faults if fault.log}
+        for name, log in logs.items():
+            yield f"build-logs/{role}-{file_name(name)}.log", f"{log or '(the log is empty)'}\n"
+
+
+def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list[str]:
+    """Returns the names of its files. `out` is a folder, or a .zip."""
+    found = documents.load(Bisection, folder / BISECT) if (folder / BISECT).exists() else None
+    source = folder / PAIR if found else folder
+    if found and not found.first_bad:
+        remedy = "Bisect with other ends, or name the folder of a gate that found a regression."
+        raise InputError("that bisect found nothing to report", remedy, Place(str(folder)))
+    verdict = documents.load(Verdict, source / VERDICT, _FIRST)
+    files = {"good": source / BASELINE, "bad": source / CANDIDATE}
+    runs = {role: load_run(path) for role, path in files.items() if role == "bad" or path.exists()}
+    if any(one.stack and one.stack.revision for one in runs["bad"].measurements):
+        problem = "that gate compared two revisions of your code, under one driver"
+        remedy = "A bundle is for a driver's vendor. To find the commit, see docs/bisect.md."
+        raise InputError(problem, remedy, Place(str(source)))
+    if not private:
+        verdict, runs, found = anonymous((verdict, runs, found), list(runs.values()))
+    symptoms = symptoms_of(verdict)
+    symptoms = [s for s in symptoms if not globs or matches(s.benchmark or "", *globs)]
+    if not symptoms:
+        problem = "-k names no regression" if globs else f"its outcome is {verdict.outcome}"
+        remedy = "A bundle reports a regression: name the folder of a gate that found one."
+        raise InputError(f"{problem}, so there is nothing to report", remedy, Place(str(source)))
+    symptom = symptoms[0]
+    sides = {
+        role: one
+        for role, run in runs.items()
+        for one in run.measurements
+        if one.target == symptom.target
+    }
+    if "bad" not in sides:
+        raise InputError("its runs are not those of its verdict", _FIRST, Place(str(source)))
+    # A fault may have kept the bad side from saying how the kernel is called.
+    results = [
+        r for side in sides.values() for r in side.results if r.benchmark.name == symptom.benchmark
+    ]
+    result = next((result for result in results if result.setup), next(iter(results), None))
+    scripts = reproducer(sides, result)
+    pairing = Pairing(sides.get("good"), sides["bad"])
+    contents = {
+        "report.md": "\n\n".join(vendor_report(verdict, pairing, symptom, result, found)) + "\n",
+        "samples.csv": render_samples(
+            "side", [(r, replace(runs[r], measurements=(m,))) for r, m in sides.items()]
+        ),
+        "timeline.json": render_timeline(
+            {f"{r}: {m.stack and m.stack.label}": m for r, m in sides.items()}
+        ),
+        **dict(_logs(sides)),
+        **{f"reproducer/{name}": script for name, script in scripts.items()},
+    }
+    _write(out, {name: content.encode(errors="replace") for name, content in contents.items()})
+    return list(contents)
+
+
+def _write(out: Path, contents: dict[str, bytes]) -> None:
+    if out.suffix.lower() == ".zip":
+        with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in contents.items():
+                archive.writestr(f"{out.stem}/{name}", content)
+        write_atomically({out: packed.getvalue()})
+        return
+    write_atomically({out / name: content for name, content in contents.items()})
+    # An earlier bundle's files would go to the vendor too.
+    for file in (*out.glob("build-logs/*.log"), *out.glob("reproducer/kernel.cl")):
+        if str(file.relative_to(out)) not in contents:
+            file.unlink()

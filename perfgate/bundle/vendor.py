@@ -1,0 +1,122 @@
+"""The report that a driver's vendor asks for."""
+
+import re
+from collections.abc import Iterator
+
+from perfgate.bisect import terminal as bisect
+from perfgate.bisect.bisection import Bisection, Symptom
+from perfgate.model.benchmark import Benchmark
+from perfgate.model.facts import stack_facts
+from perfgate.model.findings import Outcome
+from perfgate.model.pairing import Pairing
+from perfgate.model.run import Result
+from perfgate.model.verdict import Verdict
+from perfgate.report import wording
+from perfgate.report.markdown import block, metrics_table, table, text
+
+_FILES = {
+    "samples.csv": "Every sample, in base units.",
+    "timeline.json": "The turns of both sides. It opens in Perfetto.",
+    "build-logs": "What each compiler said.",
+    "reproducer": "See above.",
+}
+
+
+def vendor_report(
+    verdict: Verdict,
+    pairing: Pairing,
+    symptom: Symptom,
+    result: Result | None,
+    found: Bisection | None,
+) -> Iterator[str]:
+    good, bad = (side and side.stack for side in (pairing.baseline, pairing.candidate))
+    names = [stack.label if stack else "the stored baseline" for stack in (good, bad)]
+    yield f"# {text(bisect.symptom_text(symptom))}"
+    searched = found is not None and found.first_bad == names[1]
+    labels = ("Last good", "First bad") if searched else ("Good", "Bad")
+    labels = ("Fixed in", "Last bad") if searched and found and found.asked.fix else labels
+    yield "\n".join(f"- {label}: {text(name)}" for label, name in zip(labels, names, strict=True))
+    if found:
+        lines = [("bisect", found.reason), *bisect.findings_of(found)]
+        yield "\n".join(
+            f"- {label.capitalize()}: {text(said)}" for label, said in lines if label != "symptom"
+        )
+    yield "## What was measured"
+    own = [m for m in verdict.metrics if m.target == pairing.target and m.rounds]
+    if worse := [metric for metric in own if metric.outcome is Outcome.REGRESSION]:
+        yield metrics_table(worse, with_allowed=False)
+        how = "in separate runs" if verdict.method == "unpaired" else "in turns, on one device"
+        timed = "Times are the host's, from enqueue to finish"
+        timed = "The numbers are a program's" if result and result.benchmark.is_program else timed
+        yield (
+            f"Both were measured {how}, over {max(m.rounds for m in worse)} fresh processes each. "
+            f"{timed}; {wording.error_rates(verdict)}."
+        )
+    for diagnosis in verdict.diagnoses:
+        yield f"Where {text(diagnosis.benchmark)} loses it: {text(wording.why(diagnosis))}."
+    for finding in (finding for finding in verdict.findings if finding.outcome):
+        yield f"**{finding.code}**: {text(finding.message)}"
+        yield from [block(finding.log)] * bool(finding.log)
+    if found and len(found.points) > 2:
+        rows = (
+            (
+                point.stack,
+                point.mark,
+                wording.change(point.metric) if point.metric else point.reason,
+            )
+            for point in bisect.in_time_order(found)
+        )
+        yield table(("release", "", f"against {found.asked.stacks[0]}"), rows)
+    if result and (benchmark := result.benchmark).source:
+        yield "## The kernel"
+        yield block(benchmark.source, "c")
+        about = {
+            key: benchmark.params.get(key) or "left to the driver" for key in ("global", "local")
+        }
+        about["build options"] = benchmark.options or "none"
+        yield "\n".join(f"- {key.capitalize()}: {text(value)}" for key, value in about.items())
+    yield "## To reproduce it"
+    yield from _instructions(pairing, result.benchmark if result else None)
+    yield "## System and packages"
+    loaded = pairing.candidate and pairing.candidate.fingerprint
+    facts = stack_facts(pairing)
+    shown = [
+        f for f in facts if f.changed or not (f.candidate == "present" or " library " in f.name)
+    ]
+    rows_of_facts = [(fact.name, fact.baseline or "", fact.candidate or "") for fact in shown]
+    hardware = [("hardware", loaded.model, loaded.model)] if loaded else []
+    yield table(("", *names), hardware + rows_of_facts)
+    yield "## Files"
+    yield table(("file", "content"), _FILES.items())
+
+
+def _instructions(pairing: Pairing, benchmark: Benchmark | None) -> Iterator[str]:
+    stacks = [side.stack for side in (pairing.baseline, pairing.candidate) if side and side.stack]
+    needs = "Linux, and Python 3 with venv"
+    if any(stack.installer == "conda" for stack in stacks):
+        needs += ", and micromamba (or `CONDA=conda`)"
+    yield f"It needs {needs}. It installs only into its own folder."
+    if all(stack.driver for stack in stacks):
+        yield block("sh reproducer/run.sh", "sh")
+    else:
+        yield "Load the good driver, run the first line, then load the bad one and run the second."
+        yield block("sh reproducer/run.sh good\nsh reproducer/run.sh bad", "sh")
+    if benchmark and (files := _not_included(benchmark)):
+        yield f"First put the reporter's own files beside that script: {text(', '.join(files))}."
+    if others := {stack.backend for stack in stacks} - {"opencl"}:
+        yield f"This was measured through {text(' and '.join(others))}; the reproducer uses OpenCL."
+
+
+def _not_included(benchmark: Benchmark) -> list[str]:
+    if benchmark.is_program:
+        return ["those that the command in it uses"]
+    files = [arg["file"] for arg in benchmark.params.get("args", ()) if "file" in arg]
+    files += (
+        [f"{benchmark.params['python'].rpartition(':')[0]} and what it needs"]
+        if benchmark.workload == "python"
+        else []
+    )
+    return files + [
+        f"the header {name}"
+        for name in re.findall(r"(?m)^\s*#\s*include\s*(\S+)", benchmark.source)
+    ]

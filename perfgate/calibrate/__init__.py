@@ -1,0 +1,1 @@
+"""Calibration: compares a stack with itself, to show what this node's noise allows."""

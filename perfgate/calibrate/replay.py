@@ -1,0 +1,120 @@
+"""Replays a duel of a stack against itself, with the sides swapped in random rounds."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from perfgate.calibrate.calibration import Calibration, Sensitivity
+from perfgate.judge.checks import Check
+from perfgate.judge.device import Terms, judge_device
+from perfgate.judge.error_rates import INTERIM_SHARE
+from perfgate.judge.paired import contrast_of
+from perfgate.model.findings import Outcome
+from perfgate.model.pairing import Pairing
+from perfgate.model.run import Floats, Measurement, Result, Series
+from perfgate.stats.contrasts import Contrast
+
+REPLAYS = 100
+POWER = 0.8
+ROUND_TOLERANCES = (0.05, 0.08, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0)
+
+
+def calibrate_device(first: Measurement, second: Measurement, terms: Terms) -> Calibration:
+    judged = judge_device(Pairing(first, second), terms)
+    calibration = Calibration(
+        first.target, first.stack.name if first.stack else "", tuple(judged.findings)
+    )
+    if any(finding.outcome for finding in judged.findings):
+        return calibration
+    rounds = 1 + max(int(s.rounds[-1]) for result in first.results for s in result.series.values())
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (REPLAYS, rounds))
+    outcomes = np.array(
+        [
+            [
+                metric.outcome.rank
+                for metric in judge_device(_swapped(first, second, row), terms).metrics
+            ]
+            for row in signs
+        ]
+    )
+    passed = outcomes >= Outcome.IMPROVED.rank
+    series = {
+        ours.benchmark.name: (ours.series, theirs.series)
+        for ours, theirs in zip(first.results, second.results, strict=True)
+    }
+    metrics = []
+    for check, passes in zip(judged.checks, passed.mean(axis=0).tolist(), strict=True):
+        pair = [side[check.series] for side in series[check.benchmark.name] if check.series in side]
+        sensitivity = Sensitivity(
+            check.benchmark.name, check.metric, check.tolerance, passes, None, None
+        )
+        if check.limit:
+            continue
+        if len(pair) == 2 and not check.too_few_samples(len(pair[0].values)):
+            sensitivity = _sensitivity(sensitivity, check, contrast_of(check, *pair), signs)
+        metrics.append(sensitivity)
+    worst = min((metric.outcome for metric in judged.metrics), key=lambda outcome: outcome.rank)
+    return replace(
+        calibration,
+        rounds=rounds,
+        outcome=(Outcome.PASS if worst is Outcome.IMPROVED else worst).value,
+        replays=REPLAYS,
+        false_alarms=int((outcomes == Outcome.REGRESSION.rank).any(axis=1).sum()),
+        passes=int(passed.all(axis=1).sum()),
+        metrics=tuple(metrics),
+    )
+
+
+def _swapped(first: Measurement, second: Measurement, signs: Floats) -> Pairing:
+    def mixed(own: Series, other: Series | None) -> Series:
+        if other is None or not np.array_equal(own.counts, other.counts):
+            return own
+        swap = np.repeat(signs[own.rounds] < 0, own.counts)
+        return Series(own.rounds, own.blocks, own.counts, np.where(swap, other.values, own.values))
+
+    def side(own: Measurement, other: Measurement) -> Measurement:
+        results = tuple(
+            Result(
+                ours.benchmark, {k: mixed(s, theirs.series.get(k)) for k, s in ours.series.items()}
+            )
+            for ours, theirs in zip(own.results, other.results, strict=True)
+        )
+        return replace(own, results=results)
+
+    return Pairing(side(first, second), side(second, first))
+
+
+def _sensitivity(
+    known: Sensitivity, check: Check, contrast: Contrast, signs: Floats
+) -> Sensitivity:
+    """At the look that ends the budget. A slowdown shifts each interval, and changes no width."""
+    share = 1 - INTERIM_SHARE
+    counts = np.diff(contrast.round_starts, append=len(contrast.differences))
+    lows, highs = [], []
+    for row in signs:
+        flipped = replace(
+            contrast, differences=contrast.differences * np.repeat(row[: len(counts)], counts)
+        )
+        _, low, high = flipped.interval(check.false_pass * share)
+        highs.append(high)
+        if math.isfinite(low):
+            scale = check.scaled(check.tolerance)
+            low = flipped.strict_interval(low, high, check.false_alarm * share, scale)[0]
+        lows.append(low)
+
+    def unscaled(value: float) -> float:
+        return value if check.is_absolute else math.expm1(min(value, 700))
+
+    smallest = check.fail_above - sorted(lows)[round((1 - POWER) * len(lows))]
+    needed = unscaled(max(highs))
+    steps: Iterable[float] = ROUND_TOLERANCES
+    if check.kind.tolerates_bytes:
+        steps = (2.0**power for power in range(10, 41))
+    enough = [t for t in sorted({check.tolerance, *steps}) if t >= max(needed, check.tolerance)]
+    return replace(
+        known,
+        smallest_change=unscaled(smallest) if math.isfinite(smallest) else None,
+        suggested_tolerance=enough[0] if enough else None,
+    )

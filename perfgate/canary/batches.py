@@ -1,0 +1,215 @@
+"""One batch from reserve to release. After a kill it is simply run again."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from perfgate.canary.before_after import node_result, unchanged, unusable
+from perfgate.canary.journal import Journal
+from perfgate.canary.site import Site
+from perfgate.canary.state import Batch, Closed, Judged
+from perfgate.canary.steps import Steps
+from perfgate.canary.verdict import UPGRADED, NodeResult, Status
+from perfgate.judge import error_rates
+from perfgate.judge.evidence import Evidence, NodeVerdict
+from perfgate.judge.readings import loaded_by
+from perfgate.judge.shifts import Shift, Visits
+from perfgate.model.findings import Outcome
+from perfgate.model.plan import Plan
+from perfgate.model.reading import Visit, faults_of, is_silent
+
+_SOUND = (Outcome.PASS, Outcome.INCONCLUSIVE)
+
+
+class Batches:
+    """Of one SKU."""
+
+    def __init__(self, sku: str, plan: Plan, journal: Journal, site: Site) -> None:
+        self._sku = sku
+        self._plan = plan
+        self._journal = journal
+        self._site = site
+        self._rollout = journal.rollout
+        self._split = error_rates.Split(len(journal.rollout.courses))
+        self._evidence: Evidence | None = None
+        self._shifts: dict[int, Shift] = {}
+
+    def run(self, batch: Batch, with_image: bool = True) -> None:
+        steps = Steps(batch, self._journal, self._site, self._plan.canary)
+        refused = steps.hook("reserve", [*batch.nodes, *batch.controls])
+        if batch.kind == "change":
+            self._change(batch, steps, refused)
+        else:
+            # A node that cannot be reserved is rolled back all the same.
+            nodes = [n for n in batch.nodes if n not in refused or batch.kind == "undo"]
+            before = self._journal.visits(batch.origin, "before")
+            controls = [node for node in batch.controls if node not in refused]
+            if batch.kind == "recheck":
+                after = steps.measure("after", [*nodes, *controls], {})
+                self._judge(batch, steps, before, after, {})
+            else:
+                results = self._rollout.nodes[self._sku]
+                undone = {
+                    n: replace(results[n], status=Status.ROLLED_BACK, reason="") for n in nodes
+                }
+                self._restore(batch, steps, undone, {}, controls, with_image)
+        self.close(batch, steps)
+
+    def close(self, batch: Batch, steps: Steps, keep: Sequence[str] = ()) -> None:
+        """Hands each node back or drains it, but for those to keep."""
+        results, hooks = self._rollout.nodes[self._sku], self._rollout.hooks
+        held = [
+            node
+            for node in (*batch.nodes, *batch.controls)
+            if (batch.number, node, "reserve") in hooks and node not in keep
+        ]
+        unfit = [node for node in held if node in batch.nodes and _is_unfit(results[node])]
+        steps.hook("drain", unfit)
+        steps.hook("release", [node for node in held if node not in unfit])
+        closed = Closed(batch.number)
+        if batch.kind == "change" and (evidence := self._caught_up()):
+            upgraded = set(self._rollout.having(self._sku, *UPGRADED))
+            looks = len(self._rollout.batches_of(self._sku, "change"))
+            metrics = evidence.judge_sku(upgraded, error_rates.mean_share_in_turn(looks))
+            closed = Closed(batch.number, tuple(metrics), evidence.slow_before(), evidence.notes())
+        self._journal.record(closed)
+
+    def _record(self, results: Iterable[NodeResult]) -> None:
+        if new := tuple(r for r in results if r != self._rollout.nodes[self._sku][r.node]):
+            self._journal.record(Judged(self._sku, new))
+        for result in new:
+            if result.status not in (Status.CHANGING, Status.WAITING):
+                said = f"{result.node} {result.status}" + f": {result.reason}" * bool(result.reason)
+                self._site.note(f"{self._sku}: {said}")
+
+    def _change(self, batch: Batch, steps: Steps, refused: Mapping[str, str]) -> None:
+        everyone = [*batch.nodes, *batch.controls]
+        before = steps.measure("before", [node for node in everyone if node not in refused], {})
+        out = {node: NodeResult(node, Status.FAULTY, why) for node, why in refused.items()}
+        out |= {node: bad for node, visit in before.items() if (bad := unusable(node, visit))}
+        # A control that has the new stack already is no longer the sound node that it was.
+        self._record(
+            replace(bad, status=Status.LOST) if bad.node in self._rollout.changed else bad
+            for bad in out.values()
+        )
+        self._record(
+            replace(self._rollout.nodes[self._sku][node], loaded=loaded_by(before[node]))
+            for node in batch.controls
+            if node not in out
+        )
+        nodes = [node for node in batch.nodes if node not in out]
+        controls = [node for node in batch.controls if node not in out]
+        if not nodes or (batch.controls and not controls):
+            return  # the next batch takes others
+        self._record(NodeResult(node, Status.CHANGING, wave=batch.wave) for node in nodes)
+        failures = steps.hook("apply", nodes, self._rollout.courses[self._sku].new)
+        applied = {node: before[node] for node in nodes if node not in failures}
+        after = steps.measure("after", [*applied, *controls] if applied else [], applied)
+        self._judge(batch, steps, before, after, failures)
+
+    def _caught_up(self) -> Evidence | None:
+        """With every change that has been measured, also before a kill."""
+        for batch in self._rollout.batches_of(self._sku, "change"):
+            if (
+                batch.number not in self._shifts
+                and (batch.number, "before") in self._rollout.measured
+            ):
+                visits = self._journal.visits(batch.number, "before")
+                before = {node: visit for node, visit in visits.items() if not faults_of(visit)}
+                if before and not self._evidence:
+                    today = self._site.now().date()
+                    self._evidence = Evidence(
+                        self._sku, before, self._plan.policy, self._split, today
+                    )
+                if self._evidence and (after := self._journal.visits(batch.number, "after")):
+                    self._shifts[batch.number] = self._evidence.add(before, after, batch.controls)
+        return self._evidence
+
+    def _share_of(self, batch: Batch, node: str) -> float:
+        """This node's share of the SKU's alpha."""
+        earlier = (
+            b for b in self._rollout.batches if b.sku == self._sku and b.number < batch.number
+        )
+        turn = 1 + sum(len(b.nodes) for b in earlier) + batch.nodes.index(node)
+        alpha = error_rates.sku_alpha(self._plan.policy.false_alarm, self._split)
+        return error_rates.node_share_in_turn(turn, alpha, alone=len(batch.nodes) == 1)
+
+    def _judge(
+        self, batch: Batch, steps: Steps, before: Visits, after: Visits, failures: Mapping[str, str]
+    ) -> None:
+        evidence = self._caught_up()
+        assert evidence
+        shift = self._shifts.get(batch.number) or evidence.between(before, after, batch.controls)
+        verdicts = {
+            node: evidence.judge_node(shift, node, after[node], self._share_of(batch, node))
+            for node in shift.nodes
+        }
+        results = {node: NodeResult(node, Status.STALE, why) for node, why in failures.items()}
+        for node, verdict in verdicts.items():
+            stale = not faults_of(after[node]) and unchanged(before[node], after[node])
+            results[node] = node_result(node, verdict, after[node], stale)
+        results = {node: replace(result, wave=batch.wave) for node, result in results.items()}
+        self._record(result for result in results.values() if result.status in UPGRADED)
+        failing = {node: one for node, one in results.items() if one.status not in UPGRADED}
+        self._restore(batch, steps, failing, verdicts, list(shift.controls), with_image=True)
+
+    def _restore(
+        self,
+        batch: Batch,
+        steps: Steps,
+        results: Mapping[str, NodeResult],
+        verdicts: Mapping[str, NodeVerdict],
+        controls: Sequence[str],
+        with_image: bool,
+    ) -> None:
+        """Rolls these back and measures them again, which tells a bad node from a bad stack."""
+        if not results:
+            return
+        failures = steps.roll_back(list(results), with_image)
+        back = [node for node in results if node not in self._rollout.changed]
+        before = self._journal.visits(batch.origin, "before")
+        after = self._journal.visits(batch.number, "after")
+        # Where the old stack pins nothing, only this shows that a rollback has taken effect.
+        on_new = {
+            node: visit
+            for node, visit in self._journal.visits(batch.origin, "after").items()
+            if node in back and not unchanged(before[node], visit)
+        }
+        switched = {node: on_new.get(node) for node in back}
+        restored = steps.measure("restored", [*back, *controls] if back else [], switched)
+        evidence = self._caught_up()
+        assert evidence
+        recovery = evidence.between(before, restored, batch.controls)
+        relief = evidence.between(restored, after, batch.controls)
+
+        def settled(node: str, result: NodeResult) -> NodeResult:
+            if why := failures.get(node) or _not_back(restored[node], on_new.get(node)):
+                reason = "; ".join(filter(None, [result.reason, why]))
+                return replace(result, status=Status.LOST, reason=reason, recovery=Outcome.BROKEN)
+            again = evidence.judge_node(recovery, node, restored[node], error_rates.NODE_SHARE)
+            result = replace(result, recovery=again.outcome, loaded=loaded_by(restored[node]))
+            if again.outcome is Outcome.BROKEN:
+                return replace(
+                    result, status=Status.LOST, reason=f"after its rollback, {again.reason}"
+                )
+            if result.status not in (Status.WORSE, Status.LOST):
+                return result if again.outcome in _SOUND else replace(result, reason=again.reason)
+            failing = verdicts[node].failing
+            harmed = again.outcome in _SOUND
+            if failing.any() and not again.findings:
+                # Also on a node that has gone bad, the stack may have made it worse still.
+                harmed = evidence.is_still_worse(relief, node, failing)
+            return replace(result, status=Status.HARMED if harmed else Status.BAD_NODE)
+
+        self._record(settled(node, result) for node, result in results.items())
+
+
+def _not_back(restored: Visit, on_new: Visit | None) -> str | None:
+    if is_silent(restored):
+        return f"after its rollback, {faults_of(restored)[0].message}"
+    if on_new and unchanged(on_new, restored):
+        return "after its rollback, it still loads the new stack"
+    return None
+
+
+def _is_unfit(result: NodeResult) -> bool:
+    return result.status is Status.BAD_NODE or result.recovery not in (None, *_SOUND)

@@ -1,0 +1,75 @@
+"""A rollout's folder: its journal, and the readings that the journal speaks of."""
+
+import gzip
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from perfgate.canary.state import Begun, Event, Measured, Phase, Rollout
+from perfgate.model.errors import InputError
+from perfgate.model.reading import Visit
+from perfgate.store import documents
+from perfgate.store.files import write_atomically
+from perfgate.store.journal import RESTORE, Appender, entries
+
+
+@dataclass(frozen=True)
+class _Entry:
+    what: Event
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+@dataclass(frozen=True)
+class _Readings:
+    visits: dict[str, Visit]
+
+
+def read_rollout(folder: Path) -> Rollout | None:
+    rollout = None
+    for entry, place in entries(folder, _Entry):
+        if rollout:
+            try:
+                rollout.add(entry.what)
+            except KeyError as error:
+                problem = f"it names {error}, which it never began"
+                raise InputError(problem, RESTORE, place) from None
+        elif isinstance(entry.what, Begun):
+            rollout = Rollout(entry.what)
+        else:
+            raise InputError("the journal has lost its first line", RESTORE, place)
+    return rollout
+
+
+class Journal:
+    def __init__(self, folder: Path, rollout: Rollout | Begun) -> None:
+        self._folder = folder
+        self._writing = threading.Lock()
+        self._visits: dict[tuple[int, Phase], Mapping[str, Visit]] = {}
+        self._lines = Appender(
+            folder, "journal", _Entry(rollout) if isinstance(rollout, Begun) else None
+        )
+        self.rollout = Rollout(rollout) if isinstance(rollout, Begun) else rollout
+
+    def record(self, event: Event) -> None:
+        with self._writing:  # so that the rollout takes the events in the order of the file
+            self._lines.append(_Entry(event))
+            self.rollout.add(event)
+
+    def _file(self, batch: int, phase: Phase) -> Path:
+        return self._folder / "readings" / f"{batch}-{phase}.json.gz"
+
+    def keep(self, batch: int, phase: Phase, visits: Mapping[str, Visit]) -> None:
+        content = documents.encode("readings", _Readings(dict(visits)))
+        write_atomically({self._file(batch, phase): gzip.compress(content, 3, mtime=0)})
+        self._visits[batch, phase] = visits
+        self.record(Measured(batch, phase))
+
+    def visits(self, batch: int, phase: Phase) -> Mapping[str, Visit]:
+        if (batch, phase) not in self.rollout.measured:
+            return {}
+        if (batch, phase) not in self._visits:
+            stored = documents.load(_Readings, self._file(batch, phase), RESTORE)
+            self._visits[batch, phase] = stored.visits
+        return self._visits[batch, phase]

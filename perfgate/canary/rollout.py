@@ -1,0 +1,152 @@
+"""Plans a rollout, and opens its journal for one controller at a time."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from perfgate.canary.controller import Controller
+from perfgate.canary.journal import Journal, read_rollout
+from perfgate.canary.site import Site
+from perfgate.canary.state import Begun, Course, Rollout
+from perfgate.canary.verdict import UPGRADED, Decision, FleetVerdict, Status
+from perfgate.fleet.hooks import require_hooks
+from perfgate.gate.gate import refuse_if_it_cannot_fail
+from perfgate.measure.selection import Selection, stack_name
+from perfgate.model.errors import InputError, Place, suggest
+from perfgate.model.plan import STORED, Plan, Sku
+from perfgate.model.units import some
+from perfgate.progress import Progress
+from perfgate.store.journal import JOURNAL
+from perfgate.store.known_good import Promotion, promote, read_known_good
+from perfgate.store.locks import alone_in
+
+_BUSY = ("another controller runs this rollout", "Watch it with `perfgate canary status`.")
+
+
+def plan_rollout(
+    selection: Selection, baseline: str | None, candidate: str | None, state: Path
+) -> Begun:
+    plan, earlier = selection.plan, read_rollout(state)
+    if not selection.skus or len(selection.nodes) < len(selection.skus):
+        remedy = "Add `fleet: {transport: ssh}`, and `nodes` to each SKU; or choose with --sku."
+        raise InputError("a canary needs the nodes of each SKU", remedy, Place(str(plan.path)))
+    shared = [
+        n for n, k in Counter(n for own in selection.nodes.values() for n in own).items() if k > 1
+    ]
+    if shared:
+        remedy = "A node is changed once, so roll out to one of those SKUs at a time, with --sku."
+        raise InputError(f"several SKUs have {some(shared)}", remedy, Place(str(plan.path)))
+    require_hooks(plan)
+    courses = []
+    for sku in selection.skus:
+        refuse_if_it_cannot_fail(selection, sku, paired=False)
+        new = stack_name(sku, "candidate", candidate, "--candidate")
+        begun = earlier.courses.get(sku.name) if earlier else None
+        old = baseline or (begun.old if begun and begun.new == new else _known_good(plan, sku, new))
+        if old in (new, STORED):
+            problem = f"SKU '{sku.name}' needs a stack to roll back to, other than '{new}'"
+            remedy = "Describe what its nodes run now as a stack, and name that as its `baseline`."
+            raise InputError(problem, remedy, sku.place)
+        stacks = [replace(plan.stack(name), place=None) for name in (old, new)]
+        pins = [(s.pip, s.conda, s.icd, sorted(s.env.items()), vars(s.expect)) for s in stacks]
+        digest = hashlib.sha256(repr((pins, sku.suites)).encode()).hexdigest()[:16]
+        courses.append(Course(sku.name, old, new, selection.nodes[sku.name], digest))
+    return Begun(tuple(courses), plan.policy.false_alarm, plan.policy.false_pass, selection.globs)
+
+
+def _known_good(plan: Plan, sku: Sku, new: str) -> str:
+    promoted = read_known_good(plan.path.parent).get(sku.name)
+    if promoted and promoted.stack != new:
+        return promoted.stack
+    return stack_name(sku, "baseline", None, "--baseline")
+
+
+def journalled(state: Path) -> Rollout:
+    if rollout := read_rollout(state):
+        return rollout
+    remedy = "Start one with `perfgate canary --apply`, or name its folder with --state."
+    raise InputError("there is no rollout here", remedy, Place(str(state)))
+
+
+def _is_same(earlier: Rollout, begun: Begun) -> bool:
+    """The nodes may differ: a rollout keeps those that it began with."""
+    ours, theirs = ({replace(c, nodes=()) for c in one.courses} for one in (earlier.begun, begun))
+    return ours == theirs and earlier.begun.globs == begun.globs
+
+
+def roll_out(selection: Selection, begun: Begun, state: Path, progress: Progress) -> FleetVerdict:
+    require_hooks(selection.plan, "apply", "rollback")
+    with alone_in(state, _BUSY):
+        earlier = read_rollout(state)
+        if earlier and not _is_same(earlier, begun):
+            _set_aside(earlier, state)
+            earlier = None
+        if earlier:
+            progress.note(f"going on with the rollout in {state}")
+        journal = Journal(state, earlier or begun)
+        try:
+            Controller(selection.plan, journal, Site(selection, progress)).roll_out()
+        except (SystemExit, InputError):
+            out = some(sorted(journal.rollout.reserved)) or "no node"
+            progress.note(
+                f"The rollout is not over, and {out} stays reserved. Run the same command to go "
+                "on, or `perfgate canary rollback --apply` to undo it."
+            )
+            raise
+        return _promoted(selection.plan, journal.rollout)
+
+
+def _set_aside(earlier: Rollout, state: Path) -> None:
+    """Only a rollout that has left no node in between is over."""
+    unsettled = [
+        sku
+        for sku, course in earlier.courses.items()
+        if earlier.changed.intersection(course.nodes)
+        and (sku not in earlier.decided or earlier.decided[sku].decision is not Decision.GO)
+    ]
+    if unsettled or earlier.open_batches:
+        courses = "; ".join(f"{c.sku} from {c.old} to {c.new}" for c in earlier.courses.values())
+        raise InputError(
+            f"another rollout is not over ({courses}), or its stacks or benchmarks have changed",
+            "Go on with it as it began, or undo it with `perfgate canary rollback --apply`.",
+            Place(str(state)),
+        )
+    past = state / f"ended-{datetime.now(UTC):%Y%m%dT%H%M%S}"
+    past.mkdir(exist_ok=True)
+    for name in (JOURNAL, "readings"):
+        if (state / name).exists():
+            (state / name).rename(past / name)
+
+
+def _promoted(plan: Plan, rollout: Rollout) -> FleetVerdict:
+    verdict, known = rollout.verdict(), read_known_good(plan.path.parent)
+    for sku in verdict.skus:
+        stack = known[sku.sku].stack if sku.sku in known else None
+        if sku.decision is Decision.GO and not sku.counts[Status.WAITING] and stack != sku.new:
+            good, loaded = sku.new, next(n.loaded for n in sku.nodes if n.status in UPGRADED)
+        elif sku.decision is Decision.STOP and stack == sku.new:
+            good, loaded = sku.old, next((n.loaded for n in sku.nodes if n.recovery), "")
+        else:
+            continue
+        promote(plan.path.parent, sku.sku, Promotion(str(good), loaded, datetime.now(UTC)))
+    return verdict
+
+
+def chosen_skus(rollout: Rollout, names: Sequence[str]) -> list[str]:
+    for name in (name for name in names if name not in rollout.courses):
+        raise InputError(f"the rollout has no SKU '{name}'", suggest(name, rollout.courses))
+    return list(names or rollout.courses)
+
+
+def roll_back(
+    selection: Selection, state: Path, skus: Sequence[str], only: str | None, progress: Progress
+) -> tuple[FleetVerdict, bool]:
+    """Also tells whether every node is back."""
+    require_hooks(selection.plan, "rollback_image" if only == "image" else "rollback")
+    with alone_in(state, _BUSY):
+        journal = Journal(state, journalled(state))
+        whole = Controller(selection.plan, journal, Site(selection, progress)).roll_back(skus, only)
+        return _promoted(selection.plan, journal.rollout), whole

@@ -1,0 +1,133 @@
+"""A canary's verdict and its plan, for a terminal and for programs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+
+from perfgate.canary.state import Begun, Course
+from perfgate.canary.verdict import Decision, FleetVerdict, NodeResult, SkuResult, Status
+from perfgate.model.findings import Outcome
+from perfgate.model.fleet import HOOKS, Canary
+from perfgate.model.units import count, format_percent, some
+from perfgate.report.json import dump
+from perfgate.report.terminal import plain
+
+MOST_NAMES, MOST_GROUPS = 12, 12
+_STYLES = {Decision.STOP: "bold red", Decision.HOLD: "bold yellow", Decision.GO: "bold green"}
+_QUIET = (Status.PASSED, Status.CONTROL, Status.WAITING)
+_RECOVERIES = {
+    Outcome.PASS: "rolled back, and proved recovered",
+    Outcome.INCONCLUSIVE: "rolled back, but too noisy to prove it recovered",
+    Outcome.REGRESSION: "rolled back, and not recovered",
+    Outcome.BROKEN: "not proved to be rolled back",
+}
+
+
+def recovery(node: NodeResult) -> str:
+    return _RECOVERIES.get(node.recovery, "") if node.recovery else ""
+
+
+def tally(sku: SkuResult) -> str:
+    counts = sku.counts
+    return ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
+
+
+def troubled(sku: SkuResult) -> list[NodeResult]:
+    order = list(Status)
+    nodes = (node for node in sku.nodes if node.status not in _QUIET)
+    return sorted(nodes, key=lambda node: order.index(node.status))
+
+
+def stacks_in(sku: SkuResult) -> list[tuple[str, list[str]]]:
+    """What is loaded and by which nodes, the most common first."""
+    groups = defaultdict(list)
+    for node in sku.nodes:
+        if node.loaded:
+            groups[node.loaded].append(node.node)
+    return sorted(groups.items(), key=lambda group: -len(group[1]))
+
+
+def error_rates(verdict: FleetVerdict) -> str:
+    return (
+        f"a false STOP in at most {format_percent(verdict.false_alarm)} of rollouts, a false GO "
+        f"in at most {format_percent(verdict.false_pass)} for each metric"
+    )
+
+
+def render_fleet(verdict: FleetVerdict) -> Iterator[RenderableType]:
+    for sku in verdict.skus:
+        stacks = f" ({sku.old} to {sku.new})" if sku.old != sku.new else ""
+        label = plain(f"{sku.decision.upper():4}", _STYLES[sku.decision])
+        yield label + plain(f" {sku.sku}{stacks}: {sku.reason}")
+        yield plain(f"     {tally(sku)}", "dim")
+        groups = defaultdict(list)
+        for node in troubled(sku):
+            reason = (
+                node.reason if node.status not in (Status.UNDECIDED, Status.ROLLED_BACK) else ""
+            )
+            groups[node.status, "; ".join(filter(None, [reason, recovery(node)]))].append(node.node)
+        for (status, why), names in list(groups.items())[:MOST_GROUPS]:
+            yield plain(f"     {status} {some(names, MOST_NAMES)}" + f": {why}" * bool(why))
+        if sku.counts[Status.UNDECIDED]:
+            yield plain(
+                "     an undecided node has too much noise or too few samples by itself", "dim"
+            )
+        if len(groups) > MOST_GROUPS:
+            yield plain("     the report and --json name the rest", "dim")
+        if sku.slow_before:
+            slow = [f"{node} ({why})" for node, why in sku.slow_before.items()]
+            yield plain(f"     slow before: {some(slow)}")
+        for note in sku.notes:
+            yield plain(f"     {note}", "dim")
+
+
+def closing_line(verdict: FleetVerdict) -> RenderableType:
+    decisions = [sku.decision for sku in verdict.skus]
+    counts = ", ".join(f"{decisions.count(d)} {d.upper()}" for d in Decision if d in decisions)
+    label = plain(verdict.decision.upper(), _STYLES[verdict.decision])
+    return label + plain(f": {counts} of {count(len(decisions), 'SKU')}; {error_rates(verdict)}.")
+
+
+def render_fleet_json(verdict: FleetVerdict) -> str:
+    def of_node(node: NodeResult) -> dict[str, object]:
+        return vars(node) | {"cells": {name: vars(cell) for name, cell in node.cells.items()}}
+
+    skus = [
+        vars(sku)
+        | {"nodes": list(map(of_node, sku.nodes)), "metrics": list(map(vars, sku.metrics))}
+        for sku in verdict.skus
+    ]
+    return dump("canary", {"decision": verdict.decision} | vars(verdict) | {"skus": skus})
+
+
+def _waves(course: Course, canary: Canary) -> list[Sequence[str]]:
+    ends = canary.targets(len(course.nodes))
+    return [course.nodes[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def render_plan(begun: Begun, canary: Canary, journal: str | None) -> Iterator[RenderableType]:
+    for course in begun.courses:
+        size = count(len(course.nodes), "node")
+        yield plain(f"{course.sku}: {size}, from {course.old} to {course.new}", "bold")
+        for number, nodes in enumerate(_waves(course, canary), start=1):
+            yield plain(f"  wave {number}: {some(nodes, MOST_NAMES) or 'none'}")
+        controls = course.nodes[:0:-1][: min(canary.controls, canary.max_out - 1)]
+        yield plain(f"  controls, changed last: {some(controls) or 'none'}")
+    for name in HOOKS:
+        yield plain(f"{name}: {' '.join(canary.hooks.get(name, ['(no hook)']))}", "dim")
+    out = count(canary.max_out, "node")
+    yield plain(f"Out of service at once: at most {out}. Each wave soaks for {canary.soak:g} s.")
+    if journal:
+        yield plain(f"A rollout is in {journal} already: `perfgate canary status` shows it.")
+    missing = " and ".join(name for name in ("apply", "rollback") if name not in canary.hooks)
+    first = f"Add a hook for {missing}, then" if missing else "Add"
+    yield plain(f"Nothing was changed. {first} --apply to do this.")
+
+
+def render_plan_json(begun: Begun, canary: Canary) -> str:
+    plans = [
+        {"sku": course.sku, "old": course.old, "new": course.new, "waves": _waves(course, canary)}
+        for course in begun.courses
+    ]
+    return dump("canary-plan", {"plan": plans})

@@ -1,0 +1,138 @@
+"""How a stack's processes find their OpenCL driver."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+
+from perfgate.doctor.checks.container import is_container
+from perfgate.measure.process import WorkerFault, WorkerProcess
+from perfgate.measure.stacks.environment import OVER_OPENCL, ReadyStack
+from perfgate.model.checkup import Checkup, Health
+from perfgate.model.findings import Code
+from perfgate.node.wire import NO_DRIVER
+
+VENDORS = "/etc/OpenCL/vendors"
+_REDIRECTS = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH", "OPENCL_LAYERS")
+_HIDING: tuple[str, ...] = (
+    "LD_PRELOAD",
+    "ZE_ENABLE_ALT_DRIVERS",
+    "ONEAPI_DEVICE_SELECTOR",
+    "ZE_AFFINITY_MASK",
+)
+_HIDING += ("POCL_DEVICES", "RUSTICL_ENABLE")
+_MAKERS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "igdrcl": "Intel", "pocl": "PoCL"}
+_MAKERS |= {"rusticl": "Mesa", "mesa": "Mesa"}
+_TOPIC = "loader"
+
+
+def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
+    env = ready.command.env
+    set_here = {name: value for name, value in env.items() if str(ready.scratch) not in value}
+    named = [n for n in set_here if n in (*_REDIRECTS, *_HIDING) or n.endswith("_VISIBLE_DEVICES")]
+    if named:
+        yield Checkup(
+            _TOPIC,
+            Health.WARN if {"LD_PRELOAD", "OPENCL_LAYERS"} & set(named) else Health.OK,
+            ready.command.scrub(", ".join(f"{name}={env[name]}" for name in named)),
+            "These choose or wrap the driver and its devices, so other processes may see others.",
+            "Unset those that are not meant.",
+        )
+    if ready.stack.backend not in OVER_OPENCL:
+        return
+    if ready.stack.launcher and not ready.driver:
+        yield Checkup(_TOPIC, Health.UNAVAILABLE, "the launcher may have .icd files of its own")
+        return
+    libraries = {"the stack": ready.driver} if ready.driver else {}
+    if not libraries:
+        yield from _entries(env, libraries)
+    for source, library in libraries.items():
+        yield _library(ready, source, library, timeout)
+    makers = {
+        maker
+        for name, maker in _MAKERS.items()
+        for lib in libraries.values()
+        if name in lib.rpartition("/")[2].lower()
+    }
+    if len(makers) > 1:
+        yield Checkup(
+            _TOPIC,
+            Health.WARN,
+            f"drivers of {' and '.join(sorted(makers))} are installed side by side",
+            "A program that takes the first platform may get either.",
+            "Choose devices by type and vendor, or point OCL_ICD_VENDORS at one driver.",
+        )
+
+
+def _entries(env: Mapping[str, str], libraries: dict[str, str]) -> Iterator[Checkup]:
+    """Fills in the libraries, by where each is named."""
+    place = Path(env.get("OCL_ICD_VENDORS") or env.get("OPENCL_VENDOR_PATH") or VENDORS)
+    extra = filter(None, env.get("OCL_ICD_FILENAMES", "").split(":"))
+    libraries |= {f"OCL_ICD_FILENAMES, entry {n}": lib for n, lib in enumerate(extra, start=1)}
+    files = sorted(place.glob("*.icd")) if place.is_dir() else [place] * (place.suffix == ".icd")
+    if ".so" in place.name and not place.is_dir():
+        libraries["OCL_ICD_VENDORS"] = str(place)
+    for file in files:
+        try:
+            text = (
+                Path(VENDORS) / file if not file.exists() and len(file.parts) == 1 else file
+            ).read_bytes()
+        except OSError as error:
+            problem = f"{file} cannot be read: {error.strerror}"
+        else:
+            line = text.decode(errors="replace").partition("\n")[0]
+            if line.strip() and line == line.strip().removeprefix("\ufeff"):
+                libraries[str(file)] = line
+                continue
+            problem = f"{file} " + ("has a stray character" if line.strip() else "names no library")
+            problem += f" in {line!r}" * bool(line.strip())
+        remedy = "Write the path of the driver's library into it: one line, with a plain LF."
+        yield Checkup(_TOPIC, Health.FAIL, problem, "The loader passes it over silently.", remedy)
+    if not files and not libraries:
+        state = "is empty: it has no .icd file" if place.is_dir() else "does not exist"
+        yield Checkup(
+            _TOPIC,
+            Health.FAIL,
+            f"the ICD vendor directory {place} {state}",
+            "The loader knows no driver, so there is no platform.",
+            "Install the vendor's OpenCL driver, or point OCL_ICD_VENDORS at its .icd file."
+            + " A container needs that file mounted too." * is_container(),
+        )
+
+
+def _library(ready: ReadyStack, source: str, library: str, timeout: float) -> Checkup:
+    """Each in a process of its own, with the stack's environment."""
+    said, skipped = f"{source} names {library}", "The loader skips this driver silently."
+    try:
+        with closing(WorkerProcess(ready.command, timeout)) as worker:
+            refusal = worker.ask("dlopen", library=library)
+    except WorkerFault as error:
+        if error.fault.code is Code.WORKER_FAILED or "exited" in error.fault.message:
+            return Checkup(_TOPIC, Health.UNAVAILABLE, f"{said}: {error}", log=error.fault.log)
+        does = "hangs" if error.fault.code is Code.HANG else "crashes"
+        return Checkup(
+            *(_TOPIC, Health.FAIL, f"{said}, which {does} as it is loaded ({error})"),
+            "It takes down every OpenCL program, whichever device that wants.",
+            "Install that driver again, or remove its .icd file.",
+            error.fault.log,
+        )
+    if refusal is None:
+        return Checkup(_TOPIC, Health.OK, f"{said}, which loads")
+    if refusal == NO_DRIVER:
+        remedy = "Write the path of the driver's own library there, or remove it."
+        return Checkup(_TOPIC, Health.FAIL, f"{said}, which is {refusal}", skipped, remedy)
+    missing = re.match(r"(.+?): cannot open shared object file: No such", refusal)
+    if missing and missing[1] == library:
+        remedy = "Install that driver again, or correct the path."
+        if is_container():
+            remedy += " In this container the .icd file may be mounted, and its library not."
+        return Checkup(_TOPIC, Health.FAIL, f"{said}, which is missing", skipped, remedy)
+    if missing:
+        package = " (in intel-cmplr-lib-rt)" * bool(
+            re.match("lib(imf|svml|irng|intlc)", missing[1])
+        )
+        remedy = f"Install it{package}, and put its folder on LD_LIBRARY_PATH."
+        said = f"{missing[1]} is missing, which {library} needs ({source} names that)"
+        return Checkup(_TOPIC, Health.FAIL, said, skipped, remedy)
+    remedy = "Install a driver that was built for this system."
+    return Checkup(_TOPIC, Health.FAIL, f"{said}, which does not load: {refusal}", skipped, remedy)

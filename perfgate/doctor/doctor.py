@@ -1,0 +1,94 @@
+"""Which stacks and nodes the doctor sees."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from perfgate.doctor import examine
+from perfgate.doctor.checks.driver import failure
+from perfgate.doctor.checks.health import check_card
+from perfgate.doctor.saved import saved_cards
+from perfgate.fleet.job import Job
+from perfgate.matrix.hosts import why_left_out
+from perfgate.measure.selection import Selection, named_skus, this_host
+from perfgate.model.checkup import Checkup, Examination, Health
+from perfgate.model.errors import InputError, Place
+from perfgate.model.plan import Plan, Sku, Stack
+from perfgate.progress import Progress
+from perfgate.store.known_good import read_known_good
+
+PROBE_TIMEOUT = 1.2  # for each answer of the driver
+_OURS = Stack("this process")
+
+
+def _sorted(checks: Iterable[Checkup]) -> Examination:
+    order = list(Health)
+    return Examination(tuple(sorted(dict.fromkeys(checks), key=lambda c: order.index(c.health))))
+
+
+def _seen_as(stack: Stack) -> Stack:
+    """A stack that brings no driver is whatever this process would load."""
+    return stack if stack.pip or stack.conda or stack.icd else examine.as_this_process(stack)
+
+
+def examine_here(
+    plan: Plan | None,
+    wanted: Sequence[tuple[str | None, Sku | None]],
+    pid: int | None,
+    progress: Progress,
+) -> list[Checkup]:
+    """Each stack by its name, or this process's, with a SKU to hold it against."""
+    subjects = [
+        (
+            _seen_as(plan.stack(name) if plan and name else _OURS),
+            [sku for own, sku in wanted if own == name and sku],
+        )
+        for name in dict.fromkeys(name for name, _ in wanted)
+    ]
+    return examine.examine_node(subjects, pid, progress)
+
+
+def doctor(
+    selection: Selection | None, stack: str | None, pid: int | None, progress: Progress
+) -> Examination:
+    if selection is None:
+        return _sorted(examine_here(None, [(None, None)], pid, progress))
+    checks = []
+    here = [
+        (stack or sku.candidate, sku) for sku in selection.skus if sku.name not in selection.nodes
+    ]
+    if here or not selection.nodes:
+        checks += examine_here(selection.plan, here or [(stack, None)], pid, progress)
+    elif pid is not None:
+        raise InputError("--pid is for this host", "Add --here.")
+    if selection.nodes:
+        from perfgate.fleet.remote import ask, fan_out
+
+        def visit(where: tuple[str, str]) -> list[Checkup]:
+            sku, node = where
+            name = stack or selection.plan.skus[sku].candidate
+            answer = ask(selection, node, Job("examine", sku, (name,) if name else ()))
+            own = [failure("node", f) for *_, one in answer.devices for f in one.faults]
+            if answer.left_out:
+                own.append(Checkup("node", Health.UNAVAILABLE, answer.left_out))
+            return [replace(check, node=node) for check in (*own, *answer.checks)]
+
+        places = [(sku, node) for sku, nodes in selection.nodes.items() for node in nodes]
+        checks += [check for own in fan_out(selection, visit, places, progress) for check in own]
+    return _sorted(checks)
+
+
+def of_saved(path: Path) -> Examination:
+    return _sorted(c for name, card in saved_cards(path).items() for c in check_card(name, card))
+
+
+def probe(plan: Plan, name: str | None, stack: str | None, timeout: float) -> Examination:
+    """Without a stack: the one that the SKU was promoted to, or else its candidate."""
+    skus = named_skus(plan, [name] if name else [])
+    skus = skus if name else [sku for sku in skus if not why_left_out(sku, this_host())]
+    if len(skus) != 1:
+        problem = f"a probe is of one SKU, and {len(skus)} apply to this node"
+        raise InputError(problem, "Name it with --sku.", Place(str(plan.path)))
+    promoted = read_known_good(plan.path.parent).get(skus[0].name)
+    stack = stack or (promoted.stack if promoted else skus[0].candidate)
+    return _sorted(examine.probe(_seen_as(plan.stack(stack) if stack else _OURS), skus[0], timeout))

@@ -1,0 +1,126 @@
+"""The checks in their order: each comes before those that it would make fail."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from perfgate.doctor.checks import driver
+from perfgate.doctor.checks.caches import check_caches
+from perfgate.doctor.checks.container import check_cpu_limit, check_nodes
+from perfgate.doctor.checks.health import check_card
+from perfgate.doctor.checks.host import check_host
+from perfgate.doctor.checks.loader import check_loader
+from perfgate.doctor.checks.placement import check_numa
+from perfgate.doctor.checks.service import check_service
+from perfgate.doctor.checks.software import check_software
+from perfgate.measure.process import WorkerFault
+from perfgate.measure.side import Side
+from perfgate.measure.stacks import cache
+from perfgate.measure.stacks.environment import COMPILE_CACHES, ReadyStack
+from perfgate.measure.survey import ready_stacks, running
+from perfgate.measure.telemetry import Cards
+from perfgate.model.checkup import Checkup, Health
+from perfgate.model.errors import StackError
+from perfgate.model.plan import Sku, Stack
+from perfgate.node.probes.cards import cards
+from perfgate.progress import Progress
+from perfgate.store.locks import device_locked
+
+TIMEOUT = 20.0
+Subjects = Sequence[tuple[Stack, Sequence[Sku]]]
+
+
+def as_this_process(stack: Stack) -> Stack:
+    """With all of our environment, of which a gate's worker inherits little."""
+    return replace(stack, env=dict(os.environ) | stack.env)
+
+
+def examine_node(subjects: Subjects, pid: int | None, progress: Progress) -> list[Checkup]:
+    on_bus = cards()
+    needs_gpu = any(sku.device.type == "gpu" for _, skus in subjects for sku in skus)
+    # Before any worker runs, which would count as load and as a tenant.
+    of_host = [*check_host(bool(on_bus)), check_cpu_limit()]
+    with closing(Cards()) as reader:
+        readings = {
+            pci: reader.read(pci, whole=True) or {"error": reader.failure} for pci in on_bus
+        }
+    checks = list(check_service(pid, list(readings.values()))) if pid is not None else []
+    checks += [*check_software(on_bus), *check_nodes(on_bus, needs_gpu)]
+    for pci, card in readings.items():
+        checks += [*check_card(pci, card), check_numa(pci)]
+    if not on_bus:
+        checks.append(
+            Checkup("GPU", Health.UNAVAILABLE, "none is on the bus, so none has readings")
+        )
+    for stack, skus in subjects:
+        progress.status(f"examining {stack.name}")
+        own = _of_stack(stack, skus, bool(on_bus), progress)
+        checks += [replace(check, stack=stack.name) for check in own]
+    return checks + of_host
+
+
+def _of_stack(
+    stack: Stack, skus: Sequence[Sku], on_bus: bool, progress: Progress
+) -> Iterator[Checkup]:
+    yield from check_caches(dict(os.environ) | stack.env)
+    # The test build goes to a cache of its own, and leaves the user's as it is.
+    apart = replace(stack, env={k: v for k, v in stack.env.items() if k not in COMPILE_CACHES})
+    chosen: dict[int, tuple[str, Sku | None]] = {}
+    try:
+        with ready_stacks([stack, apart], progress) as (ready, for_builds):
+            yield from check_loader(ready, TIMEOUT)
+            with running([Side(ready, TIMEOUT)], progress) as (side,):
+                yield from driver.check_devices(side, skus, on_bus, chosen)
+            for number, (index, (key, sku)) in enumerate(chosen.items()):
+                yield from _of_device(for_builds, index, key, sku, number == 0, progress)
+    except StackError as error:
+        yield Checkup("stack", Health.FAIL, error.problem, "Nothing runs under it.", error.remedy)
+
+
+def _of_device(
+    ready: ReadyStack, index: int, key: str, sku: Sku | None, with_pin: bool, progress: Progress
+) -> Iterator[Checkup]:
+    with (
+        device_locked(key, lambda: None, wait=0) as free,
+        running([Side(ready, TIMEOUT * 3)], progress) as (side,),
+    ):
+        if not free:
+            yield Checkup("test build", Health.UNAVAILABLE, f"a gate is measuring {key}")
+            return
+        try:
+            side.index, device = index, side.devices()[index]
+            side.open()
+            if builds := "kernels" in device.abilities:
+                yield from driver.check_build(side, key)
+            else:
+                side.worker.ask("ping")
+            if with_pin:
+                yield from driver.check_pin(side, complete=builds)
+            if device.pci:
+                yield driver.check_loaded_link(side, device.pci, sku)
+        except WorkerFault as error:
+            yield driver.failure("test build", error.fault, f"{key}: ")
+
+
+def probe(stack: Stack, sku: Sku, timeout: float) -> list[Checkup]:
+    """Only the device, its extensions and the pin. It installs nothing, and waits for no lock."""
+    if not cache.is_ready(stack):
+        remedy = f"Run `perfgate stacks install {stack.name}`."
+        return [Checkup("stack", Health.FAIL, f"{stack.name} is not installed", remedy=remedy)]
+    chosen: dict[int, tuple[str, Sku | None]] = {}
+    checks: list[Checkup] = []
+    try:
+        with (
+            ready_stacks([stack], Progress()) as (ready,),
+            running([Side(ready, timeout, start_timeout=TIMEOUT)], Progress()) as (side,),
+        ):
+            checks += driver.check_devices(side, [sku], False, chosen)
+            for side.index in list(chosen)[:1]:
+                side.open()
+                checks += driver.check_pin(side, complete=False)
+    except WorkerFault as error:
+        checks.append(driver.failure("devices", error.fault))
+    except StackError as error:
+        checks.append(Checkup("stack", Health.FAIL, error.problem, remedy=error.remedy))
+    return checks

@@ -1,0 +1,40 @@
+"""The site's own commands, which change a node."""
+
+import shutil
+
+from perfgate.commands import execute
+from perfgate.model.errors import InputError, Place
+from perfgate.model.plan import Plan
+
+_POLLS, _LONGEST_POLL = 10, 15.0
+
+
+def pause_between_polls(wait: float) -> float:
+    return min(wait / _POLLS, _LONGEST_POLL)
+
+
+def require_hooks(plan: Plan, *names: str) -> None:
+    for name in (name for name in names if name not in plan.canary.hooks):
+        remedy = "Add it under `canary: {hooks: ...}`; docs/canary.md shows some."
+        raise InputError(f"there is no {name} hook", remedy, Place(str(plan.path)))
+    for name, (program, *_) in plan.canary.hooks.items():
+        if not shutil.which(
+            str(plan.path.parent.resolve() / program) if "/" in program else program
+        ):
+            remedy = "Check its path, which is relative to the matrix, and that it is executable."
+            raise InputError(f"the {name} hook cannot run {program}", remedy, Place(str(plan.path)))
+
+
+def run_hook(
+    plan: Plan, name: str, sku: str, node: str, stack: str, message: str = ""
+) -> str | None:
+    """Returns how it failed."""
+    if name not in plan.canary.hooks:
+        return None
+    # Only checked names go into arguments. Free text goes through the environment.
+    values, argv = {"node": node, "sku": sku, "stack": stack}, plan.canary.hooks[name]
+    for key, value in values.items():
+        argv = tuple(word.replace(f"{{{key}}}", value) for word in argv)
+    env = {f"PERFGATE_{k.upper()}": v for k, v in (values | {"message": message}).items()}
+    output = execute(argv, plan.canary.hook_timeout, env=env, cwd=plan.path.parent.resolve())
+    return output.failure and f"the {name} hook failed: {output.complaint}"

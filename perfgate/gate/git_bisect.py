@@ -1,0 +1,23 @@
+"""A gate's outcome as `git bisect run` reads it, where any ordinary failure marks a commit bad."""
+
+from perfgate.model.findings import Outcome, Trait
+from perfgate.model.git import ABORT, BAD, GOOD, SKIP
+from perfgate.model.pairing import Comparison
+from perfgate.model.run import Measurement
+
+
+def git_bisect_code(comparison: Comparison) -> int:
+    verdict = comparison.verdict
+    codes = {finding.code for finding in verdict.findings if finding.outcome}
+    baselines = [p.baseline for p in comparison.pairings if isinstance(p.baseline, Measurement)]
+    # Another revision, or a baseline without its device, is as broken for every commit.
+    if any(code.has(Trait.UNSOUND | Trait.HALTS_GIT_BISECT) for code in codes) or any(
+        not fault.benchmark or (side.stack and side.stack.revision)
+        for side in baselines
+        for fault in side.faults
+    ):
+        return ABORT
+    slower = any(m.measured_worse for m in verdict.metrics)
+    if any(code.has(Trait.SKIPS_COMMIT) for code in codes) and not slower:
+        return SKIP
+    return {Outcome.PASS: GOOD, Outcome.REGRESSION: BAD}.get(verdict.outcome, SKIP)

@@ -1,0 +1,48 @@
+"""Writes the report folder of a gate or a comparison."""
+
+import time
+from pathlib import Path
+
+from perfgate.model.pairing import Comparison
+from perfgate.model.run import Run
+from perfgate.report import markdown
+from perfgate.report.cases import cases_of
+from perfgate.report.folder import write_report
+from perfgate.report.html import render_html
+from perfgate.report.json import render_json
+from perfgate.report.junit import render_junit
+from perfgate.report.next_steps import Invocation, next_steps
+from perfgate.report.prometheus import render_prometheus
+from perfgate.store.reports import (
+    BASELINE,
+    CANDIDATE,
+    JUNIT,
+    METRICS,
+    REPORT,
+    SUMMARY,
+    VERDICT,
+)
+from perfgate.store.results import encode_run
+
+
+def publish(
+    out: Path,
+    comparison: Comparison,
+    made_by: Invocation,
+    baseline: Run | None,
+    candidate: Run | None,
+) -> Path:
+    """Keeps the runs that it is given. With only a candidate, an earlier gate's baseline goes."""
+    verdict, runs = comparison.verdict, {BASELINE: baseline, CANDIDATE: candidate}
+    files: dict[str, str | bytes] = {n: encode_run(run, out / n) for n, run in runs.items() if run}
+    files |= {
+        VERDICT: render_json(verdict),
+        REPORT: render_html(comparison, candidate.started if candidate else None, made_by),
+        JUNIT: render_junit(cases_of(verdict), verdict.exit_code),
+        SUMMARY: markdown.within(markdown.summary(verdict, next_steps(comparison, made_by))),
+        METRICS: render_prometheus(comparison, time.time()),
+    }
+    report = write_report(out, files)
+    if candidate and not baseline:
+        (out / BASELINE).unlink(missing_ok=True)
+    return report

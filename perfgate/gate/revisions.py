@@ -1,0 +1,157 @@
+"""Copies of a git revision and of the working tree, so that neither side runs in the checkout."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from perfgate.commands import execute
+from perfgate.matrix.document import read_document
+from perfgate.measure.selection import read_plan
+from perfgate.model.errors import InputError, Place
+from perfgate.model.plan import Plan, Revision
+from perfgate.store.files import write_failure
+
+_TIMEOUT = 600.0
+
+
+def _git(folder: Path, remedy: str, *args: str, **env: str) -> str:
+    output = execute(["git", *args], _TIMEOUT, env=env | {"GIT_OPTIONAL_LOCKS": "0"}, cwd=folder)
+    if output.failure:
+        raise InputError(f"--against: {output.complaint}", remedy, Place(str(folder)))
+    return os.fsdecode(output.stdout).removesuffix("\n")
+
+
+def _export(root: Path, commit: str, to: Path) -> None:
+    """Through an index of its own. Unlike an archive, this leaves no file out."""
+    index, remedy = {"GIT_INDEX_FILE": f"{to}.index"}, "Check the repository with `git fsck`."
+    to.mkdir()
+    _git(root, remedy, "read-tree", "--no-sparse-checkout", commit, **index)
+    _git(root, remedy, "checkout-index", "--all", f"--prefix={to}/", **index)
+    for entry in _git(root, remedy, "ls-files", "--stage", "-z", **index).split("\0"):
+        about, _, name = entry.partition("\t")
+        if about.startswith("160000") and (root / name / ".git").exists():
+            shutil.rmtree(to / name, ignore_errors=True)
+            _export(root / name, about.split()[1], to / name)
+    Path(f"{to}.index").unlink(missing_ok=True)
+
+
+def _copy(root: Path, to: Path) -> None:
+    """What git tracks or does not ignore. An ignored build would be the same on both sides."""
+    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    for name in set(filter(None, _git(root, "Check the repository.", *listing).split("\0"))):
+        source = root / name
+        (to / name).parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink() or source.is_file():
+            shutil.copy2(source, to / name, follow_symlinks=False)
+        elif (source / ".git").exists():
+            _copy(source, to / name)
+
+
+def _keep_links_inside(tree: Path, root: Path) -> None:
+    """An absolute link into the checkout would give both sides the working tree's file."""
+    for link in [path for path in tree.rglob("*") if path.is_symlink()]:
+        target = link.readlink()
+        if target.is_relative_to(root) and (copy := tree / target.relative_to(root)).exists():
+            link.unlink()
+            link.symlink_to(copy)
+
+
+def _shared_paths(plan: Plan, tree: Path, matrix: Path, root: Path, label: str) -> Iterator[str]:
+    """Of the checkout, benchmarks may name only what git ignores, such as large data."""
+    document = read_document(tree / matrix, "")
+    texts = [
+        (location, written)
+        for location, written in document.spellings.items()
+        if location[0] == "benchmarks" or {"variants", "options"} & set(location[2:3])
+    ]
+    for one in plan.benchmarks:  # a kernel keeps the names of its headers
+        sources = [one.source, *(v.source or "" for v in (one.own.variants if one.own else ()))]
+        texts += [(("benchmarks", one.name.partition("/")[0]), source) for source in sources]
+    for name, sku in plan.skus.items():
+        texts += [(("skus", name), variant.source or "") for variant in sku.variants.values()]
+    for location, written in texts:
+        for rest in re.findall(re.escape(str(root)) + r"""(?![\w.-])/*([^\s"':,;>]*)""", written):
+            if "build" in location[2:3] or (tree / rest).exists() or not (root / rest).exists():
+                raise InputError(
+                    f"{root / rest} is in your checkout, so both sides would use the same one",
+                    "Write it relative to the matrix, in both revisions.",
+                    replace(document.place(*location), file=f"{label}:{matrix}"),
+                )
+            yield str(root / rest)
+
+
+def _plan_in(tree: Path, matrix: Path, root: Path, label: str) -> Plan:
+    """A project that is installed as editable would be imported from the checkout on both sides."""
+    try:
+        plan = read_plan(tree / matrix)
+    except InputError as error:
+        place = error.place and replace(error.place, file=f"{label}:{matrix}")
+        problem = error.problem.replace(f"{tree}/", "")
+        raise InputError(problem, f"{error.remedy} Ignored files are not copied.", place) from None
+    inside = [Path(p).resolve() for p in sys.path if p and Path(p).resolve().is_relative_to(root)]
+    folders = [
+        tree / path.relative_to(root) for path in inside if "site-packages" not in path.parts
+    ]
+    folders += [(tree / matrix).parent / "src", (tree / matrix).parent, tree / "src", tree]
+    paths = tuple(dict.fromkeys(str(folder) for folder in folders if folder.is_dir()))
+    own = (replace(b, own=b.own and replace(b.own, paths=paths)) for b in plan.benchmarks)
+    return replace(plan, benchmarks=tuple(own))
+
+
+@contextmanager
+def against(plan: Plan, revision: str) -> Iterator[Plan]:
+    """The stacks, the policy and the SKUs' devices stay the working tree's."""
+    folder = plan.path.parent.resolve()
+    root = Path(
+        _git(folder, "Keep the matrix in a git repository.", "rev-parse", "--show-toplevel")
+    )
+    remedy = f"Check that '{revision}' is a commit. A shallow clone lacks it until it is fetched."
+    commit = _git(
+        root, remedy, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
+    )
+    matrix = (folder / plan.path.name).relative_to(root)
+    with tempfile.TemporaryDirectory(prefix="perfgate-", ignore_cleanup_errors=True) as scratch:
+        # Of one length, since a path's length moves a process's stack.
+        old, new = Path(scratch).resolve() / "old", Path(scratch).resolve() / "new"
+        try:
+            _export(root, commit, old)
+            _copy(root, new)
+            for tree in (old, new):
+                _keep_links_inside(tree, root)
+                if not (file := tree / matrix).exists():
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(plan.path, file)
+        except OSError as error:
+            raise write_failure(Path(scratch), error) from None
+        sides = ((old, matrix, root, revision), (new, matrix, root, "working tree"))
+        then, now = (_plan_in(*side) for side in sides)
+        shared = tuple(
+            dict.fromkeys([*_shared_paths(then, *sides[0]), *_shared_paths(now, *sides[1])])
+        )
+        earlier = Revision(revision, commit[:12], then.benchmarks, then.skus, shared)
+        yield replace(plan, benchmarks=now.benchmarks, earlier=earlier)
+
+
+def has_file(revision: str, file: Path) -> bool:
+    argv = ["git", "cat-file", "-e", "--end-of-options", f"{revision}:./{os.path.relpath(file)}"]
+    return not execute(argv, _TIMEOUT).failure
+
+
+def without_suites(plan: Plan) -> Plan:
+    """The built-in benchmarks are the same code on both sides, unless a SKU changes them."""
+    assert plan.earlier
+    adapted = {name for name, sku in plan.skus.items() if sku.variants or sku.options}
+    if not (plan.benchmarks or plan.earlier.benchmarks or adapted):
+        problem = "--against compares your own code, and the matrix has none"
+        raise InputError(problem, "Add `benchmarks`; see docs/workloads.md.", Place(str(plan.path)))
+    skus = {
+        name: sku if name in adapted or not plan.benchmarks else replace(sku, suites=())
+        for name, sku in plan.skus.items()
+    }
+    return replace(plan, skus=skus)

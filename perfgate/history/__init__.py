@@ -1,0 +1,1 @@
+"""The history: steps and slow drift over many stored runs."""

@@ -1,0 +1,96 @@
+"""Each metric's level in each run, and where it changed."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from perfgate.history.changes import fit_changes
+from perfgate.history.model import Change, Trend
+from perfgate.judge.checks import Check, plan_checks
+from perfgate.judge.error_rates import trend_alpha
+from perfgate.model.facts import facts_of
+from perfgate.model.policy import Policy
+from perfgate.model.run import Measurement, Target
+from perfgate.stats.levels import level_value
+
+_MOST_FACTS = 6
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One metric in one run, without its samples."""
+
+    check: Check
+    value: float
+    facts: dict[str, str]
+
+
+def levels_of(measurement: Measurement, policy: Policy) -> Iterator[Observed]:
+    results = {result.benchmark.name: result for result in measurement.results}
+    benchmarks, facts = [r.benchmark for r in results.values()], facts_of(measurement)
+    facts |= {"node": measurement.target.node} if measurement.target.node else {}
+    for check in plan_checks(measurement.target, benchmarks, policy):
+        series = results[check.benchmark.name].series.get(check.series)
+        if series and not check.limit and not check.too_few_samples(len(series.values)):
+            value = level_value(series, check.metric)
+            yield Observed(check, value, check.benchmark.identity | facts)
+
+
+def _differences(before: dict[str, str], after: dict[str, str]) -> tuple[str, ...]:
+    keys = [key for key in before | after if before.get(key) != after.get(key)]
+    said = [f"{key} {before.get(key, 'none')} to {after.get(key, 'none')}" for key in keys]
+    return (
+        *said[:_MOST_FACTS],
+        *[f"and {len(said) - _MOST_FACTS} more"] * (len(said) > _MOST_FACTS),
+    )
+
+
+def _trend(target: Target, runs: Sequence[tuple[int, Observed]], alpha: float) -> Trend:
+    check = runs[-1][1].check
+    raw, sign = np.array([level.value for _, level in runs]), check.kind.sign
+    scaled = raw if check.is_absolute else sign * np.log(np.maximum(raw, 1e-30))
+    fit = fit_changes(scaled, check.scaled(check.tolerance) / 2, alpha)
+
+    def size(value: float) -> float:
+        return value if check.is_absolute else math.expm1(min(value, 700))
+
+    fitted = fit.values if check.is_absolute else np.exp(sign * fit.values)
+    return Trend(
+        *(target, check.benchmark.name, check.metric, check.unit, check.is_absolute),
+        *(check.tolerance, tuple(number for number, _ in runs)),
+        tuple(map(check.shown, raw.tolist())),
+        tuple(map(check.shown, fitted.tolist())),
+        tuple(
+            Change(runs[at][0], size(step), _differences(runs[at - 1][1].facts, runs[at][1].facts))
+            for at, step in fit.steps.items()
+        ),
+        None if fit.slope is None else size(fit.slope),
+    )
+
+
+def trends(runs: Sequence[Sequence[Observed]], false_alarm: float) -> list[Trend]:
+    """CI runners change their names, so nodes are told apart only where their runs overlap."""
+    spans: dict[Target, list[int]] = {}
+    for number, levels in enumerate(runs):
+        for target in {level.check.target for level in levels}:
+            spans.setdefault(target, []).append(number)
+    shared = {
+        target.sku
+        for target, own in spans.items()
+        for other, theirs in spans.items()
+        if other.sku == target.sku and other.node != target.node and own[0] <= theirs[0] <= own[-1]
+    }
+    series: dict[tuple[Target, str, str], list[tuple[int, Observed]]] = {}
+    for number, levels in enumerate(runs):
+        for level in levels:
+            target = level.check.target
+            target = target if target.sku in shared else replace(target, node=None)
+            key = target, level.check.benchmark.name, level.check.metric
+            series.setdefault(key, []).append((number, level))
+    found = [
+        _trend(key[0], own, trend_alpha(false_alarm, len(series), len(own)))
+        for key, own in series.items()
+    ]
+    return sorted(found, key=lambda trend: -trend.severity)

@@ -1,0 +1,143 @@
+"""The one place where the policy's error rates are divided.
+
+`false_alarm` is the chance that a clean build fails anywhere, so it is divided among all that can
+fail (Bonferroni's correction): SKUs, their nodes, their devices, the metrics, and the looks at
+each metric. The part that one test may spend is its alpha. `false_pass` is not divided among the
+metrics, since a build passes only if all of them do (the intersection-union test).
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, takewhile
+
+MEDIAN_WEIGHT = 3  # Most slowdowns move the median, so it gets most of the alpha.
+
+# A duel's looks. The shares that the early ones leave are kept for the end of the budget.
+INTERIM_SHARE = 0.5
+_DECAY, _GROWTH = 0.8, 1.3
+_FIRST_SHARE = INTERIM_SHARE * (1 - _DECAY)
+
+# Stored baselines.
+_COMMON_DRIFT_SHARE = 0.3  # This goes to the drift that all of a device's metrics have in common.
+_POOLING_DISCOUNT = 0.85  # Pooling understates the drift of a metric that drifts more than others.
+
+# The canary's three ways to a STOP: harmed nodes, the mean over nodes, and the count of failures.
+NODE_SHARE, MEAN_SHARE, _COUNT_SHARE = 0.25, 0.25, 0.5
+
+
+@dataclass(frozen=True)
+class Split:
+    """Into how many even parts the false alarms fall, at each level down to a device."""
+
+    skus: int = 1
+    nodes: int = 1  # Of this SKU.
+    devices: int = 1  # On this node.
+
+    def of_devices(self, devices: int) -> "Split":
+        return Split(self.skus, self.nodes, devices)
+
+    @property
+    def share(self) -> float:
+        return 1 / (self.skus * self.nodes * self.devices)
+
+
+def sku_alpha(false_alarm: float, split: Split) -> float:
+    """All that one SKU may spend."""
+    return false_alarm * Split(split.skus).share
+
+
+def metric_alphas(false_alarm: float, split: Split, metrics: Sequence[str]) -> list[float]:
+    """What each of a device's metrics may spend."""
+    weights = [MEDIAN_WEIGHT if metric == "median" else 1 for metric in metrics]
+    each = false_alarm * split.share / max(sum(weights), 1)
+    return [each * weight for weight in weights]
+
+
+@dataclass(frozen=True)
+class Look:
+    """One test of a duel's rounds so far, as in a group sequential design with alpha spending.
+
+    The shares of all looks add up to 1, so both rates hold however often a gate looked.
+    """
+
+    rounds: int
+    share: float
+
+    def spend(self, error_rate: float) -> float:
+        return error_rate * self.share
+
+
+def rounds_to_show(alpha: float) -> int:
+    """The fewest rounds that can show anything: n rounds all agree by chance once in 2^n."""
+    return math.ceil(-math.log2(alpha))
+
+
+def first_look(alpha: float) -> int:
+    """The fewest rounds at which a sequential gate can fail."""
+    return rounds_to_show(alpha * _FIRST_SHARE) + 1
+
+
+def interim_looks(first: int) -> Iterator[Look]:
+    for index in count():
+        yield Look(math.ceil(first * _GROWTH**index), _FIRST_SHARE * _DECAY**index)
+
+
+def looks_until(rounds: int, first: int | None, ended: bool) -> list[Look]:
+    """The looks taken within so many rounds. Data that nobody looked at on the way get one."""
+    looks = []
+    if first is not None:
+        looks = list(takewhile(lambda look: look.rounds <= rounds, interim_looks(first)))
+    if ended:
+        looks.append(Look(rounds, 1 - sum(look.share for look in looks)))
+    return looks
+
+
+def drift_alphas(alpha: float, pool_alpha: float, has_common: bool) -> tuple[float, float]:
+    """The alphas for a metric's own drift, and for the drift that its pool has in common.
+
+    The common drift is one draw for the whole pool, so it spends its share of the pool's alpha.
+    """
+    own = alpha * (1 - _COMMON_DRIFT_SHARE) if has_common else alpha
+    return own, pool_alpha * _COMMON_DRIFT_SHARE
+
+
+def pooled_false_pass(false_pass: float) -> float:
+    """The rate at which to bound a drift that was estimated from a pool of metrics."""
+    return false_pass * _POOLING_DISCOUNT
+
+
+def _in_turn(number: int) -> float:
+    """The shares of a first, a second and each later test, which add up to 1."""
+    return 1 / (number * (number + 1))
+
+
+def node_share_among(nodes: int) -> float:
+    """Of a SKU's alpha, for each of so many nodes that are judged at once."""
+    return NODE_SHARE / nodes
+
+
+def node_share_in_turn(turn: int, alpha: float, alone: bool) -> float:
+    """Of a SKU's `alpha`, for a rollout's nth node. The first get most, as least is known then.
+
+    A STOP needs two nodes to fail. Nodes that are changed alone fail independently, so each may
+    be wrong with probability sqrt(alpha), and two together with less than alpha / 2.
+    """
+    if alone:
+        return _in_turn(turn) * math.sqrt(NODE_SHARE * alpha) / alpha
+    return _in_turn(turn) * NODE_SHARE / 2
+
+
+def mean_share_in_turn(batches: int) -> float:
+    """Of a SKU's alpha, for the test of its mean change after so many batches."""
+    return MEAN_SHARE * _in_turn(batches)
+
+
+def count_alpha(alpha: float, failed: int) -> float:
+    """From a SKU's `alpha`, that of the test that so many failed nodes are no bad luck."""
+    return alpha * _COUNT_SHARE * _in_turn(failed - 1)
+
+
+def trend_alpha(false_alarm: float, trends: int, runs: int) -> float:
+    """For one step of a history, which might have been proposed at any run of any trend."""
+    return false_alarm / trends / runs

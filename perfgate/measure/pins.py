@@ -1,0 +1,79 @@
+"""Holds what a worker loaded against what its stack and its SKU say."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from perfgate.measure.stacks.environment import ReadyStack
+from perfgate.model.findings import Code, Fault
+from perfgate.model.fingerprint import Device, Fingerprint
+from perfgate.model.plan import Expect, Sku
+from perfgate.node.probes.libraries import path_matches
+
+_PINNED = ("driver", "compiler", "runtime")
+
+
+def pin_faults(ready: ReadyStack, loaded: Fingerprint, complete: bool) -> list[Fault]:
+    """`complete` says that the benchmarks have run, and so the driver has loaded all it will."""
+    expect = ready.stack.expect
+    due = {
+        glob: digest
+        for glob, digest in expect.libraries.items()
+        if complete or any(path_matches(library.path, glob) for library in loaded.libraries)
+    }
+    expect = replace(expect, libraries=due)
+    problems = [*_wrong_libraries(ready, loaded), *_unexpected(expect, loaded)]
+    return [Fault(Code.PIN_MISMATCH, problem) for problem in problems]
+
+
+def _wrong_libraries(ready: ReadyStack, loaded: Fingerprint) -> Iterator[str]:
+    drivers = [library for library in loaded.libraries if library.role == "driver"]
+    if ready.driver:
+        pinned = Path(ready.driver)
+        if not any(
+            library.path == str(pinned.resolve())
+            if pinned.is_absolute()
+            else library.name.partition(".so")[0] == pinned.name.partition(".so")[0]
+            for library in loaded.libraries
+        ):
+            found = ", ".join(library.path for library in drivers) or "an unknown library"
+            yield f"the pinned driver is {pinned}, but the device is served by {found}"
+            return
+    if ready.installed:
+        # Pinning the driver does not pin the compiler that it loads.
+        prefix = ready.installed.prefix
+        for library in loaded.libraries:
+            if library.role in _PINNED and not Path(library.path).is_relative_to(prefix):
+                stem = library.name.partition(".so")[0]
+                if any(prefix.glob(f"lib/{stem}.so*")):
+                    yield f"{library.path} was loaded in place of the stack's own {stem}"
+
+
+def _unexpected(expect: Expect, loaded: Fingerprint) -> Iterator[str]:
+    versions: list[tuple[str, str | None, str | None]] = [
+        ("driver", expect.driver, loaded.device.driver),
+        ("platform", expect.platform, loaded.device.platform),
+        ("OS kernel", expect.kernel, loaded.os_kernel),
+        ("firmware", expect.firmware, loaded.firmware),
+    ]
+    versions += [(f"module {m}", glob, loaded.modules.get(m)) for m, glob in expect.modules.items()]
+    versions += [(f"package {p}", v, loaded.packages.get(p)) for p, v in expect.packages.items()]
+    for what, glob, found in versions:
+        if glob is not None and not (found is not None and fnmatchcase(found, glob)):
+            yield f"expected {what} {glob}, but {found or 'none'} is loaded"
+    for glob, digest in expect.libraries.items():
+        named = [library for library in loaded.libraries if path_matches(library.path, glob)]
+        if not named:
+            yield f"expected a library {glob}, but none is loaded"
+        elif digest != "*" and not any(lib.sha256.startswith(digest.lower()) for lib in named):
+            yield f"expected {glob} with SHA-256 {digest}, but it has {named[0].sha256}"
+
+
+def requirement_faults(sku: Sku, device: Device) -> list[Fault]:
+    problems = [
+        f"the device lacks {name}" for name in sku.requires if name not in device.extensions
+    ]
+    if sku.opencl_c and device.opencl_c and float(device.opencl_c) < float(sku.opencl_c):
+        problems.append(f"the device has OpenCL C {device.opencl_c}, not {sku.opencl_c}")
+    return [Fault(Code.REQUIREMENT_MISSING, problem) for problem in problems]

@@ -1,0 +1,78 @@
+"""The numbers that one run of a program gives, each as a benchmark below the program's name."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from perfgate.measure.process import WorkerFault
+from perfgate.model.benchmark import Benchmark
+from perfgate.model.errors import InputError
+from perfgate.model.findings import Code, Fault
+from perfgate.model.run import Run
+
+_NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?=\.)|\d*)\.?\d+(?:[eE][+-]?\d+)?")
+Numbers = Iterator[tuple[Benchmark, Sequence[float]]]
+
+
+@dataclass(frozen=True)
+class Ran:
+    seconds: float
+    peak_memory: int
+    output: bytes
+    results: bytes | None  # the file that {results} stood for
+    log: str  # the end of the output, without secrets
+
+
+def _failed(message: str, log: str = "") -> WorkerFault:
+    return WorkerFault(Fault(Code.BENCHMARK_FAILED, message, log=log[-2000:]))
+
+
+def numbers_of(program: Benchmark, ran: Ran) -> Numbers:
+    def below(label: str, unit: str, sign: int = 1) -> Benchmark:
+        return replace(program, name=f"{program.name}/{label}", unit=unit, sign=sign)
+
+    read = program.params["read"]
+    if read == "results":
+        content = ran.output if ran.results is None else ran.results
+        for result in (r for one in _results(content, ran).measurements for r in one.results):
+            theirs = result.benchmark
+            yield (
+                below(theirs.name, theirs.unit, theirs.sign),
+                result.series["latency"].values.tolist(),
+            )
+    elif read:
+        for label, how in read.items():
+            yield below(label, how["unit"], how["sign"]), _matched(label, how, ran)
+    else:
+        yield below("wall-time", "s"), [ran.seconds]
+        yield below("peak-memory", "B"), [ran.peak_memory]
+
+
+def _results(content: bytes, ran: Ran) -> Run:
+    from perfgate.store.results import run_in
+
+    try:
+        run = run_in(content, Path("its results"))
+    except InputError as error:
+        raise _failed(f"its results cannot be read: {error.problem}", ran.log) from None
+    for fault in run.faults:
+        raise _failed(f"{fault.benchmark}: {fault.message}", ran.log)
+    if any("latency" not in r.series for one in run.measurements for r in one.results):
+        raise _failed("its results hold no times", ran.log)
+    return run
+
+
+def _matched(label: str, how: Mapping[str, Any], ran: Ran) -> list[float]:
+    output = ran.output.decode(errors="replace")
+    found = [match[1] or "" for match in re.finditer(how["pattern"], output, re.MULTILINE)]
+    if not found:
+        raise _failed(f"nothing that it printed matches the pattern of `{label}`", ran.log)
+    values = []
+    for text in found:
+        value = float(text.replace(",", "")) if _NUMBER.fullmatch(text.strip()) else 0
+        if not 0 < value * how["scale"] < 1e18:
+            raise _failed(f"its `{label}` is '{text}', which is not a number above zero", ran.log)
+        values.append(value * how["scale"])
+    return values

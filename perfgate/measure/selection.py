@@ -1,0 +1,159 @@
+"""What of a plan runs, and where, checked before anything is installed or measured."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from perfgate.matrix.admission import admit
+from perfgate.matrix.hosts import Host, expand_nodes, why_left_out
+from perfgate.matrix.load import load_plan
+from perfgate.measure.benchmarks import check_names, is_named, select
+from perfgate.measure.stacks import cache
+from perfgate.model.errors import InputError, Place, suggest
+from perfgate.model.fleet import NODE_NAME
+from perfgate.model.plan import Plan, Sku, Stack
+from perfgate.node.probes.host import host_name
+from perfgate.progress import Progress
+from perfgate.transport.base import Transport
+
+
+@dataclass(frozen=True)
+class Selection:
+    plan: Plan
+    skus: tuple[Sku, ...]
+    globs: tuple[str, ...]
+    left_out: dict[str, str]
+    nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of the SKUs not run here
+    transport: Transport | None = None
+
+
+def this_host() -> Host:
+    return Host(host_name(), platform.system().lower(), platform.machine())
+
+
+def read_plan(path: Path) -> Plan:
+    plan = load_plan(path)
+    check_names(plan)
+    return plan
+
+
+def named_skus(plan: Plan, names: Sequence[str]) -> list[Sku]:
+    """All, if none is named."""
+    for name in names:
+        if name not in plan.skus:
+            raise InputError(
+                f"no SKU is named '{name}'", suggest(name, plan.skus), Place(str(plan.path))
+            )
+    return [sku for sku in plan.skus.values() if not names or sku.name in names]
+
+
+def places_of(
+    plan: Plan, sku_names: Sequence[str], only_nodes: Sequence[str], here: bool
+) -> Selection:
+    """With a fleet, and unless `here`, a SKU that has nodes runs on those."""
+    host, asked = this_host(), named_skus(plan, sku_names)
+    transport = None if here else _transport(plan)
+    if only_nodes and not transport:
+        remedy = "Add `fleet: {transport: ssh}` to the matrix, and leave out --here."
+        raise InputError("--node needs a transport", remedy, Place(str(plan.path)))
+    nodes = _nodes(transport, asked, only_nodes) if transport else {}
+    left_out = {
+        sku.name: why
+        for sku in asked
+        if sku.name not in nodes
+        and (why := "--node names none of its nodes" if only_nodes else why_left_out(sku, host))
+    }
+    skus = tuple(sku for sku in asked if sku.name not in left_out)
+    if host.os != "linux" and len(nodes) < max(len(skus), 1):
+        raise InputError(
+            f"perfgate measures on Linux only, and this is {platform.system()}",
+            "Run it on the node under test, or give it a `fleet`. `perfgate compare` works here.",
+        )
+    return Selection(plan, skus, (), left_out, nodes, transport)
+
+
+def selection_of(
+    plan: Plan,
+    sku_names: Sequence[str] = (),
+    globs: Sequence[str] = (),
+    only_nodes: Sequence[str] = (),
+    here: bool = False,
+) -> Selection:
+    for sku in named_skus(plan, sku_names):
+        admit(sku, select(plan, sku, globs))
+    selection = places_of(plan, sku_names, only_nodes, here)
+    for sku in selection.skus:
+        if not select(plan, sku, globs):
+            remedy = "Give it `suites`, or add `benchmarks` of your own."
+            raise InputError(f"SKU '{sku.name}' has no benchmark to run", remedy, sku.place)
+    if not globs:
+        _refuse_idle_limits(plan)
+    return replace(selection, globs=tuple(globs))
+
+
+def _transport(plan: Plan) -> Transport | None:
+    if plan.fleet is None:
+        return None
+    known, name = entry_points(group="perfgate.transports"), plan.fleet.transport
+    if name not in known.names:
+        problem = f"there is no transport '{name}'"
+        raise InputError(problem, suggest(name, sorted(known.names)), Place(str(plan.path)))
+    transport: Transport = known[name].load()(plan.fleet, plan.path.parent.resolve())
+    return transport
+
+
+def named_nodes(flag: str, patterns: Sequence[str]) -> list[str]:
+    try:
+        return [node for pattern in patterns for node in expand_nodes(pattern)]
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}", f"Write it as in {flag} 'gpu[01-04]'.") from None
+
+
+def _nodes(
+    transport: Transport, skus: Sequence[Sku], patterns: Sequence[str]
+) -> dict[str, tuple[str, ...]]:
+    only = dict.fromkeys(named_nodes("--node", patterns))
+    found = {}
+    for sku in skus:
+        nodes = list(sku.nodes) or (transport.nodes(sku) if sku.query else list(only))
+        if sku.query and not (nodes and all(map(NODE_NAME.fullmatch, nodes))):
+            problem = f"the scheduler lists no usable node names for SKU '{sku.name}'"
+            raise InputError(problem, "Check its `partition`, `feature` or `label`.", sku.place)
+        if chosen := tuple(dict.fromkeys(node for node in nodes if not only or node in only)):
+            found[sku.name] = chosen
+    known = {node for nodes in found.values() for node in nodes}
+    for stranger in (node for node in only if node not in known):
+        raise InputError(f"--node: no SKU has '{stranger}'", "Add it to a SKU's `nodes`.")
+    return found
+
+
+def _refuse_idle_limits(plan: Plan) -> None:
+    """A limit on a benchmark that no SKU runs would look as if it were kept."""
+    wanted, applied = set(), set()
+    for sku in plan.skus.values():
+        benchmarks = select(plan, sku)
+        globs = {rule.benchmark for rule in plan.policy.of(sku.name).overrides if rule.limits}
+        wanted |= globs
+        applied |= {glob for glob in globs if any(is_named(b, glob) for b in benchmarks)}
+    for glob, place in plan.benchmark_globs:
+        if glob in wanted - applied:
+            remedy = "Add its suite to a SKU's `suites`, or remove the limit."
+            raise InputError(f"'{glob}' has a limit, and no SKU runs it", remedy, place)
+
+
+def stack_name(sku: Sku, role: str, chosen: str | None, flag: str) -> str:
+    name: str | None = chosen or getattr(sku, role)
+    if name is None:
+        raise InputError(
+            f"SKU '{sku.name}' has no `{role}`", f"Add one, or pass {flag}.", sku.place
+        )
+    return name
+
+
+def install(stacks: Sequence[Stack], progress: Progress) -> None:
+    """A stack that does not install should not cost the measurements made before its turn."""
+    for stack in stacks:
+        with cache.use(stack, progress):
+            pass

@@ -1,0 +1,218 @@
+"""The cache of installed stacks. A stack is either all there or not there."""
+
+import hashlib
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from perfgate.measure.stacks.installers import install_conda, install_failure, install_pip
+from perfgate.measure.stacks.secrets import without_credentials
+from perfgate.model.errors import InputError, Place
+from perfgate.model.plan import Stack
+from perfgate.model.units import parse_size
+from perfgate.progress import Progress
+from perfgate.store.locks import locked
+
+MANIFEST = "perfgate-stack.json"
+MANIFEST_VERSION = 1
+DEFAULT_LIMIT = "20GiB"
+_MOST_LISTED = 3
+_STAGING = ".part"
+_MADE_BY_BUILDS = re.compile(r"\..*|build|dist|reports|__pycache__|.*\.egg-info")
+
+
+@dataclass(frozen=True)
+class Installed:
+    prefix: Path
+    requested: tuple[str, ...]
+    packages: dict[str, str]
+    recorded_size: int  # 0 where the manifest has none
+
+    @cached_property
+    def size(self) -> int:
+        return self.recorded_size or _size_of(self.prefix)
+
+    @property
+    def last_used(self) -> datetime:
+        return datetime.fromtimestamp((self.prefix / MANIFEST).stat().st_mtime, UTC)
+
+
+def _size_of(folder: Path) -> int:
+    files = (path.lstat() for path in folder.rglob("*"))
+    return sum({status.st_ino: status.st_size for status in files}.values())
+
+
+def cache_limit() -> int:
+    try:
+        return parse_size(os.environ.get("PERFGATE_CACHE_LIMIT") or DEFAULT_LIMIT)
+    except ValueError as error:
+        raise InputError(f"PERFGATE_CACHE_LIMIT: {error}", "Correct it, or unset it.") from None
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("PERFGATE_CACHE") or user_cache_path("perfgate")).resolve()
+
+
+def prefix_of(stack: Stack) -> Path | None:
+    """Stacks that ask for the same packages share a folder, whatever their names."""
+    if not stack.pip and not stack.conda:
+        return None
+    root = cache_root() / "stacks"
+    # Conda writes the folder's path into its files, and wheels may be built for one Python.
+    basis: list[object]
+    basis = [stack.channels, str(root)] if stack.conda else [stack.python or sys.version_info[:2]]
+    basis += ["exact"] * stack.exact
+    key = json.dumps([sorted(stack.pip), sorted(stack.conda), platform.machine(), basis])
+    label = re.sub(r"[^\w.]+", "-", without_credentials((stack.pip or stack.conda)[0]))[:40]
+    name = f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
+    sources = [Path(one) for one in stack.pip if one.startswith("/")]
+    if not all(source.exists() for source in sources):
+        kept = sorted(root.glob(f"{name}-*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
+        return kept[-1].parent if kept else root / name
+    return root / "-".join([name, *(_stamp(source)[:8] for source in sources)])
+
+
+def _stamp(path: Path) -> str:
+    """A wheel or a source tree on this disk is another stack once it has changed."""
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        parts = file.relative_to(path).parts
+        if file.is_file() and not any(_MADE_BY_BUILDS.fullmatch(part) for part in parts):
+            with suppress(OSError), file.open("rb") as content:
+                digest.update(repr(parts).encode() + hashlib.file_digest(content, "sha1").digest())
+    return digest.hexdigest()
+
+
+def _read(prefix: Path) -> Installed | None:
+    try:
+        manifest = json.loads((prefix / MANIFEST).read_text(encoding="utf-8"))
+        size = int(manifest.get("size") or 0)
+        return Installed(prefix, tuple(manifest["requested"]), dict(manifest["packages"]), size)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def is_ready(stack: Stack) -> bool:
+    prefix = prefix_of(stack)
+    return prefix is None or _read(prefix) is not None
+
+
+def _beside(prefix: Path, suffix: str) -> Path:
+    return prefix.with_name(prefix.name + suffix)
+
+
+@contextmanager
+def use(stack: Stack, progress: Progress) -> Iterator[Installed | None]:
+    """Installs the stack if need be, and keeps `prune` away from it meanwhile."""
+    prefix = prefix_of(stack)
+    if prefix is None:
+        yield None
+        return
+    with ExitStack() as held:
+        try:
+            prefix.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(locked(_beside(prefix, ".use"), shared=True))
+            installed = _read(prefix) or _install(stack, prefix, progress)
+        except OSError as error:
+            if (
+                isinstance(error, PermissionError | NotADirectoryError)
+                or not prefix.parent.exists()
+            ):
+                raise InputError(
+                    f"cannot write to the stack cache: {error.strerror}",
+                    "Set PERFGATE_CACHE to a folder that you can write to.",
+                    Place(str(prefix.parent)),
+                ) from None
+            raise install_failure(stack, str(error)) from None
+        with suppress(OSError):
+            (prefix / MANIFEST).touch()
+        yield installed
+
+
+def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
+    def on_wait() -> None:
+        progress.note(f"waiting for another perfgate to install {stack.name}")
+
+    with locked(_beside(prefix, ".install"), on_wait=on_wait):
+        if installed := _read(prefix):
+            return installed
+        requested = tuple(map(without_credentials, stack.pip or stack.conda))
+        listed = f" ({', '.join(requested)})" * (len(requested) <= _MOST_LISTED)
+        progress.note(f"installing {stack.name}{listed}")
+        staging = _beside(prefix, _STAGING)
+        (prefix.parent / ".gitignore").write_text("*\n")  # GitLab caches only within the checkout
+        _remove(prefix)
+        _make_room(max((one.size for one in cached()), default=0), progress)
+        try:
+            new, downloads = staging / "new", staging / "downloads"
+            downloads.mkdir(parents=True)
+            if stack.pip:
+                packages = install_pip(stack, new, downloads, progress)
+            else:
+                packages = install_conda(stack, new, prefix, downloads, progress)
+            size = _size_of(new)
+            manifest = {"version": MANIFEST_VERSION, "requested": requested}
+            manifest |= {"packages": packages, "size": size}
+            (new / MANIFEST).write_text(json.dumps(manifest, indent=1, sort_keys=True))
+            os.sync()  # or a power cut could leave a whole-looking stack of empty files
+            new.rename(prefix)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+        _make_room(0, progress)
+        return Installed(prefix, requested, packages, size)
+
+
+def _make_room(wanted: int, progress: Progress) -> None:
+    """Removes the stacks that were used longest ago, but none that is in use."""
+    with suppress(FileNotFoundError):  # another perfgate is doing the same
+        stacks = sorted(cached(), key=lambda one: one.last_used)
+        excess = wanted + sum(one.size for one in stacks) - cache_limit()
+        for one in stacks:
+            if excess > 0 and _remove_if_idle(one.prefix):
+                excess -= one.size
+                progress.status(f"removed {one.prefix.name} to stay under PERFGATE_CACHE_LIMIT")
+
+
+def _remove_if_idle(prefix: Path) -> bool:
+    try:
+        with locked(_beside(prefix, ".use"), wait=0):
+            _remove(prefix)
+    except TimeoutError:
+        return False
+    return True
+
+
+def _remove(prefix: Path) -> None:
+    """The rename comes first, so that a kill never leaves half a stack under its real name."""
+    staging = _beside(prefix, _STAGING)
+    shutil.rmtree(staging, ignore_errors=True)
+    if prefix.exists():
+        prefix.rename(staging)
+        shutil.rmtree(staging)
+
+
+def _prefixes() -> list[Path]:
+    folders = (path for path in (cache_root() / "stacks").glob("*") if path.is_dir())
+    return sorted({path.with_name(path.name.removesuffix(_STAGING)) for path in folders})
+
+
+def cached() -> list[Installed]:
+    return [installed for prefix in _prefixes() if (installed := _read(prefix))]
+
+
+def prune(keep: set[Path]) -> tuple[list[Path], list[Path]]:
+    """Removes all other stacks and what killed installs left. Returns the removed and the busy."""
+    others = [prefix for prefix in _prefixes() if not (prefix in keep and _read(prefix))]
+    removed = [prefix for prefix in others if _remove_if_idle(prefix)]
+    return removed, [prefix for prefix in others if prefix not in removed]

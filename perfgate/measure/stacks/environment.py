@@ -1,0 +1,189 @@
+"""From a stack to the command line and environment of its workers."""
+
+import os
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from perfgate.measure.plugins import BACKENDS, PROBES, plugins
+from perfgate.measure.process import Command
+from perfgate.measure.stacks.cache import Installed, cache_root
+from perfgate.measure.stacks.secrets import HIDDEN, is_secret, scrubber, without_credentials
+from perfgate.model.errors import InputError, StackError, suggest
+from perfgate.model.fingerprint import StackRecord
+from perfgate.model.plan import Stack
+from perfgate.node import bootstrap
+
+INHERITED = (
+    "PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL",
+    # How schedulers hand out devices.
+    "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR",
+    # What numpy and the interpreter may need in order to work at all.
+    "OPENBLAS_CORETYPE", "LD_LIBRARY_PATH",
+)  # fmt: skip
+# How a node points at its own driver. A stack that brings one does not inherit these.
+NODE_DRIVER = ("OCL_ICD_VENDORS", "RUSTICL_ENABLE")
+# Set by oneAPI's setvars.sh, and how SYCL finds the node's CPU driver.
+NODE_SYCL_DRIVER = ("OCL_ICD_FILENAMES",)
+OVER_OPENCL = ("opencl", "sycl")
+# Their keys ignore the environment, so a shared cache could serve one side the other's binary.
+COMPILE_CACHES = (
+    "XDG_CACHE_HOME", "POCL_CACHE_DIR", "NEO_CACHE_DIR", "SYCL_CACHE_DIR", "CUDA_CACHE_PATH",
+    "AMD_COMGR_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "TMPDIR",
+)  # fmt: skip
+# Drivers whose packages ship no .icd file that works.
+KNOWN_DRIVERS = ("lib/libintelocl.so",)
+BOOTSTRAP = Path(bootstrap.__file__)
+
+
+@dataclass(frozen=True)
+class ReadyStack:
+    stack: Stack
+    installed: Installed | None
+    driver: str | None  # the library that the loader is pointed at
+    scratch: Path
+    command: Command
+    greeting: dict[str, Any]  # tells a worker what to load
+    fell_back: tuple[str, str] | None = None  # from which backend, and why
+
+    def fallen_back(self, why: str) -> "ReadyStack":
+        stack = self.stack
+        assert stack.fallback
+        other = replace(stack, backend=stack.fallback, fallback=None)
+        said = f"{stack.name} fell back from {stack.backend} to {stack.fallback}: {why}"
+        return replace(
+            make_ready(other, self.installed, self.scratch), fell_back=(stack.backend, said)
+        )
+
+    @property
+    def record(self) -> StackRecord:
+        stack, expect = self.stack, self.stack.expect
+        pin = {
+            "pip": "" if stack.may_be_twin else " ".join(sorted(stack.pip)),
+            "conda": "" if stack.may_be_twin else " ".join(sorted(stack.conda)),
+            "icd": stack.icd,
+            "expect.driver": expect.driver,
+            "expect.platform": expect.platform,
+            "expect.kernel": expect.kernel,
+            "expect.firmware": expect.firmware,
+        }
+        pin |= {f"expect.modules.{name}": glob for name, glob in expect.modules.items()}
+        pin |= {f"expect.packages.{name}": glob for name, glob in expect.packages.items()}
+        pin |= {f"expect.libraries.{name}": digest for name, digest in expect.libraries.items()}
+        settings = {f"env.{k}": HIDDEN if is_secret(k) else v for k, v in stack.env.items()}
+        settings |= {"launcher": " ".join(stack.launcher), "python": stack.python or ""}
+        settings |= {"kernels": "SPIR-V" * stack.spirv}
+        prefix = str(self.installed.prefix) if self.installed else "{prefix}"
+        return StackRecord(
+            stack.name,
+            pin={key: without_credentials(value) for key, value in pin.items() if value},
+            packages=dict(self.installed.packages) if self.installed else {},
+            settings={key: self.command.scrub(value) for key, value in settings.items() if value},
+            backend=stack.backend,
+            allocation=stack.allocation,
+            fell_back_from=self.fell_back[0] if self.fell_back else None,
+            driver=self.driver and self.driver.replace(prefix, "{prefix}"),
+            installer="pip" if stack.pip else "conda" if stack.conda else None,
+        )
+
+
+def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> ReadyStack:
+    """`scratch` is an empty folder that no other side uses."""
+    driver = _driver(stack, installed)
+    of_node = (*NODE_DRIVER, *(NODE_SYCL_DRIVER if stack.backend == "sycl" else ()))
+    inherited = (*INHERITED, *(() if driver else of_node), *stack.pass_env)
+    env = {name: os.environ[name] for name in inherited if name in os.environ}
+    env |= dict.fromkeys(COMPILE_CACHES, str(scratch))
+    env |= {
+        "PYOPENCL_NO_CACHE": "1",
+        "OPENBLAS_NUM_THREADS": "1",  # its idle threads spin
+        # Without bytecode a worker takes three times as long to start.
+        "PYTHONPYCACHEPREFIX": str(cache_root() / "bytecode"),
+    }
+    if stack.backend == "sycl":
+        env["DPCTL_VERBOSITY"] = "error"  # its exceptions give no reason
+    if driver:
+        env |= _pointing_at(driver, stack.backend, scratch)
+    env |= stack.env
+    if installed:
+        _prepend(env, "LD_LIBRARY_PATH", installed.prefix / "lib")
+        if stack.pip:
+            _prepend(env, "PYTHONPATH", installed.prefix)
+    argv = (*stack.launcher, stack.python or sys.executable, "-P", str(BOOTSTRAP))
+    command = Command(argv, env, scrubber({**os.environ, **env}, stack.pass_env))
+    return ReadyStack(stack, installed, driver, scratch, command, greeting_of(stack, installed))
+
+
+def _pointing_at(driver: str, backend: str, scratch: Path) -> dict[str, str]:
+    if backend == "level_zero":
+        return {"ZE_ENABLE_ALT_DRIVERS": driver}
+    if backend not in OVER_OPENCL:
+        return {}
+    icd = scratch / "driver.icd"
+    icd.write_text(f"{driver}\n", encoding="utf-8")
+    # Given a folder, pyopencl's loader also finds drivers of its own. SYCL's takes only a folder.
+    return {"OCL_ICD_VENDORS": str(icd if backend == "opencl" else scratch)}
+
+
+def greeting_of(stack: Stack, installed: Installed | None) -> dict[str, Any]:
+    prefix = installed.prefix if installed and stack.pip else None
+    backends = plugins(BACKENDS, prefix)
+    for name in (stack.backend, stack.fallback):
+        if name and name not in backends:
+            problem = f"stack '{stack.name}' names the backend '{name}', which is not installed"
+            raise InputError(problem, suggest(name, sorted(backends)), stack.place)
+    return {
+        "backend": backends[stack.backend],
+        "options": {"allocation": stack.allocation, "spirv": stack.spirv},
+        "probes": sorted(plugins(PROBES, prefix).values()),
+    }
+
+
+def _prepend(env: dict[str, str], variable: str, folder: Path) -> None:
+    env[variable] = os.pathsep.join(filter(None, [str(folder), env.get(variable)]))
+
+
+def _driver(stack: Stack, installed: Installed | None) -> str | None:
+    if stack.icd:
+        return _named_driver(stack, stack.icd, installed)
+    if installed is None or stack.backend not in OVER_OPENCL:
+        return None
+    drivers = [str(path) for name in KNOWN_DRIVERS if (path := installed.prefix / name).exists()]
+    drivers = drivers or [
+        _library_in(icd, stack) for icd in sorted(installed.prefix.glob("etc/OpenCL/vendors/*.icd"))
+    ]
+    if len(drivers) > 1:
+        raise StackError(
+            f"stack '{stack.name}' installs several drivers: {', '.join(drivers)}",
+            "Choose one with `icd: '{prefix}/etc/OpenCL/vendors/NAME.icd'`.",
+            stack.place,
+        )
+    return drivers[0] if drivers else None
+
+
+def _named_driver(stack: Stack, icd: str, installed: Installed | None) -> str:
+    path = Path(icd.replace("{prefix}", str(installed.prefix)) if installed else icd)
+    if path.suffix == ".icd":
+        return _library_in(path, stack)
+    # A bare name is for the dynamic linker to find, and a launcher may have files that we do not.
+    if path.is_absolute() and not stack.launcher and not path.is_file():
+        raise StackError(
+            f"the `icd` of stack '{stack.name}' is not a file: {path}",
+            "Name one .icd file, or the driver's library.",
+            stack.place,
+        )
+    return str(path)
+
+
+def _library_in(icd: Path, stack: Stack) -> str:
+    try:
+        return icd.read_text(encoding="utf-8-sig").strip().splitlines()[0].strip()
+    except (OSError, UnicodeError, IndexError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it names no library"
+        raise StackError(
+            f"cannot use {icd}, the `icd` of stack '{stack.name}': {reason}",
+            "Name an .icd file that holds the path of the driver's library, or that library.",
+            stack.place,
+        ) from None

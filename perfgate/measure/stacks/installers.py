@@ -1,0 +1,135 @@
+"""Fills a folder with a stack's packages, through uv or py-rattler."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from perfgate.measure.stacks.secrets import without_credentials
+from perfgate.model.errors import InputError, StackError
+from perfgate.model.plan import Stack
+from perfgate.progress import Progress
+
+# Packages that need another one of their own release, and do not declare it.
+COMPANIONS = {"intel-opencl-rt": "intel-cmplr-lib-rt"}
+
+_NO_SPACE = re.compile(r"no space left|quota exceeded|file (too large|size limit)", re.IGNORECASE)
+_NO_NETWORK = re.compile(
+    r"error sending request|dns error|connect|timed out|network|certificate|offline", re.IGNORECASE
+)
+
+
+def install_failure(stack: Stack, detail: str) -> InputError:
+    kind = InputError
+    if _NO_SPACE.search(detail):
+        cause = "the disk is full"
+        remedy = "Free some space (`perfgate stacks prune`), or move the cache with PERFGATE_CACHE."
+    elif _NO_NETWORK.search(detail):
+        cause = "the package index cannot be reached"
+        remedy = (
+            "Check the network and the proxy. For an offline node, fill the cache beforehand "
+            "with `perfgate stacks install`."
+        )
+    else:
+        kind, cause = StackError, "its packages cannot be had"
+        remedy = "Check their names and versions, and that they exist for this architecture."
+    said = " ".join(without_credentials(detail).split())[:600]
+    return kind(f"stack '{stack.name}' does not install: {cause} ({said})", remedy, stack.place)
+
+
+def _silent_end(status: int) -> str:
+    return f"uv ended: {signal.strsignal(-status) if status < 0 else f'status {status}'}"
+
+
+def package_of(requirement: str) -> str | None:
+    """The name in a pip requirement or a conda spec. A folder has none."""
+    if requirement.endswith(".whl") and " @ " not in requirement:
+        requirement = Path(requirement).name.partition("-")[0]
+    name = re.match(r"(?:\S+::)?(\w[\w.-]*)(?:$|[\s\[=<>!~@;])", requirement)
+    return canonicalize_name(name[1]) if name else None
+
+
+def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress) -> dict[str, str]:
+    """Returns the installed versions."""
+    from uv import find_uv_bin
+
+    def install(*requirements: str) -> dict[str, str]:
+        argv = [find_uv_bin(), "pip", "install", "--no-progress", "--color=never"]
+        argv += ["--python", stack.python or sys.executable, "--target", str(prefix)]
+        # A cache of our own, deleted afterwards, so that pruning a stack really frees its space.
+        argv += ["--cache-dir", str(downloads), *["--no-deps"] * stack.exact, "--", *requirements]
+        # uv would apply the settings of whatever project the gate happens to run in.
+        with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, cwd=prefix.parent) as uv:
+            assert uv.stderr
+            said = []
+            try:
+                for line in uv.stderr:
+                    if line.lstrip().startswith(("Download", "Resolved", "Prepared", "Using")):
+                        progress.status(f"{stack.name}: {line.strip()}")
+                    else:
+                        said.append(line)
+            except BaseException:
+                uv.kill()
+                raise
+        if uv.returncode:
+            raise install_failure(stack, "".join(said) or _silent_end(uv.returncode))
+        found = distributions(path=[str(prefix)])
+        return {str(canonicalize_name(package.name)): package.version for package in found}
+
+    installed = install(*stack.pip)
+    named = {package_of(requirement) for requirement in stack.pip}
+    missing = [
+        f"{companion}<={installed[package]}"
+        for package, companion in COMPANIONS.items()
+        if package in installed and companion not in named | installed.keys()
+    ]
+    return install(*missing) if missing and not stack.exact else installed
+
+
+def install_conda(
+    stack: Stack, prefix: Path, final: Path, downloads: Path, progress: Progress
+) -> dict[str, str]:
+    """Installs into `prefix` what will work once that folder is renamed to `final`."""
+    import asyncio
+
+    import rattler
+
+    class Reporter(rattler.InstallerReporter):
+        total = done = 0
+
+        def on_transaction_start(self, total_operations: int) -> None:
+            self.total = total_operations
+
+        def on_transaction_operation_complete(self, operation: int) -> None:
+            self.done += 1
+            text = f"{stack.name}: {self.done} of {self.total} packages"
+            progress.status(text, self.done / self.total)
+
+    async def solve_and_install() -> dict[str, str]:
+        records = await rattler.solve(
+            stack.channels,
+            stack.conda,
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(
+            records,
+            target_prefix=prefix,
+            alternative_target_prefix=final,
+            cache_dir=downloads / "packages",
+            show_progress=False,
+            reporter=Reporter(),  # type: ignore[abstract]  # the other callbacks do nothing
+        )
+        return {record.name.normalized: str(record.version) for record in records}
+
+    progress.status(f"{stack.name}: resolving")
+    try:
+        return asyncio.run(solve_and_install())
+    except Exception as error:  # rattler's errors share no base class
+        full = os.statvfs(downloads).f_bavail < 256
+        raise install_failure(stack, f"{error}{' (no space left)' if full else ''}") from None

@@ -1,0 +1,28 @@
+"""What a canary keeps of one visit to a node: each device's levels, without their samples."""
+
+from dataclasses import dataclass
+
+from perfgate.model.baseline import Level
+from perfgate.model.findings import Code, Fault
+from perfgate.model.run import Measurement
+from perfgate.model.verdict import Metric
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A device's separate runs of one stack, without their samples."""
+
+    measurement: Measurement
+    levels: dict[str, dict[str, tuple[Level, ...]]]  # by benchmark and metric, one for each run
+    limits: tuple[Metric, ...] = ()
+
+
+Visit = tuple[Reading, ...]  # a node's devices, at one time
+
+
+def faults_of(visit: Visit) -> list[Fault]:
+    return [fault for reading in visit for fault in reading.measurement.faults]
+
+
+def is_silent(visit: Visit) -> bool:
+    return any(fault.code is Code.NODE_SILENT for fault in faults_of(visit))

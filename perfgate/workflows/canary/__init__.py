@@ -1,1 +1,0 @@
-"""Rolls a stack out over a fleet, or judges a rollout that another tool made."""

@@ -1,0 +1,252 @@
+"""The real controller and journal, over made-up nodes."""
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
+
+from perfgate.canary.controller import Controller
+from perfgate.canary.journal import Journal, read_rollout
+from perfgate.model.errors import InputError
+from perfgate.model.findings import Code
+from perfgate.model.fleet import Wave
+from perfgate.store.journal import JOURNAL
+from tests.support.fleet import MemoryJournal, Node, World, cards
+
+
+def fleet(size=20, skus="a", every=None, drift=0.0, canary=None, **own):
+    random = np.random.default_rng(1)
+    nodes = {
+        f"{sku}{n}": Node(sku, cards(random, 2), **(every or {}) | own.get(f"{sku}{n}", {}))
+        for sku in skus
+        for n in range(1, size + 1)
+    }
+    return World(nodes, drift=drift, **canary or {})
+
+
+def statuses(sku):
+    return {
+        node.node: node.status for node in sku.nodes if node.status not in ("passed", "waiting")
+    }
+
+
+def test_a_harmless_stack_reaches_every_node_in_waves_within_the_cap():
+    world = fleet(40, drift=0.1)
+    (sku,) = world.roll_out().skus
+    assert (sku.decision, sku.counts) == ("go", {"passed": 40})
+    assert [sum(node.wave == wave for node in sku.nodes) for wave in (1, 2, 3)] == [1, 3, 36]
+    assert set(world.called("apply").values()) == {1}
+    assert (world.most_out, world.out, world.called("rollback")) == (10, set(), {})
+    assert "the controls moved by up to" in sku.notes[0]
+    assert world.clock.minute == 20  # two soaks
+
+
+def test_a_bad_stack_stops_its_sku_after_two_nodes_and_no_other():
+    world = fleet(skus="ab", **{f"b{n}": {"harm": 1.25} for n in range(1, 21)})
+    verdict = world.roll_out()
+    good, bad = verdict.skus
+    assert (good.decision, bad.decision, verdict.exit_code) == ("go", "stop", 1)
+    assert statuses(bad) == {"b1": "harmed", "b2": "harmed"}
+    assert [node.recovery for node in bad.nodes[:2]] == ["pass", "pass"]
+    assert world.called("rollback") == world.called("rollback_image") == {"b1": 1, "b2": 1}
+    assert "b0 median +2" in bad.reason
+    assert world.calls.index(("apply", "b1")) < world.calls.index(("apply", "a2"))
+
+
+def test_a_bad_node_is_drained_and_the_stack_goes_on():
+    world = fleet(a1={"goes_bad": 1.3}, a20={"goes_bad": 1.3}, a7={"slow": 1.3})
+    (sku,) = world.roll_out().skus
+    assert (sku.decision, statuses(sku)) == ("go", {"a1": "bad-node"})
+    assert (world.called("drain"), world.out, world.nodes["a1"].stack) == ({"a1": 1}, {"a1"}, "old")
+    assert list(sku.slow_before) == ["a7"]
+
+
+def test_a_stack_that_harms_only_some_nodes_is_stopped_and_all_are_rolled_back():
+    world = fleet(a6={"harm": 1.2}, a8={"harm": 1.2})
+    (sku,) = world.roll_out().skus
+    assert sku.decision == "stop"
+    assert "harms a6, a8, though not" in sku.reason
+    assert {node.stack for node in world.nodes.values()} == {"old"}
+    assert {node.recovery for node in sku.nodes if node.wave} == {"pass"}
+    assert world.most_out <= 10
+
+
+def test_a_card_that_flips_between_two_speeds_is_not_the_stacks_doing():
+    world = fleet()
+    speeds = iter([1, 1, 1.12] + [1.12] * 30)
+    reading = world.reading
+
+    def flipping(name, number, factor, harm, runs):
+        made = reading(name, number, factor, harm, runs)
+        if (name, number) == ("a15", 0):
+            levels = made.levels["b0"]["median"]
+            made.levels["b0"]["median"] = tuple(
+                replace(level, value=level.value * next(speeds)) for level in levels
+            )
+        return made
+
+    world.reading = flipping
+    (sku,) = world.roll_out().skus
+    assert (sku.decision, statuses(sku)) == ("go", {"a15": "undecided"})
+
+
+def test_one_harmed_node_holds_the_large_wave():
+    world = fleet(a1={"harm": 1.2})
+    (sku,) = world.roll_out().skus
+    assert (sku.decision, len(world.called("apply"))) == ("hold", 3)
+    assert "no second node confirms" in sku.reason
+
+
+@pytest.mark.parametrize(
+    "code", [Code.DEVICE_TYPE, Code.DEVICE_MISSING, Code.HANG, Code.NODE_SILENT]
+)
+def test_a_fault_under_the_new_stack_alone_stops_it(code):
+    (sku,) = fleet(every={"faults": {"new": code}}).roll_out().skus
+    assert (sku.decision, statuses(sku)) == ("stop", {"a1": "harmed", "a2": "harmed"})
+
+
+def test_the_nodes_of_the_story_are_named_and_none_is_a_pass():
+    dead = {"faults": {"old": Code.NODE_SILENT}}
+    odd = {"a1": dead, "a9": dead, "a50": dead, "a3": {"faults": {"old": Code.HANG}}}
+    world = fleet(50, **odd, a4={"ignores": ("apply",)})
+    (sku,) = world.roll_out().skus
+    expected = {"a1": "silent", "a3": "faulty", "a4": "stale", "a9": "silent", "a50": "silent"}
+    assert (sku.decision, statuses(sku)) == ("go", expected)
+    assert not world.called("apply").keys() & odd.keys()
+
+
+@pytest.mark.parametrize(
+    ("world", "reason", "touched"),
+    [
+        ({"every": {"ignores": ("apply",)}}, "a1, a2 could not be judged", 2),
+        ({"every": {"fails": ("apply",)}}, "the apply hook failed", 2),
+        ({"every": {"fails": ("reserve",)}}, "are left out", 0),
+        ({"a1": {"harm": 2, "fails": ("rollback",)}}, "a1 did not come back sound", 2),
+        ({"a1": {"harm": 2, "ignores": ("rollback",)}}, "still loads the new stack", 2),
+        ({"a1": {"reboot": 10**6}}, "a1 did not come back sound", 2),
+        ({"size": 1, "every": {"harm": 2}}, "no second node confirms", 1),
+        ({"a1": {"goes_bad": 2}, "canary": {"max_out": 1}}, "`max_out` allows no more", 1),
+    ],
+)
+def test_what_holds_a_rollout(world, reason, touched):
+    world = fleet(**world)
+    verdict = world.roll_out()
+    assert (verdict.exit_code, len(world.called("apply"))) == (3, touched)
+    assert reason in verdict.skus[0].reason
+
+
+def test_noise_that_could_hide_a_regression_holds_before_the_large_wave():
+    world = fleet()
+    for node in world.nodes.values():
+        node.cards = [np.exp(world.random.normal(0, 0.1, 30))]
+    (sku,) = world.roll_out().skus
+    assert (sku.decision, len(world.called("apply"))) == ("hold", 2)
+    assert "could hide" in sku.reason
+
+
+def test_nodes_may_reboot_and_one_that_dies_in_the_soak_is_noticed():
+    assert fleet(5, every={"reboot": 4}).roll_out().decision == "go"
+    world = fleet(5)
+    sleep = world.sleep
+    world.sleep = lambda s: (sleep(s), world.nodes["a1"].faults.update(new=Code.DEVICE_LOST))
+    (sku,) = world.roll_out().skus
+    assert (sku.decision, statuses(sku)) == ("hold", {"a1": "harmed"})
+
+
+def test_a_second_pass_takes_the_nodes_that_were_silent():
+    world = fleet(a5={"faults": {"old": Code.NODE_SILENT}})
+    journal = MemoryJournal(world.begun)
+    assert world.roll_out(journal).skus[0].counts["passed"] == 19
+    world.nodes["a5"].faults = {}
+    assert world.roll_out(journal).skus[0].counts["passed"] == 20
+    assert set(world.called("apply").values()) == {1}
+
+
+def test_a_failed_release_is_tried_again_by_the_next_run():
+    world = fleet(3, a1={"fails": ("release",)}, canary={"waves": (Wave(1),)})
+    journal = MemoryJournal(world.begun)
+    assert "still reserved" in world.roll_out(journal).skus[0].notes[0]
+    world.nodes["a1"].fails = ()
+    assert (world.roll_out(journal).skus[0].notes, world.out) == ((), set())
+
+
+def test_a_node_that_recovers_at_a_second_rollback_is_released():
+    world = fleet(3, a1={"harm": 2, "fails": ("rollback",)})
+    world.roll_out(journal := MemoryJournal(world.begun))
+    controller = Controller(world.plan, journal, world)
+    assert (controller.roll_back(["a"], None), world.out) == (False, {"a1"})
+    world.nodes["a1"].fails = ()
+    assert (controller.roll_back(["a"], None), world.out) == (True, set())
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_at(world, moment):
+    actions = count()
+
+    def on_action():
+        if next(actions) == moment:
+            raise Killed
+
+    world.on_action = on_action
+
+
+def killed_rollouts(tmp_path, monkeypatch, **shape):
+    """Each is killed just before or after another of its actions."""
+    monkeypatch.setattr("os.fsync", lambda file: None)
+    for moment in count():
+        canary = {"controls": 1, "may_skip": 0.3, "waves": (Wave(1), Wave(share=1))}
+        world, folder = fleet(4, canary=canary, **shape), tmp_path / str(moment)
+        kill_at(world, moment)
+        try:
+            world.roll_out(Journal(folder, world.begun))
+            assert moment > 40
+            return
+        except Killed:
+            with (folder / JOURNAL).open("ab") as file:
+                file.write(b'{"format":"perfgate-jou')
+            yield world, Journal(folder, read_rollout(folder))
+
+
+@pytest.mark.parametrize(
+    ("shape", "decision"), [({}, "go"), ({"a2": {"harm": 2}, "a3": {"harm": 2}}, "stop")]
+)
+def test_a_kill_at_any_point_resumes_without_a_second_apply(tmp_path, monkeypatch, shape, decision):
+    for world, journal in killed_rollouts(tmp_path, monkeypatch, **shape):
+        (sku,) = world.roll_out(journal).skus
+        assert set(world.called("apply").values()) == {1}
+        assert world.out == set()
+        on_new = {name for name, node in world.nodes.items() if node.stack == "new"}
+        assert on_new == {node.node for node in sku.nodes if node.status == "passed"}
+        # A kill between the journal's line and the hook leaves that one node out.
+        assert sku.decision == decision or sku.counts["stale"] == 1
+
+
+def test_a_rollback_from_any_point_forgets_no_node(tmp_path, monkeypatch):
+    for world, journal in killed_rollouts(tmp_path, monkeypatch):
+        Controller(world.plan, journal, world).roll_back(["a"], None)
+        assert ({node.stack for node in world.nodes.values()}, world.out) == ({"old"}, set())
+        (sku,) = journal.rollout.verdict().skus
+        assert sku.decision == "stop"
+        assert {n.recovery for n in sku.nodes if n.node in world.called("apply")} <= {"pass"}
+
+
+@pytest.mark.parametrize(("only", "hook"), [("driver", "rollback"), ("image", "rollback_image")])
+def test_the_driver_and_the_image_roll_back_apart(only, hook):
+    world = fleet(3)
+    world.roll_out(journal := MemoryJournal(world.begun))
+    Controller(world.plan, journal, world).roll_back(["a"], only)
+    assert {name for name, _ in world.calls if "rollback" in name} == {hook}
+    assert len(world.called(hook)) == 3
+
+
+def test_a_damaged_journal_names_its_line(tmp_path):
+    world = fleet(2)
+    world.roll_out(Journal(tmp_path, world.begun))
+    lines = (tmp_path / JOURNAL).read_text().splitlines(keepends=True)
+    (tmp_path / JOURNAL).write_text("".join([*lines[:3], lines[3][:50] + "\n", *lines[4:]]))
+    with pytest.raises(InputError, match=r"journal\.jsonl:4: "):
+        read_rollout(tmp_path)
