@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from perfgate.bisect.journal import BisectJournal
-from perfgate.fleet.dispatch import measure, run_stack
+from perfgate.fleet.dispatch import dispatch, run_stack
 from perfgate.fleet.events import Hooked
 from perfgate.fleet.hooks import pause_between_polls, run_hook
-from perfgate.fleet.job import Job
+from perfgate.fleet.jobs import ProveStack
 from perfgate.gate.compare import compare_results
 from perfgate.gate.gate import GateResult
 from perfgate.measure.runner import RUN_ROUNDS
@@ -56,9 +56,9 @@ class System:
         return self._hook("reserve", stack)
 
     def _faults(self, stack: str) -> list[Fault]:
-        job = Job("prove", self._sku.name, (stack,))
-        devices = measure(self._selection, [job], Progress()).devices
-        return [fault for (one,) in devices for fault in one.faults]
+        job = ProveStack(self._sku.name, stack)
+        devices = dispatch(self._selection, [job], Progress()).results
+        return [fault for one in devices for fault in one.faults]
 
     def _load(self, hook: str, stack: str) -> list[Fault]:
         """Returns what still is wrong once the node has had its time to come up."""

@@ -1,24 +1,54 @@
-"""Holds a stack against itself for the whole budget."""
+"""A calibration compares a stack with itself for the whole budget, to learn a node's noise."""
+
+import math
+from dataclasses import dataclass
 
 from perfgate.calibrate.calibration import Calibration
 from perfgate.calibrate.replay import calibrate_device
-from perfgate.fleet.dispatch import measure, split_of
+from perfgate.fleet.dispatch import dispatch, split_of
 from perfgate.fleet.job import Job
-from perfgate.gate.gate import refuse_if_it_cannot_fail
+from perfgate.gate.gate import Pair, refuse_if_it_cannot_fail
 from perfgate.judge.device import Terms
+from perfgate.measure.runner import Bench, on_each_device, wanted_by
 from perfgate.measure.selection import Selection, stack_name
+from perfgate.model.findings import Fault
+from perfgate.model.run import Measurement
 from perfgate.progress import Progress
+
+
+@dataclass(frozen=True)
+class SelfDuel(Job[Pair]):
+    """A job that measures one stack on both sides of a duel, until the budget ends."""
+
+    result_type = Pair
+
+    stack: str
+
+    @property
+    def stacks(self) -> tuple[str, ...]:
+        return (self.stack, self.stack)
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Pair]:
+        measured = on_each_device(selection, self.sku, self.stacks, _spend_budget, progress)
+        return [(first, second) for first, second in measured]
+
+    def failed(self, fault: Fault) -> Pair:
+        return Measurement(), Measurement(faults=(fault,))
+
+
+def _spend_budget(session: Bench) -> None:
+    session.trial()
+    session.measure(wanted_by(session.checks), until=math.inf)
 
 
 def calibrate(selection: Selection, name: str | None, progress: Progress) -> list[Calibration]:
     for sku in selection.skus:
         refuse_if_it_cannot_fail(selection, sku, paired=True)
     jobs = [
-        Job("calibrate", sku.name, (stack_name(sku, "candidate", name, "--stack"),) * 2)
-        for sku in selection.skus
+        SelfDuel(sku.name, stack_name(sku, "candidate", name, "--stack")) for sku in selection.skus
     ]
     calibrations = []
-    for first, second in measure(selection, jobs, progress).devices:
+    for first, second in dispatch(selection, jobs, progress).results:
         progress.status(f"{first.target}: replaying")
         split = split_of(selection, first.target.sku or "").of_devices(first.devices)
         terms = Terms(selection.plan.policy, paired=True, sequential=True, split=split)

@@ -1,14 +1,13 @@
 """All that a rollout does to the world: hooks, visits to nodes, and waiting."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from perfgate.commands import Cancelled
 from perfgate.fleet.dispatch import split_of
 from perfgate.fleet.hooks import run_hook
-from perfgate.fleet.job import Job
+from perfgate.fleet.jobs import ProveStack, ReadLevels
 from perfgate.fleet.remote import ask, fan_out
 from perfgate.measure.selection import Selection
 from perfgate.model.findings import Code, Fault
@@ -44,14 +43,15 @@ class Site:
 
     def read(self, sku: str, node: str, stack: str) -> Visit:
         canary = self._canary
-        job = Job("read", sku, (stack,), canary.rounds, canary.runs, idle_wait=canary.idle_wait)
-        answer = ask(self._selection, node, replace(job, split=split_of(self._selection, sku)))
-        return answer.readings or _left_out(answer.left_out)
+        split = split_of(self._selection, sku)
+        job = ReadLevels(sku, stack, canary.rounds, canary.runs, canary.idle_wait, split)
+        answer = ask(self._selection, node, job)
+        return answer.results or _left_out(answer.left_out)
 
     def prove(self, sku: str, node: str, stack: str) -> Visit:
         """What it has loaded, with nothing measured."""
-        answer = ask(self._selection, node, Job("prove", sku, (stack,)))
-        return tuple(Reading(one, {}) for (one,) in answer.devices) or _left_out(answer.left_out)
+        answer = ask(self._selection, node, ProveStack(sku, stack))
+        return tuple(Reading(one, {}) for one in answer.results) or _left_out(answer.left_out)
 
 
 def _left_out(why: str | None) -> Visit:

@@ -209,7 +209,7 @@ def watch(
 
 def agent(request: Annotated[Path | None, Argument(help="Else stdin.")] = None) -> None:
     """Do one job for a controller. Transports start this."""
-    from perfgate.fleet.agent import serve
+    from perfgate.agent import serve
     from perfgate.store.files import read_bytes
 
     sys.stdout.buffer.write(serve(read_bytes(request) if request else sys.stdin.buffer.read()))

@@ -1,7 +1,7 @@
-"""Which stacks and nodes the doctor sees."""
+"""The doctor chooses which stacks and nodes to examine, and gathers their checks."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from perfgate.doctor import examine
@@ -13,6 +13,7 @@ from perfgate.matrix.hosts import why_left_out
 from perfgate.measure.selection import Selection, named_skus, this_host
 from perfgate.model.checkup import Checkup, Examination, Health
 from perfgate.model.errors import InputError, Place
+from perfgate.model.findings import Fault
 from perfgate.model.plan import Plan, Sku, Stack
 from perfgate.progress import Progress
 from perfgate.store.known_good import read_known_good
@@ -37,7 +38,7 @@ def examine_here(
     pid: int | None,
     progress: Progress,
 ) -> list[Checkup]:
-    """Each stack by its name, or this process's, with a SKU to hold it against."""
+    """Examines each stack for the SKUs that it comes with. No name means this process's stack."""
     subjects = [
         (
             _seen_as(plan.stack(name) if plan and name else _OURS),
@@ -46,6 +47,26 @@ def examine_here(
         for name in dict.fromkeys(name for name, _ in wanted)
     ]
     return examine.examine_node(subjects, pid, progress)
+
+
+@dataclass(frozen=True)
+class ExamineNode(Job[Checkup]):
+    """A job that runs the doctor's checks of a node, and of one stack on it."""
+
+    result_type = Checkup
+
+    stack: str | None  # Without one, it examines the driver that the agent would load.
+
+    @property
+    def stacks(self) -> tuple[str, ...]:
+        return (self.stack,) if self.stack else ()
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Checkup]:
+        wanted = [(self.stack, selection.plan.skus[self.sku])]
+        return examine_here(selection.plan, wanted, None, progress)
+
+    def failed(self, fault: Fault) -> Checkup:
+        return failure("node", fault)
 
 
 def doctor(
@@ -64,14 +85,13 @@ def doctor(
     if selection.nodes:
         from perfgate.fleet.remote import ask, fan_out
 
-        def visit(where: tuple[str, str]) -> list[Checkup]:
+        def visit(where: tuple[str, str]) -> Sequence[Checkup]:
             sku, node = where
-            name = stack or selection.plan.skus[sku].candidate
-            answer = ask(selection, node, Job("examine", sku, (name,) if name else ()))
-            own = [failure("node", f) for *_, one in answer.devices for f in one.faults]
+            job = ExamineNode(sku, stack or selection.plan.skus[sku].candidate)
+            answer = ask(selection, node, job)
             if answer.left_out:
-                own.append(Checkup("node", Health.UNAVAILABLE, answer.left_out))
-            return [replace(check, node=node) for check in (*own, *answer.checks)]
+                return [Checkup("node", Health.UNAVAILABLE, answer.left_out, node=node)]
+            return answer.results
 
         places = [(sku, node) for sku, nodes in selection.nodes.items() for node in nodes]
         checks += [check for own in fan_out(selection, visit, places, progress) for check in own]

@@ -1,50 +1,75 @@
-"""What is asked of a node, and what it answers."""
+"""A job is what perfgate asks of one node, and these are the messages that carry it there and back.
 
+To add a job, subclass `Job` beside the command that needs it, and list it in `perfgate.agent`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
-from typing import Literal
+from typing import ClassVar, Generic, TypeVar
 
-from perfgate.judge.error_rates import Split
-from perfgate.model.checkup import Checkup
+from perfgate.measure.selection import Selection
+from perfgate.model.findings import Fault
 from perfgate.model.plan import Plan
-from perfgate.model.reading import Visit
-from perfgate.model.run import Measurement
+from perfgate.progress import Progress
+
+Result_co = TypeVar("Result_co", covariant=True)
+J = TypeVar("J")
 
 
 @dataclass(frozen=True)
-class Job:
-    """One SKU's measuring on one node.
+class Job(ABC, Generic[Result_co]):
+    """One SKU's work on one node. It gives a list of results, usually one for each device."""
 
-    `duel` stops when it knows the verdict, but not before its `rounds`. `calibrate` stops when
-    the budget ends.
-    `run` measures one stack, and `read` does so several times and keeps only the levels. `find`
-    lists the devices, `prove` checks the pins too, and `examine` is the doctor's.
-    """
+    result_type: ClassVar[object]  # A result that comes from another node is validated as this.
 
-    kind: Literal["duel", "calibrate", "run", "read", "find", "prove", "examine"]
     sku: str
-    stacks: tuple[str, ...]
-    rounds: int | None = None
-    runs: int = 1
-    keep_going: bool = False
-    split: Split = Split()
-    idle_wait: float | None = None  # for other tenants to leave
-    day: date | None = None
+
+    @property
+    @abstractmethod
+    def stacks(self) -> tuple[str, ...]:
+        """The names of the stacks that the node needs for this job."""
+
+    @abstractmethod
+    def perform(self, selection: Selection, progress: Progress) -> Sequence[Result_co]:
+        """Does the job on this host."""
+
+    @abstractmethod
+    def failed(self, fault: Fault) -> Result_co:
+        """The result that stands for a node which could not do the job."""
 
 
 @dataclass(frozen=True)
-class Request:
+class Answer(Generic[Result_co]):
+    """The results of a job on one node, or the reason why its SKU does not apply there."""
+
+    results: tuple[Result_co, ...] = ()
+    left_out: str | None = None
+
+
+@dataclass(frozen=True)
+class Request(Generic[J]):
+    """What a controller sends to an agent: a job, and as much of the plan as it needs."""
+
     plan: Plan
-    job: Job
+    job: J
     globs: tuple[str, ...]
     deadline: float
 
 
 @dataclass(frozen=True)
-class Answer:
-    devices: tuple[tuple[Measurement, ...], ...] = ()  # each device's, under each stack
-    readings: Visit = ()
-    left_out: str | None = None  # why the SKU does not apply to this node
-    error: str | None = None
-    hosts: tuple[str, ...] = ()  # what the node calls itself
-    checks: tuple[Checkup, ...] = ()
+class Failure:
+    """An `InputError` on its way from an agent to its controller."""
+
+    message: str
+    of_stack: bool = False  # It was a `StackError`, so another stack might work on that node.
+
+
+@dataclass(frozen=True)
+class Reply(Generic[Result_co]):
+    """What an agent sends back. The controller trusts none of it until it has been checked."""
+
+    results: tuple[Result_co, ...] = ()
+    left_out: str | None = None
+    failure: Failure | None = None
+    hosts: tuple[str, ...] = ()  # These are the names that the node knows itself by.

@@ -1,98 +1,93 @@
-"""Does a job on this machine."""
+"""The jobs that use one stack by itself. Several commands share them."""
 
-import math
-from contextlib import closing
+from dataclasses import dataclass
 
-from perfgate.doctor.doctor import examine_here
-from perfgate.fleet.job import Answer, Job
-from perfgate.judge.checks import first_look_of
-from perfgate.judge.device import Terms, judge_device
-from perfgate.judge.error_rates import interim_looks
+from perfgate.fleet.job import Job
+from perfgate.judge.error_rates import Split
 from perfgate.judge.readings import reading_of
-from perfgate.measure.benchmarks import select
-from perfgate.measure.runner import RUN_ROUNDS, Bench, wanted_by
+from perfgate.measure.runner import RUN_ROUNDS, Bench, on_each_device
 from perfgate.measure.selection import Selection
-from perfgate.measure.survey import ready_stacks, stations
-from perfgate.model.findings import Outcome
-from perfgate.model.pairing import Pairing
+from perfgate.model.findings import Fault
+from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Target
-from perfgate.model.units import count
 from perfgate.progress import Progress
 
 
-def perform(selection: Selection, job: Job, progress: Progress) -> Answer:
-    if job.kind == "examine":
-        wanted = [(next(iter(job.stacks), None), selection.plan.skus[job.sku])]
-        return Answer(checks=tuple(examine_here(selection.plan, wanted, None, progress)))
-    if job.kind != "read":
-        return Answer(tuple(_measure(selection, job, progress)))
-    runs: dict[Target, list[Measurement]] = {}
-    for _ in range(job.runs):
-        for (one,) in _measure(selection, job, progress):
-            runs.setdefault(one.target, []).append(one)
-        if any(own[-1].faults for own in runs.values()):
-            break  # one fault decides, and each hang costs a timeout
-    split = job.split.of_devices(len(runs))
-    return Answer(
-        readings=tuple(reading_of(own, selection.plan.policy, split) for own in runs.values())
-    )
+@dataclass(frozen=True)
+class _OneStack(Job[Measurement]):
+    result_type = Measurement
+
+    stack: str
+
+    @property
+    def stacks(self) -> tuple[str, ...]:
+        return (self.stack,)
+
+    def failed(self, fault: Fault) -> Measurement:
+        return Measurement(faults=(fault,))
 
 
-def _measure(selection: Selection, job: Job, progress: Progress) -> list[tuple[Measurement, ...]]:
-    """For each of the SKU's devices, a measurement under each stack."""
-    plan, measured = selection.plan, []
-    sku, timeout = plan.skus[job.sku], plan.policy.of(job.sku).timeout
-    with_peers = any(one.workload == "copy" for one in select(plan, sku, selection.globs))
-    with (
-        ready_stacks([plan.stack(name) for name in job.stacks], progress) as ready,
-        closing(stations(sku, ready, timeout, with_peers, progress)) as found,
-    ):
-        for station in found:
-            bench = Bench(selection, sku, station, progress)
-            if station.device and bench.benchmarks and job.kind != "find":
-                names = " against ".join(reversed(job.stacks))
-                if plan.earlier:
-                    names = f"the working tree against {plan.earlier.name}, under {job.stacks[0]}"
-                benchmarks = count(len(bench.benchmarks), "benchmark")
-                progress.detail(f"{sku.name}: {names} on {station.device.name}, {benchmarks}")
-                with closing(bench):
-                    _work(bench, job, selection, progress)
-            measured.append(tuple(bench.measurements()))
-    return measured
+@dataclass(frozen=True)
+class FindDevices(_OneStack):
+    """A job that lists the SKU's devices under a stack, and measures nothing."""
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Measurement]:
+        found = on_each_device(selection, self.sku, self.stacks, None, progress)
+        return [one for (one,) in found]
 
 
-def _work(bench: Bench, job: Job, selection: Selection, progress: Progress) -> None:
-    if job.kind == "prove":
-        bench.prove()
-    elif job.idle_wait is None or bench.is_idle_within(job.idle_wait):
-        bench.trial()
-        if job.kind == "duel":
-            split = job.split.of_devices(bench.station.devices)
-            terms = Terms(
-                selection.plan.policy, True, True, ended=False, split=split, today=job.day
-            )
-            bench.measure(wanted_by(bench.checks), job.rounds or 0)
-            _duel(bench, terms, job.keep_going, progress)
-        elif job.kind == "calibrate":
-            bench.measure(wanted_by(bench.checks), math.inf)
-        else:
-            bench.measure_alone(job.rounds or RUN_ROUNDS)
+@dataclass(frozen=True)
+class ProveStack(_OneStack):
+    """A job that checks on each device that the stack's pins are loaded, and measures nothing."""
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Measurement]:
+        proven = on_each_device(selection, self.sku, self.stacks, Bench.prove, progress)
+        return [one for (one,) in proven]
 
 
-def _duel(bench: Bench, terms: Terms, keep_going: bool, progress: Progress) -> None:
-    judged = judge_device(Pairing(*bench.measurements()), terms)
-    if not judged.checks:
-        return
-    for look in interim_looks(first_look_of(judged.checks)):
-        pairs = zip(judged.checks, judged.metrics, strict=True)
-        undecided = [check for check, metric in pairs if metric.outcome is Outcome.INCONCLUSIVE]
-        # A fault costs only its own benchmark, so it does not end the gate as a slowdown does.
-        slower = any(m.measured_worse for m in judged.metrics)
-        if bench.rounds:
-            progress.detail(
-                f"{bench.station.target.sku}: {len(judged.checks) - len(undecided)} of "
-                f"{count(len(judged.checks), 'metric')} decided after {bench.rounds} rounds"
-            )
-        if (slower and not keep_going) or not bench.measure(wanted_by(undecided), look.rounds):
-            return
-        judged = judge_device(Pairing(*bench.measurements()), terms)
+@dataclass(frozen=True)
+class RunStack(_OneStack):
+    """A job that measures one stack on each device, and keeps every sample."""
+
+    rounds: int | None = None
+    idle_wait: float | None = None  # Other tenants have this many seconds to leave the device.
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Measurement]:
+        measured = on_each_device(selection, self.sku, self.stacks, self._run, progress)
+        return [one for (one,) in measured]
+
+    def _run(self, session: Bench) -> None:
+        if self.idle_wait is None or session.is_idle_within(self.idle_wait):
+            session.trial()
+            session.measure_alone(self.rounds or RUN_ROUNDS)
+
+
+@dataclass(frozen=True)
+class ReadLevels(Job[Reading]):
+    """A job that measures one stack in several separate runs, and keeps only their levels."""
+
+    result_type = Reading
+
+    stack: str
+    rounds: int | None
+    runs: int
+    idle_wait: float | None
+    split: Split
+
+    @property
+    def stacks(self) -> tuple[str, ...]:
+        return (self.stack,)
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Reading]:
+        run = RunStack(self.sku, self.stack, self.rounds, self.idle_wait)
+        by_device: dict[Target, list[Measurement]] = {}
+        for _ in range(self.runs):
+            for one in run.perform(selection, progress):
+                by_device.setdefault(one.target, []).append(one)
+            if any(runs[-1].faults for runs in by_device.values()):
+                break  # One fault decides, and each further hang would cost a timeout.
+        split = self.split.of_devices(len(by_device))
+        return [reading_of(runs, selection.plan.policy, split) for runs in by_device.values()]
+
+    def failed(self, fault: Fault) -> Reading:
+        return Reading(Measurement(faults=(fault,)), {})

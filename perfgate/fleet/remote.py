@@ -1,16 +1,17 @@
-"""Sends jobs to nodes. What comes back is data: bounded, checked, and named by us."""
+"""The controller's end of a transport. What comes back is data: bounded, checked, named by us."""
 
+import json
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from perfgate.commands import Output
-from perfgate.fleet.agent import encode_request
-from perfgate.fleet.job import Answer, Job, Request
+from perfgate.fleet.job import Answer, Job, Reply, Request
 from perfgate.measure.selection import Selection
+from perfgate.model.checkup import Checkup
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fleet import Canary
@@ -22,13 +23,13 @@ from perfgate.version import __version__
 
 T = TypeVar("T")
 R = TypeVar("R")
-_WHERE = Path("its answer")
+_LONGEST_MESSAGE = 1000
 
 
 def fan_out(
     selection: Selection, action: Callable[[T], R], items: Iterable[T], progress: Progress
 ) -> list[R]:
-    """At most `fleet.parallel` at a time. Ctrl-C or an error ends what is running on nodes."""
+    """Does `fleet.parallel` items at a time. Ctrl-C or an error ends what runs on the nodes."""
     assert selection.transport
     with ThreadPoolExecutor(selection.transport.fleet.parallel) as pool:
         try:
@@ -40,8 +41,8 @@ def fan_out(
             raise
 
 
-def ask(selection: Selection, node: str, job: Job) -> Answer:
-    """A node that gives no sound answer gets one measurement, with the fault that says so."""
+def ask(selection: Selection, node: str, job: Job[R]) -> Answer[R]:
+    """Has a node do a job. Without a sound reply, the only result is the fault that says why."""
     transport, plan = selection.transport, selection.plan
     assert transport
     sku, tag = plan.skus[job.sku], f"perfgate-{uuid.uuid4().hex[:12]}"
@@ -53,31 +54,23 @@ def ask(selection: Selection, node: str, job: Job) -> Answer:
         canary=Canary(),
     )
     request = Request(needed, job, selection.globs, transport.fleet.deadline)
-    answer = _opened(tag, transport.run(node, sku, encode_request(tag, request)), job)
-    if isinstance(answer, Answer) and transport.may_stray:
-        names = {name for host in answer.hosts for name in (host, host.partition(".")[0])}
+    reply = _open_reply(tag, transport.run(node, sku, encode_request(tag, request)), job)
+    if isinstance(reply, Reply) and transport.may_stray:
+        names = {name for host in reply.hosts for name in (host, host.partition(".")[0])}
         if node not in names:
-            answer = Fault(Code.NODE_SILENT, f"{' '.join(answer.hosts[:1])} answered in its place")
-    if isinstance(answer, Fault):
-        answer = failed(job, answer)
-
-    def named(one: Measurement) -> Measurement:
-        return replace(one, target=Target(sku.name, node, one.target.device))
-
-    return Answer(
-        tuple(tuple(map(named, sides)) for sides in answer.devices),
-        tuple(replace(one, measurement=named(one.measurement)) for one in answer.readings),
-        answer.left_out,
-        checks=answer.checks,
-    )
+            reply = Fault(Code.NODE_SILENT, f"{' '.join(reply.hosts[:1])} answered in its place")
+    if isinstance(reply, Fault):
+        reply = Reply((job.failed(reply),))
+    return Answer(_named(reply.results, sku.name, node), reply.left_out)
 
 
-def failed(job: Job, fault: Fault) -> Answer:
-    sides = (*[Measurement()] * (len(job.stacks) - 1), Measurement(faults=(fault,)))
-    return Answer(readings=(Reading(sides[-1], {}),)) if job.kind == "read" else Answer((sides,))
+def encode_request(tag: str, request: Request[Job[R]]) -> bytes:
+    """The first line means the same to every version of perfgate. The second names the job."""
+    head = f"{json.dumps([tag, __version__])}\n{type(request.job).__name__}\n"
+    return head.encode() + documents.encode("request", request)
 
 
-def _opened(tag: str, output: Output, job: Job) -> Answer | Fault:
+def _open_reply(tag: str, output: Output, job: Job[R]) -> Reply[R] | Fault:
     version = envelopes.version_in(tag, output.stdout)
     if version is None:
         said = replace(output, failure=output.failure or "perfgate did not run").complaint
@@ -85,17 +78,34 @@ def _opened(tag: str, output: Output, job: Job) -> Answer | Fault:
     if version != __version__:
         message = f"it has perfgate {version}, and this is {__version__}"
         return Fault(Code.VERSION_MISMATCH, message)
+    reply_type: type[Reply[R]] = cast(Any, Reply)[job.result_type]
     try:
-        answer = documents.decode(Answer, envelopes.unseal(tag, output.stdout), _WHERE)
+        content = envelopes.unseal(tag, output.stdout)
+        reply = documents.decode(reply_type, content, Path("its answer"))
     except envelopes.Garbled as error:
         return Fault(Code.NODE_SILENT, str(error), log=output.stderr)
     except InputError as error:
         return Fault(Code.NODE_SILENT, f"its answer cannot be read: {error.problem}")
-    if answer.error:
-        return Fault(Code.NODE_FAILED, answer.error[:1000])
-    given: Sequence[object] = answer.readings if job.kind == "read" else answer.devices
-    if not (answer.left_out or given or answer.checks) or any(
-        len(d) != len(job.stacks) for d in answer.devices
-    ):
+    if reply.failure:
+        code = Code.STACK_FAILED if reply.failure.of_stack else Code.NODE_FAILED
+        return Fault(code, reply.failure.message[:_LONGEST_MESSAGE])
+    if not reply.results and not reply.left_out:
         return Fault(Code.NODE_SILENT, "its answer is not to the question")
-    return answer
+    return reply
+
+
+def _named(result: T, sku: str, node: str) -> T:
+    """Puts our names for the SKU and the node in place of whatever the node wrote."""
+    named: object
+    match result:
+        case tuple():
+            named = tuple(_named(one, sku, node) for one in result)
+        case Measurement():
+            named = replace(result, target=Target(sku, node, result.target.device))
+        case Reading():
+            named = replace(result, measurement=_named(result.measurement, sku, node))
+        case Checkup():
+            named = replace(result, node=node)
+        case _:
+            raise TypeError(f"a {type(result).__name__} cannot be named")
+    return cast(T, named)

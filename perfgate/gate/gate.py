@@ -1,21 +1,24 @@
-"""The gate: measure both sides until the verdict is known or the budget ends."""
+"""The gate measures a baseline and a candidate until the verdict is known or the budget ends."""
 
 import math
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 
-from perfgate.fleet.dispatch import measure, new_run, split_of
+from perfgate.fleet.dispatch import dispatch, new_run, split_of
 from perfgate.fleet.job import Job
-from perfgate.judge.checks import plan_checks
-from perfgate.judge.device import Terms
-from perfgate.judge.error_rates import rounds_to_show
+from perfgate.fleet.jobs import FindDevices, RunStack
+from perfgate.judge.checks import first_look_of, plan_checks
+from perfgate.judge.device import Terms, judge_device
+from perfgate.judge.error_rates import Split, interim_looks, rounds_to_show
 from perfgate.judge.suite import Baselines, judge_suite
 from perfgate.measure.benchmarks import select
-from perfgate.measure.runner import RUN_ROUNDS
+from perfgate.measure.runner import RUN_ROUNDS, Bench, on_each_device, wanted_by
 from perfgate.measure.selection import Selection, stack_name
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
+from perfgate.model.findings import Fault, Outcome
 from perfgate.model.pairing import Comparison, Pairing
 from perfgate.model.plan import STORED, Sku
 from perfgate.model.run import Measurement, Run, Target
@@ -23,14 +26,76 @@ from perfgate.model.units import count, format_percent
 from perfgate.progress import Progress
 from perfgate.store.baselines import read_baselines
 
-# No machine does better than these, so a budget that they rule out is hopeless anywhere.
+# No machine does better than these seconds, so a budget that they rule out is hopeless anywhere.
 FASTEST_START, FASTEST_BENCHMARK = 0.1, 0.02
+
+Pair = tuple[Measurement, Measurement]  # These are a device's baseline and its candidate.
+
+
+@dataclass(frozen=True)
+class Duel(Job[Pair]):
+    """A job that measures two stacks in turns on each device, until it knows the verdict."""
+
+    result_type = Pair
+
+    baseline: str
+    candidate: str
+    least_rounds: int  # It measures these before it first judges, if the budget allows.
+    keep_going: bool  # It decides the other metrics even after one has regressed.
+    split: Split
+    day: date | None  # Waivers expire by the controller's calendar.
+
+    @property
+    def stacks(self) -> tuple[str, ...]:
+        return (self.baseline, self.candidate)
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Pair]:
+        def duel(session: Bench) -> None:
+            split = self.split.of_devices(session.station.devices)
+            policy = selection.plan.policy
+            terms = Terms(
+                policy, paired=True, sequential=True, ended=False, split=split, today=self.day
+            )
+            self._measure_until_decided(session, terms, progress)
+
+        measured = on_each_device(selection, self.sku, self.stacks, duel, progress)
+        return [(baseline, candidate) for baseline, candidate in measured]
+
+    def _measure_until_decided(self, session: Bench, terms: Terms, progress: Progress) -> None:
+        """The gate's loop: judge what there is, then stop, or measure up to the next look."""
+        session.trial()
+        session.measure(wanted_by(session.checks), until=self.least_rounds)
+        judged = judge_device(Pairing(*session.measurements()), terms)
+        if not judged.checks:
+            return
+        for look in interim_looks(first_look_of(judged.checks)):
+            undecided = [
+                check
+                for check, metric in zip(judged.checks, judged.metrics, strict=True)
+                if metric.outcome is Outcome.INCONCLUSIVE
+            ]
+            if session.rounds:
+                progress.detail(
+                    f"{self.sku}: {len(judged.checks) - len(undecided)} of "
+                    f"{count(len(judged.checks), 'metric')} decided after {session.rounds} rounds"
+                )
+            # A fault costs only its own benchmark, so it does not end the duel as a slowdown does.
+            if any(metric.measured_worse for metric in judged.metrics) and not self.keep_going:
+                return
+            if not session.measure(wanted_by(undecided), until=look.rounds):
+                return  # Nothing is left to decide, or the budget is spent.
+            judged = judge_device(Pairing(*session.measurements()), terms)
+
+    def failed(self, fault: Fault) -> Pair:
+        return Measurement(), Measurement(faults=(fault,))
 
 
 @dataclass(frozen=True)
 class GateResult:
+    """A gate's verdict, and the runs that it measured."""
+
     comparison: Comparison
-    baseline: Run | None  # None where all baselines are stored
+    baseline: Run | None  # There is none where all baselines are stored.
     candidate: Run
 
 
@@ -42,30 +107,35 @@ def gate(
     progress: Progress,
     rounds: int | None = None,
 ) -> GateResult:
-    """A duel runs at least so many `rounds`, if the budget allows."""
-    plan, run, jobs = selection.plan, new_run(selection), []
+    """Gives each SKU its job, and judges what comes back. A duel runs at least `rounds` rounds."""
+    plan, run = selection.plan, new_run(selection)
+    jobs: list[Job[Pair | Measurement]] = []
     stored: dict[str | None, Baselines] = {}
     for sku in selection.skus:
         new = stack_name(sku, "candidate", candidate, "--candidate")
         old = new if plan.earlier else stack_name(sku, "baseline", baseline, "--baseline")
-        job = Job("duel", sku.name, (old, new), rounds, keep_going=keep_going, day=run.day)
         if old == STORED:
             baselines = list(read_baselines(plan.baselines, sku.name).values())
             stored[sku.name] = Baselines(baselines)
-            job = Job("run" if baselines else "find", sku.name, (new,), _rounds_of(baselines))
-        jobs.append(job)
+            jobs.append(_job_against_stored(sku.name, new, baselines))
+        else:
+            split = split_of(selection, sku.name)
+            jobs.append(Duel(sku.name, old, new, rounds or 0, keep_going, split, run.day))
         refuse_if_it_cannot_fail(selection, sku, paired=old != STORED)
-    done = measure(selection, jobs, progress)
-    run = replace(run, left_out=done.left_out)
-    terms = Terms(plan.policy, paired=True, sequential=True, today=run.day)
-    pairings = [
-        Pairing(before[0], after) if before else _with_stored(after, stored[after.target.sku])
-        for *before, after in done.devices
-    ]
 
+    done = dispatch(selection, jobs, progress)
+
+    pairings = [
+        _with_stored(result, stored[result.target.sku])
+        if isinstance(result, Measurement)
+        else Pairing(*result)
+        for result in done.results
+    ]
     live = tuple(p.baseline for p in pairings if isinstance(p.baseline, Measurement))
     measured = tuple(pairing.candidate for pairing in pairings if pairing.candidate)
-    run = replace(run, measurements=measured, duel=uuid.uuid4().hex if live else None)
+    duel = uuid.uuid4().hex if live else None
+    run = replace(run, measurements=measured, left_out=done.left_out, duel=duel)
+    terms = Terms(plan.policy, paired=True, sequential=True, today=run.day)
     comparison = judge_suite(pairings, terms, run.left_out)
     return GateResult(comparison, replace(run, measurements=live) if live else None, run)
 
@@ -105,6 +175,14 @@ def _with_stored(candidate: Measurement, stored: Baselines) -> Pairing:
     return Pairing(baseline, candidate)
 
 
-def _rounds_of(stored: Sequence[Baseline]) -> int:
-    levels = (one for b in stored for s in b.benchmarks.values() for one in s.levels.values())
-    return max(min((one[-1].rounds for one in levels), default=0), RUN_ROUNDS)
+def _job_against_stored(sku: str, stack: str, stored: Sequence[Baseline]) -> Job[Measurement]:
+    """The candidate runs as many rounds as the stored runs did. Without any, it need not run."""
+    if not stored:
+        return FindDevices(sku, stack)
+    rounds = [
+        levels[-1].rounds
+        for baseline in stored
+        for summary in baseline.benchmarks.values()
+        for levels in summary.levels.values()
+    ]
+    return RunStack(sku, stack, max(min(rounds, default=0), RUN_ROUNDS))

@@ -2,14 +2,16 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from perfgate.judge.checks import P99_SAMPLES, Check, plan_checks
+from perfgate.measure.benchmarks import select
 from perfgate.measure.fitting import runnable, settled, with_numbers
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session, Wanted, stop_all
-from perfgate.measure.survey import Station
+from perfgate.measure.survey import Station, ready_stacks, stations
 from perfgate.measure.telemetry import Cards, sensors_of
 from perfgate.model.findings import Code, Fault
 from perfgate.model.plan import Sku
@@ -138,3 +140,32 @@ class Bench:
             )
             for side in self.station.sides
         ]
+
+
+def on_each_device(
+    selection: Selection,
+    sku_name: str,
+    stacks: Sequence[str],
+    work: Callable[[Bench], None] | None,
+    progress: Progress,
+) -> list[tuple[Measurement, ...]]:
+    """Does the work on each of the SKU's devices, and returns a measurement for each stack."""
+    plan, measured = selection.plan, []
+    sku, timeout = plan.skus[sku_name], plan.policy.of(sku_name).timeout
+    with_peers = any(one.workload == "copy" for one in select(plan, sku, selection.globs))
+    with (
+        ready_stacks([plan.stack(name) for name in stacks], progress) as ready,
+        closing(stations(sku, ready, timeout, with_peers, progress)) as found,
+    ):
+        for station in found:
+            bench = Bench(selection, sku, station, progress)
+            if station.device and bench.benchmarks and work:
+                names = " against ".join(reversed(stacks))
+                if plan.earlier:
+                    names = f"the working tree against {plan.earlier.name}, under {stacks[0]}"
+                benchmarks = count(len(bench.benchmarks), "benchmark")
+                progress.detail(f"{sku.name}: {names} on {station.device.name}, {benchmarks}")
+                with closing(bench):
+                    work(bench)
+            measured.append(tuple(bench.measurements()))
+    return measured

@@ -190,7 +190,15 @@ class Code(StrEnum):
         Trait.UNSOUND | Trait.TRANSIENT | Trait.HALTS_BISECT | Trait.NAMES_NODE,
     )
     NODE_FAILED = Row(
-        "node-failed", "Do on that node what its message says.", Trait.UNSOUND | Trait.NAMES_NODE
+        "node-failed",
+        "Do on that node what its message says.",
+        Trait.UNSOUND | Trait.HALTS_BISECT | Trait.NAMES_NODE,
+    )
+    STACK_FAILED = Row(
+        "stack-failed",
+        "Correct the stack as its message says, or choose another.",
+        Trait.UNSOUND | Trait.NAMES_NODE,
+        doctor_means="Nothing runs under it.",
     )
     VERSION_MISMATCH = Row(
         "version-mismatch",

@@ -52,9 +52,11 @@ sys.stdout.buffer.write(envelopes.seal(tag, %r or version, json.dumps(answer).en
     [
         ({}, "0.0.1", "version-mismatch", "it has perfgate 0.0.1"),
         ({}, None, "node-silent", "not to the question"),
-        ({"devices": [[{"seconds": "soon"}]]}, None, "node-silent", "cannot be read"),
-        ({"error": "the disk is full"}, None, "node-failed", "the disk is full"),
-        ({"devices": [[{"target": {"node": "../x"}}] * 2]}, None, "nothing-ran", "nothing"),
+        ({"results": [[{"seconds": "soon"}] * 2]}, None, "node-silent", "cannot be read"),
+        ({"results": [[{}]]}, None, "node-silent", "cannot be read"),
+        ({"failure": {"message": "the disk is full"}}, None, "node-failed", "the disk is full"),
+        ({"failure": {"message": "gone", "of_stack": True}}, None, "stack-failed", "gone"),
+        ({"results": [[{"target": {"node": "../x"}}] * 2]}, None, "nothing-ran", "nothing"),
     ],
 )
 def test_an_odd_answer_is_never_a_pass(project, answer, version, code, said):

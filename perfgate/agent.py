@@ -1,0 +1,81 @@
+"""The agent is the far end of a transport. It answers one request, and leaves nothing running."""
+
+import json
+import math
+import os
+import signal
+from dataclasses import replace
+from pathlib import Path
+from types import FrameType
+from typing import Any, cast
+
+from perfgate.calibrate.calibrate import SelfDuel
+from perfgate.doctor.doctor import ExamineNode
+from perfgate.fleet.job import Failure, Job, Reply, Request
+from perfgate.fleet.jobs import FindDevices, ProveStack, ReadLevels, RunStack
+from perfgate.gate.gate import Duel
+from perfgate.matrix.hosts import why_left_out
+from perfgate.measure.selection import Selection, this_host
+from perfgate.model.errors import InputError, StackError
+from perfgate.node.probes.host import host_name
+from perfgate.progress import Progress
+from perfgate.store import documents, envelopes
+from perfgate.version import __version__
+
+_JOBS = {
+    job.__name__: job
+    for job in (Duel, SelfDuel, ExamineNode, FindDevices, ProveStack, ReadLevels, RunStack)
+}
+_NOT_A_REQUEST = ("this is not a request", "Only perfgate starts `perfgate agent`.")
+
+
+class _Overdue(BaseException):
+    """The deadline has passed. Like Ctrl-C, it must not pass for a failure of the current step."""
+
+
+def serve(content: bytes) -> bytes:
+    """Answers what `fleet.remote.encode_request` wrote. Another version learns only ours."""
+    head, _, body = content.partition(b"\n")
+    try:
+        tag, version = map(str, json.loads(head))
+    except (ValueError, TypeError):
+        raise InputError(*_NOT_A_REQUEST) from None
+    reply: Reply[object] = Reply()
+    if version == __version__:
+        try:
+            reply = _perform(_decode(body))
+        except InputError as error:
+            message = f"{error.problem}. {error.remedy}"
+            reply = Reply(failure=Failure(message, of_stack=isinstance(error, StackError)))
+    hosts = tuple(filter(None, [os.environ.get("SLURMD_NODENAME"), host_name()]))
+    return envelopes.seal(tag, __version__, documents.encode("answer", replace(reply, hosts=hosts)))
+
+
+def _decode(body: bytes) -> Request[Job[object]]:
+    name, _, document = body.partition(b"\n")
+    job_type = _JOBS.get(name.decode(errors="replace"))
+    if job_type is None:
+        raise InputError(*_NOT_A_REQUEST)
+    request_type: type[Request[Job[object]]] = cast(Any, Request)[job_type]
+    return documents.decode(request_type, document, Path("the request"))
+
+
+def _perform(request: Request[Job[object]]) -> Reply[object]:
+    sku = request.plan.skus[request.job.sku]
+    if why := why_left_out(sku, this_host()):
+        return Reply(left_out=why)
+    selection = Selection(request.plan, (sku,), request.globs, left_out={})
+    # The agent keeps its own deadline, since the end of an ssh client does not end its command.
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(math.ceil(request.deadline))
+    try:
+        return Reply(tuple(request.job.perform(selection, Progress())))
+    except _Overdue:
+        problem = f"it was not done after {request.deadline:g} s"
+        raise InputError(problem, "Raise `fleet.deadline`.") from None
+    finally:
+        signal.alarm(0)
+
+
+def _give_up(number: int, frame: FrameType | None) -> None:
+    raise _Overdue
