@@ -293,6 +293,11 @@ class Code(StrEnum):
     )
     NEW_BENCHMARK = Row("new-benchmark", "It is gated once the baseline has it too.")
     NOT_GATED = Row("not-gated", "If that is not meant, check `metrics` under `policy.benchmarks`.")
+    PASSED_OVER = Row(
+        "passed-over",
+        "If one of them holds results, name it alone to learn why it is not read.",
+        Trait.NEEDS_NO_ACTION,
+    )
     ROUNDS_UNMATCHED = Row("rounds-unmatched", "Check that neither file is cut off.")
     SKU_LEFT_OUT = Row(
         "sku-left-out", "Gate it on a node that it applies to.", Trait.NEEDS_NO_ACTION

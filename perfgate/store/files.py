@@ -8,8 +8,9 @@ import lzma
 import os
 import stat
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,10 +18,14 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.units import format_size
 
 AGAIN = "Copy it again from where it was made, or measure again."
-MOST_BYTES = 2**31  # of a file, once it is decompressed
-MOST_PACKED = 500  # times smaller; measurements shrink some tenfold
-_ANY_RATIO = 2**26  # bytes
+MOST_BYTES = 2**31  # The limit of a file, once it is decompressed.
+MOST_PACKED = 500  # The highest compression ratio. Measurements shrink about tenfold.
+_ANY_CONTENT = 2**26  # This many bytes are decompressed, whatever they hold.
 _CHUNK = 2**22
+_ENCODINGS = (
+    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
+    "utf-32", "utf-32-le", "utf-32-be", "cp1252",
+)  # fmt: skip
 _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
@@ -36,58 +41,71 @@ def read_bytes(path: Path, if_missing: str = "Check the path.", most: int = MOST
             status = os.fstat(file.fileno())
             if stat.S_ISCHR(status.st_mode) and not file.isatty():
                 raise InputError("this is a device", "Name a file.", place)
-            content = None if status.st_size > most else _at_most(file, most)
+            if status.st_size > most:
+                raise _too_large(format_size(most), place)
+            content = _at_most(iter(partial(file.read, _CHUNK), b""), most)
     except OSError as error:
         remedy = if_missing if isinstance(error, FileNotFoundError) else "Name a readable file."
         raise InputError(f"cannot read it: {error.strerror}", remedy, place) from None
-    packed = ""
-    for magic, opener in _OPENERS.items():
-        if content and content.startswith(magic):
-            size, packed = len(content), ", once it is decompressed"
-            most = min(most, max(_ANY_RATIO, size * MOST_PACKED))
-            try:
-                content = _at_most(opener(io.BytesIO(content)), most)
-            except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError):
-                problem = f"the compressed file is cut off or damaged ({size:,} bytes)"
-                raise InputError(problem, AGAIN, place) from None
-            break
     if content is None:
-        remedy = "Check that it is the right file. docs/limits.md has the limits."
-        raise InputError(f"it is larger than {format_size(most)}{packed}", remedy, place)
+        raise _too_large(format_size(most), place)
+    for magic, opener in _OPENERS.items():
+        if content.startswith(magic):
+            unpacked = _at_most(_decompressed(content, opener, place), most)
+            if unpacked is None:
+                raise _too_large(f"{format_size(most)}, once it is decompressed", place)
+            return unpacked
     return content
 
 
-def _at_most(file: IO[bytes], most: int) -> bytes | None:
+def _too_large(limit: str, place: Place) -> InputError:
+    remedy = "Check that it is the right file. docs/limits.md has the limits."
+    return InputError(f"it is larger than {limit}", remedy, place)
+
+
+def _at_most(chunks: Iterable[bytes], most: int) -> bytes | None:
     content = io.BytesIO()
-    while chunk := file.read(_CHUNK):
+    for chunk in chunks:
         if content.tell() + len(chunk) > most:
             return None
         content.write(chunk)
     return content.getvalue()
 
 
+def _decompressed(
+    content: bytes, opener: Callable[[IO[bytes]], Any], place: Place
+) -> Iterator[bytes]:
+    """The chunks of the content. Each is checked as it comes, so that a bomb is refused early."""
+    packed, size, filler = io.BytesIO(content), 0, 0
+    try:
+        with opener(packed) as file:
+            while chunk := file.read(_CHUNK):
+                size += len(chunk)
+                if chunk.isspace() or not chunk.lstrip(chunk[:1]):
+                    filler += len(chunk)
+                if filler > _ANY_CONTENT or size > max(_ANY_CONTENT, MOST_PACKED * packed.tell()):
+                    limit = f"{format_size(_ANY_CONTENT)}, once it is decompressed"
+                    raise _too_large(f"{limit}, and too repetitive to be measurements", place)
+                yield chunk
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError):
+        problem = f"the compressed file is cut off or damaged ({len(content):,} bytes)"
+        raise InputError(problem, AGAIN, place) from None
+
+
+def decode_text(content: bytes) -> str:
+    """The text of a user's file. Every reader decodes here."""
+    import chardet  # Commands that only write files do not wait for it.
+
+    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=MOST_BYTES)
+    return content.decode(found["encoding"] or "utf-8", errors="replace")
+
+
 def as_utf8(content: bytes) -> bytes:
-    """Text as Windows and spreadsheets save it, in plain UTF-8."""
-    content = _decoded(content)
-    return (
-        content
-        if b"\n" in content[:4096]
-        else content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    )
-
-
-def _decoded(content: bytes) -> bytes:
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return content.decode("utf-16", errors="replace").encode()
-    if b"\x00" in content[:2]:
-        return content.decode("utf-16-le" if content[0] else "utf-16-be", errors="replace").encode()
-    content = content.removeprefix(b"\xef\xbb\xbf")
-    if not content.isascii():
-        try:
-            content.decode()
-        except UnicodeDecodeError:
-            return content.decode("cp1252", errors="replace").encode()
-    return content
+    """The text in UTF-8, with line feeds where its lines ended in carriage returns alone."""
+    text = decode_text(content)
+    if "\n" not in text[:4096]:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.encode()
 
 
 def write_failure(path: Path, error: OSError) -> InputError:
@@ -103,7 +121,7 @@ def _beside(path: Path) -> Path:
 
 
 def check_writable(path: Path) -> None:
-    """Finds out before minutes of measuring, not after."""
+    """Refuses a path that cannot be written, before minutes are spent on measuring."""
     try:
         if path.is_dir():
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))

@@ -16,6 +16,7 @@ from perfgate.store.formats.detect import read_foreign
 from perfgate.store.joining import joined
 from perfgate.store.json_text import holds_json
 from perfgate.store.reports import BASELINE, CANDIDATE, VERDICT
+from perfgate.store.separated import tables_with
 
 # A table's header, below which a name may well look like JSON.
 _TABLE = re.compile(rb"(?im)^(?=[^{:\n]*\bbenchmark\"?[,;\t|\r\n])[^{:\n]*\bround\"?[,;\t|\r\n]")
@@ -32,8 +33,10 @@ def result_in(content: bytes, path: Path) -> Run | Baseline:
     if not content.strip():
         raise InputError("the file is empty", "Measure again.", Place(str(path)))
     if _TABLE.search(content[:8192]) or not holds_json(content):
-        if (rows := llama_bench.rows_of_table(content, path)) is not None:
-            return read_foreign(rows, path) if rows else llama_bench.read([], path)
+        for table in tables_with("avg_ns", content, path):
+            if "n_prompt" in table.names:
+                rows = llama_bench.rows_of_table(table)
+                return read_foreign(rows, path) if rows else llama_bench.read([], path)
         from perfgate.store.table import read_table  # pandas is slow to import
 
         return read_table(content, path)

@@ -1,10 +1,6 @@
-"""The plain table, one row a sample: benchmark,round,block,seconds. As people save it, too."""
+"""The plain table of samples, with the columns benchmark, round, block and seconds."""
 
-import csv
-import io
 import re
-import warnings
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,186 +10,169 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from perfgate.model.benchmark import Benchmark
-from perfgate.model.errors import InputError, Place
+from perfgate.model.errors import Place
+from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Floats, Ints, Measurement, Result, Run, Series
-from perfgate.store.formats.detect import KNOWN
+from perfgate.model.units import some
+from perfgate.store.formats.detect import KNOWN, UnknownFormat
+from perfgate.store.separated import TOTAL_LABEL, Table, tables_with
 
-HEADER_WITHIN = 30  # lines
 _UNITS = {
     "seconds": 1.0, "second": 1.0, "sec": 1.0, "s": 1.0, "milliseconds": 1e-3, "ms": 1e-3,
     "microseconds": 1e-6, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "nanoseconds": 1e-9, "ns": 1e-9,
 }  # fmt: skip
 _KEYS = ("benchmark", "round", "block")
 _TIME_COLUMN = re.compile(r"(?:time|duration|latency)?[\s_(\[]*(\w+?)[)\]]?")
-_MARKDOWN_RULE = re.compile(rb"[ |:]*-[ |:-]*\r?\n")
-_WITH_COMMA = re.compile(rb"(?m)(\d+,\d+(?:[eE][+-]?\d+)?)\"?\s*?(?:[;\t|]|$)")
 _HEADER = "Its header must name benchmark, round and seconds (or ms, us, ns); block is optional."
 
 
-@dataclass(frozen=True)
-class _Layout:
-    path: Path
-    content: bytes
-    header_line: int
-    body_start: int
-    delimiter: str
-    width: int
-    columns: dict[str, int]  # benchmark, round, time and perhaps block
-    unit: float
-
-    def error(self, row: int | None, problem: str, remedy: str) -> InputError:
-        line = self.header_line + (0 if row is None else row + 1)
-        return InputError(problem, remedy, Place(str(self.path), line))
-
-
 def read_table(content: bytes, path: Path) -> Run:
-    layout = _find_header(content, path)
-    frame = _read_rows(layout)
-    names = frame[layout.columns["benchmark"]]
+    table, columns, unit = _find_header(content, path)
+    types = {columns["benchmark"]: "category"}
+    if table.delimiter != ",":
+        types[columns["time"]] = "object"  # Its decimal separator is not known yet.
+    rows = table.rows(types)
+    frame = rows[list(columns.values())].set_axis(list(columns), axis="columns")
+    if frame["time"].hasnans:
+        frame = frame.dropna(how="all")
+    totals = _total_rows(frame, rows[0])
+    if totals:
+        frame = frame.drop(index=totals)
+    if frame.empty:
+        raise table.error(None, "the table has a header and no samples", "Measure again.")
+
+    names = frame["benchmark"]
     if names.hasnans:
-        raise layout.error(_first(frame, names.isna()), "this row has no benchmark", "Name it.")
-    times = _numbers(layout, frame, "time") * layout.unit
-    rounds = _whole_numbers(layout, frame, "round")
-    blocks = _whole_numbers(layout, frame, "block") if "block" in layout.columns else rounds * 0
+        raise table.error(_first(names, names.isna()), "this row has no benchmark", "Name it.")
+    times = _numbers(table, frame["time"]) * unit
+    rounds = _whole_numbers(table, frame["round"])
+    blocks = _whole_numbers(table, frame["block"]) if "block" in columns else rounds * 0
     # Spaces around a name, or how its accents are encoded, do not make another benchmark.
     merged, labels = pd.factorize(names.cat.categories.astype(str).str.strip().str.normalize("NFC"))
     codes = merged[names.cat.codes.to_numpy()]
-    return Run((Measurement(results=_results(list(labels), codes, rounds, blocks, times)),))
+    notes = []
+    if totals:
+        lines = some([str(table.header_line + row + 1) for row in totals])
+        notes.append(Fault(Code.PASSED_OVER, f"{path}: a spreadsheet's total, in line {lines}"))
+    results = _results(list(labels), codes, rounds, blocks, times)
+    return Run((Measurement(results=results, notes=tuple(notes)),))
 
 
-def _find_header(content: bytes, path: Path) -> _Layout:
-    start, nearest = 0, None
-    for number, raw in enumerate(content[:65536].split(b"\n")[:HEADER_WITHIN], start=1):
-        start += len(raw) + 1
-        line = re.sub(r"[\x00\r]", "", raw.decode(errors="replace"))
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [cell.strip().lower() for cell in cells]
-            if "benchmark" not in names or len(names) < 2:
-                continue
-            units = {
-                index: _UNITS[match[1]]
-                for index, name in enumerate(names)
-                if (match := _TIME_COLUMN.fullmatch(name)) and match[1] in _UNITS
-            }
-            columns: dict[str, int] = {name: names.index(name) for name in _KEYS if name in names}
-            place = Place(str(path), number)
-            if len(units) > 1 or any(names.count(name) > 1 for name in columns):
-                raise InputError(
-                    "a column stands twice, or there are two of times", "Keep one.", place
-                )
-            if "round" in columns and units:
-                ((index, unit),) = units.items()
-                columns["time"] = index
-                if rule := _MARKDOWN_RULE.match(content, start):
-                    number, start = number + 1, rule.end()
-                return _Layout(path, content, number, start, delimiter, len(names), columns, unit)
-            lacks = "`round` column" if units else "time column with a unit"
-            nearest = nearest or InputError(f"the table has no {lacks}", _HEADER, place)
+def _find_header(content: bytes, path: Path) -> tuple[Table, dict[str, int], float]:
+    """The table, the index of each column that is read, and the time's unit in seconds."""
+    nearest = None
+    for table in tables_with("benchmark", content, path):
+        units = {
+            index: _UNITS[match[1]]
+            for index, name in enumerate(table.names)
+            if (match := _TIME_COLUMN.fullmatch(name)) and match[1] in _UNITS
+        }
+        columns: dict[str, int] = {
+            key: table.names.index(key) for key in _KEYS if key in table.names
+        }
+        if len(units) > 1 or any(table.names.count(name) > 1 for name in columns):
+            raise table.error(None, "a column stands twice, or there are two of times", "Keep one.")
+        if "round" in columns and units:
+            ((index, unit),) = units.items()
+            return table, columns | {"time": index}, unit
+        lacks = "`round` column" if units else "time column with a unit"
+        nearest = nearest or table.error(None, f"the table has no {lacks}", _HEADER)
     problem = "this is neither JSON nor a table with a `benchmark` column"
-    raise nearest or InputError(problem, KNOWN, Place(str(path), 1))
+    raise nearest or UnknownFormat(problem, KNOWN, Place(str(path), 1))
 
 
-def _read_rows(layout: _Layout) -> pd.DataFrame:
-    """Indexed by the line below the header, from 0."""
-    body = io.BytesIO(layout.content)
-    body.seek(layout.body_start)
-    sample = layout.content[layout.body_start : layout.body_start + 65536]
-    comma = _WITH_COMMA.findall(sample) if layout.delimiter != "," else []
-    # Semicolons go with decimal commas. Tabs come from spreadsheets of every language.
-    if (
-        comma
-        and layout.delimiter != ";"
-        and all(re.fullmatch(rb"[1-9]\d{0,2},\d{3}", n) for n in comma)
-    ):
-        at = sample.count(b"\n", 0, sample.index(comma[0]))
-        problem = f"the comma in {comma[0].decode()} may mark thousands or decimals"
-        raise layout.error(
-            at, problem, "Save the numbers without thousands, or with a decimal point."
-        )
-    first = next(
-        csv.reader(
-            [sample.decode(errors="replace").partition("\n")[0].replace("\r", "")],
-            delimiter=layout.delimiter,
-        ),
-        [],
-    )
-    # A column of mixed types has a bad cell, which _numbers() names.
-    warnings.filterwarnings("ignore", category=pd.errors.DtypeWarning, module=__name__)
-    try:
-        frame = pd.read_csv(
-            body,
-            sep=layout.delimiter,
-            header=None,
-            names=range(max(layout.width, len(first)) + 1),
-            dtype={layout.columns["benchmark"]: "category"},
-            decimal="," if comma else ".",
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            keep_default_na=False,
-            na_values=[""],
-        )
-    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        line = re.search(r"(?:line|row) (\d+)", str(error))
-        row = int(line[1]) - line[0].startswith("line") if line else None
-        problem = "this row has too many cells, or a quote that is not closed"
-        raise layout.error(row, problem, "Correct or remove it.") from None
-    extra = frame.iloc[:, layout.width :].notna().any(axis=1)
-    if extra.any():
-        remedy = "Quote names with commas. With decimal commas, separate the columns by semicolons."
-        raise layout.error(_first(frame, extra), "this row has more cells than the header", remedy)
-    frame = frame[list(layout.columns.values())]
-    if frame[layout.columns["time"]].hasnans:
-        frame = frame.dropna(how="all")
-    if frame.empty:
-        raise layout.error(None, "the table has a header and no samples", "Measure again.")
-    return frame
+def _total_rows(frame: pd.DataFrame, first_column: "pd.Series[Any]") -> list[int]:
+    """The rows in which a spreadsheet sums up others. A real benchmark may be named `sum` too."""
+    names = frame["benchmark"]
+    totals = [
+        int(row)
+        for row, cell in first_column[names.index[names.isna()]].items()
+        if isinstance(row, int) and TOTAL_LABEL.fullmatch(str(cell).strip())
+    ]
+    labels = [name for name in names.cat.categories if TOTAL_LABEL.fullmatch(str(name).strip())]
+    if not labels:
+        return totals
+    is_labelled = names.isin(labels)
+    others = frame[~is_labelled].drop(index=totals)
+    has_no_round = pd.to_numeric(frame["round"], errors="coerce").isna()
+    totals += frame.index[is_labelled & has_no_round].tolist()
+    for label in labels:
+        own = frame[(names == label) & ~has_no_round]
+        if len(own) != 1 or others.empty or own.index[0] < others.index[-1]:
+            continue
+        # It is a single row below all samples, where a real benchmark would have as many as they.
+        times, time = _as_numbers(others["time"]), _as_numbers(own["time"]).iloc[0]
+        sums_up = np.isclose(time, [times.sum(), times.mean()], rtol=1e-3, atol=0).any()
+        if sums_up or others["benchmark"].duplicated(keep=False).all():
+            totals.append(own.index[0])
+    return sorted(totals)
 
 
-def _first(frame: pd.DataFrame, marked: ArrayLike) -> int:
-    return int(frame.index[int(np.argmax(marked))])
+def _first(column: "pd.Series[Any]", marked: ArrayLike) -> int:
+    return int(column.index[int(np.argmax(marked))])
 
 
-def _numbers(layout: _Layout, frame: pd.DataFrame, column: str) -> Floats:
-    written: Any = frame[layout.columns[column]]
+def _as_numbers(written: "pd.Series[Any]") -> "pd.Series[Any]":
+    return pd.to_numeric(written.astype(str).str.strip().str.replace(",", "."), errors="coerce")
+
+
+def _refuse_thousands(table: Table, written: "pd.Series[Any]") -> None:
+    """Refuses a column in which every comma, or every point, may as well mark thousands."""
+    column = "\n".join(map(str, written.tolist()))
+    for mark, other, called in ((",", ".", "comma"), (".", ",", "point")):
+        escaped = re.escape(mark)
+        if mark not in column or re.search(rf"{escaped}(?!\d{{3}}\b)", column):
+            continue
+        if re.search(rf"(?:\b0|\d{{4}}|(?<!\d)){escaped}", column):
+            continue
+        # Semicolons go with decimal commas, but tabs come from spreadsheets of every language.
+        is_unusual = mark == "," and table.delimiter != ";"
+        if is_unusual or other in column or re.search(r"(?m)^\d{3} *$", column):
+            row = _first(written, written.astype(str).str.contains(mark, regex=False))
+            cell = str(written[row]).strip()
+            problem = f"the {called} in {cell} may mark thousands or decimals"
+            remedy = "Save the numbers without thousands, and with a decimal point."
+            raise table.error(row, problem, remedy)
+
+
+def _numbers(table: Table, written: "pd.Series[Any]") -> Floats:
     values = written
     if written.dtype.kind not in "fiu":
-        # One odd cell leaves the whole column as text.
-        text = written.astype(str).str.strip()
-        if layout.delimiter != ",":
-            text = text.str.replace(",", ".")
-        values = pd.to_numeric(text, errors="coerce")
+        if table.delimiter == ",":
+            values = pd.to_numeric(written.astype(str).str.strip(), errors="coerce")
+        else:
+            _refuse_thousands(table, written)
+            values = _as_numbers(written)
     numbers: Floats = values.to_numpy(dtype=np.float64, na_value=np.nan)
     wrong = ~(np.isfinite(numbers) & (numbers >= 0))
     if wrong.any():
-        row, cell = _first(frame, wrong), written.iloc[wrong.argmax()]
-        if pd.isna(cell):
-            last = row == frame.index[-1]
-            problem = f"this row has no {column}{': the file may be cut off' if last else ''}"
+        row, cell = _first(written, wrong), written.iloc[wrong.argmax()]
+        if not pd.isna(cell):
+            problem = f"the {written.name} '{cell}' is not a plain number of zero or more"
+        elif row == written.index[-1]:
+            problem = f"this row has no {written.name}: the file may be cut off"
         else:
-            problem = f"the {column} '{cell}' is not a plain number of zero or more"
-        raise layout.error(
-            row, problem, "Correct or remove the row; the unit belongs in the header."
-        )
+            problem = f"this row has no {written.name}"
+        remedy = "Correct or remove the row; the unit belongs in the header."
+        raise table.error(row, problem, remedy)
     return numbers
 
 
-def _whole_numbers(layout: _Layout, frame: pd.DataFrame, column: str) -> Ints:
-    written = frame[layout.columns[column]].to_numpy()
+def _whole_numbers(table: Table, written: "pd.Series[Any]") -> Ints:
     if written.dtype == np.int64 and written.min() >= 0:
-        return written
-    numbers = _numbers(layout, frame, column)
+        return written.to_numpy()
+    numbers = _numbers(table, written)
     wrong = (numbers != np.floor(numbers)) | (numbers > 2**53)
     if wrong.any():
-        problem = f"the {column} '{numbers[wrong.argmax()]:g}' is not a whole number"
-        raise layout.error(_first(frame, wrong), problem, "Number them 0, 1, 2 and so on.")
+        problem = f"the {written.name} '{numbers[wrong.argmax()]:g}' is not a whole number"
+        raise table.error(_first(written, wrong), problem, "Number them 0, 1, 2 and so on.")
     return numbers.astype(np.int64)
 
 
 def _results(
     names: list[str], codes: Ints, rounds: Ints, blocks: Ints, times: Floats
 ) -> tuple[Result, ...]:
-    """Sorts runs of rows, not rows, so that the time stays linear."""
+    """Groups the samples. It sorts stretches of rows, not single rows, which is much quicker."""
 
     def changes(*keys: Ints) -> Ints:
         differs = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])

@@ -1,3 +1,5 @@
+"""The plain table of samples, however it was saved."""
+
 import gzip
 import lzma
 
@@ -95,3 +97,43 @@ def test_a_bad_table_gets_its_line_and_its_cause(read, written, said):
 def test_a_bad_cell_deep_in_a_large_table_is_found(read):
     with pytest.raises(InputError, match="samples:400002: the time 'x'"):
         read("benchmark,round,seconds\n" + "a,0,0.5\n" * 400_000 + "a,0,x\n")
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "usual", "late"),
+    [
+        ("\t", "900", "1,250"),
+        ("\t", "900.5", "1,250"),
+        (";", "900.5", "1,250"),
+        (";", "900,5", "1.250"),
+        (";", "900", "1.250"),
+    ],
+)
+def test_a_mark_of_thousands_is_found_anywhere_in_the_column(read, delimiter, usual, late):
+    rows = ["benchmark round us", *[f"a 0 {usual}"] * 20_000, f"a 1 {late}"]
+    with pytest.raises(InputError, match=rf"samples:20002: the \w+ in {late} may mark thousands"):
+        read("\n".join(rows).replace(" ", delimiter))
+
+
+def test_one_clear_decimal_comma_decides_the_whole_column(read):
+    written = "benchmark\tround\ts\n" + "a\t0\t1,250\n" * 20_000 + "a\t1\t0,5\n"
+    assert read(written)["a"][3] == [1.25] * 20_000 + [0.5]
+
+
+@pytest.mark.parametrize(
+    "total",
+    ["Total,,,5.5", "Sum,1,1,5.5", "Average,0.2,0.2,1.1", "NA Total,,,3\nGrand Total,,,5.5"],
+)
+def test_a_spreadsheets_total_is_no_benchmark(read, tmp_path, total):
+    assert read(TABLE + total) == CONTENT
+    (note,) = perfgate.load(tmp_path / "samples").measurements[0].notes
+    assert (note.code, "line 7" in note.message) == ("passed-over", True)
+
+
+def test_a_total_may_be_labelled_in_another_column(read):
+    assert list(read("round,benchmark,s\n0,a,1\n1,a,2\nTotal,,3\n")) == ["a"]
+
+
+def test_a_real_benchmark_may_be_named_sum(read):
+    assert set(read("benchmark,round,s\na,0,1\na,1,2\nsum,0,3\nsum,1,3\n")) == {"a", "sum"}
+    assert set(read("benchmark,round,s\na,0,1\nb,0,2\nsum,0,7\n")) == {"a", "b", "sum"}

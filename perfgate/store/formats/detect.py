@@ -22,6 +22,10 @@ KNOWN = (
 )
 
 
+class UnknownFormat(InputError):
+    """A file in no format of results. A damaged file of a known format is a plain InputError."""
+
+
 def read_foreign(document: Any, path: Path) -> Run:
     top = document if isinstance(document, dict) else {}
     rows = top.get("benchmarks", top.get("results", [top])) if top else document
@@ -39,4 +43,4 @@ def read_foreign(document: Any, path: Path) -> Run:
     problem = "this JSON is not a format that perfgate reads"
     if isinstance(document, list) and not rows:
         problem = "this is a bare list, which names no benchmark and no unit"
-    raise InputError(problem, KNOWN, Place(str(path)))
+    raise UnknownFormat(problem, KNOWN, Place(str(path)))

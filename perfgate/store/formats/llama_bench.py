@@ -1,15 +1,13 @@
 """llama-bench's JSON, JSON Lines and CSV. A test that comes again is another process's."""
 
-import csv
-import io
 import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from perfgate.model.errors import InputError, Place
 from perfgate.model.run import Run
 from perfgate.store.files import AGAIN
 from perfgate.store.formats.gathering import Gathering
+from perfgate.store.separated import TOTAL_LABEL, Table
 
 TOOL = "llama-bench"
 _RESULTS = {"test_time", "avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts"}
@@ -17,33 +15,26 @@ _TEST = {"n_prompt", "n_gen", "n_depth"}
 _ABOUT = {"build_commit": "build", "cpu_info": "CPU", "gpu_info": "GPU", "model_type": "model"}
 # These follow from another column, and so name nothing.
 _IMPLIED = {"build_number", "model_size", "model_n_params", "model_type", "gpu_info"}
-_HEADER = re.compile(rb"(?mi)^(?=.*\bn_prompt\b).*\bavg_ns\b.*$")
 
 
 def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
     return any("n_prompt" in row and "avg_ns" in row for row in rows)
 
 
-def rows_of_table(content: bytes, path: Path) -> list[dict[str, Any]] | None:
-    """None, unless it is llama-bench's CSV. Appended runs repeat the header."""
-    if not (header := _HEADER.search(content[:65536])) or b"{" in header[0]:
-        return None
-    delimiter = max(",;\t", key=header[0].decode(errors="replace").count)
-    text = io.StringIO(content[header.start() :].decode(errors="replace"), newline="")
-    reader, rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True), []
-    try:
-        keys = [cell.strip().lower() for cell in next(reader)]
-        for cells in (cells for cells in reader if any(cells) and "avg_ns" not in cells):
-            if cells[0].strip().lower() in ("total", "sum"):  # a spreadsheet's own row
-                continue
-            # A log line has few commas, and a row starts with a commit.
-            if len(cells) == len(keys):
-                rows.append(dict(zip(keys, map(str.strip, cells), strict=True)))
-            elif len(cells) > 6 or re.fullmatch(r"[0-9a-f]{7,}", cells[0]):
-                raise csv.Error(f"this row has {len(cells)} cells, and the header {len(keys)}")
-    except csv.Error as error:
-        line = content.count(b"\n", 0, header.start()) + reader.line_num
-        raise InputError(f"{error}: it may be cut off", AGAIN, Place(str(path), line)) from None
+def rows_of_table(table: Table) -> list[dict[str, Any]]:
+    """The tests in its CSV, without log lines, totals and the headers of appended runs."""
+    needed = {"avg_ns", [name for name in table.names if name in _RESULTS][-1]}
+    rows = []
+    for number, written in enumerate(table.rows(str).fillna("").to_numpy().tolist()):
+        cells = [cell.strip() for cell in written]
+        row = dict(zip(table.names, cells, strict=True))
+        if row["avg_ns"].lower() == "avg_ns" or TOTAL_LABEL.fullmatch(cells[0]):
+            continue
+        if all(row[name] for name in needed):
+            rows.append(row)
+        # A log line has few cells, and a test's row starts with a commit.
+        elif any(cells[6:]) or re.fullmatch(r"[0-9a-f]{7,}", cells[0]):
+            raise table.error(number, "this row lacks its last cells: it may be cut off", AGAIN)
     return rows
 
 
