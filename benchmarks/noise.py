@@ -10,6 +10,7 @@ to pass, which is what a choice should lower.
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from common import STACKS, table
@@ -22,6 +23,7 @@ from perfgate.measure.side import Side
 from perfgate.measure.survey import ready_stacks, running
 from perfgate.model.plan import DeviceSelector, Plan, Sku
 from perfgate.model.run import Target
+from perfgate.model.scale import LOG
 from perfgate.progress import Progress
 from perfgate.stats import contrasts
 from perfgate.stats.groups import group_medians
@@ -51,7 +53,7 @@ def spreads(before, after):
         for metric, series, contrast in (
             ("median", "latency", contrasts.median_contrast),
             ("p99", "latency", contrasts.tail_contrast),
-            ("throughput", "throughput", contrasts.throughput_contrast),
+            ("throughput", "throughput", partial(contrasts.mean_contrast, scale=LOG)),
         ):
             if metric in ours.benchmark.metrics:
                 made = contrast(ours.series[series], theirs.series[series])

@@ -1,6 +1,5 @@
 """What a bisect looks for, and what one comparison says of it."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -8,7 +7,7 @@ from itertools import pairwise
 from perfgate.bisect.bisection import Mark, Point, Step, Symptom, Trial
 from perfgate.model.benchmark import is_below
 from perfgate.model.findings import Outcome, Trait
-from perfgate.model.metrics import kind_of
+from perfgate.model.metrics import LEADING_METRICS, kind_of
 from perfgate.model.pairing import Comparison
 from perfgate.model.policy import Override, Rules, SkuPolicy
 from perfgate.model.run import Measurement, Target
@@ -16,7 +15,7 @@ from perfgate.model.verdict import Metric, Verdict
 
 _ANYTHING = Rules(
     **{key: 1e15 for key in vars(Rules()) if key.endswith("tolerance")},  # type: ignore[arg-type]
-    metrics=("median", "cpu", "largest", "rss_slope", "rss_footprint", "rss_leak"),
+    metrics=LEADING_METRICS,
 )
 
 
@@ -45,29 +44,13 @@ def sought_in(trials: Sequence[Trial]) -> tuple[Symptom, ...]:
     return next((trial.symptoms for trial in trials if trial.mark is Mark.BAD), ())
 
 
-def _scaled(metric: Metric) -> tuple[float, float, float]:
-    """Estimate, low and high: logs, or differences where the metric is near zero."""
-    if metric.difference is not None:
-        values = [metric.difference, metric.difference_low, metric.difference_high]
-    else:
-        ends = (metric.change, metric.low, metric.high)
-        values = [None if v is None else math.log1p(max(v, -0.999999)) for v in ends]
-    estimate, low, high = values
-    return estimate or 0.0, -math.inf if low is None else low, math.inf if high is None else high
-
-
-def _unscaled(metric: Metric, value: float) -> float:
-    return value if metric.difference is not None else math.expm1(value)
-
-
 def _tolerance(metric: Metric) -> float:
-    own = metric.tolerance or Rules().tolerance
-    return own if metric.difference is not None else math.log1p(own)
+    return metric.scale.of_change(metric.tolerance or Rules().tolerance)
 
 
 def _bar(metric: Metric) -> float:
     """A step's tolerance, scaled: between no change and the ends', yet low enough for a part."""
-    own, whole = _tolerance(metric), _scaled(metric)[0]
+    own, whole = _tolerance(metric), metric.scaled_interval[0]
     return max(own, min(2 * whole / 3, max(whole / 4, 3 * own)))
 
 
@@ -81,7 +64,7 @@ def narrowed(policy: SkuPolicy, symptoms: Sequence[Symptom]) -> SkuPolicy:
             own = Override(metric.benchmark, metrics=(metric.metric,), limits=limits)
             if metric.limit is None:
                 rule = kind_of(metric.metric).rule
-                own = replace(own, **{rule: _unscaled(metric, _bar(metric))})  # type: ignore[arg-type]
+                own = replace(own, **{rule: metric.scale.to_change(_bar(metric))})  # type: ignore[arg-type]
             overrides.append(own)
     return replace(policy, rules=_ANYTHING, overrides=tuple(overrides))
 
@@ -131,10 +114,10 @@ def steps_between(points: Sequence[Point], sought: Symptom) -> Iterator[Step]:
                 yield Step(before.stack, after.stack, after.mark is Mark.BAD, None)
         return
     levels = [(points[0].stack, (0.0, 0.0, 0.0))]
-    levels += [(point.stack, _scaled(point.metric)) for point in points[1:] if point.metric]
+    levels += [(point.stack, point.metric.scaled_interval) for point in points[1:] if point.metric]
     for (first, old), (second, new) in pairwise(levels):
         size = new[0] - old[0]
         # A large change itself moves with the machine's state, by more than its interval.
         least = max(_tolerance(sought.metric), min(old[0], new[0]) / 8)
         if abs(size) > least and (new[1] > old[2] or new[2] < old[1]):
-            yield Step(first, second, size > 0, _unscaled(sought.metric, size))
+            yield Step(first, second, size > 0, sought.metric.scale.to_change(size))

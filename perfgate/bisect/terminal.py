@@ -8,7 +8,7 @@ from textwrap import shorten
 from rich.console import RenderableType
 
 from perfgate.bisect.bisection import Bisection, Found, Mark, Point, Step, Symptom, Trial
-from perfgate.model.units import format_change, format_difference, format_percent
+from perfgate.model.units import format_percent
 from perfgate.report import wording
 from perfgate.report.json import dump
 from perfgate.report.next_steps import Invocation
@@ -45,10 +45,9 @@ def step_text(found: Bisection, step: Step) -> str:
     metric, size, fix = found.symptom and found.symptom.metric, step.size, found.asked.fix
     older, newer = (step.after, step.before) if fix else (step.before, step.after)
     said = "worse" if step.worse != fix else "better"
-    if metric and size is not None and metric.difference is not None:
-        said += f", {format_difference(-size if fix else size, metric.unit)}"
-    elif size is not None:
-        said += f", {format_change(1 / (1 + size) - 1 if fix else size)}"
+    if metric and size is not None:
+        forward = metric.scale.to_change(-metric.scale.of_change(size)) if fix else size
+        said += f", {metric.scale.format_change(forward, metric.unit)}"
     return f"from {older} to {newer}: {said}"
 
 

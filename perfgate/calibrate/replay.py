@@ -100,21 +100,18 @@ def _sensitivity(
         _, low, high = flipped.interval(check.false_pass * share)
         highs.append(high)
         if math.isfinite(low):
-            scale = check.scaled(check.tolerance)
-            low = flipped.strict_interval(low, high, check.false_alarm * share, scale)[0]
+            scale = check.scale.of_change(check.tolerance)
+            low = flipped.strict_interval(low, high, check.alpha * share, scale)[0]
         lows.append(low)
 
-    def unscaled(value: float) -> float:
-        return value if check.is_absolute else math.expm1(min(value, 700))
-
-    smallest = check.fail_above - sorted(lows)[round((1 - POWER) * len(lows))]
-    needed = unscaled(max(highs))
+    smallest = check.thresholds.fail_above - sorted(lows)[round((1 - POWER) * len(lows))]
+    needed = check.scale.to_change(max(highs))
     steps: Iterable[float] = ROUND_TOLERANCES
     if check.kind.tolerates_bytes:
         steps = (2.0**power for power in range(10, 41))
     enough = [t for t in sorted({check.tolerance, *steps}) if t >= max(needed, check.tolerance)]
     return replace(
         known,
-        smallest_change=unscaled(smallest) if math.isfinite(smallest) else None,
+        smallest_change=check.scale.to_change(smallest) if math.isfinite(smallest) else None,
         suggested_tolerance=enough[0] if enough else None,
     )

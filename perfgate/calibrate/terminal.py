@@ -34,7 +34,7 @@ def _size(one: Sensitivity, value: float | None) -> str:
     if value is None:
         return "too few samples"
     kind = kind_of(one.metric)
-    return format_value(value, kind.unit) if kind.absolute else f"{value:.1%}"
+    return f"{value:.1%}" if kind.scale.is_relative else format_value(value, kind.unit)
 
 
 def render_calibration(calibration: Calibration) -> Iterator[RenderableType]:

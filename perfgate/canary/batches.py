@@ -10,9 +10,9 @@ from perfgate.canary.state import Batch, Closed, Judged
 from perfgate.canary.steps import Steps
 from perfgate.canary.verdict import UPGRADED, NodeResult, Status
 from perfgate.judge import error_rates
-from perfgate.judge.evidence import Evidence, NodeVerdict
+from perfgate.judge.differences import Differences, Visits
+from perfgate.judge.fleet import Evidence, NodeVerdict
 from perfgate.judge.readings import loaded_by
-from perfgate.judge.shifts import Shift, Visits
 from perfgate.model.findings import Outcome
 from perfgate.model.plan import Plan
 from perfgate.model.reading import Visit, faults_of, is_silent
@@ -31,7 +31,7 @@ class Batches:
         self._rollout = journal.rollout
         self._split = error_rates.Split(len(journal.rollout.courses))
         self._evidence: Evidence | None = None
-        self._shifts: dict[int, Shift] = {}
+        self._shifts: dict[int, Differences] = {}
 
     def run(self, batch: Batch, with_image: bool = True) -> None:
         steps = Steps(batch, self._journal, self._site, self._plan.canary)

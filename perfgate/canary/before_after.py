@@ -6,9 +6,9 @@ from datetime import date
 from perfgate.canary import decision as rulings
 from perfgate.canary.verdict import UPGRADED, Decision, NodeResult, SkuResult, Status
 from perfgate.judge import error_rates
-from perfgate.judge.evidence import Evidence, NodeVerdict
+from perfgate.judge.differences import Differences, Visits
+from perfgate.judge.fleet import Evidence, NodeVerdict
 from perfgate.judge.readings import is_unchanged, loaded_by
-from perfgate.judge.shifts import Shift, Visits
 from perfgate.model.findings import Outcome
 from perfgate.model.policy import Policy
 from perfgate.model.reading import Visit, faults_of, is_silent
@@ -108,7 +108,7 @@ def judge_fleet(
 
 
 def _doubtful(
-    controls: Sequence[str], shift: Shift, evidence: Evidence, before: Visits, after: Visits
+    controls: Sequence[str], shift: Differences, evidence: Evidence, before: Visits, after: Visits
 ) -> str | None:
     """A control that got the new stack would hide all that it does."""
     if controls and not shift.controls:

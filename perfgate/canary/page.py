@@ -9,7 +9,7 @@ from perfgate.canary.exports import fleet_steps
 from perfgate.canary.verdict import Decision, FleetVerdict, SkuResult, Status
 from perfgate.model.findings import Outcome
 from perfgate.model.metrics import kind_of
-from perfgate.model.units import format_change, format_difference, some
+from perfgate.model.units import some
 from perfgate.model.verdict import Cell
 from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
@@ -41,9 +41,7 @@ def _text(cell: Cell) -> str:
     if cell.change is None:
         return "–"
     kind = kind_of(cell.metric)
-    return (
-        format_difference(cell.change, kind.unit) if kind.absolute else format_change(cell.change)
-    )
+    return kind.scale.format_change(cell.change, kind.unit)
 
 
 def _shade(cell: Cell) -> str:

@@ -9,7 +9,7 @@ from perfgate.canary.site import Site
 from perfgate.canary.state import Batch, Phase
 from perfgate.fleet.events import Hooked
 from perfgate.fleet.hooks import pause_between_polls
-from perfgate.judge.shifts import Visits
+from perfgate.judge.differences import Visits
 from perfgate.model.findings import Trait
 from perfgate.model.fleet import Canary
 from perfgate.model.reading import Visit, faults_of, is_silent

@@ -37,11 +37,15 @@ def details(title: str, baseline: Baseline) -> Iterator[RenderableType]:
         for metric, levels in summary.levels.items():
             values = [level.value for level in levels]
             kind = kind_of(metric)
-            average = statistics.fmean if kind.absolute else statistics.geometric_mean
-            mean, drift = average(values), "unknown"
+            mean = kind.scale.to_level(statistics.fmean(map(kind.scale.of_level, values)))
+            drift = "unknown"
             if len(values) > 1:
                 spread = statistics.stdev(values)
-                drift = format_value(spread, kind.unit) if kind.absolute else f"{spread / mean:.1%}"
+                drift = (
+                    f"{spread / mean:.1%}"
+                    if kind.scale.is_relative
+                    else format_value(spread, kind.unit)
+                )
             shown = format_value(mean, summary.unit if metric == "median" else kind.unit)
             rows.append(
                 (name, metric, shown + "/call" * (metric == "throughput"), drift, str(len(values)))

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from perfgate.judge.device import Terms
 from perfgate.judge.gates import identities, incomparable
-from perfgate.judge.suite import Side, judge_suite, pair_up
+from perfgate.judge.suite import judge_suite, pair_up
 from perfgate.judge.summaries import merge, summarise
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError
-from perfgate.model.pairing import Comparison
+from perfgate.model.pairing import Comparison, Reference
 from perfgate.model.policy import Policy
 from perfgate.model.run import Measurement, Run, Target
 from perfgate.store.joining import joined
@@ -37,7 +37,7 @@ def compare_results(
             problem = "the baseline is not paired with the candidate: they differ in their rounds"
             raise InputError(problem, "Leave out --paired, or give each side as many files.")
     one_gate = only is not None and only.duel is not None and only.duel == candidate.duel
-    before: list[Side] = list(only.measurements) if only else list(_gathered(baseline))
+    before: list[Reference] = list(only.measurements) if only else list(_gathered(baseline))
     after = list(candidate.measurements)
     if globs:
         before = [_only(side, globs) for side in before]
@@ -55,7 +55,7 @@ def _rounds(run: Run) -> int:
     return max((len(s.round_starts) for r in results for s in r.series.values()), default=0)
 
 
-def _only(side: Side, globs: Sequence[str]) -> Side:
+def _only(side: Reference, globs: Sequence[str]) -> Reference:
     if isinstance(side, Baseline):
         return replace(
             side, benchmarks={n: s for n, s in side.benchmarks.items() if matches(n, *globs)}
@@ -105,7 +105,9 @@ def _repeats(earlier: Baseline, part: Baseline) -> bool:
     )
 
 
-def _refuse_strangers(before: Sequence[Side], after: Sequence[Side], globs: Sequence[str]) -> None:
+def _refuse_strangers(
+    before: Sequence[Reference], after: Sequence[Reference], globs: Sequence[str]
+) -> None:
     ours, theirs = (
         {name for side in sides for name in identities(side)} for sides in (before, after)
     )

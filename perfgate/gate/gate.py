@@ -154,7 +154,7 @@ def refuse_if_it_cannot_fail(selection: Selection, sku: Sku, paired: bool) -> No
                 "Narrow the limit's glob, or give a kernel of your own its `bytes` or `flops`.",
                 Place(str(selection.plan.path)),
             )
-    rounds = rounds_to_show(max(check.false_alarm for check in checks)) if paired else 2
+    rounds = rounds_to_show(max(check.alpha for check in checks)) if paired else 2
     least = rounds * (FASTEST_START + FASTEST_BENCHMARK * len(benchmarks))
     if (budget := policy.of(sku.name).budget) < least:
         raise InputError(

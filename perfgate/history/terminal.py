@@ -7,7 +7,8 @@ from pathlib import PurePath
 from rich.console import RenderableType
 
 from perfgate.history.model import MIN_RUNS, History, Trend
-from perfgate.model.units import count, format_change, format_difference
+from perfgate.model.metrics import scale_of
+from perfgate.model.units import count
 from perfgate.report.json import dump
 from perfgate.report.terminal import plain
 from perfgate.store.reports import CANDIDATE
@@ -30,7 +31,7 @@ def events(history: History, trend: Trend) -> Iterator[tuple[bool, str]]:
     """Each with whether it is for the worse."""
 
     def size(value: float) -> str:
-        return format_difference(value, trend.unit) if trend.is_absolute else format_change(value)
+        return scale_of(trend.metric).format_change(value, trend.unit)
 
     for change in trend.changes:
         stack = "; ".join(change.stack) or "nothing that the runs record changed there"

@@ -1,6 +1,5 @@
 """Each metric's level in each run, and where it changed."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -50,23 +49,24 @@ def _differences(before: dict[str, str], after: dict[str, str]) -> tuple[str, ..
 def _trend(target: Target, runs: Sequence[tuple[int, Observed]], alpha: float) -> Trend:
     check = runs[-1][1].check
     raw, sign = np.array([level.value for _, level in runs]), check.kind.sign
-    scaled = raw if check.is_absolute else sign * np.log(np.maximum(raw, 1e-30))
-    fit = fit_changes(scaled, check.scaled(check.tolerance) / 2, alpha)
-
-    def size(value: float) -> float:
-        return value if check.is_absolute else math.expm1(min(value, 700))
-
-    fitted = fit.values if check.is_absolute else np.exp(sign * fit.values)
+    scale = check.scale
+    scaled = sign * scale.of_levels(raw, floor=1e-30)
+    fit = fit_changes(scaled, scale.of_change(check.tolerance) / 2, alpha)
+    fitted = scale.to_levels(sign * fit.values)
     return Trend(
-        *(target, check.benchmark.name, check.metric, check.unit, check.is_absolute),
+        *(target, check.benchmark.name, check.metric, check.unit, not scale.is_relative),
         *(check.tolerance, tuple(number for number, _ in runs)),
         tuple(map(check.shown, raw.tolist())),
         tuple(map(check.shown, fitted.tolist())),
         tuple(
-            Change(runs[at][0], size(step), _differences(runs[at - 1][1].facts, runs[at][1].facts))
+            Change(
+                runs[at][0],
+                scale.to_change(step),
+                _differences(runs[at - 1][1].facts, runs[at][1].facts),
+            )
             for at, step in fit.steps.items()
         ),
-        None if fit.slope is None else size(fit.slope),
+        None if fit.slope is None else scale.to_change(fit.slope),
     )
 
 

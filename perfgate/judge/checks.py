@@ -1,34 +1,48 @@
-"""The gated metrics of a device, fixed before measuring, with thresholds and error rates."""
+"""The metrics that the policy gates on a device, each with its thresholds and error rates."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import NamedTuple
 
 from perfgate.judge.error_rates import Split, first_look, metric_alphas
 from perfgate.model.benchmark import Benchmark, matches
 from perfgate.model.metrics import Kind, kind_of, series_of
 from perfgate.model.policy import LIMIT_SERIES, Limit, Policy, Rules, Waiver
 from perfgate.model.run import Target
-from perfgate.model.units import format_change, format_percent, format_size, format_value
+from perfgate.model.scale import Scale
+from perfgate.model.units import format_percent, format_size
 from perfgate.model.verdict import Metric
 
-P99_SAMPLES = 500  # five samples beyond the p99
-RARE_PROCESS = 0.2  # a p99 passes only once a fault in this share of processes would have shown
-_ROUNDING = 1e-9  # keeps a change of exactly the tolerance from passing by a last digit
+P99_SAMPLES = 500  # These put five samples beyond the p99.
+RARE_PROCESS = 0.2  # A p99 passes only once a fault in this share of processes would have shown.
+_ROUNDING = 1e-9  # It keeps a change of exactly the tolerance from passing by a last digit.
+
+
+class Thresholds(NamedTuple):
+    """The scaled changes with which the rule compares an estimate."""
+
+    pass_below: float
+    fail_above: float
+    shows_gains: bool = True  # Otherwise what is better simply passes.
 
 
 @dataclass(frozen=True)
 class Check:
+    """One metric or limit that is to be judged. It is fixed before anything is measured."""
+
     target: Target
     benchmark: Benchmark
     metric: str
     tolerance: float = 0.0
     limit: Limit | None = None
     waiver: Waiver | None = None
-    false_alarm: float = 0.0  # this check's part of the suite's
+    alpha: float = 0.0  # Its part of the suite's false alarms.
     false_pass: float = 0.0
+    shows_gains: bool = True
 
     @property
     def quantity(self) -> str:
@@ -38,7 +52,7 @@ class Check:
     def series(self) -> str:
         return LIMIT_SERIES.get(self.quantity) or series_of(self.quantity)
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         kind = kind_of("median" if self.quantity in LIMIT_SERIES else self.quantity)
         if (self.benchmark.unit, self.benchmark.sign) != ("s", 1):
@@ -50,8 +64,8 @@ class Check:
         return self.work[1] if self.work else self.kind.unit
 
     @property
-    def is_absolute(self) -> bool:
-        return self.kind.absolute
+    def scale(self) -> Scale:
+        return self.kind.scale
 
     @property
     def is_tail(self) -> bool:
@@ -66,58 +80,49 @@ class Check:
             return self.benchmark.flops, "FLOP/s"
         return self.benchmark.rate if self.metric == "throughput" else None
 
-    def scaled(self, change: float) -> float:
-        """A change on the scale of the statistics."""
-        return change if self.is_absolute else math.log1p(change)
+    def scaled(self, level: float) -> float:
+        """A level on the scale of the statistics, where more is worse."""
+        return self.kind.sign * self.scale.of_level(level)
 
-    def in_words(self, scaled: float) -> str:
-        if self.is_absolute:
-            return format_value(scaled, self.unit)
-        return format_change(math.expm1(min(scaled, 700)))
+    def unscaled(self, scaled: float) -> float:
+        return self.scale.to_level(self.kind.sign * scaled)
 
-    @property
-    def pass_below(self) -> float:
-        ceiling = self.waiver.ceiling if self.waiver else None
-        return self.scaled(max(self.tolerance, ceiling or 0)) - _ROUNDING
+    def in_words(self, scaled_change: float) -> str:
+        return self.scale.format_with_unit(self.scale.to_change(scaled_change), self.unit)
 
-    @property
-    def fail_above(self) -> float:
-        ceiling = self.waiver.ceiling if self.waiver else None
-        return self.scaled(max(self.tolerance / 2, ceiling or 0)) + _ROUNDING
+    @cached_property
+    def thresholds(self) -> Thresholds:
+        if self.limit:
+            # Sizes are exact, so one that equals its floor keeps it.
+            return Thresholds(math.ulp(0) if self.kind.sign < 0 else 0, 0, shows_gains=False)
+        ceiling = (self.waiver and self.waiver.ceiling) or 0
+        return Thresholds(
+            self.scale.of_change(max(self.tolerance, ceiling)) - _ROUNDING,
+            self.scale.of_change(max(self.tolerance / 2, ceiling)) + _ROUNDING,
+            self.shows_gains,
+        )
 
     def shown(self, value: float) -> float:
         """A sample in the metric's unit, which for a rate is not the sample's."""
         return self.work[0] / max(value, 1e-12) if self.work else value
 
     def blank(self, note: str | None = None) -> Metric:
+        """The metric with nothing known of it, which is inconclusive."""
         waiver = None
         if self.waiver:
             in_bytes = self.kind.tolerates_bytes
             ceiling = (format_size if in_bytes else format_percent)(self.waiver.ceiling or 0)
             waiver = f"up to {ceiling} until {self.waiver.expires}: {self.waiver.reason}"
         return Metric(
-            *(self.target.sku, self.target.node, self.target.device),
-            *(self.benchmark.name, self.metric, self.unit),
+            **vars(self.target),
+            benchmark=self.benchmark.name,
+            metric=self.metric,
+            unit=self.unit,
             tolerance=None if self.limit else self.tolerance,
             limit=self.limit.bound if self.limit else None,
             waiver=waiver,
             note=note,
         )
-
-    def with_interval(self, metric: Metric, estimate: float, low: float, high: float) -> Metric:
-        def unscaled(value: float) -> float | None:
-            if not math.isfinite(value) or (value > 700 and not self.is_absolute):
-                return None
-            return value if self.is_absolute else math.expm1(value)
-
-        if self.is_absolute:
-            return replace(
-                metric,
-                difference=estimate,
-                difference_low=unscaled(low),
-                difference_high=unscaled(high),
-            )
-        return replace(metric, change=unscaled(estimate), low=unscaled(low), high=unscaled(high))
 
     def too_few_samples(self, samples: int) -> str | None:
         if self.is_tail and samples < P99_SAMPLES:
@@ -159,7 +164,7 @@ def _checks_of(
     # Where several rules limit one quantity, the last one holds.
     limits = [*(Limit(*ceiling) for ceiling in benchmark.ceilings.items()), *rules.limits]
     if benchmark.unit != "s":
-        limits = []  # a limit on a program is on its times
+        limits = []  # A limit on a program is on its times.
     for limit in {limit.on: limit for limit in limits}.values():
         yield Check(target, benchmark, f"{limit.on}_limit", limit=limit)
 
@@ -181,11 +186,11 @@ def plan_checks(
     ]
     alphas = metric_alphas(policy.false_alarm, split, [check.metric for check in checks])
     return [
-        replace(check, false_alarm=alpha, false_pass=policy.false_pass)
+        replace(check, alpha=alpha, false_pass=policy.false_pass)
         for check, alpha in zip(checks, alphas, strict=True)
     ]
 
 
 def first_look_of(checks: Sequence[Check]) -> int:
     """The fewest rounds at which a sequential gate can fail."""
-    return first_look(max(check.false_alarm for check in checks))
+    return first_look(max(check.alpha for check in checks))

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding
+from perfgate.model.pairing import Reference
 from perfgate.model.profile import Throttle
 from perfgate.model.run import Measurement
 
 
-def circumstances(baseline: Measurement | Baseline, candidate: Measurement) -> Iterator[Finding]:
+def circumstances(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     before, after = baseline.context, candidate.context
     for key in (key for key in before if after.get(key, before[key]) != before[key]):
         yield Finding(Code.CONFOUNDER, f"the {key} differs: {before[key]}, then {after[key]}")

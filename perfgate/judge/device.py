@@ -17,7 +17,7 @@ from perfgate.judge.unpaired import GROSS_FACTOR, Levels, judge_unpaired
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark, is_below
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.pairing import Pairing
+from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.policy import Policy
 from perfgate.model.run import Measurement, Series
 from perfgate.model.units import count, format_percent
@@ -25,7 +25,6 @@ from perfgate.model.verdict import Metric
 from perfgate.stats.levels import level
 
 AllSeries = dict[tuple[str, str], Series]  # by benchmark and name
-_COARSE = "most times are zero: the timer is too coarse"
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
     return Judgement(findings, ordered, checks)
 
 
-def _with_stored_metrics(benchmark: Benchmark, baseline: Measurement | Baseline) -> Benchmark:
+def _with_stored_metrics(benchmark: Benchmark, baseline: Reference) -> Benchmark:
     """A signal that only the baseline had is not measured, which is no pass."""
     if isinstance(baseline, Baseline) and benchmark.is_gauge:
         stored = baseline.benchmarks[benchmark.name].levels
@@ -100,22 +99,25 @@ def _with_peak(check: Check, metric: Metric) -> Metric:
     return metric
 
 
-def _series(side: Measurement | Baseline) -> AllSeries:
+def _series(side: Reference) -> AllSeries:
     results = side.results if isinstance(side, Measurement) else ()
     return {(r.benchmark.name, name): one for r in results for name, one in r.series.items()}
 
 
-def _mostly_zero(*sides: Series | None) -> bool:
-    return any(side and np.count_nonzero(side.values) * 2 <= len(side.values) for side in sides)
+def _is_timer_coarse(check: Check, *sides: AllSeries) -> bool:
+    """Whether half of a side's samples are zero, which leaves no ratio to judge."""
+    key = check.benchmark.name, check.series
+    samples = [side[key].values for side in sides if key in side]
+    return check.scale.is_relative and any(np.count_nonzero(s) * 2 <= len(s) for s in samples)
 
 
-def _is_other_card(baseline: Measurement | Baseline, candidate: Measurement) -> bool:
+def _is_other_card(baseline: Reference, candidate: Measurement) -> bool:
     cards = [(side.target.node, side.target.device) for side in (baseline, candidate)]
     return cards[0] != cards[1] and all(device for _, device in cards)
 
 
 def _measured(
-    baseline: Measurement | Baseline,
+    baseline: Reference,
     candidate: Measurement,
     checks: dict[int, Check],
     terms: Terms,
@@ -130,8 +132,8 @@ def _measured(
         key = check.benchmark.name, check.series
         if key not in after:
             metrics[index] = check.blank("not measured")
-        elif not check.is_absolute and _mostly_zero(before.get(key), after[key]):
-            metrics[index] = check.blank(_COARSE)
+        elif _is_timer_coarse(check, before, after):
+            metrics[index] = check.blank("most times are zero: the timer is too coarse")
         elif check.limit:
             metrics[index] = judge_limit(
                 check, before.get(key), after[key], first_look, terms.ended
@@ -148,7 +150,7 @@ def _measured(
 
 
 def _caveats(
-    baseline: Measurement | Baseline,
+    baseline: Reference,
     candidate: Measurement,
     terms: Terms,
     checks: list[Check],
@@ -162,9 +164,10 @@ def _caveats(
     if ungated := (identities(baseline).keys() & identities(candidate)) - gated:
         yield Finding(Code.NOT_GATED, f"the policy gates no metric of {', '.join(sorted(ungated))}")
     if terms.paired and isinstance(baseline, Measurement):
-        yield from _unmatched(_series(baseline), _series(candidate))
+        before, after = _series(baseline), _series(candidate)
+        yield from _unmatched(before, after)
         if terms.ended and not (baseline.faults or candidate.faults):
-            yield from _too_few_rounds(checks, metrics)
+            yield from _too_few_rounds(checks, metrics, before, after)
         return
     if any(m.rounds and m.limit is None and not m.confidence for m in metrics):
         message = (
@@ -192,10 +195,17 @@ def _unmatched(before: AllSeries, after: AllSeries) -> Iterator[Finding]:
         yield Finding(Code.ROUNDS_UNMATCHED, message)
 
 
-def _too_few_rounds(checks: list[Check], metrics: list[Metric]) -> Iterator[Finding]:
-    if any(m.outcome is Outcome.INCONCLUSIVE and m.note != _COARSE for m in metrics):
+def _too_few_rounds(
+    checks: list[Check], metrics: list[Metric], before: AllSeries, after: AllSeries
+) -> Iterator[Finding]:
+    undecided = (
+        check
+        for check, metric in zip(checks, metrics, strict=True)
+        if metric.outcome is Outcome.INCONCLUSIVE
+    )
+    if any(not _is_timer_coarse(check, before, after) for check in undecided):
         rounds = max(metric.rounds for metric in metrics)
-        needed = rounds_to_show(max(check.false_alarm for check in checks))
+        needed = rounds_to_show(max(check.alpha for check in checks))
         if rounds < needed:
             message = f"{count(rounds, 'round')} could never show a regression; it takes {needed}"
             yield Finding(Code.TOO_FEW_ROUNDS, message, Outcome.INCONCLUSIVE)

@@ -9,7 +9,7 @@ import numpy as np
 from perfgate.judge.summaries import profile_of
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
-from perfgate.model.pairing import Pairing
+from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.profile import TELEMETRY, Profile, Throttle
 from perfgate.model.run import Measurement, Result
 from perfgate.model.units import format_size, format_value
@@ -68,7 +68,7 @@ def diagnose(pairing: Pairing, metrics: Sequence[Metric]) -> Iterator[Diagnosis]
         yield Diagnosis(**where, benchmark=name, cause=cause, evidence=(*evidence, *driver))
 
 
-def _of_device(baseline: Measurement | Baseline, candidate: Measurement) -> tuple[list[str], ...]:
+def _of_device(baseline: Reference, candidate: Measurement) -> tuple[list[str], ...]:
     """What differs in the device, and what in its driver."""
     if not baseline.fingerprint or not candidate.fingerprint:
         return [], []
@@ -100,9 +100,7 @@ def _slowest(result: Result) -> dict[str, float]:
     return {name: float(values[slow].mean()) for name, values in times.items()}
 
 
-def _cases(
-    baseline: Measurement | Baseline, candidate: Measurement, tails: set[str]
-) -> dict[str, _Case]:
+def _cases(baseline: Reference, candidate: Measurement, tails: set[str]) -> dict[str, _Case]:
     live = (
         {r.benchmark.name: r for r in baseline.results} if isinstance(baseline, Measurement) else {}
     )

@@ -11,6 +11,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 
+import numpy as np
+
+from perfgate.model.run import Floats
+
 MEDIAN_WEIGHT = 3  # Most slowdowns move the median, so it gets most of the alpha.
 
 # A duel's looks. The shares that the early ones leave are kept for the end of the budget.
@@ -126,6 +130,11 @@ def node_share_in_turn(turn: int, alpha: float, alone: bool) -> float:
     if alone:
         return _in_turn(turn) * math.sqrt(NODE_SHARE * alpha) / alpha
     return _in_turn(turn) * NODE_SHARE / 2
+
+
+def device_alphas(alphas: Floats, node_share: float, devices: int, false_pass: float) -> Floats:
+    """Each metric's alpha on one device of a node. None is laxer than the rate of false passes."""
+    return np.asarray(np.minimum(alphas * node_share / devices, false_pass))
 
 
 def mean_share_in_turn(batches: int) -> float:

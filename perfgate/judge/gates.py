@@ -11,12 +11,11 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
 from perfgate.model.findings import Code, Fault, Finding, Outcome, Trait
 from perfgate.model.fingerprint import Device, Fingerprint, StackRecord
-from perfgate.model.pairing import Pairing
+from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.policy import Waiver
 from perfgate.model.run import Measurement, Run
 from perfgate.model.units import count
 
-Side = Measurement | Baseline
 # Reported memory moves with what is reserved or free, and on a CPU it is the host's.
 MEMORY_LIMITS = ("global_mem_size", "max_mem_alloc_size")
 MEMORY_SLACK, CPU_MEMORY_SLACK = 0.02, 0.25
@@ -97,14 +96,14 @@ def voids_device(findings: Sequence[Finding]) -> bool:
     )
 
 
-def _finding(role: str, side: Side, fault: Fault, outcome: Outcome) -> Finding:
+def _finding(role: str, side: Reference, fault: Fault, outcome: Outcome) -> Finding:
     who = f"{role} {side.stack.label}" if side.stack else role
     what = f"{fault.benchmark}: " if fault.benchmark else ""
     message = f"{what}{fault.message} ({who})"
     return Finding(fault.code, message, outcome, benchmark=fault.benchmark, log=fault.log)
 
 
-def _faults(baseline: Side, candidate: Measurement) -> Iterator[Finding]:
+def _faults(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     earlier = baseline.faults if isinstance(baseline, Measurement) else ()
     for fault in earlier:
         yield _finding("baseline", baseline, fault, Outcome.BROKEN)
@@ -119,7 +118,7 @@ def _faults(baseline: Side, candidate: Measurement) -> Iterator[Finding]:
         )
 
 
-def identities(side: Side) -> dict[str, dict[str, str]]:
+def identities(side: Reference) -> dict[str, dict[str, str]]:
     if isinstance(side, Baseline):
         return {name: summary.identity for name, summary in side.benchmarks.items()}
     return {result.benchmark.name: result.benchmark.identity for result in side.results}
@@ -131,7 +130,7 @@ def _same_model(before: Fingerprint, after: Fingerprint) -> bool:
     return before.model == after.model or (by_name and before.device.name == after.device.name)
 
 
-def incomparable(baseline: Side, candidate: Side) -> Iterator[Finding]:
+def incomparable(baseline: Reference, candidate: Reference) -> Iterator[Finding]:
     """Another model of device, other kernels or other sizes."""
     before, after = baseline.fingerprint, candidate.fingerprint
     if before and after and not _same_model(before, after):
@@ -157,13 +156,13 @@ def incomparable(baseline: Side, candidate: Side) -> Iterator[Finding]:
                 yield Finding(Code.BENCHMARK_CHANGED, f"{name}: {differences}", benchmark=name)
 
 
-def _are_revisions(baseline: Side, candidate: Side) -> bool:
+def _are_revisions(baseline: Reference, candidate: Reference) -> bool:
     """Then other code is what is being compared."""
     before, after = baseline.stack, candidate.stack
     return bool(before and after and before.revision != after.revision)
 
 
-def _missing(baseline: Side, candidate: Measurement) -> Iterator[Finding]:
+def _missing(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     before, after = identities(baseline), identities(candidate)
     if candidate.target.device and candidate.devices < baseline.devices:
         message = (
@@ -211,7 +210,7 @@ def _differing_pins(before: StackRecord, after: StackRecord) -> list[str]:
     ]
 
 
-def _same_driver(baseline: Side, candidate: Measurement) -> Iterator[Finding]:
+def _same_driver(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     if baseline.stack and candidate.stack and baseline.fingerprint and candidate.fingerprint:
         pins = _differing_pins(baseline.stack, candidate.stack)
         live = isinstance(baseline, Measurement)

@@ -1,12 +1,13 @@
-"""The candidate against an absolute limit."""
+"""The method for a limit, which compares the candidate with a fixed value and no baseline."""
 
 import math
 from dataclasses import replace
 
 from perfgate.judge.checks import Check
 from perfgate.judge.error_rates import Look, looks_until
+from perfgate.judge.rule import Estimate, Interval, judge_estimate
 from perfgate.model.findings import Outcome
-from perfgate.model.policy import FLOORS
+from perfgate.model.policy import is_floor
 from perfgate.model.run import Series
 from perfgate.model.units import format_value
 from perfgate.model.verdict import Metric
@@ -25,59 +26,42 @@ def judge_limit(
             break
     if baseline is None:
         return metric
-    return replace(metric, baseline=check.shown(_interval(check, baseline, check.false_pass)[0]))
+    return replace(metric, baseline=check.shown(_levels(check, baseline, check.false_pass)[0]))
 
 
-def _interval(check: Check, series: Series, error_rate: float) -> tuple[float, float, float]:
-    """In the samples' unit."""
+def _levels(check: Check, series: Series, error_rate: float) -> tuple[float, float, float]:
+    """The level and the two ends of its interval, in the samples' unit."""
     if check.is_tail:
         return pooled_p99_interval(series, error_rate)
-    return typical_interval(
-        round_values(series, "throughput" if check.work else "median"), error_rate
-    )
-
-
-def _beyond(check: Check, bound: float, levels: tuple[float, float, float]) -> list[float]:
-    """Estimate, low and high against the bound, on the check's scale: positive is worse."""
-    value, *ends = (
-        check.kind.sign
-        * (
-            level - bound
-            if check.is_absolute
-            else math.log(level / bound)
-            if level > 0
-            else -math.inf
-        )
-        for level in levels
-    )
-    return [value, *sorted(ends)]
+    metric = "throughput" if check.work else "median"
+    return typical_interval(round_values(series, metric), error_rate)
 
 
 def _at_look(check: Check, candidate: Series, look: Look) -> Metric:
     assert check.limit
-    bound = check.shown(check.limit.bound)  # a floor on a rate is a ceiling on the time
-    side = "floor" if check.limit.on in FLOORS else "limit"
+    bound = check.shown(check.limit.bound)  # A floor on a rate is a ceiling on the time.
+
+    def excess(level: float) -> float:
+        return check.kind.sign * check.scale.between(bound, level)
+
+    def interval(ends: list[float], error_rate: float) -> Interval:
+        low, high = sorted(map(excess, ends))
+        return Interval(low, high, error_rate)
+
+    false_pass, alpha = look.spend(check.false_pass), look.spend(check.alpha)
+    level, *ends = _levels(check, candidate, false_pass)
+    to_pass, to_fail = interval(ends, false_pass), Interval(-math.inf, math.inf, alpha)
+    if to_pass.high > 0:
+        _, *ends = _levels(check, candidate, alpha)
+        to_fail = interval(ends, alpha)
+    side = "floor" if is_floor(check.limit.on) else "limit"
     stated = f"the {side} of {format_value(check.limit.bound, check.unit)}"
-    error_rate = check.false_pass * look.share
-    levels = _interval(check, candidate, error_rate)
-    estimate, low, high = _beyond(check, bound, levels)
-    outcome, note = Outcome.INCONCLUSIVE, check.too_few_samples(len(candidate.values))
-    # Sizes are exact, so one that equals its floor keeps it.
-    if not note and (high < 0 or (high == 0 and check.kind.sign < 0)):
-        note = check.too_few_processes(look.rounds)
-        outcome = outcome if note else Outcome.PASS
-    elif not note:
-        note = f"not shown to be on either side of {stated}; it takes more rounds"
-        strict = _beyond(check, bound, _interval(check, candidate, check.false_alarm * look.share))
-        if strict[1] > 0:
-            error_rate, (_, low, high) = check.false_alarm * look.share, strict
-            outcome, note = Outcome.REGRESSION, f"misses {stated}"
-    metric = replace(
-        check.blank(note),
-        candidate=check.shown(levels[0]),
-        outcome=outcome,
-        confidence=1 - error_rate,
+    metric = judge_estimate(
+        check,
+        Estimate(excess(level), to_pass, to_fail),
         rounds=look.rounds,
         samples=len(candidate.values),
+        why_undecided=lambda: f"not shown to be on either side of {stated}; it takes more rounds",
     )
-    return check.with_interval(metric, estimate, low, high)
+    note = f"misses {stated}" if metric.outcome is Outcome.REGRESSION else metric.note
+    return replace(metric, candidate=check.shown(level), note=note)

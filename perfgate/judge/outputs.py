@@ -7,11 +7,12 @@ import numpy as np
 from perfgate.model.baseline import Baseline
 from perfgate.model.closeness import mismatch
 from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.pairing import Reference
 from perfgate.model.profile import Setup
 from perfgate.model.run import Measurement, Result
 
 
-def _earlier(baseline: Measurement | Baseline, name: str) -> tuple[Setup | None, str | None]:
+def _earlier(baseline: Reference, name: str) -> tuple[Setup | None, str | None]:
     """With its arguments."""
     if isinstance(baseline, Baseline):
         summary = baseline.benchmarks.get(name)
@@ -28,7 +29,7 @@ def _needs_baseline(result: Result) -> bool:
     return bool(result.setup and own and own.is_checked and not own.function)
 
 
-def sampled_outputs(baseline: Measurement | Baseline, candidate: Measurement) -> Iterator[Finding]:
+def sampled_outputs(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     failed = {fault.benchmark for fault in candidate.faults}
     for result in filter(_needs_baseline, candidate.results):
         name, args = result.benchmark.name, result.benchmark.params.get("args", ())

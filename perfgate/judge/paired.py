@@ -1,10 +1,11 @@
-"""One metric of two sides that were measured back to back."""
+"""The paired method, for two sides that were measured back to back, as in a duel."""
 
 import math
 from dataclasses import replace
 
 from perfgate.judge.checks import Check
 from perfgate.judge.error_rates import Look, looks_until, rounds_to_show
+from perfgate.judge.rule import Estimate, Interval, judge_estimate
 from perfgate.model.findings import Outcome
 from perfgate.model.run import Series
 from perfgate.model.units import count
@@ -13,13 +14,16 @@ from perfgate.stats import contrasts
 from perfgate.stats.levels import level_value
 from perfgate.stats.means import t_quantile
 
-_CONTRASTS = {"median": contrasts.median_contrast, "p99": contrasts.tail_contrast}
-
 
 def contrast_of(check: Check, baseline: Series, candidate: Series) -> contrasts.Contrast:
-    """Positive is worse."""
-    by_means = contrasts.level_contrast if check.is_absolute else contrasts.throughput_contrast
-    return _CONTRASTS.get(check.metric, by_means)(*(baseline, candidate)[:: check.kind.sign])
+    """The paired differences of this metric. Positive is worse."""
+    if check.kind.sign < 0:
+        baseline, candidate = candidate, baseline
+    if check.metric == "median":
+        return contrasts.median_contrast(baseline, candidate)
+    if check.is_tail:
+        return contrasts.tail_contrast(baseline, candidate)
+    return contrasts.mean_contrast(baseline, candidate, check.scale)
 
 
 def judge_paired(
@@ -43,64 +47,50 @@ def judge_paired(
 
 
 def _at_look(check: Check, baseline: Series, candidate: Series, look: Look) -> Metric:
-    false_pass, false_alarm = check.false_pass * look.share, check.false_alarm * look.share
-    samples = min(len(baseline.values), len(candidate.values))
     contrast = contrast_of(check, baseline, candidate)
-    estimate, low, high = contrast.interval(false_pass)
-
-    def result(
-        outcome: Outcome, ends: tuple[float, float], error_rate: float, note: str | None = None
-    ) -> Metric:
-        metric = replace(
-            check.blank(note),
-            outcome=outcome,
-            confidence=1 - error_rate,
-            rounds=look.rounds,
-            samples=samples,
-        )
-        return check.with_interval(metric, estimate, *ends)
-
-    if note := check.too_few_samples(samples):
-        return result(Outcome.INCONCLUSIVE, (low, high), false_pass, note)
-
-    worse = low > check.fail_above and high >= check.pass_below
-    better = high < -check.fail_above and low <= -check.pass_below
-    if worse or better:
-        strict = contrast.strict_interval(low, high, false_alarm, check.scaled(check.tolerance))
-        if strict[0] > check.fail_above:
-            return result(Outcome.REGRESSION, strict, false_alarm)
-        if strict[1] < -check.fail_above and not _doubt(check, baseline, candidate, look):
-            return result(Outcome.IMPROVED, strict, false_alarm)
-    if high >= check.pass_below:
-        note = _what_it_takes(check, contrast.rounds, look, estimate, high)
-    elif not (note := _doubt(check, baseline, candidate, look)):
-        return result(Outcome.PASS, (low, high), false_pass)
-    return result(Outcome.INCONCLUSIVE, (low, high), false_pass, note)
+    estimate = _estimate(check, contrast, look)
+    return judge_estimate(
+        check,
+        estimate,
+        rounds=look.rounds,
+        samples=min(len(baseline.values), len(candidate.values)),
+        why_undecided=lambda: _what_it_takes(check, contrast.rounds, look, estimate),
+        doubt=lambda: _stalls(check, baseline, candidate),
+    )
 
 
-def _doubt(check: Check, baseline: Series, candidate: Series, look: Look) -> str | None:
-    """Why a p99 whose interval is within the tolerance does not pass yet."""
-    if note := check.too_few_processes(look.rounds):
-        return note
+def _estimate(check: Check, contrast: contrasts.Contrast, look: Look) -> Estimate:
+    false_pass, alpha = look.spend(check.false_pass), look.spend(check.alpha)
+    change, low, high = contrast.interval(false_pass)
+    # The randomization test is dear and only widens, so it is spared where it could show nothing.
+    ends = -math.inf, math.inf
+    if max(low, -high) > check.thresholds.fail_above:
+        ends = contrast.strict_interval(low, high, alpha, check.scale.of_change(check.tolerance))
+    return Estimate(change, Interval(low, high, false_pass), Interval(*ends, alpha))
+
+
+def _stalls(check: Check, baseline: Series, candidate: Series) -> str | None:
+    """Why a p99 whose interval is within the tolerance may still not pass."""
     if check.is_tail and contrasts.pooled_tail_is_worse(
-        baseline, candidate, math.exp(check.pass_below), check.false_pass
+        baseline, candidate, math.exp(check.thresholds.pass_below), check.false_pass
     ):
         return "some processes stall: over all samples together, the p99 is beyond the tolerance"
     return None
 
 
-def _what_it_takes(check: Check, groups: int, look: Look, estimate: float, high: float) -> str:
-    false_pass, false_alarm = check.false_pass * look.share, check.false_alarm * look.share
-    fewest = rounds_to_show(false_alarm) * look.rounds / groups
+def _what_it_takes(check: Check, groups: int, look: Look, estimate: Estimate) -> str:
+    """How many more rounds would decide. An interval narrows with their square root."""
+    false_pass, alpha = look.spend(check.false_pass), look.spend(check.alpha)
+    change, high, thresholds = estimate.change, estimate.to_pass.high, check.thresholds
+    fewest = rounds_to_show(alpha) * look.rounds / groups
     if not math.isfinite(high):
         return f"{count(look.rounds, 'round')} can show nothing; it takes {math.ceil(fewest)}"
-    # An interval narrows with the square root of the rounds.
-    reach, needed = high - estimate, []
-    if estimate < check.pass_below:
-        needed.append(look.rounds * (reach / (check.pass_below - estimate)) ** 2)
-    if estimate > check.fail_above:
-        stricter = t_quantile(groups, false_alarm) / t_quantile(groups, false_pass)
-        narrow_enough = look.rounds * (stricter * reach / (estimate - check.fail_above)) ** 2
+    margin, needed = high - change, []
+    if change < thresholds.pass_below:
+        needed.append(look.rounds * (margin / (thresholds.pass_below - change)) ** 2)
+    if change > thresholds.fail_above:
+        stricter = t_quantile(groups, alpha) / t_quantile(groups, false_pass)
+        narrow_enough = look.rounds * (stricter * margin / (change - thresholds.fail_above)) ** 2
         needed.append(max(narrow_enough, fewest))
     hidden = check.in_words(high)
     if not needed:

@@ -10,23 +10,21 @@ from perfgate.judge.diagnosis import diagnose
 from perfgate.judge.error_rates import Split
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.pairing import Comparison, Pairing
+from perfgate.model.pairing import Comparison, Pairing, Reference
 from perfgate.model.policy import Policy, Rules
 from perfgate.model.run import Measurement
 from perfgate.model.verdict import EXIT_CODES, Diagnosis, Metric, Verdict
 
-Side = Measurement | Baseline
-
 
 class Baselines:
-    def __init__(self, sides: Sequence[Side]) -> None:
+    def __init__(self, sides: Sequence[Reference]) -> None:
         self._sides = sides
         self._own = {side.target: side for side in sides}
 
-    def best_for(self, candidate: Measurement) -> Side | None:
+    def best_for(self, candidate: Measurement) -> Reference | None:
         """The device's own, or else the best-known one of the SKU's other cards."""
 
-        def fitness(baseline: Side) -> tuple[bool, bool, int]:
+        def fitness(baseline: Reference) -> tuple[bool, bool, int]:
             ours, theirs = baseline.fingerprint, candidate.fingerprint
             return (
                 bool(ours and theirs and ours.model == theirs.model),
@@ -38,7 +36,7 @@ class Baselines:
         return self._own.get(candidate.target) or max(of_sku, key=fitness, default=None)
 
 
-def pair_up(baselines: Sequence[Side], candidates: Sequence[Measurement]) -> list[Pairing]:
+def pair_up(baselines: Sequence[Reference], candidates: Sequence[Measurement]) -> list[Pairing]:
     if len(baselines) == len(candidates) == 1:
         return [Pairing(baselines[0], candidates[0])]
     known = Baselines(baselines)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from perfgate.model import units
 from perfgate.model.fleet import Wave
 from perfgate.model.metrics import METRIC_NAMES, is_metric, kind_of
-from perfgate.model.policy import FLOORS, LIMIT_SERIES, Limit
+from perfgate.model.policy import LIMIT_SERIES, Limit, is_floor
 
 T = TypeVar("T")
 SHELL_OPERATORS = frozenset(["&&", "||", "|", ";", ">", ">>", "<", "&"])
@@ -32,8 +32,8 @@ def _parse_limit(written: object) -> Limit:
             f"'{written}' is not a limit such as 'p99 under 200us' or 'bandwidth over 20GB/s'; "
             f"limits are on {', '.join(names)}"
         )
-    if (match[2].lower()[0] in "o>") != (on in FLOORS):
-        raise ValueError(f"a limit on {on} says '{'over' if on in FLOORS else 'under'}'")
+    if (match[2].lower()[0] in "o>") != is_floor(on):
+        raise ValueError(f"a limit on {on} says '{'over' if is_floor(on) else 'under'}'")
     unit = "s" if on in LIMIT_SERIES else kind_of(on).unit
     bound = (_RATES.get(on) or _BY_UNIT.get(unit, units.parse_number))(match[3])
     if not bound:

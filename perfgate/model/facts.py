@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from perfgate.model.baseline import Baseline
-from perfgate.model.pairing import Pairing
-from perfgate.model.run import Measurement
+from perfgate.model.pairing import Pairing, Reference
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class Fact:
         return self.baseline != self.candidate
 
 
-def facts_of(side: Measurement | Baseline | None) -> dict[str, str]:
+def facts_of(side: Reference | None) -> dict[str, str]:
     facts = dict(side.context) if side else {}
     if side and (loaded := side.fingerprint):
         device = loaded.device

@@ -21,7 +21,12 @@ class Outcome(StrEnum):
     def rank(self) -> int:
         return _RANKS[self]
 
+    @classmethod
+    def of_rank(cls, rank: int) -> "Outcome":
+        return _IN_ORDER[rank]
 
+
+_IN_ORDER = tuple(Outcome)
 _RANKS = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 

@@ -6,10 +6,14 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.run import Measurement, Target
 from perfgate.model.verdict import Verdict
 
+Reference = Measurement | Baseline  # What a candidate is compared with, live or stored.
+
 
 @dataclass(frozen=True)
 class Pairing:
-    baseline: Measurement | Baseline | None
+    """A device's baseline and its candidate. At most one of them is absent."""
+
+    baseline: Reference | None
     candidate: Measurement | None
 
     @property

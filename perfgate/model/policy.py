@@ -5,6 +5,7 @@ from datetime import date
 from typing import Any, Literal
 
 from perfgate.model.benchmark import matches
+from perfgate.model.metrics import is_metric, kind_of
 
 # A limit is on a metric, or on one of these, each with the series that it is read from.
 LIMIT_SERIES = {
@@ -13,12 +14,18 @@ LIMIT_SERIES = {
     "bandwidth": "throughput",
     "flops": "throughput",
 }
-FLOORS = ("bandwidth", "flops", "largest")
+
+
+def is_floor(on: str) -> bool:
+    """Whether more of this quantity is better, so that a limit on it is a floor."""
+    if on in LIMIT_SERIES:
+        return LIMIT_SERIES[on] == "throughput"
+    return is_metric(on) and kind_of(on).sign < 0
 
 
 @dataclass(frozen=True)
 class Limit:
-    """A ceiling, or one of FLOORS, in base units, whatever the baseline does."""
+    """A ceiling or a floor in base units, which holds whatever the baseline does."""
 
     on: str
     bound: float

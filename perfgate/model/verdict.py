@@ -1,12 +1,15 @@
-"""The answer."""
+"""The answer of a gate or a comparison."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Literal
 
 from perfgate.model.findings import Finding, Outcome
+from perfgate.model.metrics import scale_of
 from perfgate.model.run import Target
+from perfgate.model.scale import Scale
 
 EXIT_CODES = {Outcome.PASS: 0, Outcome.REGRESSION: 1, Outcome.INCONCLUSIVE: 3, Outcome.BROKEN: 4}
 
@@ -42,6 +45,29 @@ class Metric:
     @property
     def target(self) -> Target:
         return Target(self.sku, self.node, self.device)
+
+    @property
+    def scale(self) -> Scale:
+        return scale_of(self.metric)
+
+    @property
+    def interval(self) -> tuple[float | None, float | None, float | None]:
+        """The change and its two ends, from whichever fields its scale uses."""
+        if self.scale.is_relative:
+            return self.change, self.low, self.high
+        return self.difference, self.difference_low, self.difference_high
+
+    @property
+    def scaled_interval(self) -> tuple[float, float, float]:
+        """The same on the scale of the statistics. An end that is not known is infinite."""
+        change, low, high = (None if v is None else self.scale.of_change(v) for v in self.interval)
+        return change or 0.0, -math.inf if low is None else low, math.inf if high is None else high
+
+    def with_change(self, *scaled_interval: float) -> "Metric":
+        change, low, high = map(self.scale.to_bound, scaled_interval)
+        if self.scale.is_relative:
+            return replace(self, change=change, low=low, high=high)
+        return replace(self, difference=change, difference_low=low, difference_high=high)
 
     @property
     def measured_worse(self) -> bool:

@@ -4,10 +4,9 @@ import re
 from collections.abc import Sequence
 
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.metrics import is_metric, is_of_host, kind_of
+from perfgate.model.metrics import is_of_host
 from perfgate.model.units import (
     count,
-    format_change,
     format_difference,
     format_percent,
     format_value,
@@ -68,19 +67,13 @@ def metric_name(metric: Metric) -> str:
     return metric.metric.replace("_", " ")
 
 
-def is_absolute(metric: Metric) -> bool:
-    name = metric.metric.removesuffix("_limit")
-    return is_metric(name) and kind_of(name).absolute
-
-
 def signal_name(signal: str) -> str:
     return _SIGNALS.get(signal, signal.replace("_", " "))
 
 
 def change(metric: Metric) -> str:
-    if metric.difference is not None:
-        return format_difference(metric.difference, metric.unit)
-    return format_change(metric.change)
+    change = metric.interval[0]
+    return "–" if change is None else metric.scale.format_change(change, metric.unit)
 
 
 def of_peak(metric: Metric) -> str:
@@ -88,22 +81,18 @@ def of_peak(metric: Metric) -> str:
 
 
 def interval(metric: Metric) -> str:
-    if metric.difference_low is not None and metric.difference_high is not None:
-        ends = (metric.difference_low, metric.difference_high)
-        return " to ".join(format_difference(end, metric.unit) for end in ends)
-    if metric.low is None and metric.high is None:
-        return "–"
-    if metric.high is None or metric.low is None:
-        side = "at least" if metric.high is None else "at most"
-        return f"{side} {format_change(metric.high if metric.low is None else metric.low)}"
-    return f"{format_change(metric.low)} to {format_change(metric.high)}"
+    _, low, high = metric.interval
+    ends = [metric.scale.format_change(end, metric.unit) for end in (low, high) if end is not None]
+    if len(ends) == 1:
+        return f"{'at least' if high is None else 'at most'} {ends[0]}"
+    return " to ".join(ends) or "–"
 
 
 def allowed(metric: Metric) -> str:
     if metric.tolerance is None:
         return format_value(metric.limit, metric.unit)
     plain = format_percent(metric.tolerance)
-    if is_absolute(metric):
+    if not metric.scale.is_relative:
         plain = format_difference(metric.tolerance, metric.unit)
     return f"{plain}, waived" if metric.waiver else plain
 

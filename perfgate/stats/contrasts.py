@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfgate.model.run import Floats, Ints, Series
+from perfgate.model.scale import LOG, Scale
 from perfgate.stats.flips import proven_low
 from perfgate.stats.groups import group_means, group_medians, group_quantiles, merge_starts
 from perfgate.stats.means import mean_interval
@@ -60,26 +61,19 @@ def resolution(*sides: Series) -> float:
     return min(float(side.values.min(where=side.values > 0, initial=1.0)) for side in sides) / 2
 
 
-def _log_ratio(baseline: Floats, candidate: Floats, floor: float) -> Floats:
-    return np.asarray(np.log(np.maximum(candidate, floor)) - np.log(np.maximum(baseline, floor)))
-
-
 def median_contrast(baseline: Series, candidate: Series) -> Contrast:
     before, after = (group_medians(side.values, side.counts) for side in (baseline, candidate))
-    ratios = _log_ratio(before, after, resolution(baseline, candidate))
+    floor = resolution(baseline, candidate)
+    ratios = LOG.of_levels(after, floor) - LOG.of_levels(before, floor)
     return Contrast(ratios, baseline.round_starts, robust=True)
 
 
-def throughput_contrast(baseline: Series, candidate: Series) -> Contrast:
-    """All of a round's time over all of its work, stalls included."""
+def mean_contrast(baseline: Series, candidate: Series, scale: Scale) -> Contrast:
+    """Compares each round's mean. For a throughput that is all of its time, stalls included."""
     before, after = (group_means(side.values, side.round_counts) for side in (baseline, candidate))
-    ratios = _log_ratio(before, after, resolution(baseline, candidate))
-    return Contrast(ratios, np.arange(len(ratios)), robust=True)
-
-
-def level_contrast(baseline: Series, candidate: Series) -> Contrast:
-    before, after = (group_means(side.values, side.round_counts) for side in (baseline, candidate))
-    return Contrast(after - before, np.arange(len(after)), robust=True)
+    floor = resolution(baseline, candidate)
+    differences = scale.of_levels(after, floor) - scale.of_levels(before, floor)
+    return Contrast(differences, np.arange(len(differences)), robust=True)
 
 
 def round_tails(baseline: Series, candidate: Series) -> tuple[Floats, Floats]:
@@ -94,7 +88,7 @@ def round_tails(baseline: Series, candidate: Series) -> tuple[Floats, Floats]:
         for side, counts in ((baseline, ours), (candidate, theirs))
     )
     floor = resolution(baseline, candidate)
-    return np.log(np.maximum(before, floor)), np.log(np.maximum(after, floor))
+    return LOG.of_levels(before, floor), LOG.of_levels(after, floor)
 
 
 def tail_contrast(baseline: Series, candidate: Series) -> Contrast:

@@ -1,8 +1,8 @@
 """Intervals for a new run against a few earlier ones, where runs drift apart by themselves.
 
-Five runs say little about one metric's drift. So drift is split into a part that all metrics
-share, which needs no correction for their number, and a part of each metric's own, whose variance
-borrows strength from the others (empirical Bayes, as in moderated t-tests).
+Five runs say little about one metric's drift. So drift is split into a part that all metrics have
+in common, which needs no correction for their number, and a part of each metric's own, whose
+variance borrows strength from the others (empirical Bayes, as in Smyth's moderated t-test).
 """
 
 import math
@@ -24,14 +24,14 @@ class Drift:
 
     own: float
     own_degrees: float
-    shared: float = 0.0
-    shared_degrees: float = math.inf
+    common: float = 0.0
+    common_degrees: float = math.inf
 
-    def reach(self, own_error_rate: float, shared_error_rate: float) -> float:
+    def margin(self, own_error_rate: float, common_error_rate: float) -> float:
         """How far one run may lie from the true level by drift alone."""
         return math.hypot(
             t_quantile(self.own_degrees, own_error_rate) * math.sqrt(self.own),
-            t_quantile(self.shared_degrees, shared_error_rate) * math.sqrt(self.shared),
+            t_quantile(self.common_degrees, common_error_rate) * math.sqrt(self.common),
         )
 
 
@@ -44,14 +44,14 @@ def estimate_drift(levels: Floats) -> list[Drift]:
         return [Drift(float(variance), degrees) for variance in residuals.var(axis=1, ddof=1)]
     # Weights keep one noisy metric from passing its noise on to all.
     spread = residuals.var(axis=1)
-    shared = np.average(residuals, axis=0, weights=1 / (spread + np.median(spread) + 1e-18))
-    residuals = residuals - shared
+    common = np.average(residuals, axis=0, weights=1 / (spread + np.median(spread) + 1e-18))
+    residuals = residuals - common
     variances = np.maximum(residuals.var(axis=1, ddof=1) * metrics / (metrics - 1), 1e-12)
     prior, prior_degrees = _fit_prior(variances, degrees)
     prior_degrees = min(prior_degrees, degrees * (_independent_rows(residuals) - 1))
     pooled = (prior_degrees * prior + degrees * variances) / (prior_degrees + degrees)
     return [
-        Drift(float(own), prior_degrees + degrees, float(shared.var(ddof=1)), degrees)
+        Drift(float(own), prior_degrees + degrees, float(common.var(ddof=1)), degrees)
         for own in pooled
     ]
 

@@ -38,7 +38,7 @@ class Noise:
     variance: Floats
     degrees: float
 
-    def reach(self, error_rates: Floats | float, scale: Floats | float = 1.0) -> Floats:
+    def margin(self, error_rates: Floats | float, scale: Floats | float = 1.0) -> Floats:
         """For a quantity whose variance is `scale` times this one."""
         return np.asarray(
             -scipy.special.stdtrit(self.degrees, error_rates) * np.sqrt(self.variance * scale)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from perfgate.model.baseline import Level
-from perfgate.model.metrics import kind_of
+from perfgate.model.metrics import scale_of
 from perfgate.model.run import Floats, Series
 from perfgate.stats.contrasts import resolution, share_above
 from perfgate.stats.groups import group_means, group_medians, group_quantiles, merge_starts
@@ -29,19 +29,13 @@ def round_values(series: Series, metric: str) -> Floats:
 
 
 def _scaled_round_values(series: Series, metric: str) -> Floats:
-    values = round_values(series, metric)
-    return values if kind_of(metric).absolute else np.log(np.maximum(values, resolution(series)))
-
-
-def _centre(values: Floats, metric: str) -> float:
-    # Whatever else the machine allocates can throw one round's reading off by any amount.
-    return float(np.median(values) if kind_of(metric).absolute else values.mean())
+    return scale_of(metric).of_levels(round_values(series, metric), resolution(series))
 
 
 def level_value(series: Series, metric: str) -> float:
-    """Over the rounds: the geometric mean, or the median of what is near zero."""
-    centre = _centre(_scaled_round_values(series, metric), metric)
-    return centre if kind_of(metric).absolute else math.exp(centre)
+    """The metric over all rounds: their geometric mean, or their median on the linear scale."""
+    scale = scale_of(metric)
+    return scale.to_level(scale.centre(_scaled_round_values(series, metric)))
 
 
 def level(series: Series, metric: str) -> Level:
@@ -54,7 +48,7 @@ def level(series: Series, metric: str) -> Level:
     if len(values) > 1:
         # Noise comes in regimes, so neighbouring rounds are alike: means of stretches show that.
         parts = np.array_split(values, min(BATCHES, len(values)))
-        means = [_centre(part, metric) for part in parts]
+        means = [scale_of(metric).centre(part) for part in parts]
         error = float(np.std(means, ddof=1)) / math.sqrt(len(means))
     return Level(level_value(series, metric), error, rounds, samples)
 

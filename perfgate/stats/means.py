@@ -17,5 +17,5 @@ def mean_interval(values: Floats, error_rate: float) -> tuple[float, float, floa
     if len(values) < 2:
         return mean, -math.inf, math.inf
     error = float(values.std(ddof=1)) / math.sqrt(len(values))
-    reach = t_quantile(len(values) - 1, error_rate) * error
-    return mean, mean - reach, mean + reach
+    margin = t_quantile(len(values) - 1, error_rate) * error
+    return mean, mean - margin, mean + margin

@@ -48,7 +48,7 @@ def _can_be(metric: str, unit: str, level: Level) -> bool:
     """`unit` is the benchmark's, which stands in place of seconds."""
     kind = kind_of(metric)
     largest = 1e9 if kind.unit == unit == "s" else 1e18
-    lowest = -largest if kind.absolute else 0
+    lowest = 0 if kind.scale.is_relative else -largest
     return lowest < level.value < largest and 0 <= (level.error or 0) < largest
 
 
@@ -65,7 +65,8 @@ def _in_result(result: Result) -> Iterator[str]:
     if throttle and not 0 <= throttle.values.min() <= throttle.values.max() <= ~Throttle(0):
         yield f"a throttle reason of {benchmark.name}"
     for name, series in result.series.items():
-        negative = series.values.min() < 0 and name in (*TIME_SERIES, "cpu", "largest")
+        positive = name in TIME_SERIES or (is_metric(name) and not kind_of(name).may_be_negative)
+        negative = positive and series.values.min() < 0
         if negative or (
             name in TIME_SERIES and benchmark.unit == "s" and series.values.max() >= 1e9
         ):

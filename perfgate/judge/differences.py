@@ -1,4 +1,4 @@
-"""Each device against itself at another time, less what the controls did meanwhile."""
+"""Difference in differences: each device's change between two times, less that of the controls."""
 
 import math
 import statistics
@@ -17,7 +17,7 @@ from perfgate.model.reading import Reading, Visit, faults_of
 from perfgate.model.run import Floats
 from perfgate.stats.fleet import MEDIAN_VARIANCE, over_rows
 
-Visits = Mapping[str, Visit]  # by node
+Visits = Mapping[str, Visit]  # By node.
 LEVEL, BEST, WORST, VARIANCE, ERROR, SAMPLES, ROUNDS = _QUANTITIES = range(7)
 
 
@@ -27,16 +27,15 @@ def runs_in(reading: Reading) -> int:
 
 def table_of(readings: Sequence[Reading], checks: Sequence[Check]) -> Floats:
     """Quantities by devices by metrics. A level is on the check's scale, where more is worse."""
-    columns = [(c.benchmark.name, c.metric, c.is_absolute, c.kind.sign) for c in checks]
     missing = (math.nan,) * len(_QUANTITIES)
 
     def cells(reading: Reading) -> Iterator[tuple[float, ...]]:
-        for benchmark, metric, absolute, sign in columns:
-            runs = reading.levels.get(benchmark, {}).get(metric)
+        for check in checks:
+            runs = reading.levels.get(check.benchmark.name, {}).get(check.metric)
             if not runs:
                 yield missing
                 continue
-            values = [run.value if absolute else sign * math.log(run.value) for run in runs]
+            values = [check.scaled(run.value) for run in runs]
             mean, others = sum(values) / len(runs), len(runs) - 1
             yield (
                 statistics.median(values),
@@ -55,11 +54,13 @@ def table_of(readings: Sequence[Reading], checks: Sequence[Check]) -> Floats:
 
 
 @dataclass(frozen=True)
-class NodeShift:
+class NodeChange:
+    """One node at two times. Its tables are as `table_of` makes them."""
+
     devices: list[str | None]
-    before: Floats  # as from table_of
+    before: Floats
     after: Floats
-    findings: list[Finding]  # of the hard gates
+    findings: list[Finding]  # They are those of the hard gates.
     runs: int
 
     @property
@@ -67,13 +68,13 @@ class NodeShift:
         return np.asarray(self.after[LEVEL] - self.before[LEVEL])
 
 
-def node_shift(
+def _node_change(
     before: Visit, after: Visit, checks: Sequence[Check], policy: Policy, today: date | None
-) -> NodeShift:
+) -> NodeChange:
     earlier = {one.measurement.target.device: one for one in before}
     later = [one.measurement.target.device for one in after]
     if earlier.keys().isdisjoint(later) and len(earlier) == len(later):
-        earlier = dict(zip(later, before, strict=True))  # the new driver names them otherwise
+        earlier = dict(zip(later, before, strict=True))  # The new driver names them otherwise.
     pairs = [
         (earlier.get(device, before[0]), one) for device, one in zip(later, after, strict=True)
     ]
@@ -90,50 +91,50 @@ def node_shift(
             if device not in later
         ]
     tables = (table_of([pair[side] for pair in pairs], checks) for side in (0, 1))
-    return NodeShift(later, next(tables), next(tables), findings, runs_in(before[0]))
+    return NodeChange(later, next(tables), next(tables), findings, runs_in(before[0]))
 
 
 @dataclass(frozen=True)
-class Shift:
-    """Two times of one batch."""
+class Differences:
+    """The nodes and the controls of one batch, each at two times."""
 
-    nodes: dict[str, NodeShift]
-    controls: dict[str, NodeShift]  # those that were sound both times
-    control_changes: Floats  # by control and metric
-    drift: Floats  # their median, or zero
+    nodes: dict[str, NodeChange]
+    controls: dict[str, NodeChange]  # Only those that were sound both times.
+    control_changes: Floats  # By control and metric.
+    drift: Floats  # The controls' median change, or zero.
 
     @property
     def variance_scale(self) -> float:
-        """Of a device's change, once the controls' median is taken off."""
+        """By what factor taking the controls' median off raises a change's variance."""
         return 1 + (MEDIAN_VARIANCE / len(self.controls) if self.controls else 0)
 
     def changes(self, node: str) -> Floats:
-        """By device and metric."""
+        """The node's difference in differences, by device and metric."""
         return np.asarray(self.nodes[node].raw - self.drift)
 
     def gaps(self, node: str) -> Floats:
-        """From the worst run of the first time to the best of the second."""
+        """The same, from the worst run of the first time to the best of the second."""
         own = self.nodes[node]
         return np.asarray(own.after[BEST] - own.before[WORST] - self.drift)
 
 
-def shift_between(
+def differences_between(
     before: Visits,
     after: Visits,
     controls: Collection[str],
     checks: Sequence[Check],
     policy: Policy,
     today: date | None,
-) -> Shift:
-    shifts = {
-        node: node_shift(before[node], visit, checks, policy, today)
+) -> Differences:
+    changed = {
+        node: _node_change(before[node], visit, checks, policy, today)
         for node, visit in after.items()
         if before.get(node) and not (node in controls and faults_of(before[node] + visit))
     }
     sound = {
-        node: shifts[node] for node in controls if node in shifts and not shifts[node].findings
+        node: changed[node] for node in controls if node in changed and not changed[node].findings
     }
     changes = np.array([over_rows(np.nanmean, one.raw) for one in sound.values()])
     changes = changes.reshape(len(sound), len(checks))
-    others = {node: one for node, one in shifts.items() if node not in controls}
-    return Shift(others, sound, changes, np.nan_to_num(over_rows(np.nanmedian, changes)))
+    others = {node: one for node, one in changed.items() if node not in controls}
+    return Differences(others, sound, changes, np.nan_to_num(over_rows(np.nanmedian, changes)))

@@ -1,0 +1,300 @@
+"""The fleet method, which judges one SKU's nodes, each and all together, by their changes."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfgate.judge.checks import Check, plan_checks
+from perfgate.judge.differences import (
+    ERROR,
+    LEVEL,
+    ROUNDS,
+    SAMPLES,
+    VARIANCE,
+    Differences,
+    Visits,
+    differences_between,
+    runs_in,
+    table_of,
+)
+from perfgate.judge.error_rates import Split, device_alphas
+from perfgate.judge.rule import Estimate, around, decide, judge_estimate
+from perfgate.judge.unpaired import GROSS_FACTOR, UNKNOWN_DRIFT
+from perfgate.model.findings import Finding, Outcome
+from perfgate.model.policy import Policy
+from perfgate.model.reading import Visit
+from perfgate.model.run import Floats, Target
+from perfgate.model.scale import LOG
+from perfgate.model.units import format_change
+from perfgate.model.verdict import Cell, Metric
+from perfgate.stats import fleet
+from perfgate.stats.fleet import Noise, over_rows
+
+SLOW_SPREADS = 3.5  # A node that was so many spreads between cards slower was slow before.
+_FOR_DRIFT = "measure three nodes or more, or state `policy.drift`"
+
+
+@dataclass(frozen=True)
+class NodeVerdict:
+    """What a change did to one node."""
+
+    outcome: Outcome  # It is broken where nothing could be compared.
+    reason: str
+    findings: list[Finding]
+    failing: NDArray[np.bool_]  # By device and metric.
+    cells: dict[str, Cell]
+
+
+class Evidence:
+    """All that has been measured of one SKU's nodes. The first visits fix what is gated."""
+
+    def __init__(
+        self, sku: str, first: Visits, policy: Policy, split: Split, today: date | None = None
+    ) -> None:
+        results = (r for visit in first.values() for one in visit for r in one.measurement.results)
+        benchmarks = list({result.benchmark.name: result.benchmark for result in results}.values())
+        checks = plan_checks(Target(sku), benchmarks, policy, split, today)
+        self.checks = [replace(check, shows_gains=False) for check in checks if not check.limit]
+        self._policy, self._own, self._today = policy, policy.of(sku), today
+        self._alphas = np.array([check.alpha for check in self.checks])
+        self._pass_below = np.array([check.thresholds.pass_below for check in self.checks])
+        self._batches: list[Differences] = []
+        self._limits: dict[str, list[Metric]] = {}
+        self._noise: Noise | None = None
+        readings = [reading for visit in first.values() for reading in visit]
+        if (runs := min(map(runs_in, readings), default=1)) > 1:
+            # A rollback may have to be judged before any change was.
+            variances = table_of(readings, self.checks)[VARIANCE]
+            self._noise = fleet.from_repeats(variances, runs, len(first))
+
+    def between(self, before: Visits, after: Visits, controls: Collection[str]) -> Differences:
+        return differences_between(before, after, controls, self.checks, self._policy, self._today)
+
+    def add(self, before: Visits, after: Visits, controls: Collection[str]) -> Differences:
+        """Takes in the change of one more batch."""
+        self._batches.append(batch := self.between(before, after, controls))
+        self._limits |= {node: _limits(after[node]) for node in batch.nodes}
+        self._noise = self._estimate_noise()
+        return batch
+
+    def _estimate_noise(self) -> Noise | None:
+        """The largest of what repeats, controls, the runs themselves and the policy say."""
+        every = [one for s in self._batches for one in (*s.nodes.values(), *s.controls.values())]
+        if not every or not self.checks:
+            return None
+        # What the new stack does to the noise is not to excuse it.
+        tables = [one.before for one in every]
+        tables += [one.after for batch in self._batches for one in batch.controls.values()]
+        old, runs = np.concatenate(tables, axis=1), min(one.runs for one in every)
+        groups = [batch.control_changes for batch in self._batches]
+        estimates = [fleet.from_repeats(old[VARIANCE], runs, len(tables))] if runs > 1 else []
+        if not estimates:
+            groups += [self._node_changes(s, s.nodes) for s in self._batches]
+        residuals = [g - over_rows(np.nanmedian, g) for g in groups if len(g) >= fleet.MIN_NODES]
+        estimates += [fleet.from_spread(np.concatenate(residuals))] if residuals else []
+        if self._own.drift is not None:
+            estimates.append(Noise(2 * self._spreads(self._own.drift) ** 2, math.inf))
+        if not estimates:
+            return None
+        within = 2 * over_rows(np.nanmedian, old[ERROR]) / runs
+        variance = over_rows(np.nanmax, np.array([within, *(one.variance for one in estimates)]))
+        return Noise(np.maximum(variance, 1e-18), estimates[0].degrees)
+
+    def _node_changes(self, batch: Differences, nodes: Collection[str]) -> Floats:
+        """A node's devices share a host, so they count as one."""
+        rows = [over_rows(np.nanmean, batch.changes(node)) for node in batch.nodes if node in nodes]
+        return np.array(rows).reshape(len(rows), len(self.checks))
+
+    def _spreads(self, fraction: float) -> Floats:
+        return np.array([check.scale.of_spread(fraction) for check in self.checks])
+
+    def _margins(self, variance_scale: float, error_rates: Floats | float) -> Floats:
+        """For each metric. Where nothing is known of the noise, only a gross change counts."""
+        if self._noise:
+            return self._noise.margin(error_rates, variance_scale)
+        return np.array([c.scale.gross(GROSS_FACTOR, c.thresholds.pass_below) for c in self.checks])
+
+    def _estimate(self, change: float, to_pass: float, to_fail: float) -> Estimate:
+        knows_noise = self._noise is not None
+        return Estimate(change, around(change, to_pass), around(change, to_fail), knows_noise)
+
+    def _outcomes(self, batch: Differences, node: str, share: float) -> list[list[Outcome]]:
+        """By device and metric."""
+        own, changes = batch.nodes[node], batch.changes(node)
+        alphas = device_alphas(self._alphas, share, len(changes), self._policy.false_pass)
+        to_pass = self._margins(batch.variance_scale, self._policy.false_pass).tolist()
+        to_fail = self._margins(batch.variance_scale, alphas).tolist()
+        samples = np.nan_to_num(np.minimum(own.before[SAMPLES], own.after[SAMPLES]))
+
+        def outcome(column: int, change: float, gap: float, samples: float) -> Outcome:
+            check = self.checks[column]
+            if check.too_few_samples(int(samples)):
+                return Outcome.INCONCLUSIVE
+            estimate = self._estimate(change, to_pass[column], to_fail[column])
+            decided = decide(estimate, check.thresholds)
+            # Some real cards flip between two speeds, far more than the pooled noise allows for.
+            runs_overlap = decided is Outcome.REGRESSION and gap < check.thresholds.pass_below
+            return Outcome.INCONCLUSIVE if runs_overlap else decided
+
+        table = np.stack([changes, batch.gaps(node), samples], axis=-1).tolist()
+        return [[outcome(column, *cell) for column, cell in enumerate(row)] for row in table]
+
+    def _cells(
+        self, batch: Differences, node: str, ranks: NDArray[np.int_]
+    ) -> tuple[dict[str, Cell], str]:
+        """Each benchmark's worst metric, and the worst of all in words unless it passed."""
+        devices, changes = batch.nodes[node].devices, batch.changes(node)
+        severity = np.nan_to_num(changes / self._pass_below, nan=-np.inf)
+        order = np.lexsort((-severity.ravel(), ranks.ravel())).tolist()
+        cells: dict[str, Cell] = {}
+        reason = ""
+        for row, column in (divmod(index, len(self.checks)) for index in order):
+            check, change = self.checks[column], float(changes[row, column])
+            if check.benchmark.name in cells:
+                continue
+            outcome = Outcome.of_rank(ranks[row, column])
+            cell, size = Cell(check.metric, outcome, None, None), "not measured"
+            if math.isfinite(change):
+                tolerances = round(float(severity[row, column]), 2)
+                shown = round(check.scale.to_change(change), 4)
+                cell, size = Cell(check.metric, outcome, shown, tolerances), check.in_words(change)
+            cells[check.benchmark.name] = cell
+            if not reason and outcome is not Outcome.PASS:
+                where = f" on {devices[row]}" if len(devices) > 1 else ""
+                reason = f"{check.benchmark.name} {check.metric} {size}{where}"
+        return cells, reason
+
+    def judge_node(self, batch: Differences, node: str, after: Visit, share: float) -> NodeVerdict:
+        """`share` is the part of the SKU's alpha that this node may spend."""
+        outcomes = self._outcomes(batch, node, share)
+        ranks = np.array([[outcome.rank for outcome in row] for row in outcomes], dtype=int)
+        # Where nothing sound was compared, a regression means nothing.
+        findings = sorted(batch.nodes[node].findings, key=lambda f: f.outcome is not Outcome.BROKEN)
+        if findings and (outcome := findings[0].outcome):
+            none_failing = np.zeros_like(ranks, dtype=bool)
+            return NodeVerdict(outcome, findings[0].message, findings, none_failing, {})
+        cells, reason = self._cells(batch, node, ranks)
+        outcome = Outcome.of_rank(ranks.min()) if ranks.size else Outcome.PASS
+        for limit in _limits(after):
+            if limit.outcome.rank < outcome.rank:
+                outcome, reason = limit.outcome, f"{limit.benchmark} {limit.metric}: {limit.note}"
+        return NodeVerdict(outcome, reason, [], ranks == Outcome.REGRESSION.rank, cells)
+
+    def is_still_worse(self, batch: Differences, node: str, failing: NDArray[np.bool_]) -> bool:
+        """Whether a metric that failed is also worse at the batch's second time than its first."""
+        changes = batch.changes(node)
+        margins = self._margins(batch.variance_scale, self._policy.false_pass)
+        low = np.minimum(changes - margins, batch.gaps(node))
+        fail_above = np.array([check.thresholds.fail_above for check in self.checks])
+        return changes.shape == failing.shape and bool((low > fail_above)[failing].any())
+
+    def _margins_of_mean(
+        self, batches: Mapping[str, Differences], changes: Floats, error_rates: Floats | float
+    ) -> Floats:
+        """The wider of what the noise predicts, and of Student's interval over the nodes."""
+        nodes = len(batches)
+        # Each batch's nodes share the error of its controls.
+        of_controls = sum(
+            (sum(own is batch for own in batches.values()) / nodes) ** 2
+            * fleet.MEDIAN_VARIANCE
+            / len(batch.controls)
+            for batch in self._batches
+            if batch.controls
+        )
+        margins = self._margins(1 / nodes + of_controls, error_rates)
+        if nodes < fleet.MIN_NODES:
+            return margins
+        seen = Noise(changes.var(axis=0, ddof=1), nodes - 1)
+        return np.asarray(np.maximum(margins, seen.margin(error_rates, 1 / nodes)))
+
+    def judge_sku(self, nodes: Collection[str], share: float) -> list[Metric]:
+        """The mean change of these nodes, each from the batch that changed it last."""
+        batches = {node: one for one in self._batches for node in one.nodes if node in nodes}
+        if not batches:
+            return []
+        changes = np.array([over_rows(np.nanmean, b.changes(node)) for node, b in batches.items()])
+        changes = changes.reshape(len(batches), len(self.checks))
+        to_pass = self._margins_of_mean(batches, changes, self._policy.false_pass).tolist()
+        to_fail = self._margins_of_mean(batches, changes, self._alphas * share).tolist()
+        before = np.concatenate([b.nodes[node].before for node, b in batches.items()], axis=1)
+        after = np.concatenate([b.nodes[node].after for node, b in batches.items()], axis=1)
+        metrics = []
+        for n, change in enumerate(changes.mean(axis=0).tolist()):
+            estimate = self._estimate(change, to_pass[n], to_fail[n])
+            metrics.append(_judge_mean(self.checks[n], estimate, before[..., n], after[..., n]))
+        # A limit must hold on every node, so the worst speaks for all.
+        limits = [limit for node in batches for limit in self._limits[node]]
+        limits.sort(key=lambda limit: -limit.outcome.rank)
+        metrics += {(limit.benchmark, limit.metric): limit for limit in limits}.values()
+        return sorted(metrics, key=lambda metric: (metric.outcome.rank, -(metric.change or 0)))
+
+    def slow_before(self) -> dict[str, str]:
+        """Nodes that were slower than their kind before anything changed."""
+        tables: Mapping[str, Floats] = {
+            node: one.before[LEVEL]
+            for batch in reversed(self._batches)
+            for node, one in (*batch.controls.items(), *batch.nodes.items())
+        }
+        if len(tables) < fleet.MIN_NODES or not self.checks:
+            return {}
+        devices = np.concatenate(list(tables.values()))
+        usual = over_rows(np.nanmedian, devices)
+        spread = np.maximum(fleet.robust_spread(devices - usual), self._own.card_spread)
+        comparable = [check.scale.is_relative and not check.is_tail for check in self.checks]
+        bar = np.where(comparable, SLOW_SPREADS * spread, np.inf)
+        found = {}
+        for node, levels in tables.items():
+            excess = np.nan_to_num(over_rows(np.nanmax, levels - usual))
+            beyond = np.where(excess > np.maximum(bar, self._pass_below), excess, 0)
+            if beyond.any():
+                check = self.checks[beyond.argmax()]
+                worst = check.in_words(beyond.max())
+                found[node] = f"{check.benchmark.name} {check.metric} {worst}"
+        return found
+
+    def largest_drift(self) -> tuple[float, float]:
+        """How far the controls moved at most, in tolerances and as a fraction."""
+        relative = [check.scale.is_relative for check in self.checks]
+        drifts = np.array([np.where(relative, batch.drift, 0) for batch in self._batches])
+        if not drifts.size:
+            return 0.0, 0.0
+        sizes = np.abs(drifts / self._pass_below)
+        return float(sizes.max()), LOG.to_change(drifts.ravel()[sizes.argmax()])
+
+    def notes(self) -> tuple[str, ...]:
+        if any(batch.nodes and not batch.controls for batch in self._batches):
+            return ("without control nodes, any drift of the whole fleet counts as the stack's",)
+        tolerances, change = self.largest_drift()
+        said = f"the controls moved by up to {format_change(change)}, which is taken off"
+        return (said,) if tolerances > 1 else ()
+
+
+def _limits(visit: Visit) -> list[Metric]:
+    return [limit for reading in visit for limit in reading.limits]
+
+
+def _judge_mean(check: Check, estimate: Estimate, before: Floats, after: Floats) -> Metric:
+    """`before` and `after` are this metric's quantities by device."""
+    if not math.isfinite(estimate.change):
+        return check.blank("not measured on every node")
+
+    def why_undecided() -> str:
+        if estimate.knows_noise:
+            return f"up to {check.in_words(estimate.to_pass.high)} could hide"
+        return f"{UNKNOWN_DRIFT}; {_FOR_DRIFT}"
+
+    def level(table: Floats) -> float:
+        return check.shown(check.unscaled(float(np.nanmean(table[LEVEL]))))
+
+    metric = judge_estimate(
+        check,
+        estimate,
+        rounds=int(np.nansum(after[ROUNDS])),
+        samples=int(np.nan_to_num(np.minimum(before[SAMPLES], after[SAMPLES]).sum())),
+        why_undecided=why_undecided,
+    )
+    return replace(metric, baseline=level(before), candidate=level(after))
