@@ -46,7 +46,7 @@ for command in (
     judging.calibrate,
     setup.schema,
 ):
-    # It says itself what to do about a glob that the shell expanded.
+    # `compare` has its own message for a glob that the shell has expanded into many paths.
     app.command(context_settings={"allow_extra_args": command is judging.compare})(command)
 app.command(hidden=True)(canary.agent)
 app.add_typer(canary.app, name="canary")
@@ -71,7 +71,7 @@ def _root(
 
 
 def _end(number: int, frame: FrameType | None) -> None:
-    """Unwinds, so that workers and half-made files go. The code is the shell's for that signal."""
+    """Unwinds the stack, so that half-made files go. The exit code is the shell's for a signal."""
     raise SystemExit(128 + number)
 
 

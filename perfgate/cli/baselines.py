@@ -1,4 +1,4 @@
-"""baseline accept, list and show."""
+"""The commands `baseline accept`, `baseline list` and `baseline show`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,16 +7,11 @@ from typer import Argument, Option, Typer
 
 from perfgate.cli.options import (
     DEFAULT_MATRIX,
-    Budget,
-    Globs,
-    Here,
     Matrix,
-    Nodes,
     Rounds,
-    Skus,
     StackName,
-    Suites,
 )
+from perfgate.cli.selection import SelectionFlags, selection_flags
 
 app = Typer(
     help="Keep the stored baselines under baselines/.", no_args_is_help=True, rich_markup_mode=None
@@ -24,46 +19,42 @@ app = Typer(
 
 
 @app.command()
+@selection_flags()
 def accept(
+    flags: SelectionFlags,
     files: Annotated[
         list[Path] | None, Argument(metavar="[RUN]...", help="Run files; else it measures now.")
     ] = None,
     stack: StackName = None,
     runs: Annotated[int, Option(min=1, metavar="N", help="How many runs to measure.")] = 5,
     replace: Annotated[bool, Option("--replace", help="Drop the runs stored so far.")] = False,
-    matrix: Matrix = DEFAULT_MATRIX,
-    sku: Skus = None,
-    nodes: Nodes = None,
-    here: Here = False,
-    suites: Suites = None,
-    globs: Globs = None,
-    budget: Budget = None,
     rounds: Rounds = None,
 ) -> None:
     """Add runs to the baselines of their devices."""
     from perfgate.cli import common
     from perfgate.gate import baselines
-    from perfgate.measure import selection
     from perfgate.model.errors import InputError
     from perfgate.model.units import count
     from perfgate.stats.drift import MIN_RUNS
     from perfgate.store.results import load_run
 
-    plan = common.plan_with(matrix, budget, suites)
-    if files and (stack or sku or nodes or suites or globs or budget or rounds):
+    plan = flags.plan()
+    selects = flags.skus or flags.nodes or flags.suites or flags.globs or flags.budget
+    if files and (stack or rounds or selects):
         problem = "flags such as --sku, -k and --budget are for measuring, not for run files"
         raise InputError(problem, "Leave out either them or the files.")
     if files:
         accepted = baselines.accept(plan.baselines, {str(f): load_run(f) for f in files}, replace)
     else:
-        chosen = selection.selection_of(plan, sku or (), globs or (), nodes or (), here)
+        chosen = flags.select(plan)
         with common.progress() as progress:
             accepted = baselines.measure_and_accept(chosen, stack, runs, rounds, replace, progress)
     for path, baseline in accepted.items():
         short = ", ".join(n for n in baseline.benchmarks if baseline.runs_of(n) < MIN_RUNS)
-        advice = f" It takes {MIN_RUNS} to measure drift, so these cannot pass yet: {short}."
-        advice = advice if short else ""
-        common.say(f"{path} holds {count(len(baseline.runs), 'run')}.{advice}")
+        line = f"{path} holds {count(len(baseline.runs), 'run')}."
+        if short:
+            line += f" It takes {MIN_RUNS} to measure drift, so these cannot pass yet: {short}."
+        common.say(line)
 
 
 @app.command("list")

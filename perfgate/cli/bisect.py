@@ -1,4 +1,4 @@
-"""bisect and bundle."""
+"""The commands `bisect` and `bundle`."""
 
 from functools import partial
 from pathlib import Path
@@ -6,13 +6,16 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from perfgate.cli.options import DEFAULT_MATRIX, Budget, Globs, Here, Json, Matrix, Nodes, Skus
+from perfgate.cli.options import Json
+from perfgate.cli.selection import SelectionFlags, selection_flags
 from perfgate.store.reports import LATEST
 
 OUT = Path("reports/bisect")
 
 
+@selection_flags(without=("suites",))
 def bisect(
+    *,
     stacks: Annotated[
         str | None, Option(metavar="A,B,C", help="Stacks of the matrix, oldest first.")
     ] = None,
@@ -29,12 +32,7 @@ def bisect(
         bool, Option("--apply", help="Load each stack on the node, with the canary's hooks.")
     ] = False,
     abort: Annotated[bool, Option("--abort", help="End it, and roll its node back.")] = False,
-    matrix: Matrix = DEFAULT_MATRIX,
-    sku: Skus = None,
-    nodes: Nodes = None,
-    here: Here = False,
-    globs: Globs = None,
-    budget: Budget = None,
+    flags: SelectionFlags,
     gate: Annotated[
         Path, Option(metavar="DIR", help="The report of the gate that failed.")
     ] = LATEST,
@@ -46,33 +44,39 @@ def bisect(
     What no flag gives comes from the last gate: its failing benchmarks, and the releases between
     its two stacks. After an interruption, the same command goes on where it was.
     """
-    from perfgate.bisect import bisect as search
-    from perfgate.bisect import question
-    from perfgate.bisect import terminal as report
+    from perfgate.bisect import bisect, question, terminal
     from perfgate.bisect.page import publish_bisect
-    from perfgate.bisect.terminal import bisect_steps
     from perfgate.cli import common
 
-    plan = common.plan_with(matrix, budget)
+    plan = flags.plan()
     if abort:
         with common.progress() as progress:
-            problem = search.abort(plan, out, progress)
+            problem = bisect.abort(plan, out, progress)
         common.say(problem or "The bisect is over.")
         raise Exit(4 if problem else 0)
-    names = [name.strip() for name in (stacks or "").split(",") if name.strip()]
-    flags = question.Flags(
-        *(names, packages or (), good, bad, sku or (), globs or (), nodes or ()),
-        *(here, fix, sweep, apply),
+    given = question.Flags(
+        stacks=[name.strip() for name in (stacks or "").split(",") if name.strip()],
+        packages=packages or (),
+        good=good,
+        bad=bad,
+        skus=flags.skus or (),
+        globs=flags.globs or (),
+        nodes=flags.nodes or (),
+        here=flags.here,
+        fix=fix,
+        sweep=sweep,
+        apply=apply,
     )
     with common.progress() as progress:
-        found = search.bisect(
-            *question.question(plan, flags, gate, progress), out, component, progress
-        )
-    made_by = common.invocation(matrix, out)
+        selection, asked = question.question(plan, given, gate, progress)
+        found = bisect.bisect(selection, asked, out, component, progress)
+    made_by = common.invocation(flags.matrix, out)
     common.conclude(
-        partial(report.render_bisect_json, found) if as_json else None,
-        *(report.render_bisect(found), bisect_steps(found, made_by)),
-        *(publish_bisect(out, found, made_by), report.closing_line(found)),
+        document=partial(terminal.render_bisect_json, found) if as_json else None,
+        parts=terminal.render_bisect(found),
+        steps=terminal.bisect_steps(found, made_by),
+        report=publish_bisect(out, found, made_by),
+        closing=terminal.closing_line(found),
     )
     raise Exit(found.exit_code)
 
@@ -97,5 +101,5 @@ def bundle(
 
     source = bundle.newest([folder] if folder else [LATEST, OUT])
     names = bundle.bundle(source, out, globs or (), private)
-    tops = ", ".join(dict.fromkeys(name.partition("/")[0] for name in names))
-    common.say(f"Wrote {out} from {source}: {tops}. Read report.md before you send it.")
+    entries = ", ".join(dict.fromkeys(name.partition("/")[0] for name in names))
+    common.say(f"Wrote {out} from {source}: {entries}. Read report.md before you send it.")

@@ -1,4 +1,4 @@
-"""canary, with judge, status, rollback and watch; and the agent that runs on a node."""
+"""The command `canary` with its subcommands, and the agent that runs on a node."""
 
 import sys
 from enum import StrEnum
@@ -7,19 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option, Typer
 
-from perfgate.cli.options import (
-    DEFAULT_MATRIX,
-    Budget,
-    Candidate,
-    Globs,
-    Here,
-    Json,
-    Matrix,
-    Nodes,
-    OptionalMatrix,
-    Skus,
-    StackName,
-)
+from perfgate.cli.options import DEFAULT_MATRIX, Candidate, Json, Matrix, OptionalMatrix, StackName
+from perfgate.cli.selection import SelectionFlags, selection_flags
+from perfgate.model.errors import InputError
 
 if TYPE_CHECKING:
     from perfgate.canary.verdict import FleetVerdict
@@ -33,12 +23,14 @@ State = Annotated[
 Apply = Annotated[bool, Option("--apply", help="Do it. Without this, nothing changes.")]
 
 
-class Part(StrEnum):
+class RollbackTarget(StrEnum):
+    """What `canary rollback --only` can roll back."""
+
     DRIVER = "driver"
     IMAGE = "image"
 
 
-def _folder(state: Path | None, matrix: Path) -> Path:
+def _state_folder(state: Path | None, matrix: Path) -> Path:
     return state or matrix.parent / "rollout"
 
 
@@ -54,53 +46,45 @@ def _finish(
 
 
 @app.callback(invoke_without_command=True)
+@selection_flags(without=("here", "suites"))
 def canary(
     context: Context,
+    flags: SelectionFlags,
     apply: Apply = False,
-    matrix: Matrix = DEFAULT_MATRIX,
     baseline: Annotated[
         str | None, Option(metavar="STACK", help="What the nodes run; else the known-good one.")
     ] = None,
     candidate: Candidate = None,
-    sku: Skus = None,
-    nodes: Nodes = None,
-    globs: Globs = None,
-    budget: Budget = None,
     state: State = None,
     out: Out = OUT,
     as_json: Json = False,
 ) -> None:
     """Roll a stack out over the fleet in waves, and back if it does harm."""
-    from perfgate.model.errors import InputError
-
     if context.invoked_subcommand:
-        if any((apply, baseline, candidate, sku, nodes, globs, budget, state, as_json)) or (
-            (matrix, out) != (DEFAULT_MATRIX, OUT)
-        ):
+        own = apply or baseline or candidate or state or as_json or out != OUT
+        if own or flags != SelectionFlags():
             remedy = f"Put them after it: `perfgate canary {context.invoked_subcommand} ...`."
             raise InputError("flags stand before the subcommand", remedy)
         return
-    from perfgate.canary import rollout
-    from perfgate.canary import terminal as fleet
+    from perfgate.canary import rollout, terminal
     from perfgate.cli import common
-    from perfgate.measure import selection
     from perfgate.store.files import check_writable
     from perfgate.store.journal import JOURNAL
     from perfgate.store.reports import REPORT
 
-    plan, folder = common.plan_with(matrix, budget), _folder(state, matrix)
-    chosen = selection.selection_of(plan, sku or (), globs or (), nodes or ())
+    chosen = flags.select()
+    plan, folder = chosen.plan, _state_folder(state, flags.matrix)
     begun = rollout.plan_rollout(chosen, baseline, candidate, folder)
     if not apply:
         earlier = str(folder) if (folder / JOURNAL).exists() else None
         if as_json:
-            sys.stdout.write(fleet.render_plan_json(begun, plan.canary))
-        common.show(fleet.render_plan(begun, plan.canary, earlier), stderr=as_json)
+            sys.stdout.write(terminal.render_plan_json(begun, plan.canary))
+        common.show(terminal.render_plan(begun, plan.canary, earlier), stderr=as_json)
         return
     check_writable(out / REPORT)
     with common.progress() as progress:
         verdict = rollout.roll_out(chosen, begun, folder, progress)
-    _finish(verdict, matrix, out, as_json)
+    _finish(verdict, flags.matrix, out, as_json)
 
 
 @app.command()
@@ -131,15 +115,15 @@ def status(
     """Show where the rollout stands, from its journal."""
     from perfgate.canary.rollout import journalled
 
-    _finish(journalled(_folder(state, matrix)).verdict(), matrix, out, as_json)
+    _finish(journalled(_state_folder(state, matrix)).verdict(), matrix, out, as_json)
 
 
 @app.command()
+@selection_flags("matrix", "skus")
 def rollback(
+    flags: SelectionFlags,
     apply: Apply = False,
-    only: Annotated[Part | None, Option(help="Else both.")] = None,
-    matrix: Matrix = DEFAULT_MATRIX,
-    sku: Skus = None,
+    only: Annotated[RollbackTarget | None, Option(help="Else both.")] = None,
     state: State = None,
     out: Out = OUT,
     as_json: Json = False,
@@ -147,61 +131,54 @@ def rollback(
     """Roll every touched node back, and measure it again. Exits 0 if all have recovered."""
     from perfgate.canary import rollout
     from perfgate.cli import common
-    from perfgate.measure import selection
     from perfgate.model.units import some
 
-    folder = _folder(state, matrix)
+    folder = _state_folder(state, flags.matrix)
     so_far = rollout.journalled(folder)
-    skus = rollout.chosen_skus(so_far, sku or ())
+    skus = rollout.chosen_skus(so_far, flags.skus or ())
     if not apply:
         for course in (so_far.courses[name] for name in skus):
             touched = some([node for node in course.nodes if node in so_far.changed], 40)
             common.say(f"{course.sku}: back to {course.old}: {touched or 'no node'}", as_json)
         common.say("Nothing was changed. Add --apply to do this.", as_json)
         return
-    chosen = selection.selection_of(
-        common.plan_with(matrix), list(so_far.courses), so_far.begun.globs
-    )
+    chosen = SelectionFlags(
+        flags.matrix, skus=list(so_far.courses), globs=list(so_far.begun.globs)
+    ).select()
     with common.progress() as progress:
         verdict, whole = rollout.roll_back(chosen, folder, skus, only, progress)
-    _finish(verdict, matrix, out, as_json, 0 if whole else 1)
+    _finish(verdict, flags.matrix, out, as_json, 0 if whole else 1)
 
 
 @app.command()
+@selection_flags(without=("suites",))
 def watch(
+    flags: SelectionFlags,
     prometheus: Annotated[
         Path, Option(metavar="FILE", help="For the metrics, such as .../textfile/perfgate.prom.")
     ],
     stack: StackName = None,
-    matrix: Matrix = DEFAULT_MATRIX,
-    sku: Skus = None,
-    nodes: Nodes = None,
-    here: Here = False,
-    globs: Globs = None,
-    budget: Budget = None,
     out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = Path("reports/watch"),
     as_json: Json = False,
 ) -> None:
-    """Hold each node against its stored baseline, for a timer to run. Exits as `gate` does."""
+    """Compare each node with its stored baseline, for a timer to run. Exits as `gate` does."""
     import time
 
     from perfgate.cli import common, verdicts
     from perfgate.gate import gate, publish
-    from perfgate.measure import selection
     from perfgate.model.plan import STORED
     from perfgate.report.prometheus import render_prometheus
     from perfgate.store.files import check_writable, write_atomically
     from perfgate.store.reports import REPORT
 
-    plan = common.plan_with(matrix, budget)
-    chosen = selection.selection_of(plan, sku or (), globs or (), nodes or (), here)
+    chosen = flags.select()
     for path in (prometheus, out / REPORT):
         check_writable(path)
     with common.progress() as progress:
         result = gate.gate(chosen, STORED, stack, False, progress)
     # The exporter runs as another user.
     write_atomically({prometheus: render_prometheus(result.comparison, time.time())}, mode=0o644)
-    made_by = common.invocation(matrix, out)
+    made_by = common.invocation(flags.matrix, out)
     report = publish.publish(out, result.comparison, made_by, None, result.candidate)
     verdicts.show_verdict(result.comparison, as_json, report, made_by)
     raise Exit(result.comparison.verdict.exit_code)

@@ -1,4 +1,4 @@
-"""doctor."""
+"""The command `doctor`."""
 
 import sys
 from pathlib import Path
@@ -6,17 +6,18 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from perfgate.cli.options import DEFAULT_MATRIX, Here, Json, Nodes, Skus, StackName
+from perfgate.cli.options import DEFAULT_MATRIX, Json, StackName, parse_duration
+from perfgate.cli.selection import SelectionFlags, selection_flags
 
 
+@selection_flags("skus", "nodes", "here")
 def doctor(
+    *,
     matrix: Annotated[
         Path | None, Option("-m", "--matrix", metavar="FILE", help="Else matrix.yaml, if there.")
     ] = None,
     stack: StackName = None,
-    sku: Skus = None,
-    nodes: Nodes = None,
-    here: Here = False,
+    flags: SelectionFlags,
     pid: Annotated[
         int | None, Option(metavar="N", help="Look at this running process too.")
     ] = None,
@@ -39,19 +40,20 @@ def doctor(
     from perfgate.measure import selection
     from perfgate.model.errors import InputError
 
+    skus, nodes = flags.skus or (), flags.nodes or ()
     if saved:
         found = doctor.of_saved(saved)
     elif probe:
-        if nodes or pid is not None or len(sku or ()) > 1:
+        if nodes or pid is not None or len(skus) > 1:
             raise InputError("--probe is for one SKU on this host", "Leave out the other flags.")
-        seconds = common.seconds("--timeout", timeout) if timeout else doctor.PROBE_TIMEOUT
+        seconds = parse_duration("--timeout", timeout) if timeout else doctor.PROBE_TIMEOUT
         plan = selection.read_plan(matrix or DEFAULT_MATRIX)
-        found = doctor.probe(plan, sku[0] if sku else None, stack, seconds)
+        found = doctor.probe(plan, skus[0] if skus else None, stack, seconds)
     else:
         chosen = None
-        if matrix or stack or sku or nodes or DEFAULT_MATRIX.exists():
+        if matrix or stack or skus or nodes or DEFAULT_MATRIX.exists():
             plan = selection.read_plan(matrix or DEFAULT_MATRIX)
-            chosen = selection.places_of(plan, sku or (), nodes or (), here)
+            chosen = selection.places_of(plan, skus, nodes, flags.here)
         with common.progress() as progress:
             found = doctor.doctor(chosen, stack, pid, progress)
     if as_json:

@@ -1,4 +1,4 @@
-"""Under GitHub Actions, the step's summary and its annotations."""
+"""A verdict as the summary and the annotations of a step of GitHub Actions."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from perfgate.report.annotations import render_annotations
 from perfgate.report.cases import Case
 from perfgate.report.markdown import MOST_BYTES, within
 
-_SUMMARY_BYTES = 2**20  # beyond which GitHub drops the step's whole summary
+_SUMMARY_BYTES = 2**20  # GitHub drops a step's whole summary if it is longer.
 
 
 def tell_github(

@@ -1,30 +1,19 @@
-"""gate, run, compare and calibrate."""
+"""The commands `gate`, `run`, `compare` and `calibrate`."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
-from perfgate.cli.options import (
-    DEFAULT_MATRIX,
-    Budget,
-    Candidate,
-    Globs,
-    Here,
-    Json,
-    Matrix,
-    Nodes,
-    OptionalMatrix,
-    Rounds,
-    Skus,
-    StackName,
-    Suites,
-)
+from perfgate.cli.options import Candidate, Globs, Json, OptionalMatrix, Rounds, StackName
+from perfgate.cli.selection import SelectionFlags, selection_flags
 from perfgate.store.reports import LATEST
 
 
+@selection_flags()
 def gate(
-    matrix: Matrix = DEFAULT_MATRIX,
+    *,
     baseline: Annotated[
         str | None, Option(metavar="STACK", help="In place of each SKU's; or `stored`.")
     ] = None,
@@ -32,12 +21,7 @@ def gate(
     against: Annotated[
         str | None, Option(metavar="REV", help="Your own benchmarks, against a git revision's.")
     ] = None,
-    sku: Skus = None,
-    nodes: Nodes = None,
-    here: Here = False,
-    suites: Suites = None,
-    globs: Globs = None,
-    budget: Budget = None,
+    flags: SelectionFlags,
     out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = LATEST,
     keep_going: Annotated[
         bool, Option("--keep-going", help="After a regression, decide the other metrics too.")
@@ -59,25 +43,26 @@ def gate(
     from perfgate.store.files import check_writable
     from perfgate.store.reports import REPORT
 
-    if against and (baseline or nodes):
+    if against and (baseline or flags.nodes):
         problem = "--against compares two revisions under one stack, on this host"
         raise InputError(problem, "Leave out --baseline and --node; --candidate names the stack.")
-    if git_bisect and against and revisions.has_file(against, matrix):
+    if git_bisect and against and revisions.has_file(against, flags.matrix):
         try:
-            selection.read_plan(matrix)
+            selection.read_plan(flags.matrix)
         except InputError as error:
             common.say(f"This commit is skipped: {error.place}: {error.problem}", stderr=True)
             raise Exit(SKIP) from None
-    plan = common.plan_with(matrix, budget, suites)
+    plan = flags.plan()
     with revisions.against(plan, against) if against else nullcontext(plan) as plan:
-        plan = revisions.without_suites(plan) if against and not (suites or globs) else plan
-        chosen = selection.selection_of(
-            plan, sku or (), globs or (), nodes or (), here or bool(against)
-        )
+        if against:
+            flags = replace(flags, here=True)
+            if not (flags.suites or flags.globs):
+                plan = revisions.without_suites(plan)
+        chosen = flags.select(plan)
         check_writable(out / REPORT)
         with common.progress() as progress:
             result = gate.gate(chosen, baseline, candidate, keep_going, progress)
-    comparison, made_by, report = result.comparison, common.invocation(matrix, out), None
+    comparison, made_by, report = result.comparison, common.invocation(flags.matrix, out), None
     try:
         report = publish.publish(out, comparison, made_by, result.baseline, result.candidate)
     finally:
@@ -86,25 +71,20 @@ def gate(
     raise Exit(git_bisect_code(comparison) if git_bisect else comparison.verdict.exit_code)
 
 
+@selection_flags()
 def run(
+    *,
     output: Annotated[
         Path, Option("-o", "--output", metavar="FILE", help="The run file; .gz compresses it.")
     ],
     stack: StackName = None,
-    matrix: Matrix = DEFAULT_MATRIX,
-    sku: Skus = None,
-    nodes: Nodes = None,
-    here: Here = False,
-    suites: Suites = None,
-    globs: Globs = None,
-    budget: Budget = None,
+    flags: SelectionFlags,
     rounds: Rounds = None,
 ) -> None:
     """Measure one stack into a run file."""
     from perfgate.cli import common
-    from perfgate.fleet import dispatch as measure
+    from perfgate.fleet import dispatch
     from perfgate.judge.gates import run_findings, run_notes
-    from perfgate.measure import selection
     from perfgate.model.findings import Outcome
     from perfgate.model.units import count
     from perfgate.model.verdict import EXIT_CODES
@@ -112,11 +92,10 @@ def run(
     from perfgate.store.files import check_writable, write_atomically
     from perfgate.store.results import encode_run
 
-    plan = common.plan_with(matrix, budget, suites)
-    chosen = selection.selection_of(plan, sku or (), globs or (), nodes or (), here)
+    chosen = flags.select()
     check_writable(output)
     with common.progress() as progress:
-        measured = measure.run_stack(chosen, stack, rounds, progress)
+        measured = dispatch.run_stack(chosen, stack, rounds, progress)
     write_atomically({output: encode_run(measured, output)})
     findings = run_findings(measured)
     common.show(findings_text(findings + run_notes(measured), len(measured.measurements) > 1))
@@ -158,7 +137,8 @@ def compare(
         stated = parse_fraction(drift) if drift else None
     except ValueError as error:
         raise InputError(f"--drift: {error}", "Write it as in --drift 2%.") from None
-    policy = plan.policy if (plan := common.plan_if_any(matrix)) else None
+    plan = common.plan_if_any(matrix)
+    policy = plan.policy if plan else None
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(load_runs, [candidate])
         before, after = load_each(baseline), loading.result()
@@ -172,34 +152,26 @@ def compare(
     raise Exit(comparison.verdict.exit_code)
 
 
+@selection_flags()
 def calibrate(
+    *,
     stack: StackName = None,
-    matrix: Matrix = DEFAULT_MATRIX,
-    sku: Skus = None,
-    nodes: Nodes = None,
-    here: Here = False,
-    suites: Suites = None,
-    globs: Globs = None,
-    budget: Budget = None,
+    flags: SelectionFlags,
     as_json: Json = False,
 ) -> None:
     """Measure this node's noise, with a stack against itself."""
     import sys
-    from dataclasses import asdict
 
     from perfgate.calibrate import calibrate
     from perfgate.calibrate.terminal import render_calibration, suggested_policy
     from perfgate.cli import common
-    from perfgate.measure import selection
     from perfgate.model.findings import Outcome
     from perfgate.model.verdict import EXIT_CODES
     from perfgate.report.json import dump
 
-    plan = common.plan_with(matrix, budget, suites)
+    chosen = flags.select()
     with common.progress() as progress:
-        found = calibrate.calibrate(
-            selection.selection_of(plan, sku or (), globs or (), nodes or (), here), stack, progress
-        )
+        found = calibrate.calibrate(chosen, stack, progress)
     if as_json:
         devices = [asdict(one) | {"policy": suggested_policy(one)} for one in found]
         sys.stdout.write(dump("calibration", {"devices": devices}))

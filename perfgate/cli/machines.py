@@ -1,12 +1,13 @@
-"""machines list, show and check."""
+"""The commands `machines list`, `machines show` and `machines check`."""
 
 from typing import Annotated
 
 from typer import Argument, Context, Option, Typer
 
-from perfgate.cli.options import DEFAULT_MATRIX, Globs, Matrix, Skus
+from perfgate.cli.options import DEFAULT_MATRIX, Matrix
+from perfgate.cli.selection import SelectionFlags, selection_flags
 
-app = Typer(help="List machine files, and hold a plan against them.", rich_markup_mode=None)
+app = Typer(help="List machine files, and check a plan against them.", rich_markup_mode=None)
 
 
 @app.callback(invoke_without_command=True)
@@ -41,10 +42,9 @@ def show(
 
 
 @app.command()
+@selection_flags("matrix", "skus", "globs")
 def check(
-    matrix: Matrix = DEFAULT_MATRIX,
-    sku: Skus = None,
-    globs: Globs = None,
+    flags: SelectionFlags,
     machine: Annotated[str | None, Option(metavar="NAME", help="In place of each SKU's.")] = None,
 ) -> None:
     """Admit or refuse the plan, as a gate would. It needs no device."""
@@ -54,12 +54,13 @@ def check(
     from perfgate.matrix.admission import admit
     from perfgate.matrix.machines import find_machine
     from perfgate.measure.benchmarks import select
-    from perfgate.measure.selection import named_skus, read_plan
+    from perfgate.measure.selection import named_skus
     from perfgate.report.machines import admitted
 
-    plan = read_plan(matrix)
-    for one in named_skus(plan, sku or ()):
-        one = replace(one, machine=find_machine(machine, matrix.parent)) if machine else one
-        benchmarks = select(plan, one, globs or ())
-        admit(one, benchmarks)
-        common.say(admitted(one, benchmarks))
+    plan = flags.plan()
+    for sku in named_skus(plan, flags.skus or ()):
+        if machine:
+            sku = replace(sku, machine=find_machine(machine, flags.matrix.parent))
+        benchmarks = select(plan, sku, flags.globs or ())
+        admit(sku, benchmarks)
+        common.say(admitted(sku, benchmarks))

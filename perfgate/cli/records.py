@@ -1,4 +1,4 @@
-"""history and export."""
+"""The commands `history` and `export`."""
 
 import sys
 from functools import partial
@@ -21,7 +21,7 @@ def history(
 ) -> None:
     """Find steps and slow drift over many runs, and plot them."""
     from perfgate.cli import common
-    from perfgate.history import terminal as report
+    from perfgate.history import terminal
     from perfgate.history.history import history
     from perfgate.history.page import publish_history
     from perfgate.report.terminal import plain
@@ -29,9 +29,11 @@ def history(
     plan = common.plan_if_any(matrix)
     found = history(paths, globs or (), plan.policy if plan else None)
     common.conclude(
-        partial(report.render_history_json, found) if as_json else None,
-        *(report.render_history(found), (), publish_history(out, found, common.invocation())),
-        plain(f"{report.headline(found)}."),
+        document=partial(terminal.render_history_json, found) if as_json else None,
+        parts=terminal.render_history(found),
+        steps=(),
+        report=publish_history(out, found, common.invocation()),
+        closing=plain(f"{terminal.headline(found)}."),
     )
 
 

@@ -1,4 +1,4 @@
-"""init and schema."""
+"""The commands `init` and `schema`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""stacks list, install, path and prune."""
+"""The commands `stacks list`, `stacks install`, `stacks path` and `stacks prune`."""
 
 from typing import Annotated
 

@@ -1,9 +1,9 @@
-"""Shows a gate's or a canary's verdict, to the terminal and to GitHub."""
+"""The verdict of a gate or a canary, as the terminal and GitHub show it."""
 
 from functools import partial
 from pathlib import Path
 
-from perfgate.canary import terminal as fleet
+from perfgate.canary import terminal
 from perfgate.canary.exports import cases_of_fleet, fleet_steps, fleet_summary
 from perfgate.canary.verdict import FleetVerdict
 from perfgate.cli.common import conclude, console
@@ -21,16 +21,21 @@ def show_verdict(
 ) -> None:
     verdict, steps = comparison.verdict, next_steps(comparison, made_by)
     tell_github(verdict.exit_code, lambda: cases_of(verdict), markdown.summary(verdict, steps))
-    document = partial(render_json, verdict) if as_json else None
     conclude(
-        document, render_terminal(verdict, console().width), steps, report, closing_line(verdict)
+        document=partial(render_json, verdict) if as_json else None,
+        parts=render_terminal(verdict, console().width),
+        steps=steps,
+        report=report,
+        closing=closing_line(verdict),
     )
 
 
 def show_fleet(verdict: FleetVerdict, as_json: bool, report: Path, made_by: Invocation) -> None:
     tell_github(verdict.exit_code, partial(cases_of_fleet, verdict), fleet_summary(verdict))
-    document, steps = (
-        partial(fleet.render_fleet_json, verdict) if as_json else None,
-        fleet_steps(verdict, made_by),
+    conclude(
+        document=partial(terminal.render_fleet_json, verdict) if as_json else None,
+        parts=terminal.render_fleet(verdict),
+        steps=fleet_steps(verdict, made_by),
+        report=report,
+        closing=terminal.closing_line(verdict),
     )
-    conclude(document, fleet.render_fleet(verdict), steps, report, fleet.closing_line(verdict))
