@@ -1,7 +1,6 @@
-"""Runs a program with a deadline, and a bound on what it may print."""
+"""Programs that run to their end, with a deadline and a bound on what they may print."""
 
 import os
-import signal
 import subprocess
 import tempfile
 import threading
@@ -12,24 +11,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from perfgate.children import CONTAINED, Child, Lifetime
+
 MOST_BYTES = 2**27
-_TAIL, _POLL, _GRACE = 2000, 0.05, 10.0
+_TAIL_BYTES = 2000
+_POLL = 0.05
+_KILL_WAIT = 5.0
 
 
 class Cancelled(Exception):
-    """The controller is ending."""
+    """The error of a program that was ended because the controller is ending."""
 
 
 @dataclass(frozen=True)
 class Output:
-    failure: str | None  # how it ended, unless it ended well
+    """What a program printed, and how it ended."""
+
+    failure: str | None  # None if it succeeded.
     stdout: bytes = b""
-    stderr: str = ""  # its end
+    stderr: str = ""  # Only the end of it is kept.
     timed_out: bool = False
 
     @property
     def complaint(self) -> str:
-        said = self.stderr or self.stdout[-_TAIL:].decode(errors="replace")
+        said = self.stderr or self.stdout[-_TAIL_BYTES:].decode(errors="replace")
         last = said.strip().rpartition("\n")[2].strip()[:300]
         return f"{self.failure}: {last}" if last else str(self.failure)
 
@@ -47,10 +52,15 @@ def execute(
     cwd: Path | None = None,
     inherit: bool = True,
     merged: bool = False,
+    lifetime: Lifetime = CONTAINED,
 ) -> Output:
-    """`inherit` is of the environment. `merged` puts stderr into stdout."""
+    """Runs a program until it ends or times out.
+
+    With `inherit`, `env` is added to perfgate's own environment. With `merged`, stderr goes into
+    stdout.
+    """
     name = Path(argv[0]).name
-    # Files, since a pipe stays open for as long as any daemon that the program started.
+    # These are files, because a pipe stays open for as long as any daemon that the program started.
     with (
         tempfile.TemporaryFile() as given,
         tempfile.TemporaryFile() as out,
@@ -59,14 +69,15 @@ def execute(
         given.write(stdin)
         given.seek(0)
         try:
-            process = subprocess.Popen(
+            process = Child(
                 argv,
+                {**(os.environ if inherit else {}), **(env or {})},
                 stdin=given,
                 stdout=out,
                 stderr=out if merged else err,
-                env={**(os.environ if inherit else {}), **(env or {})},
                 cwd=cwd,
-                start_new_session=True,
+                lifetime=lifetime,
+                timeout=timeout,
             )
         except OSError as error:
             return Output(f"cannot start {argv[0]}: {error.strerror}")
@@ -82,20 +93,14 @@ def execute(
                 elif time.monotonic() > deadline and process.poll() is None:
                     failure, timed_out = f"{name} did not end within {timeout:g} s", True
         finally:
-            _end(process)
+            # SIGTERM comes first, so that srun cancels its job and an agent cleans up.
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(lifetime.grace + _KILL_WAIT)
         if not failure and process.returncode:
             failure = f"{name} ended with status {process.returncode}"
-        tail = os.pread(err.fileno(), _TAIL, max(_size(err) - _TAIL, 0))
+        tail = os.pread(err.fileno(), _TAIL_BYTES, max(_size(err) - _TAIL_BYTES, 0))
         out.seek(0)
         return Output(
             failure, out.read(MOST_BYTES), tail.decode(errors="replace").strip(), timed_out
         )
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """Gently first: srun then cancels its job, and an agent ends its workers."""
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        if process.poll() is None:
-            with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, number)
-                process.wait(_GRACE)

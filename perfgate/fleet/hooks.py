@@ -2,6 +2,7 @@
 
 import shutil
 
+from perfgate.children import HOOK
 from perfgate.commands import execute
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Plan
@@ -36,5 +37,7 @@ def run_hook(
     for key, value in values.items():
         argv = tuple(word.replace(f"{{{key}}}", value) for word in argv)
     env = {f"PERFGATE_{k.upper()}": v for k, v in (values | {"message": message}).items()}
-    output = execute(argv, plan.canary.hook_timeout, env=env, cwd=plan.path.parent.resolve())
+    output = execute(
+        argv, plan.canary.hook_timeout, env=env, cwd=plan.path.parent.resolve(), lifetime=HOOK
+    )
     return output.failure and f"the {name} hook failed: {output.complaint}"

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from perfgate.children import Child
 from perfgate.model.findings import Code, Fault
 from perfgate.node import wire
 
@@ -40,13 +41,12 @@ class WorkerProcess:
         self._received = b""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop()
         try:
-            self._process = subprocess.Popen(
+            self._process = Child(
                 command.argv,
-                env=command.env,
+                command.env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                start_new_session=True,
             )
         except OSError as error:
             self._log.close()
@@ -118,9 +118,8 @@ class WorkerProcess:
         return self._scrub(tail.decode(errors="replace"))[-LOG_BYTES:].strip()
 
     def kill(self) -> None:
-        """The whole group: a launcher's children and the driver's compilers too."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        """Kills the worker, with its launcher and the driver's compilers."""
+        self._process.kill()
 
     def close(self) -> None:
         self.stop()
@@ -135,5 +134,7 @@ class WorkerProcess:
         try:
             self._process.wait(_KILL_WAIT)
         except subprocess.TimeoutExpired:
-            return Fault(Code.WORKER_UNKILLABLE, f"process {self._process.pid} survives SIGKILL")
+            return Fault(
+                Code.WORKER_UNKILLABLE, f"process {self._process.program_pid} survives SIGKILL"
+            )
         return None

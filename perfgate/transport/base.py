@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
+from perfgate.children import CLIENT
 from perfgate.commands import Output, execute
 from perfgate.model.errors import InputError
 from perfgate.model.fleet import Fleet
@@ -33,7 +34,7 @@ class Transport(ABC):
         return []
 
     def _execute(self, argv: Sequence[str], timeout: float, stdin: bytes = b"") -> Output:
-        return execute(argv, timeout, stdin, self.cancel, cwd=self.folder)
+        return execute(argv, timeout, stdin, self.cancel, cwd=self.folder, lifetime=CLIENT)
 
     def _listing(self, sku: Sku, argv: Sequence[str]) -> list[str]:
         output = self._execute(argv, self.fleet.wait)

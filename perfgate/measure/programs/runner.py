@@ -1,7 +1,6 @@
 """Runs a program under one side's stack."""
 
 import json
-import math
 import os
 import re
 import signal
@@ -21,7 +20,6 @@ from perfgate.node.probes.libraries import role_of
 DEVICE_VARIABLE = "PERFGATE_DEVICE"
 BUILD_TIMEOUT = 3600.0
 _STOPWATCH = Path(__file__).with_name("stopwatch.py")
-_GRACE = 10
 # Before the user's own arguments, which therefore win. Short rounds, since there are many.
 _PYTEST = (
     *("-m", "pytest", "-q", "-p", "no:cacheprovider", "--benchmark-enable", "--benchmark-only"),
@@ -76,7 +74,7 @@ def run(side: Side, program: Benchmark, **env: str) -> Ran:
     values = {"{results}": str(results), "{device}": str(side.index), "{python}": python}
     argv = [re.sub("|".join(values), lambda match: values[match[0]], word) for word in written]
     timeout = program.own.timeout or side.timeout
-    watch = [python, "-IS", str(_STOPWATCH), str(report), str(math.ceil(timeout) + _GRACE)]
+    watch = [python, "-IS", str(_STOPWATCH), str(report)]
     output, log = _execute(side, program, [*watch, *argv], timeout, **env)
     if output.timed_out:
         raise WorkerFault(Fault(Code.HANG, f"it did not end within {timeout:g} s", log=log))

@@ -1,4 +1,4 @@
-"""stopwatch.py FILE SECONDS COMMAND...: writes the command's time, peak memory and status.
+"""stopwatch.py FILE COMMAND...: writes the command's time, peak memory and status.
 
 A child's peak memory starts at its parent's, so the parent must be small: it imports nothing.
 """
@@ -11,10 +11,7 @@ import time
 def main() -> None:
     import signal
 
-    report, seconds, *argv = sys.argv[1:]
-    # Should the gate be killed, the command still ends.
-    signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))
-    signal.alarm(int(seconds))
+    report, *argv = sys.argv[1:]
     start = time.perf_counter()
     try:
         child = os.posix_spawnp(argv[0], argv, os.environ, setsigdef=[signal.SIGPIPE])

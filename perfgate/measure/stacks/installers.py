@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from perfgate.children import Child
 from perfgate.measure.stacks.secrets import without_credentials
 from perfgate.model.errors import InputError, StackError
 from perfgate.model.plan import Stack
@@ -64,11 +65,12 @@ def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress)
         # A cache of our own, deleted afterwards, so that pruning a stack really frees its space.
         argv += ["--cache-dir", str(downloads), *["--no-deps"] * stack.exact, "--", *requirements]
         # uv would apply the settings of whatever project the gate happens to run in.
-        with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, cwd=prefix.parent) as uv:
+        with Child(argv, os.environ, stderr=subprocess.PIPE, cwd=prefix.parent) as uv:
             assert uv.stderr
             said = []
             try:
-                for line in uv.stderr:
+                for raw in uv.stderr:
+                    line = raw.decode(errors="replace")
                     if line.lstrip().startswith(("Download", "Resolved", "Prepared", "Using")):
                         progress.status(f"{stack.name}: {line.strip()}")
                     else:

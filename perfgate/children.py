@@ -1,0 +1,94 @@
+"""Child processes that end when perfgate does, however it ends."""
+
+import errno
+import marshal
+import os
+import signal
+import socket
+import subprocess
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+Stream = IO[bytes] | int | None
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """The rule for when a program and its descendants are ended."""
+
+    with_descendants: bool  # All that it started ends when it does, daemons included.
+    grace: float  # The seconds between SIGTERM and SIGKILL.
+    may_finish: bool = False  # If perfgate dies, the program runs on until its timeout.
+
+
+CONTAINED = Lifetime(with_descendants=True, grace=2.0)
+# A ControlPersist master outlives its ssh, and srun needs time to cancel its job.
+CLIENT = Lifetime(with_descendants=False, grace=10.0)
+# Half an install is worse than a whole one, and a hook may start a daemon on purpose.
+HOOK = Lifetime(with_descendants=False, grace=10.0, may_finish=True)
+
+
+class Child(subprocess.Popen[bytes]):
+    """A program that runs under a supervisor process (supervisor.py).
+
+    The streams and the return code are the program's. `pid` is the supervisor's, so end a child
+    with `terminate` or `kill` and never by its id. Like Popen, it raises OSError if the program
+    cannot start. `env` is the whole environment, and `timeout` matters only to a HOOK.
+    """
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        stdin: Stream = None,
+        stdout: Stream = None,
+        stderr: Stream = None,
+        cwd: Path | None = None,
+        lifetime: Lifetime = CONTAINED,
+        timeout: float = 0.0,
+    ) -> None:
+        self._orders, far_end = socket.socketpair()
+        self._close_orders = weakref.finalize(self, self._orders.close)
+        with far_end:
+            super().__init__(
+                [sys.executable, "-IS", str(_SUPERVISOR), str(far_end.fileno())],
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=cwd,
+                pass_fds=[far_end.fileno()],
+                start_new_session=True,
+            )
+        words = [os.fsencode(word) for word in argv]
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        patience = timeout if lifetime.may_finish else 0.0
+        request = (words, variables, lifetime.with_descendants, lifetime.grace, patience)
+        self._orders.sendall(marshal.dumps(request))
+        # The reply is the program's id, or a negated error number.
+        self.program_pid = int(self._orders.recv(32) or -errno.ECHILD)
+        if self.program_pid < 0:
+            self.communicate()
+            raise OSError(-self.program_pid, os.strerror(-self.program_pid))
+
+    def terminate(self) -> None:
+        """Sends SIGTERM to the program's process group, and SIGKILL after the grace."""
+        self._order(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._order(signal.SIGKILL)
+
+    def wait(self, timeout: float | None = None) -> int:
+        status = super().wait(timeout)
+        self._close_orders()
+        return status
+
+    def _order(self, number: int) -> None:
+        with suppress(OSError):  # It has ended already.
+            self._orders.send(bytes([number]))

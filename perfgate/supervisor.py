@@ -1,0 +1,147 @@
+"""The small process that stands between perfgate and a program, and ends the program with it.
+
+It reads its orders from a socket whose other end only perfgate holds. The kernel closes that end
+however perfgate dies, even of SIGKILL. The supervisor sleeps while the program runs, and it has
+loaded all that it needs before the program starts, so it takes no time from a measurement.
+
+It runs as a script without site packages, and imports nothing of perfgate. See children.py.
+"""
+
+import ctypes
+import errno
+import marshal
+import os
+import resource
+import select
+import signal
+import sys
+import time
+
+_PR_SET_CHILD_SUBREAPER = 36
+_ORPHAN_WAIT = 2.0  # An orphan that hangs in a driver, or belongs to root, cannot be killed.
+_NEVER = float("inf")
+
+
+def _spawn(argv: list[bytes], env: dict[bytes, bytes]) -> int:
+    """Starts the program in a process group of its own, and leaves the standard streams to it."""
+    os.putenv("PATH", env.get(b"PATH", os.defpath))  # posix_spawnp searches the caller's PATH.
+    ignored_by_python = [signal.SIGPIPE, signal.SIGXFSZ]
+    program = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=ignored_by_python)
+    os.closerange(0, 3)
+    return program
+
+
+def _signal(pid: int, number: int) -> None:
+    """Signals a process, or a process group if `pid` is negative."""
+    try:  # noqa: SIM105 - importing contextlib would slow every start down
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        pass
+
+
+def _wait(
+    program: int, orders: int, signals: int, grace: float, patience: float
+) -> tuple[int, bool]:
+    """Returns the program's wait status, and whether the program was told to end.
+
+    Each byte from `orders` or `signals` is the number of a signal.
+    """
+    sources, started = [orders, signals], time.monotonic()
+    terminate_at, kill_at, told = _NEVER, _NEVER, False
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == program:
+            return status, told
+        if pid:
+            continue  # It was an adopted orphan.
+        now = time.monotonic()
+        if now >= terminate_at and not told:
+            _signal(-program, signal.SIGTERM)
+            kill_at, told = min(kill_at, now + grace), True
+        if now >= kill_at:
+            _signal(-program, signal.SIGKILL)
+            kill_at, told = _NEVER, True
+        due = kill_at if told else min(kill_at, terminate_at)
+        for source in select.select(sources, [], [], None if due == _NEVER else due - now)[0]:
+            try:
+                numbers = os.read(source, 64)
+            except ConnectionError:
+                numbers = b""
+            if not numbers:  # perfgate is gone.
+                sources.remove(source)
+                terminate_at = min(terminate_at, started + patience)
+            if signal.SIGTERM in numbers:
+                terminate_at = now
+            if signal.SIGKILL in numbers:
+                kill_at = now
+
+
+def _children() -> list[int]:
+    children = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as file:  # noqa: PTH123
+                parent = int(file.read().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue
+        if parent == os.getpid():
+            children.append(int(pid))
+    return children
+
+
+def _kill_orphans() -> None:
+    """Kills what the program left. The children of each orphan become this process's in turn."""
+    deadline = time.monotonic() + _ORPHAN_WAIT
+    while time.monotonic() < deadline:
+        try:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+        except ChildProcessError:
+            return
+        for child in _children():
+            _signal(child, signal.SIGKILL)
+        time.sleep(0.002)
+
+
+def _exit_like(status: int) -> None:
+    """Ends as the program ended, so that perfgate sees the program's own status or signal."""
+    code = os.waitstatus_to_exitcode(status)
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)
+
+
+def main() -> None:
+    orders = int(sys.argv[1])
+    os.set_inheritable(orders, False)
+    with os.fdopen(orders, "rb", closefd=False) as file:
+        argv, env, with_descendants, grace, patience = marshal.load(file)
+    if with_descendants and sys.platform == "linux":
+        # A subreaper inherits the orphans below it, even those that have left the session.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    try:
+        program = _spawn(argv, env)
+    except (OSError, ValueError) as error:
+        os.write(orders, b"%d" % -getattr(error, "errno", errno.EINVAL))
+        return
+    try:  # noqa: SIM105
+        os.write(orders, b"%d" % program)
+    except ConnectionError:
+        pass  # perfgate is gone already, which _wait finds out too.
+    status, told = _wait(program, orders, signals, grace, patience)
+    if with_descendants or told:
+        _signal(-program, signal.SIGKILL)
+        _kill_orphans()
+    _exit_like(status)
+
+
+if __name__ == "__main__":
+    main()
