@@ -8,6 +8,9 @@ from perfgate.model.findings import Code, Trait
 from perfgate.model.run import Target
 from perfgate.model.verdict import Metric
 
+# A trial compares a release with the good end, or the final pair, or a mix of that pair.
+Purpose = Literal["step", "confirm", "mix"]
+
 
 class Mark(StrEnum):
     """What one comparison said of a stack."""
@@ -15,10 +18,12 @@ class Mark(StrEnum):
     GOOD = "good"
     BAD = "bad"
     UNSURE = "unsure"
-    SKIPPED = "skipped"  # it does not install or load, or has another fault
+    SKIPPED = "skipped"  # It does not install or load, or has another fault.
 
 
 class Found(StrEnum):
+    """How a bisect ended: with one release, a range of them, no fault, or no answer."""
+
     FOUND = "found"
     RANGE = "range"
     NONE = "none"
@@ -30,13 +35,18 @@ _EXIT_CODES = {Found.FOUND: 0, Found.RANGE: 3, Found.NONE: 1, Found.BROKEN: 4}
 
 @dataclass(frozen=True)
 class Symptom:
-    """One way to be worse: a metric, or else a fault."""
+    """One way in which a stack is worse: a metric, a fault, or a lost capability."""
 
     target: Target
     benchmark: str | None
     metric: Metric | None = None
     code: Code | None = None
     message: str = ""
+    capability: str | None = None  # The extension or limit, where the code is about one.
+
+    def __post_init__(self) -> None:
+        if self.is_capability and self.capability is None:
+            object.__setattr__(self, "capability", _capability_in_stored(self.message))
 
     @property
     def is_capability(self) -> bool:
@@ -44,20 +54,23 @@ class Symptom:
 
     @property
     def key(self) -> tuple[object, ...]:
-        """Equal wherever it shows."""
-        subject = self.message.partition(" fell ")[0] if self.is_capability else None
-        return (
-            self.target.device,
-            self.benchmark,
-            self.metric and self.metric.metric,
-            self.code,
-            subject,
-        )
+        """What is equal for one symptom in all the comparisons that show it."""
+        metric = self.metric.metric if self.metric else None
+        return self.target.device, self.benchmark, metric, self.code, self.capability
+
+
+def _capability_in_stored(message: str) -> str:
+    """Migrates a file that has no `capability` field. Such files have one of three wordings."""
+    name = message.removeprefix("the candidate no longer has ").partition(" fell from ")[0]
+    return "opencl_c" if name == "OpenCL C" else name
 
 
 @dataclass(frozen=True)
 class Asked:
-    """`stacks` run from the good end to the bad one: backward in time, where a fix is sought."""
+    """A bisect's question, which is also the first entry of its journal.
+
+    `stacks` run from the good end to the bad one. Where a fix is sought, that is backward in time.
+    """
 
     sku: str
     node: str | None
@@ -66,29 +79,31 @@ class Asked:
     fix: bool
     sweep: bool
     on_system: bool
-    definition: str  # a digest of the stacks, the benchmarks and the policy
-    gate_saw: Code | None = field(default=None, compare=False)  # a fault that may be a rare one
+    definition: str  # A digest of the stacks, the benchmarks and the policy.
+    gate_saw: Code | None = field(default=None, compare=False)  # A fault that may be a rare one.
     event: Literal["asked"] = "asked"
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One comparison of a stack with a base, as the journal keeps it."""
+
     base: str
     stack: str
-    purpose: Literal["step", "confirm", "mix"]
+    purpose: Purpose
     mark: Mark
     reason: str = ""
     metrics: tuple[Metric, ...] = ()
-    symptoms: tuple[Symptom, ...] = ()  # worst first
-    packages: tuple[dict[str, str], ...] = ()  # as installed for each side
-    clean_rounds: int = 0  # where a fault is sought: before it showed, or in all
-    in_base: bool = False  # the base showed that fault
+    symptoms: tuple[Symptom, ...] = ()  # The worst comes first.
+    packages: tuple[dict[str, str], ...] = ()  # As they were installed for each side.
+    clean_rounds: int = 0  # The rounds before the sought fault showed, or else all of them.
+    in_base: bool = False  # Whether the base showed that fault.
     event: Literal["trial"] = "trial"
 
 
 @dataclass(frozen=True)
 class Point:
-    """A release against the good end."""
+    """What is known of one release, compared with the good end."""
 
     stack: str
     mark: Mark
@@ -103,7 +118,7 @@ class Step:
     before: str
     after: str
     worse: bool
-    size: float | None  # a fraction, or a difference as the metric's is; None for a fault
+    size: float | None  # A fraction or a difference, as the metric's change is. A fault has none.
 
 
 @dataclass(frozen=True)
@@ -111,13 +126,15 @@ class Component:
     """The differences between the last good and the first bad stack that carry the fault."""
 
     carries: tuple[str, ...]
-    to_load: tuple[str, ...]  # without which those do not load
+    to_load: tuple[str, ...]  # Without these, the ones that carry it do not load.
     others: tuple[str, ...]
-    is_smallest: bool  # else some smaller mixes could not be judged
+    is_smallest: bool  # If not, some smaller mixes could not be judged.
 
 
 @dataclass(frozen=True)
 class Bisection:
+    """A bisect's answer, which bisect.json holds."""
+
     outcome: Found
     reason: str
     asked: Asked
@@ -125,8 +142,8 @@ class Bisection:
     false_pass: float
     last_good: str | None = None
     first_bad: str | None = None
-    symptom: Symptom | None = None  # as the two above show it, where they were compared
-    with_it: tuple[Symptom, ...] = ()  # the ends' other symptoms that the same pair shows
+    symptom: Symptom | None = None  # As those two show it, if they were compared directly.
+    with_it: tuple[Symptom, ...] = ()  # The ends' other symptoms that the same pair shows.
     elsewhere: tuple[Symptom, ...] = ()
     component: Component | None = None
     points: tuple[Point, ...] = ()

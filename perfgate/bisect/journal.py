@@ -1,15 +1,19 @@
-"""A bisect's folder: its journal, and the runs that later steps are held against."""
+"""A bisect's folder: its journal, and the runs that later steps are compared with."""
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from perfgate.bisect.bisection import Asked, Trial
 from perfgate.fleet.events import Hooked, Marked
+from perfgate.fleet.node_states import HookLog
+from perfgate.gate.gate import GateResult
+from perfgate.gate.publish import publish
 from perfgate.model.errors import InputError
 from perfgate.model.run import Run
+from perfgate.report.next_steps import Invocation
 from perfgate.store.files import write_atomically
 from perfgate.store.journal import RESTORE, Appender, entries
 from perfgate.store.reports import BISECT, PAIR
@@ -26,24 +30,41 @@ class _Entry:
 
 
 def read_events(folder: Path) -> list[Event]:
+    """The entries of the bisect in this folder. The first is its question."""
     events: list[Event] = []
     for entry, place in entries(folder, _Entry):
-        asked, what = events[0] if events else entry.what, entry.what
+        event = entry.what
+        asked = events[0] if events else event
         if not isinstance(asked, Asked) or len(asked.stacks) < 2:
             raise InputError("this is not the journal of a bisect", RESTORE, place)
-        of_releases = isinstance(what, Trial) and what.purpose != "mix"
-        if of_releases and not {what.base, what.stack} <= set(asked.stacks):  # type: ignore[union-attr]
+        if isinstance(event, Trial) and not _is_of(event, asked):
             raise InputError("it names a stack that the bisect does not have", RESTORE, place)
-        events.append(what)
+        if isinstance(event, Hooked) and not event.stack:
+            # An older journal has the hook's stack in `detail`, and does not say how it failed.
+            event = replace(event, stack=event.detail, detail="")
+        events.append(event)
     return events
 
 
+def _is_of(trial: Trial, asked: Asked) -> bool:
+    return trial.purpose == "mix" or {trial.base, trial.stack} <= set(asked.stacks)
+
+
+def hook_log(events: Sequence[Event]) -> HookLog:
+    log = HookLog()
+    for event in events:
+        if isinstance(event, Hooked):
+            log.add(event)
+    return log
+
+
 class BisectJournal:
-    """For whoever holds the folder's lock. With only the question, it starts anew."""
+    """Writes a bisect's folder, whose lock must be held. Given only a question, it starts anew."""
 
     def __init__(self, folder: Path, events: Sequence[Event]) -> None:
         self.folder = folder
         self.events = list(events)
+        self.hooks = hook_log(events)
         is_new = len(events) == 1
         if is_new:
             (folder / BISECT).unlink(missing_ok=True)
@@ -59,13 +80,16 @@ class BisectJournal:
     def trials(self) -> list[Trial]:
         return [event for event in self.events if isinstance(event, Trial)]
 
-    @property
-    def hooks(self) -> list[Hooked]:
-        return [event for event in self.events if isinstance(event, Hooked)]
-
     def record(self, event: Event) -> None:
         self._lines.append(_Entry(event))
         self.events.append(event)
+        if isinstance(event, Hooked):
+            self.hooks.add(event)
+
+    def keep_pair(self, result: GateResult) -> None:
+        """Writes the gate's report on the closest pair of stacks that is known to differ."""
+        folder = self.folder / PAIR
+        publish(folder, result.comparison, Invocation(), result.baseline, result.candidate)
 
     def _file(self, key: int, number: int) -> Path:
         return self.folder / _RUNS / f"{key}-{number}.json.gz"

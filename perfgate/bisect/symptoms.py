@@ -22,7 +22,13 @@ _ANYTHING = Rules(
 def symptoms_of(verdict: Verdict) -> list[Symptom]:
     """Faults, then each benchmark's clearest metric, then lost capabilities."""
     faults = [
-        Symptom(Target(f.sku, f.node, f.device), f.benchmark, code=f.code, message=f.message)
+        Symptom(
+            Target(f.sku, f.node, f.device),
+            f.benchmark,
+            code=f.code,
+            message=f.message,
+            capability=f.capability,
+        )
         for f in verdict.findings
         if f.outcome is Outcome.REGRESSION
     ]

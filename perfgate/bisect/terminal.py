@@ -23,18 +23,22 @@ def symptom_text(symptom: Symptom) -> str:
 
 
 def trial_line(trial: Trial, sought: Symptom | None) -> str:
-    name = sought and sought.metric and (sought.metric.benchmark, sought.metric.metric)
-    own = [metric for metric in trial.metrics if (metric.benchmark, metric.metric) == name]
-    detail = f"{own[0].benchmark} {wording.change(own[0])}" if own else trial.reason
-    if trial.mark is Mark.BAD and not own:
-        detail = str(trial.symptoms[0].code)
-    if trial.purpose == "mix":  # many do not install or load, and their names are long
-        detail = detail.removesuffix(f" (candidate {trial.stack})")
-        detail = detail.partition(": its packages cannot be had")[0].replace(
-            f"stack '{trial.stack}'", "it"
-        )
-    against = f" against {trial.base}" * (trial.purpose == "confirm")
-    return f"{trial.stack}{against}: {trial.mark}" + f" ({shorten(detail, 200)})" * bool(detail)
+    against = f" against {trial.base}" if trial.purpose == "confirm" else ""
+    line = f"{trial.stack}{against}: {trial.mark}"
+    detail = _detail(trial, sought)
+    return f"{line} ({shorten(detail, 200)})" if detail else line
+
+
+def _detail(trial: Trial, sought: Symptom | None) -> str:
+    if sought and sought.metric:
+        for metric in trial.metrics:
+            if (metric.benchmark, metric.metric) == (sought.metric.benchmark, sought.metric.metric):
+                return f"{metric.benchmark} {wording.change(metric)}"
+    if trial.mark is Mark.BAD and trial.symptoms:
+        return str(trial.symptoms[0].code)
+    if trial.purpose == "mix":  # A mix's name is long, and the line has just given it.
+        return trial.reason.replace(trial.stack, "this mix")
+    return trial.reason
 
 
 def in_time_order(found: Bisection) -> list[Point]:

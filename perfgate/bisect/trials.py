@@ -1,44 +1,54 @@
-"""One comparison of a bisect: measured, marked and journalled."""
+"""A trial is one comparison of a bisect. Here it is measured, marked and journalled."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
-from perfgate.bisect.bisection import Mark, Symptom, Trial
+from perfgate.bisect.bisection import Mark, Purpose, Symptom, Trial
 from perfgate.bisect.intermittent import amended, clean_rounds, has_fault, rounds_wanted
 from perfgate.bisect.journal import BisectJournal
 from perfgate.bisect.symptoms import mark_of, narrowed, sought_in, symptoms_of
-from perfgate.bisect.system import HookFailed, System
+from perfgate.fleet.change import HookFailed
 from perfgate.gate.gate import GateResult, gate
-from perfgate.gate.publish import publish
 from perfgate.measure.benchmarks import select
 from perfgate.measure.selection import Selection
 from perfgate.model.errors import StackError
-from perfgate.model.findings import Finding, Trait
+from perfgate.model.findings import Trait
 from perfgate.model.plan import Stack
 from perfgate.model.run import Run
 from perfgate.progress import Progress
-from perfgate.report.next_steps import Invocation
-from perfgate.store.reports import PAIR
 
 
 class Halted(Exception):
-    def __init__(self, finding: Finding) -> None:
-        super().__init__(f"{finding.code}: {finding.message}. {finding.remedy.rstrip('.')}")
+    """The node is in a trouble that says nothing about any stack, so the bisect cannot go on."""
+
+
+@dataclass(frozen=True)
+class TrialOrder:
+    """What to measure for one trial."""
+
+    selection: Selection  # Its benchmarks and its policy are narrowed to the symptoms.
+    base: str
+    stack: str
+    confirms: bool
+    keep_going: bool  # There are several symptoms, so the first to show does not end it.
+    rounds: int | None  # So many are needed to give a rare fault its chance.
+
+
+Measure = Callable[[TrialOrder], GateResult]
+
+
+def duel(progress: Progress, order: TrialOrder) -> GateResult:
+    """Measures two stacks that can run side by side."""
+    return gate(order.selection, order.base, order.stack, order.keep_going, progress, order.rounds)
 
 
 class Trials:
-    def __init__(
-        self,
-        selection: Selection,
-        journal: BisectJournal,
-        system: System | None,
-        progress: Progress,
-    ) -> None:
+    """Makes a bisect's trials, and keeps each in the journal."""
+
+    def __init__(self, selection: Selection, journal: BisectJournal, measure: Measure) -> None:
         self._selection = selection
         self._journal = journal
-        self._system = system
-        self._progress = progress
+        self._measure = measure
 
     @property
     def symptoms(self) -> tuple[Symptom, ...]:
@@ -56,21 +66,21 @@ class Trials:
         plan = replace(plan, policy=policy, stacks=plan.stacks | {stack.name: stack})
         return replace(selection, plan=plan, globs=globs)
 
-    def make(self, base: str, stack: Stack, purpose: Literal["step", "confirm", "mix"]) -> Trial:
+    def make(self, base: str, stack: Stack, purpose: Purpose) -> Trial:
+        """Compares the stack with the base. Each earlier undecided try doubles the budget."""
         same = [t for t in amended(self._journal.trials) if (t.base, t.stack) == (base, stack.name)]
         effort = sum(trial.mark is Mark.UNSURE for trial in same)
         symptoms = self.symptoms if purpose == "confirm" else self.symptoms[:1]
-        selection = self._selection_for(stack, symptoms, effort)
-        rounds = rounds_wanted(self._journal.asked, self._journal.trials, stack.name)
+        order = TrialOrder(
+            selection=self._selection_for(stack, symptoms, effort),
+            base=base,
+            stack=stack.name,
+            confirms=purpose == "confirm",
+            keep_going=len(symptoms) > 1,
+            rounds=rounds_wanted(self._journal.asked, self._journal.trials, stack.name),
+        )
         try:
-            if self._system:
-                result = self._system.compare(
-                    selection, base, stack.name, purpose == "confirm", rounds
-                )
-            else:
-                result = gate(
-                    selection, base, stack.name, len(symptoms) > 1, self._progress, rounds
-                )
+            result = self._measure(order)
         except (StackError, HookFailed) as error:
             why = error.problem if isinstance(error, StackError) else str(error)
             trial = Trial(base, stack.name, purpose, Mark.SKIPPED, why)
@@ -81,20 +91,18 @@ class Trials:
 
     def _marked(self, trial: Trial, result: GateResult) -> Trial:
         verdict, sought = result.comparison.verdict, next(iter(self.symptoms), None)
-        for finding in (f for f in verdict.findings if f.code.has(Trait.HALTS_BISECT)):
-            raise Halted(finding)
+        for finding in verdict.findings:
+            if finding.code.has(Trait.HALTS_BISECT):
+                raise Halted(f"{finding.code}: {finding.message}. {finding.remedy.rstrip('.')}")
         mark, reason = mark_of(result.comparison, sought)
         if mark is Mark.BAD and (trial.purpose == "confirm" or sought is None):
-            runs = result.baseline, result.candidate
-            publish(self._journal.folder / PAIR, result.comparison, Invocation(), *runs)
+            self._journal.keep_pair(result)
         measured = tuple(metric for metric in verdict.metrics if metric.rounds)
         shown = tuple(symptoms_of(verdict))
         fault = sought or next(iter(shown), None)
         if fault and fault.code and (mark is not Mark.BAD or has_fault(result.candidate, fault)):
-            clean, in_base = (
-                clean_rounds(result.candidate, fault),
-                has_fault(result.baseline, fault),
-            )
+            clean = clean_rounds(result.candidate, fault)
+            in_base = has_fault(result.baseline, fault)
             trial = replace(trial, clean_rounds=clean, in_base=in_base)
         elif mark is Mark.GOOD and not fault:
             trial = replace(trial, clean_rounds=min((m.rounds for m in measured), default=0))

@@ -1,14 +1,15 @@
-"""One batch from reserve to release. After a kill it is simply run again."""
+"""Takes one batch from reserve to release. After a kill, the batch is simply run again."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from perfgate.canary.before_after import node_result, unchanged, unusable
 from perfgate.canary.journal import Journal
-from perfgate.canary.site import Site
 from perfgate.canary.state import Batch, Closed, Judged
 from perfgate.canary.steps import Steps
 from perfgate.canary.verdict import UPGRADED, NodeResult, Status
+from perfgate.fleet.access import NodeAccess
+from perfgate.fleet.events import Hook
 from perfgate.judge import error_rates
 from perfgate.judge.differences import Differences, Visits
 from perfgate.judge.fleet import Evidence, NodeVerdict
@@ -20,51 +21,56 @@ from perfgate.model.reading import Visit, faults_of, is_silent
 _SOUND = (Outcome.PASS, Outcome.INCONCLUSIVE)
 
 
-class Batches:
-    """Of one SKU."""
+class BatchRunner:
+    """Runs the batches of one SKU, and judges each of their nodes."""
 
-    def __init__(self, sku: str, plan: Plan, journal: Journal, site: Site) -> None:
+    def __init__(self, sku: str, plan: Plan, journal: Journal, access: NodeAccess) -> None:
         self._sku = sku
         self._plan = plan
         self._journal = journal
-        self._site = site
+        self._access = access
         self._rollout = journal.rollout
         self._split = error_rates.Split(len(journal.rollout.courses))
         self._evidence: Evidence | None = None
         self._shifts: dict[int, Differences] = {}
 
     def run(self, batch: Batch, with_image: bool = True) -> None:
-        steps = Steps(batch, self._journal, self._site, self._plan.canary)
-        refused = steps.hook("reserve", [*batch.nodes, *batch.controls])
+        steps = Steps(batch, self._plan, self._journal, self._access)
+        refused = steps.hook(Hook.RESERVE, batch.everyone)
+        controls = [node for node in batch.controls if node not in refused]
         if batch.kind == "change":
             self._change(batch, steps, refused)
+        elif batch.kind == "recheck":
+            nodes = [node for node in batch.nodes if node not in refused]
+            after = steps.measure("after", [*nodes, *controls], {})
+            self._judge(batch, steps, self._journal.visits(batch.origin, "before"), after, {})
         else:
             # A node that cannot be reserved is rolled back all the same.
-            nodes = [n for n in batch.nodes if n not in refused or batch.kind == "undo"]
-            before = self._journal.visits(batch.origin, "before")
-            controls = [node for node in batch.controls if node not in refused]
-            if batch.kind == "recheck":
-                after = steps.measure("after", [*nodes, *controls], {})
-                self._judge(batch, steps, before, after, {})
-            else:
-                results = self._rollout.nodes[self._sku]
-                undone = {
-                    n: replace(results[n], status=Status.ROLLED_BACK, reason="") for n in nodes
-                }
-                self._restore(batch, steps, undone, {}, controls, with_image)
-        self.close(batch, steps)
+            results = self._rollout.nodes[self._sku]
+            undone = {
+                node: replace(results[node], status=Status.ROLLED_BACK, reason="")
+                for node in batch.nodes
+            }
+            self._restore(batch, steps, undone, {}, controls, with_image)
+        self._close(batch, steps)
 
-    def close(self, batch: Batch, steps: Steps, keep: Sequence[str] = ()) -> None:
-        """Hands each node back or drains it, but for those to keep."""
-        results, hooks = self._rollout.nodes[self._sku], self._rollout.hooks
-        held = [
-            node
-            for node in (*batch.nodes, *batch.controls)
-            if (batch.number, node, "reserve") in hooks and node not in keep
-        ]
-        unfit = [node for node in held if node in batch.nodes and _is_unfit(results[node])]
-        steps.hook("drain", unfit)
-        steps.hook("release", [node for node in held if node not in unfit])
+    def abandon(self, batch: Batch) -> None:
+        """Ends a batch where it stands. The nodes that it changed stay reserved, for their undo."""
+        keep = self._rollout.unsettled(batch)
+        changing = self._rollout.having(self._sku, Status.CHANGING)
+        untouched = [node for node in batch.nodes if node in changing and node not in keep]
+        self._record(NodeResult(node) for node in untouched)
+        self._close(batch, Steps(batch, self._plan, self._journal, self._access), keep)
+
+    def _close(self, batch: Batch, steps: Steps, keep: Sequence[str] = ()) -> None:
+        """Releases or drains each node, except for those to keep."""
+        results = self._rollout.nodes[self._sku]
+        is_fit = {
+            node: node in batch.controls or not _is_unfit(results[node])
+            for node in batch.everyone
+            if self._rollout.hooks.in_batch(batch.number, node, Hook.RESERVE) and node not in keep
+        }
+        steps.hand_back(is_fit)
         closed = Closed(batch.number)
         if batch.kind == "change" and (evidence := self._caught_up()):
             upgraded = set(self._rollout.having(self._sku, *UPGRADED))
@@ -78,17 +84,17 @@ class Batches:
             self._journal.record(Judged(self._sku, new))
         for result in new:
             if result.status not in (Status.CHANGING, Status.WAITING):
-                said = f"{result.node} {result.status}" + f": {result.reason}" * bool(result.reason)
-                self._site.note(f"{self._sku}: {said}")
+                why = f": {result.reason}" if result.reason else ""
+                self._access.note(f"{self._sku}: {result.node} {result.status}{why}")
 
     def _change(self, batch: Batch, steps: Steps, refused: Mapping[str, str]) -> None:
-        everyone = [*batch.nodes, *batch.controls]
-        before = steps.measure("before", [node for node in everyone if node not in refused], {})
+        reserved = [node for node in batch.everyone if node not in refused]
+        before = steps.measure("before", reserved, {})
         out = {node: NodeResult(node, Status.FAULTY, why) for node, why in refused.items()}
         out |= {node: bad for node, visit in before.items() if (bad := unusable(node, visit))}
         # A control that has the new stack already is no longer the sound node that it was.
         self._record(
-            replace(bad, status=Status.LOST) if bad.node in self._rollout.changed else bad
+            replace(bad, status=Status.LOST) if bad.node in self._rollout.hooks.changed else bad
             for bad in out.values()
         )
         self._record(
@@ -99,15 +105,15 @@ class Batches:
         nodes = [node for node in batch.nodes if node not in out]
         controls = [node for node in batch.controls if node not in out]
         if not nodes or (batch.controls and not controls):
-            return  # the next batch takes others
+            return  # The next batch takes other nodes.
         self._record(NodeResult(node, Status.CHANGING, wave=batch.wave) for node in nodes)
-        failures = steps.hook("apply", nodes, self._rollout.courses[self._sku].new)
+        failures = steps.hook(Hook.APPLY, nodes, self._rollout.courses[self._sku].new)
         applied = {node: before[node] for node in nodes if node not in failures}
         after = steps.measure("after", [*applied, *controls] if applied else [], applied)
         self._judge(batch, steps, before, after, failures)
 
     def _caught_up(self) -> Evidence | None:
-        """With every change that has been measured, also before a kill."""
+        """The evidence from every change that has been measured, also before a kill."""
         for batch in self._rollout.batches_of(self._sku, "change"):
             if (
                 batch.number not in self._shifts
@@ -116,7 +122,7 @@ class Batches:
                 visits = self._journal.visits(batch.number, "before")
                 before = {node: visit for node, visit in visits.items() if not faults_of(visit)}
                 if before and not self._evidence:
-                    today = self._site.now().date()
+                    today = self._access.now().date()
                     self._evidence = Evidence(
                         self._sku, before, self._plan.policy, self._split, today
                     )
@@ -165,7 +171,7 @@ class Batches:
         if not results:
             return
         failures = steps.roll_back(list(results), with_image)
-        back = [node for node in results if node not in self._rollout.changed]
+        back = [node for node in results if node not in self._rollout.hooks.changed]
         before = self._journal.visits(batch.origin, "before")
         after = self._journal.visits(batch.number, "after")
         # Where the old stack pins nothing, only this shows that a rollback has taken effect.

@@ -1,9 +1,9 @@
-"""A fleet from one look before and one after, with no rollback to tell a node from a driver."""
+"""Judges a fleet from one result before a change and one after, where nothing is rolled back."""
 
 from collections.abc import Collection, Sequence
 from datetime import date
 
-from perfgate.canary import decision as rulings
+from perfgate.canary.decision import Ruling, doubt, go, halt, stop
 from perfgate.canary.verdict import UPGRADED, Decision, NodeResult, SkuResult, Status
 from perfgate.judge import error_rates
 from perfgate.judge.differences import Differences, Visits
@@ -15,9 +15,8 @@ from perfgate.model.reading import Visit, faults_of, is_silent
 from perfgate.model.units import format_change, some
 from perfgate.model.verdict import Metric
 
-MAY_BE_WORSE = 0.05  # of a SKU's nodes, as bad nodes and not as the driver's doing
-MOST_DRIFT = 4  # tolerances, of controls that nothing proves to be unchanged
-UNCHANGED = "it loads the same driver, modules and libraries as before"
+MAY_BE_WORSE = 0.05  # This share of a SKU's nodes may get worse, and count as bad nodes.
+MOST_DRIFT = 4  # Controls that are not proved unchanged may move by so many tolerances.
 _STATUS_OF = {
     Outcome.PASS: Status.PASSED,
     Outcome.INCONCLUSIVE: Status.UNDECIDED,
@@ -27,7 +26,7 @@ _STATUS_OF = {
 
 
 def unusable(node: str, visit: Visit) -> NodeResult | None:
-    """A node whose baseline cannot be used."""
+    """The result of a node whose visit has a fault, and so cannot serve as a baseline."""
     if not (faults := faults_of(visit)):
         return None
     what = f"{faults[0].benchmark}: " if faults[0].benchmark else ""
@@ -44,7 +43,8 @@ def node_result(node: str, verdict: NodeVerdict, after: Visit, stale: bool) -> N
     if is_silent(after):
         return NodeResult(node, Status.LOST, faults_of(after)[0].message)
     if stale and verdict.outcome is not Outcome.BROKEN:
-        return NodeResult(node, Status.STALE, UNCHANGED, loaded=loaded_by(after))
+        reason = "it loads the same driver, modules and libraries as before"
+        return NodeResult(node, Status.STALE, reason, loaded=loaded_by(after))
     status = _STATUS_OF[verdict.outcome]
     return NodeResult(node, status, verdict.reason, loaded=loaded_by(after), cells=verdict.cells)
 
@@ -79,6 +79,7 @@ def judge_fleet(
         same, notes = set(), ("every node loads the same stack as before", *notes)
     if copies := [n for n in shift.nodes if before[n][0].levels == after[n][0].levels]:
         notes = (f"the results of {some(copies)} are the very same as before: copies?", *notes)
+    like_controls = set()
     for node in sound:
         if node in controls:
             kept = NodeResult(node, Status.CONTROL, loaded=loaded_by(after[node]))
@@ -87,30 +88,38 @@ def judge_fleet(
             part = error_rates.node_share_among(len(shift.nodes))
             verdict = evidence.judge_node(shift, node, after[node], part)
             results[node] = node_result(node, verdict, after[node], node in same)
+            if node in same and verdict.outcome is not Outcome.BROKEN:
+                like_controls.add(node)
 
     ordered = tuple(results[node] for node in nodes)
     upgraded = {result.node for result in ordered if result.status in UPGRADED}
     metrics = evidence.judge_sku(upgraded, error_rates.MEAN_SHARE)
-    decision, reason = _ruling(
-        ordered, metrics, error_rates.sku_alpha(policy.false_alarm, split), may_skip
-    )
+    alpha = error_rates.sku_alpha(policy.false_alarm, split)
+    decision, reason = _ruling(ordered, metrics, alpha, may_skip, like_controls)
     named = [node for node in nodes if node in controls]
-    if decision is Decision.GO and (doubt := _doubtful(named, shift, evidence, before, after)):
-        decision, reason = Decision.HOLD, doubt
+    if decision is Decision.GO and (why := _doubtful(named, shift, evidence, before, after)):
+        decision, reason = Decision.HOLD, why
     stacks = [
         next((one.stack.name for n in shift.nodes if (one := side[n][0].measurement).stack), None)
         for side in (before, after)
     ]
     return SkuResult(
-        *(sku, decision, reason, stacks[0], stacks[1], ordered),
-        *(tuple(metrics), evidence.slow_before(), notes),
+        sku=sku,
+        decision=decision,
+        reason=reason,
+        old=stacks[0],
+        new=stacks[1],
+        nodes=ordered,
+        metrics=tuple(metrics),
+        slow_before=evidence.slow_before(),
+        notes=notes,
     )
 
 
 def _doubtful(
     controls: Sequence[str], shift: Differences, evidence: Evidence, before: Visits, after: Visits
 ) -> str | None:
-    """A control that got the new stack would hide all that it does."""
+    """Why the controls cannot be trusted. One that got the new stack would hide its effect."""
     if controls and not shift.controls:
         return f"no control has a sound result from both times ({some(controls)})"
     known = [node for node in shift.controls if before[node][0].measurement.fingerprint]
@@ -126,17 +135,24 @@ def _doubtful(
 
 
 def _ruling(
-    nodes: Sequence[NodeResult], metrics: Sequence[Metric], alarms: float, may_skip: float
-) -> rulings.Ruling:
+    nodes: Sequence[NodeResult],
+    metrics: Sequence[Metric],
+    alpha: float,
+    may_skip: float,
+    like_controls: Collection[str],
+) -> Ruling:
+    """`like_controls` are the nodes whose only failing is that they load what they did before."""
     answering = [node for node in nodes if node.status is not Status.LOST]
-    ruling = rulings.stop(answering, metrics, alarms) or rulings.halt(nodes, may_skip)
-    stale, worse = ([n for n in nodes if n.status is s] for s in (Status.STALE, Status.WORSE))
-    if not ruling and stale:
-        names = some([node.node for node in stale])
-        hint = "; name a control node with --control" * (stale[0].reason == UNCHANGED)
-        ruling = Decision.HOLD, f"{names}: {stale[0].reason}{hint}"
-    if not ruling and len(worse) > MAY_BE_WORSE * len(nodes):
+    if ruling := stop(answering, metrics, alpha) or halt(nodes, may_skip):
+        return ruling
+    if stale := [node for node in nodes if node.status is Status.STALE]:
+        reason = f"{some([node.node for node in stale])}: {stale[0].reason}"
+        if stale[0].node in like_controls:
+            reason += "; name a control node with --control"
+        return Ruling(Decision.HOLD, reason)
+    worse = [node for node in nodes if node.status is Status.WORSE]
+    if len(worse) > MAY_BE_WORSE * len(nodes):
         names = some([node.node for node in worse])
         said = f"{names} got worse ({worse[0].reason}); roll back and measure again"
-        ruling = Decision.HOLD, f"{said}, to tell a bad node from a bad driver"
-    return ruling or rulings.doubt(nodes, metrics) or rulings.go(nodes, metrics)
+        return Ruling(Decision.HOLD, f"{said}, to tell a bad node from a bad driver")
+    return doubt(nodes, metrics) or go(nodes, metrics)

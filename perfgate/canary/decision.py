@@ -1,7 +1,11 @@
-"""From what became of a SKU's nodes to GO, HOLD or STOP."""
+"""Where the canary decides: from the results of a SKU's nodes to GO, HOLD or STOP.
+
+The rules are tried in the order `stop`, `halt`, `doubt`, `go`, and the first ruling counts.
+"""
 
 import math
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from perfgate.canary.verdict import FAILED, LEFT_OUT, UPGRADED, Decision, NodeResult, Status
 from perfgate.judge.error_rates import count_alpha
@@ -10,8 +14,14 @@ from perfgate.model.units import count, format_change, format_percent, some
 from perfgate.model.verdict import Metric
 from perfgate.stats.fleet import chance_of_so_many
 
-Ruling = tuple[Decision, str]
-BAD_NODE_RATE = 0.02  # of nodes that go bad during a rollout by themselves
+BAD_NODE_RATE = 0.02  # The share of nodes that go bad by themselves during a rollout.
+
+
+class Ruling(NamedTuple):
+    """A decision for one SKU, with its reason."""
+
+    decision: Decision
+    reason: str
 
 
 def _having(nodes: Collection[NodeResult], *statuses: Status) -> list[NodeResult]:
@@ -22,62 +32,68 @@ def _named(nodes: Sequence[NodeResult]) -> str:
     return some([node.node for node in nodes])
 
 
-def stop(nodes: Collection[NodeResult], metrics: Sequence[Metric], alarms: float) -> Ruling | None:
-    """It always takes two nodes. `alarms` is the SKU's share of the false alarms."""
+def stop(nodes: Collection[NodeResult], metrics: Sequence[Metric], alpha: float) -> Ruling | None:
+    """STOP if the stack is shown to do harm, which always takes two nodes.
+
+    `alpha` is the SKU's share of the false alarms. The count of failed nodes gets a binomial test.
+    """
     harmed, failed = _having(nodes, Status.HARMED), _having(nodes, *FAILED)
     upgraded = _having(nodes, *UPGRADED)
     tried = len(failed) + len(upgraded)
     spared = f", though not {count(len(upgraded), 'other')}" if upgraded else ""
     if len(harmed) >= 2:
-        return Decision.STOP, f"it harms {_named(harmed)}{spared}: {harmed[0].reason}"
+        return Ruling(Decision.STOP, f"it harms {_named(harmed)}{spared}: {harmed[0].reason}")
     chance = chance_of_so_many(len(failed), tried, BAD_NODE_RATE)
-    if len(failed) >= 2 and chance <= count_alpha(alarms, len(failed)):
+    if len(failed) >= 2 and chance <= count_alpha(alpha, len(failed)):
         said = f"{len(failed)} of {tried} nodes failed, too many for bad luck ({_named(failed)})"
-        return Decision.STOP, f"{said}: {failed[0].reason}"
+        return Ruling(Decision.STOP, f"{said}: {failed[0].reason}")
     worse = [metric for metric in metrics if metric.outcome is Outcome.REGRESSION]
     if worse and len(upgraded) >= 2:
         size = format_change(worse[0].change) if worse[0].change else "worse"
         said = f"{worse[0].benchmark} {worse[0].metric} is {size} over {len(upgraded)} nodes"
-        return Decision.STOP, said
+        return Ruling(Decision.STOP, said)
     return None
 
 
 def halt(nodes: Collection[NodeResult], may_skip: float) -> Ruling | None:
-    """What forbids touching another node."""
+    """HOLD if it is not safe to touch another node."""
     if lost := _having(nodes, Status.LOST):
-        return Decision.HOLD, f"{_named(lost)} did not come back sound: {lost[0].reason}"
+        return Ruling(Decision.HOLD, f"{_named(lost)} did not come back sound: {lost[0].reason}")
     stale = _having(nodes, Status.STALE)
     if len(stale) >= 2 and not _having(nodes, *UPGRADED):
-        return Decision.HOLD, f"{_named(stale)} could not be judged: {stale[0].reason}"
+        return Ruling(Decision.HOLD, f"{_named(stale)} could not be judged: {stale[0].reason}")
     left_out = _having(nodes, *LEFT_OUT)
     if len(left_out) > math.ceil(may_skip * len(nodes) - 1e-9):
-        return Decision.HOLD, (
+        return Ruling(
+            Decision.HOLD,
             f"{len(left_out)} of {len(nodes)} nodes are left out ({_named(left_out)}), "
-            f"and `may_skip` allows {format_percent(may_skip)}"
+            f"and `may_skip` allows {format_percent(may_skip)}",
         )
     return None
 
 
 def doubt(nodes: Collection[NodeResult], metrics: Sequence[Metric]) -> Ruling | None:
-    """What forbids a large wave, and a GO."""
+    """HOLD if the evidence is too thin for a large wave, or for a GO."""
     if harmed := _having(nodes, Status.HARMED):
         said = f"it harms {_named(harmed)}, and no second node confirms that: {harmed[0].reason}"
-        return Decision.HOLD, said
+        return Ruling(Decision.HOLD, said)
     if not _having(nodes, *UPGRADED) or not metrics:
         failed = _having(nodes, *FAILED)
         why = f"; {failed[0].node}: {failed[0].reason}" if failed else ""
-        return Decision.HOLD, f"no node is shown to be sound under the new stack{why}"
+        return Ruling(Decision.HOLD, f"no node is shown to be sound under the new stack{why}")
     if open_ones := [metric for metric in metrics if metric.outcome.rank < Outcome.IMPROVED.rank]:
         first = open_ones[0]
-        return Decision.HOLD, (
+        return Ruling(
+            Decision.HOLD,
             f"{len(open_ones)} of {count(len(metrics), 'metric')} not shown to be within "
-            f"tolerance, such as {first.benchmark} {first.metric}: {first.note or 'worse'}"
+            f"tolerance, such as {first.benchmark} {first.metric}: {first.note or 'worse'}",
         )
     return None
 
 
 def go(nodes: Collection[NodeResult], metrics: Sequence[Metric]) -> Ruling:
+    """GO, for a SKU that no other rule has decided."""
     upgraded, aside = _having(nodes, *UPGRADED), _having(nodes, *LEFT_OUT, Status.WORSE)
     which = f"all {len(metrics)} metrics are" if len(metrics) > 1 else "the one metric is"
     said = f"{which} shown to be within tolerance over {len(upgraded)} of {len(nodes)} nodes"
-    return Decision.GO, said + (f"; not passed: {_named(aside)}" if aside else "")
+    return Ruling(Decision.GO, said + (f"; not passed: {_named(aside)}" if aside else ""))

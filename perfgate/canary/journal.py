@@ -27,6 +27,7 @@ class _Readings:
 
 
 def read_rollout(folder: Path) -> Rollout | None:
+    """The state of the rollout in this folder, or None if it has no journal."""
     rollout = None
     for entry, place in entries(folder, _Entry):
         if rollout:
@@ -43,6 +44,8 @@ def read_rollout(folder: Path) -> Rollout | None:
 
 
 class Journal:
+    """Writes a rollout's entries and readings, and keeps its state in step with them."""
+
     def __init__(self, folder: Path, rollout: Rollout | Begun) -> None:
         self._folder = folder
         self._writing = threading.Lock()
@@ -53,7 +56,7 @@ class Journal:
         self.rollout = Rollout(rollout) if isinstance(rollout, Begun) else rollout
 
     def record(self, event: Event) -> None:
-        with self._writing:  # so that the rollout takes the events in the order of the file
+        with self._writing:  # The rollout must take the events in the order of the file.
             self._lines.append(_Entry(event))
             self.rollout.add(event)
 

@@ -9,14 +9,15 @@ from pathlib import Path
 
 from perfgate.canary.controller import Controller
 from perfgate.canary.journal import Journal, read_rollout
-from perfgate.canary.site import Site
 from perfgate.canary.state import Begun, Course, Rollout
 from perfgate.canary.verdict import UPGRADED, Decision, FleetVerdict, Status
+from perfgate.fleet.access import NodeAccess
+from perfgate.fleet.change import known_good_stack
 from perfgate.fleet.hooks import require_hooks
 from perfgate.gate.gate import refuse_if_it_cannot_fail
 from perfgate.measure.selection import Selection, stack_name
 from perfgate.model.errors import InputError, Place, suggest
-from perfgate.model.plan import STORED, Plan, Sku
+from perfgate.model.plan import STORED, Plan, Sku, Stack
 from perfgate.model.units import some
 from perfgate.progress import Progress
 from perfgate.store.journal import JOURNAL
@@ -29,14 +30,13 @@ _BUSY = ("another controller runs this rollout", "Watch it with `perfgate canary
 def plan_rollout(
     selection: Selection, baseline: str | None, candidate: str | None, state: Path
 ) -> Begun:
+    """Checks that a rollout can be made, and says what it would do. Nothing is changed."""
     plan, earlier = selection.plan, read_rollout(state)
     if not selection.skus or len(selection.nodes) < len(selection.skus):
         remedy = "Add `fleet: {transport: ssh}`, and `nodes` to each SKU; or choose with --sku."
         raise InputError("a canary needs the nodes of each SKU", remedy, Place(str(plan.path)))
-    shared = [
-        n for n, k in Counter(n for own in selection.nodes.values() for n in own).items() if k > 1
-    ]
-    if shared:
+    listings = Counter(node for nodes in selection.nodes.values() for node in nodes)
+    if shared := [node for node, times in listings.items() if times > 1]:
         remedy = "A node is changed once, so roll out to one of those SKUs at a time, with --sku."
         raise InputError(f"several SKUs have {some(shared)}", remedy, Place(str(plan.path)))
     require_hooks(plan)
@@ -44,24 +44,29 @@ def plan_rollout(
     for sku in selection.skus:
         refuse_if_it_cannot_fail(selection, sku, paired=False)
         new = stack_name(sku, "candidate", candidate, "--candidate")
-        begun = earlier.courses.get(sku.name) if earlier else None
-        old = baseline or (begun.old if begun and begun.new == new else _known_good(plan, sku, new))
+        old = baseline or _old_stack(plan, sku, new, earlier)
         if old in (new, STORED):
             problem = f"SKU '{sku.name}' needs a stack to roll back to, other than '{new}'"
             remedy = "Describe what its nodes run now as a stack, and name that as its `baseline`."
             raise InputError(problem, remedy, sku.place)
-        stacks = [replace(plan.stack(name), place=None) for name in (old, new)]
-        pins = [(s.pip, s.conda, s.icd, sorted(s.env.items()), vars(s.expect)) for s in stacks]
-        digest = hashlib.sha256(repr((pins, sku.suites)).encode()).hexdigest()[:16]
+        digest = _definition(plan.stack(old), plan.stack(new), sku)
         courses.append(Course(sku.name, old, new, selection.nodes[sku.name], digest))
     return Begun(tuple(courses), plan.policy.false_alarm, plan.policy.false_pass, selection.globs)
 
 
-def _known_good(plan: Plan, sku: Sku, new: str) -> str:
-    promoted = read_known_good(plan.path.parent).get(sku.name)
-    if promoted and promoted.stack != new:
-        return promoted.stack
-    return stack_name(sku, "baseline", None, "--baseline")
+def _old_stack(plan: Plan, sku: Sku, new: str, earlier: Rollout | None) -> str:
+    """A rollout that has begun keeps the stack that it began from."""
+    begun = earlier.courses.get(sku.name) if earlier else None
+    if begun and begun.new == new:
+        return begun.old
+    known_good = known_good_stack(plan, sku, other_than=new)
+    return stack_name(sku, "baseline", known_good, "--baseline")
+
+
+def _definition(old: Stack, new: Stack, sku: Sku) -> str:
+    """The digest by which a journal is known. If it changes, no half-done rollout resumes."""
+    pins = [(s.pip, s.conda, s.icd, sorted(s.env.items()), vars(s.expect)) for s in (old, new)]
+    return hashlib.sha256(repr((pins, sku.suites)).encode()).hexdigest()[:16]
 
 
 def journalled(state: Path) -> Rollout:
@@ -72,7 +77,7 @@ def journalled(state: Path) -> Rollout:
 
 
 def _is_same(earlier: Rollout, begun: Begun) -> bool:
-    """The nodes may differ: a rollout keeps those that it began with."""
+    """Whether it is the same rollout. The nodes may differ: it keeps those that it began with."""
     ours, theirs = ({replace(c, nodes=()) for c in one.courses} for one in (earlier.begun, begun))
     return ours == theirs and earlier.begun.globs == begun.globs
 
@@ -88,9 +93,9 @@ def roll_out(selection: Selection, begun: Begun, state: Path, progress: Progress
             progress.note(f"going on with the rollout in {state}")
         journal = Journal(state, earlier or begun)
         try:
-            Controller(selection.plan, journal, Site(selection, progress)).roll_out()
+            Controller(selection.plan, journal, NodeAccess(selection, progress)).roll_out()
         except (SystemExit, InputError):
-            out = some(sorted(journal.rollout.reserved)) or "no node"
+            out = some(sorted(journal.rollout.hooks.reserved)) or "no node"
             progress.note(
                 f"The rollout is not over, and {out} stays reserved. Run the same command to go "
                 "on, or `perfgate canary rollback --apply` to undo it."
@@ -100,11 +105,11 @@ def roll_out(selection: Selection, begun: Begun, state: Path, progress: Progress
 
 
 def _set_aside(earlier: Rollout, state: Path) -> None:
-    """Only a rollout that has left no node in between is over."""
+    """Moves an earlier rollout into a subfolder, unless it has left a node half done."""
     unsettled = [
         sku
         for sku, course in earlier.courses.items()
-        if earlier.changed.intersection(course.nodes)
+        if earlier.hooks.changed.intersection(course.nodes)
         and (sku not in earlier.decided or earlier.decided[sku].decision is not Decision.GO)
     ]
     if unsettled or earlier.open_batches:
@@ -122,6 +127,7 @@ def _set_aside(earlier: Rollout, state: Path) -> None:
 
 
 def _promoted(plan: Plan, rollout: Rollout) -> FleetVerdict:
+    """Returns the verdict, after writing each whole GO, or its undoing, to known-good.json."""
     verdict, known = rollout.verdict(), read_known_good(plan.path.parent)
     for sku in verdict.skus:
         stack = known[sku.sku].stack if sku.sku in known else None
@@ -136,17 +142,20 @@ def _promoted(plan: Plan, rollout: Rollout) -> FleetVerdict:
 
 
 def chosen_skus(rollout: Rollout, names: Sequence[str]) -> list[str]:
-    for name in (name for name in names if name not in rollout.courses):
-        raise InputError(f"the rollout has no SKU '{name}'", suggest(name, rollout.courses))
+    for name in names:
+        if name not in rollout.courses:
+            raise InputError(f"the rollout has no SKU '{name}'", suggest(name, rollout.courses))
     return list(names or rollout.courses)
 
 
 def roll_back(
     selection: Selection, state: Path, skus: Sequence[str], only: str | None, progress: Progress
 ) -> tuple[FleetVerdict, bool]:
-    """Also tells whether every node is back."""
+    """Undoes a rollout. Returns its verdict, and whether every node is back."""
     require_hooks(selection.plan, "rollback_image" if only == "image" else "rollback")
     with alone_in(state, _BUSY):
         journal = Journal(state, journalled(state))
-        whole = Controller(selection.plan, journal, Site(selection, progress)).roll_back(skus, only)
+        whole = Controller(selection.plan, journal, NodeAccess(selection, progress)).roll_back(
+            skus, only
+        )
         return _promoted(selection.plan, journal.rollout), whole

@@ -5,25 +5,29 @@ from datetime import datetime
 from typing import Literal
 
 from perfgate.canary.verdict import UPGRADED, Decision, FleetVerdict, NodeResult, SkuResult, Status
-from perfgate.fleet.events import Hooked, Marked
+from perfgate.fleet.events import Hook, Hooked, Marked
+from perfgate.fleet.node_states import HookLog
 from perfgate.model.verdict import Metric
 
 Phase = Literal["before", "after", "restored"]
+BatchKind = Literal["change", "recheck", "undo"]
 
 
 @dataclass(frozen=True)
 class Course:
-    """One SKU's way from one stack to another."""
+    """What a rollout is to do for one SKU: take these nodes from the old stack to the new."""
 
     sku: str
     old: str
     new: str
     nodes: tuple[str, ...]
-    definition: str = ""  # a digest of both stacks, and of the suites
+    definition: str = ""  # A digest of both stacks, and of the suites.
 
 
 @dataclass(frozen=True)
 class Begun:
+    """The first entry of a journal, which says what the rollout is to do."""
+
     courses: tuple[Course, ...]
     false_alarm: float
     false_pass: float
@@ -37,17 +41,21 @@ class Batch:
 
     number: int
     sku: str
-    kind: Literal["change", "recheck", "undo"]
+    kind: BatchKind
     wave: int
     nodes: tuple[str, ...]
     controls: tuple[str, ...]
-    origin: int  # the batch that took these nodes' baselines
+    origin: int  # The batch that took these nodes' baselines.
     event: Literal["batch"] = "batch"
+
+    @property
+    def everyone(self) -> tuple[str, ...]:
+        return self.nodes + self.controls
 
 
 @dataclass(frozen=True)
 class Measured:
-    """The readings are in a file of their own."""
+    """An entry that says that a batch was measured. The readings are in a file of their own."""
 
     batch: int
     phase: Phase
@@ -56,6 +64,8 @@ class Measured:
 
 @dataclass(frozen=True)
 class Judged:
+    """An entry with the new results of some nodes."""
+
     sku: str
     nodes: tuple[NodeResult, ...]
     event: Literal["judged"] = "judged"
@@ -63,6 +73,8 @@ class Judged:
 
 @dataclass(frozen=True)
 class Closed:
+    """The entry that ends a batch. After a change, it has the SKU's metrics so far."""
+
     batch: int
     metrics: tuple[Metric, ...] = ()
     slow_before: dict[str, str] = field(default_factory=dict)
@@ -72,6 +84,8 @@ class Closed:
 
 @dataclass(frozen=True)
 class Soaking:
+    """An entry that says until when a wave serves before it is measured again."""
+
     wave: int
     until: datetime
     event: Literal["soaking"] = "soaking"
@@ -79,6 +93,8 @@ class Soaking:
 
 @dataclass(frozen=True)
 class Decided:
+    """An entry with the decision for one SKU."""
+
     sku: str
     decision: Decision
     reason: str
@@ -90,19 +106,18 @@ _RETRIED = (Status.SILENT, Status.FAULTY, Status.STALE)
 
 
 class Rollout:
+    """The state of a rollout: the sum of its journal's entries."""
+
     def __init__(self, begun: Begun) -> None:
         self.begun = begun
         self.courses = {course.sku: course for course in begun.courses}
         self.nodes = {c.sku: {name: NodeResult(name) for name in c.nodes} for c in begun.courses}
         self.batches: list[Batch] = []
-        self.hooks: dict[tuple[int, str, str], Hooked] = {}
+        self.hooks = HookLog()
         self.measured: set[tuple[int, Phase]] = set()
         self.closed: dict[int, Closed] = {}
         self.soaks: dict[int, datetime] = {}
         self.decided: dict[str, Decided] = {}
-        self.changed: set[str] = set()  # an apply began, and no rollback has ended since
-        self.reserved: set[str] = set()
-        self.drained: set[str] = set()
         self.finished = False
 
     def add(self, event: Event) -> None:
@@ -111,7 +126,7 @@ class Rollout:
             case Batch():
                 self.batches.append(event)
             case Hooked():
-                self._hooked(event)
+                self.hooks.add(event)
             case Measured():
                 self.measured.add((event.batch, event.phase))
             case Judged():
@@ -125,33 +140,17 @@ class Rollout:
             case Marked(event="reopened"):
                 self._reopen()
 
-    def _hooked(self, event: Hooked) -> None:
-        self.hooks[event.batch, event.node, event.hook] = event
-        match event.hook, event.state:
-            case "apply", "started":
-                self.changed.add(event.node)
-            case "rollback", "done":
-                self.changed.discard(event.node)
-            case "reserve", "started":
-                self.reserved.add(event.node)
-            case "release", "done":
-                self.reserved.discard(event.node)
-                self.drained.discard(event.node)
-            case "drain", "started":
-                self.reserved.discard(event.node)
-                self.drained.add(event.node)
-
     def _reopen(self) -> None:
         self.decided = {k: v for k, v in self.decided.items() if v.decision is Decision.STOP}
         for sku in self.courses.keys() - self.decided.keys():
             for name in self.having(sku, *_RETRIED):
-                if name not in self.changed | self.drained:
+                if name not in self.hooks.changed | self.hooks.drained:
                     self.nodes[sku][name] = NodeResult(name)
 
     def having(self, sku: str, *statuses: Status) -> list[str]:
         return [name for name, result in self.nodes[sku].items() if result.status in statuses]
 
-    def batches_of(self, sku: str, kind: str) -> list[Batch]:
+    def batches_of(self, sku: str, kind: BatchKind) -> list[Batch]:
         return [batch for batch in self.batches if (batch.sku, batch.kind) == (sku, kind)]
 
     @property
@@ -159,32 +158,59 @@ class Rollout:
         return [batch for batch in self.batches if batch.number not in self.closed]
 
     def assessment(self, sku: str) -> Closed:
-        """The newest one of all that has been changed."""
+        """The entry with the newest metrics over all the nodes that have been changed."""
         numbers = [b.number for b in self.batches_of(sku, "change") if b.number in self.closed]
         return self.closed[numbers[-1]] if numbers else Closed(-1)
 
+    def is_stopped(self, sku: str) -> bool:
+        return sku in self.decided and self.decided[sku].decision is Decision.STOP
+
+    def unsettled(self, batch: Batch, with_lost: bool = False) -> list[str]:
+        """The nodes that this batch changed and that have not been judged after a rollback.
+
+        `with_lost` adds those that were judged then, and were not shown to be rid of the stack.
+        """
+        statuses = (Status.CHANGING, Status.LOST) if with_lost else (Status.CHANGING,)
+        unproved = self.hooks.changed.union(self.having(batch.sku, *statuses))
+        return [
+            node
+            for node in batch.nodes
+            if node in unproved and self.hooks.in_batch(batch.origin, node, Hook.APPLY)
+        ]
+
     def verdict(self) -> FleetVerdict:
-        skus = []
-        for sku, course in self.courses.items():
-            done = f"{len(self.having(sku, *UPGRADED))} of {len(course.nodes)} nodes"
-            going = Decided(sku, Decision.HOLD, f"the rollout is under way, at {done}")
-            decided, seen = self.decided.get(sku, going), self.assessment(sku)
-            notes = [
-                f"{label}: {', '.join(name for name in course.nodes if name in names)}"
-                for label, names in (
-                    ("still reserved, until a later run releases them", self.reserved),
-                    ("drained", self.drained),
-                    ("not rolled back", self.changed if decided.decision is Decision.STOP else ()),
-                )
-                if any(name in names for name in course.nodes)
-            ]
-            if decided.decision is Decision.STOP:
-                notes.append("to try this stack again, give the canary another --state")
-            skus.append(
-                SkuResult(
-                    *(sku, decided.decision, decided.reason, course.old, course.new),
-                    *(tuple(self.nodes[sku].values()), seen.metrics, seen.slow_before),
-                    (*notes, *seen.notes),
-                )
-            )
-        return FleetVerdict(tuple(skus), self.begun.false_alarm, self.begun.false_pass)
+        skus = tuple(map(self._result_of, self.courses.values()))
+        return FleetVerdict(skus, self.begun.false_alarm, self.begun.false_pass)
+
+    def _result_of(self, course: Course) -> SkuResult:
+        sku, assessment = course.sku, self.assessment(course.sku)
+        done = f"{len(self.having(sku, *UPGRADED))} of {len(course.nodes)} nodes"
+        under_way = Decided(sku, Decision.HOLD, f"the rollout is under way, at {done}")
+        decided = self.decided.get(sku, under_way)
+        return SkuResult(
+            sku=sku,
+            decision=decided.decision,
+            reason=decided.reason,
+            old=course.old,
+            new=course.new,
+            nodes=tuple(self.nodes[sku].values()),
+            metrics=assessment.metrics,
+            slow_before=assessment.slow_before,
+            notes=(*self._notes_on(course), *assessment.notes),
+        )
+
+    def _notes_on(self, course: Course) -> list[str]:
+        groups = {
+            "still reserved, until a later run releases them": self.hooks.reserved,
+            "drained": self.hooks.drained,
+        }
+        if self.is_stopped(course.sku):
+            groups["not rolled back"] = self.hooks.changed
+        notes = [
+            f"{label}: {', '.join(names)}"
+            for label, group in groups.items()
+            if (names := [name for name in course.nodes if name in group])
+        ]
+        if self.is_stopped(course.sku):
+            notes.append("to try this stack again, give the canary another --state")
+        return notes

@@ -138,7 +138,7 @@ def rollback(
     skus = rollout.chosen_skus(so_far, flags.skus or ())
     if not apply:
         for course in (so_far.courses[name] for name in skus):
-            touched = some([node for node in course.nodes if node in so_far.changed], 40)
+            touched = some([node for node in course.nodes if node in so_far.hooks.changed], 40)
             common.say(f"{course.sku}: back to {course.old}: {touched or 'no node'}", as_json)
         common.say("Nothing was changed. Add --apply to do this.", as_json)
         return

@@ -1,21 +1,36 @@
-"""The journal entries that a rollout and a bisect have in common."""
+"""The journal entries that every job which changes nodes has in common."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Literal
+
+
+class Hook(StrEnum):
+    """One of the user's commands that moves a node from one state to another."""
+
+    RESERVE = "reserve"
+    APPLY = "apply"
+    ROLLBACK = "rollback"
+    ROLLBACK_IMAGE = "rollback_image"
+    DRAIN = "drain"
+    RELEASE = "release"
 
 
 @dataclass(frozen=True)
 class Hooked:
-    batch: int
+    """A journal entry that says that a hook has started on a node, or how it ended."""
+
+    batch: int  # The canary's batch. A job that holds one node has no use for it.
     node: str
-    hook: str
+    hook: Hook
     state: Literal["started", "done", "failed"]
-    detail: str = ""
+    detail: str = ""  # How it failed.
+    stack: str = ""  # What the hook was given as {stack}. Older rollouts did not record it.
     event: Literal["hook"] = "hook"
 
 
 @dataclass(frozen=True)
 class Marked:
-    """`finished` ends a pass. `reopened` starts another, for what the last one left."""
+    """A journal entry that ends a pass (`finished`), or starts one more (`reopened`)."""
 
     event: Literal["finished", "reopened"]

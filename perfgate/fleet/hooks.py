@@ -1,4 +1,4 @@
-"""The site's own commands, which change a node."""
+"""Checks and runs the hooks: the user's own commands, which reserve and change a node."""
 
 import shutil
 
@@ -7,21 +7,15 @@ from perfgate.commands import execute
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Plan
 
-_POLLS, _LONGEST_POLL = 10, 15.0
-
-
-def pause_between_polls(wait: float) -> float:
-    return min(wait / _POLLS, _LONGEST_POLL)
-
 
 def require_hooks(plan: Plan, *names: str) -> None:
-    for name in (name for name in names if name not in plan.canary.hooks):
+    """Refuses a matrix that lacks one of these hooks, or has any hook that cannot be started."""
+    if missing := [name for name in names if name not in plan.canary.hooks]:
         remedy = "Add it under `canary: {hooks: ...}`; docs/canary.md shows some."
-        raise InputError(f"there is no {name} hook", remedy, Place(str(plan.path)))
+        raise InputError(f"there is no {missing[0]} hook", remedy, Place(str(plan.path)))
     for name, (program, *_) in plan.canary.hooks.items():
-        if not shutil.which(
-            str(plan.path.parent.resolve() / program) if "/" in program else program
-        ):
+        path = str(plan.path.parent.resolve() / program) if "/" in program else program
+        if not shutil.which(path):
             remedy = "Check its path, which is relative to the matrix, and that it is executable."
             raise InputError(f"the {name} hook cannot run {program}", remedy, Place(str(plan.path)))
 
@@ -29,7 +23,7 @@ def require_hooks(plan: Plan, *names: str) -> None:
 def run_hook(
     plan: Plan, name: str, sku: str, node: str, stack: str, message: str = ""
 ) -> str | None:
-    """Returns how it failed."""
+    """Returns how the hook failed. One that the matrix does not have counts as done."""
     if name not in plan.canary.hooks:
         return None
     # Only checked names go into arguments. Free text goes through the environment.
@@ -40,4 +34,4 @@ def run_hook(
     output = execute(
         argv, plan.canary.hook_timeout, env=env, cwd=plan.path.parent.resolve(), lifetime=HOOK
     )
-    return output.failure and f"the {name} hook failed: {output.complaint}"
+    return f"the {name} hook failed: {output.complaint}" if output.failure else None

@@ -43,7 +43,7 @@ def cards(random, devices=1):
 
 
 class World:
-    """Stands in for Site."""
+    """Stands in for NodeAccess."""
 
     def __init__(self, nodes, seed=0, benchmarks=3, drift=0.0, **canary):
         self.nodes, self.drift, self.random = nodes, drift, np.random.default_rng(seed)
@@ -74,6 +74,9 @@ class World:
 
     def note(self, text):
         self.notes.append(text)
+
+    def status(self, text):
+        pass
 
     def each(self, action, items):
         """Between any two steps the whole fleet may change pace."""

@@ -1,0 +1,152 @@
+"""The states of a node that perfgate changes, and the table of hooks that move it between them."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from perfgate.fleet.events import Hook, Hooked
+
+
+class NodeState(StrEnum):
+    """Where a node stands, by the journal: in service or not, and changed or not."""
+
+    SERVING = "serving"  # It is in service, on the stack that it is meant to return to.
+    IN_DOUBT = "in-doubt"  # Its reserve or release failed or was cut off, so it may be serving.
+    RESERVED = "reserved"  # It is out of service, and has not been changed.
+    CHANGED = "changed"  # It is out of service. An apply began, and no rollback has ended since.
+    RESTORED = "restored"  # It is out of service. Its rollback ended, which has yet to be proved.
+    UPGRADED = "upgraded"  # It is in service, and keeps the stack that was applied.
+    UPGRADED_IN_DOUBT = "upgraded-in-doubt"  # It is in doubt, and has the stack that was applied.
+    DRAINED = "drained"  # Its rollback ended, but it did not recover.
+    DRAINED_CHANGED = "drained-changed"  # It is drained, and its rollback did not end well.
+
+    def allows(self, hook: Hook) -> bool:
+        return hook in TRANSITIONS[self]
+
+    @property
+    def is_in_service(self) -> bool:
+        return self in (NodeState.SERVING, NodeState.UPGRADED)
+
+    @property
+    def is_drained(self) -> bool:
+        return self in (NodeState.DRAINED, NodeState.DRAINED_CHANGED)
+
+    @property
+    def is_changed(self) -> bool:
+        return self in _CHANGED_STATES
+
+
+class Transition(NamedTuple):
+    """Where a hook takes a node. A hook that fails or is cut off leaves it in `started`."""
+
+    started: NodeState
+    done: NodeState
+
+
+_CHANGED_STATES = (
+    NodeState.CHANGED,
+    NodeState.UPGRADED,
+    NodeState.UPGRADED_IN_DOUBT,
+    NodeState.DRAINED_CHANGED,
+)
+
+# A hook that is not in a state's row never runs on a node in that state.
+TRANSITIONS: dict[NodeState, dict[Hook, Transition]] = {
+    NodeState.SERVING: {
+        Hook.RESERVE: Transition(NodeState.IN_DOUBT, NodeState.RESERVED),
+    },
+    NodeState.IN_DOUBT: {
+        Hook.RESERVE: Transition(NodeState.IN_DOUBT, NodeState.RESERVED),
+        Hook.RELEASE: Transition(NodeState.IN_DOUBT, NodeState.SERVING),
+    },
+    NodeState.RESERVED: {
+        Hook.RESERVE: Transition(NodeState.RESERVED, NodeState.RESERVED),
+        Hook.APPLY: Transition(NodeState.CHANGED, NodeState.CHANGED),
+        Hook.RELEASE: Transition(NodeState.IN_DOUBT, NodeState.SERVING),
+    },
+    NodeState.CHANGED: {
+        Hook.RESERVE: Transition(NodeState.CHANGED, NodeState.CHANGED),
+        Hook.APPLY: Transition(NodeState.CHANGED, NodeState.CHANGED),
+        Hook.ROLLBACK: Transition(NodeState.CHANGED, NodeState.RESTORED),
+        Hook.ROLLBACK_IMAGE: Transition(NodeState.CHANGED, NodeState.CHANGED),
+        Hook.DRAIN: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED_CHANGED),
+        Hook.RELEASE: Transition(NodeState.UPGRADED_IN_DOUBT, NodeState.UPGRADED),
+    },
+    NodeState.RESTORED: {
+        Hook.RESERVE: Transition(NodeState.RESTORED, NodeState.RESTORED),
+        Hook.APPLY: Transition(NodeState.CHANGED, NodeState.CHANGED),
+        Hook.ROLLBACK: Transition(NodeState.CHANGED, NodeState.RESTORED),
+        Hook.ROLLBACK_IMAGE: Transition(NodeState.RESTORED, NodeState.RESTORED),
+        Hook.DRAIN: Transition(NodeState.DRAINED, NodeState.DRAINED),
+        Hook.RELEASE: Transition(NodeState.IN_DOUBT, NodeState.SERVING),
+    },
+    NodeState.UPGRADED: {
+        Hook.RESERVE: Transition(NodeState.UPGRADED_IN_DOUBT, NodeState.CHANGED),
+    },
+    NodeState.UPGRADED_IN_DOUBT: {
+        Hook.RESERVE: Transition(NodeState.UPGRADED_IN_DOUBT, NodeState.CHANGED),
+        # A node that cannot be reserved is rolled back all the same, since the stack may do harm.
+        Hook.ROLLBACK: Transition(NodeState.CHANGED, NodeState.RESTORED),
+        Hook.RELEASE: Transition(NodeState.UPGRADED_IN_DOUBT, NodeState.UPGRADED),
+    },
+    NodeState.DRAINED: {
+        Hook.RESERVE: Transition(NodeState.DRAINED, NodeState.DRAINED),
+        Hook.APPLY: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED_CHANGED),
+        Hook.ROLLBACK: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED),
+        Hook.ROLLBACK_IMAGE: Transition(NodeState.DRAINED, NodeState.DRAINED),
+        Hook.DRAIN: Transition(NodeState.DRAINED, NodeState.DRAINED),
+        Hook.RELEASE: Transition(NodeState.IN_DOUBT, NodeState.SERVING),
+    },
+    NodeState.DRAINED_CHANGED: {
+        Hook.RESERVE: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED_CHANGED),
+        Hook.APPLY: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED_CHANGED),
+        Hook.ROLLBACK: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED),
+        Hook.ROLLBACK_IMAGE: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED_CHANGED),
+        Hook.DRAIN: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED_CHANGED),
+    },
+}
+
+
+def state_after(state: NodeState, entry: Hooked) -> NodeState:
+    """An older journal may hold a hook that the table forbids. Its node then counts as changed."""
+    row = TRANSITIONS[state if state.allows(entry.hook) else NodeState.CHANGED]
+    return row[entry.hook].done if entry.state == "done" else row[entry.hook].started
+
+
+class HookLog:
+    """The hook entries of one journal, and the state that they add up to for each node."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, list[Hooked]] = {}
+        self._states: dict[str, NodeState] = {}
+
+    def add(self, entry: Hooked) -> None:
+        self._entries.setdefault(entry.node, []).append(entry)
+        self._states[entry.node] = state_after(self.state(entry.node), entry)
+
+    def state(self, node: str) -> NodeState:
+        return self._states.get(node, NodeState.SERVING)
+
+    def entries(self, node: str, *hooks: Hook) -> list[Hooked]:
+        """The node's entries for these hooks, oldest first."""
+        return [entry for entry in self._entries.get(node, ()) if entry.hook in hooks]
+
+    def in_batch(self, batch: int, node: str, hook: Hook) -> Hooked | None:
+        """The newest entry of that hook in that batch, if it has begun there."""
+        return next((one for one in reversed(self.entries(node, hook)) if one.batch == batch), None)
+
+    @property
+    def changed(self) -> set[str]:
+        return {node for node, state in self._states.items() if state.is_changed}
+
+    @property
+    def drained(self) -> set[str]:
+        return {node for node, state in self._states.items() if state.is_drained}
+
+    @property
+    def out_of_service(self) -> set[str]:
+        """The nodes that are drained or reserved, or may be."""
+        return {node for node, state in self._states.items() if not state.is_in_service}
+
+    @property
+    def reserved(self) -> set[str]:
+        return self.out_of_service - self.drained
