@@ -37,7 +37,9 @@ def dispatch(selection: Selection, jobs: Sequence[Job[R]], progress: Progress) -
     stacks = {job.sku: [selection.plan.stack(name) for name in job.stacks] for job in jobs}
     here = [job for job in jobs if job.sku not in selection.nodes]
     install([stack for job in here for stack in stacks[job.sku]], progress)
-    results = [result for job in here for result in job.perform(selection, progress)]
+    results: list[R] = []
+    for job in here:
+        results += job.audited(selection, job.perform(selection, progress))
     left_out = dict(selection.left_out)
     for place, answer in _ask_nodes(selection, jobs, progress):
         results += answer.results

@@ -6,7 +6,7 @@ To add a job, subclass `Job` beside the command that needs it, and list it in `p
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from perfgate.measure.selection import Selection
 from perfgate.model.findings import Fault
@@ -37,6 +37,10 @@ class Job(ABC, Generic[Result_co]):
     @abstractmethod
     def failed(self, fault: Fault) -> Result_co:
         """The result that stands for a node which could not do the job."""
+
+    def audited(self, selection: Selection, results: Sequence[Any]) -> Sequence[Result_co]:
+        """One node's results, with a fault for each thing that was asked for and is not there."""
+        return results
 
 
 @dataclass(frozen=True)

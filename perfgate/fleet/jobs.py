@@ -1,7 +1,9 @@
 """The jobs that use one stack by itself. Several commands share them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from perfgate.fleet.audit import with_shortfalls
 from perfgate.fleet.job import Job
 from perfgate.judge.error_rates import Split
 from perfgate.judge.readings import reading_of
@@ -56,6 +58,9 @@ class RunStack(_OneStack):
         measured = on_each_device(selection, self.sku, self.stacks, self._run, progress)
         return [one for (one,) in measured]
 
+    def audited(self, selection: Selection, results: Sequence[Measurement]) -> list[Measurement]:
+        return with_shortfalls(selection, self.stack, results)
+
     def _run(self, session: Bench) -> None:
         if self.idle_wait is None or session.is_idle_within(self.idle_wait):
             session.trial()
@@ -82,12 +87,17 @@ class ReadLevels(Job[Reading]):
         run = RunStack(self.sku, self.stack, self.rounds, self.idle_wait)
         by_device: dict[Target, list[Measurement]] = {}
         for _ in range(self.runs):
-            for one in run.perform(selection, progress):
+            devices = run.perform(selection, progress)
+            for one in with_shortfalls(selection, self.stack, devices, at_least=len(by_device)):
                 by_device.setdefault(one.target, []).append(one)
             if any(runs[-1].faults for runs in by_device.values()):
                 break  # One fault decides, and each further hang would cost a timeout.
         split = self.split.of_devices(len(by_device))
         return [reading_of(runs, selection.plan.policy, split) for runs in by_device.values()]
+
+    def audited(self, selection: Selection, results: Sequence[Reading]) -> list[Reading]:
+        devices = with_shortfalls(selection, self.stack, [one.measurement for one in results])
+        return [replace(one, measurement=own) for one, own in zip(results, devices, strict=True)]
 
     def failed(self, fault: Fault) -> Reading:
         return Reading(Measurement(faults=(fault,)), {})

@@ -61,7 +61,8 @@ def ask(selection: Selection, node: str, job: Job[R]) -> Answer[R]:
             reply = Fault(Code.NODE_SILENT, f"{' '.join(reply.hosts[:1])} answered in its place")
     if isinstance(reply, Fault):
         reply = Reply((job.failed(reply),))
-    return Answer(_named(reply.results, sku.name, node), reply.left_out)
+    results = job.audited(selection, _named(reply.results, sku.name, node))
+    return Answer(tuple(results), reply.left_out)
 
 
 def encode_request(tag: str, request: Request[Job[R]]) -> bytes:

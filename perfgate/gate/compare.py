@@ -1,18 +1,20 @@
-"""The `compare` command's job: a verdict on results that were measured earlier."""
+"""Judges results that were measured earlier."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from perfgate.judge.device import Terms
-from perfgate.judge.gates import identities, incomparable
-from perfgate.judge.suite import judge_suite, pair_up
+from perfgate.judge.gates import incomparable
+from perfgate.judge.pairing import pair_up
+from perfgate.judge.suite import judge_suite
 from perfgate.judge.summaries import merge, summarise
 from perfgate.model.baseline import Baseline
+from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError
-from perfgate.model.pairing import Comparison, Reference
+from perfgate.model.pairing import Comparison, Reference, identities
 from perfgate.model.policy import Policy
-from perfgate.model.run import Run, Target
-from perfgate.store.globs import picked
+from perfgate.model.run import Measurement, Run, Target
 from perfgate.store.joining import joined
 
 Results = Sequence[Run | Baseline]
@@ -26,31 +28,27 @@ def compare_results(
     globs: Sequence[str] = (),
     drift: float | None = None,
 ) -> Comparison:
-    """The verdict. Without a policy, it uses the one that the candidate was measured under."""
-    baseline, candidate = [picked(one, globs) for one in baseline], picked(candidate, globs)
+    """Without a policy, the one that the candidate was measured under."""
     only = baseline[0] if len(baseline) == 1 and isinstance(baseline[0], Run) else None
     if paired and only is None:
-        only = _paired_with(candidate, baseline)
+        runs = [run for run in baseline if isinstance(run, Run)]
+        if len(runs) < len(baseline) or _rounds(only := joined(runs, "the baseline")) != _rounds(
+            candidate
+        ):
+            problem = "the baseline is not paired with the candidate: they differ in their rounds"
+            raise InputError(problem, "Leave out --paired, or give each side as many files.")
     one_gate = only is not None and only.duel is not None and only.duel == candidate.duel
     before: list[Reference] = list(only.measurements) if only else list(_gathered(baseline))
     after = list(candidate.measurements)
-    _refuse_strangers(before, after)
+    if globs:
+        before = [_only(side, globs) for side in before]
+        after = [_only_measured(side, globs) for side in after]
+    _refuse_strangers(before, after, globs)
     policy = policy or candidate.policy or Policy()
     policy = policy if drift is None else policy.with_each(drift=drift)
-    today = candidate.day or datetime.now(UTC).date()  # A table has no date.
+    today = candidate.day or datetime.now(UTC).date()  # a table has no date
     terms = Terms(policy, paired or one_gate, sequential=one_gate, today=today)
-    return judge_suite(pair_up(before, after), terms, candidate.left_out)
-
-
-def _paired_with(candidate: Run, baseline: Results) -> Run:
-    """The baseline's files as one run, which must have as many rounds as the candidate."""
-    runs = [run for run in baseline if isinstance(run, Run)]
-    if len(runs) == len(baseline):
-        whole = joined(runs, "the baseline")
-        if _rounds(whole) == _rounds(candidate):
-            return whole
-    problem = "the baseline is not paired with the candidate: they differ in their rounds"
-    raise InputError(problem, "Leave out --paired, or give each side as many files.")
+    return judge_suite(pair_up(before, after, terms.paired), terms, candidate.left_out)
 
 
 def _rounds(run: Run) -> int:
@@ -58,8 +56,23 @@ def _rounds(run: Run) -> int:
     return max((len(s.round_starts) for r in results for s in r.series.values()), default=0)
 
 
+def _only(side: Reference, globs: Sequence[str]) -> Reference:
+    if isinstance(side, Baseline):
+        return replace(
+            side, benchmarks={n: s for n, s in side.benchmarks.items() if matches(n, *globs)}
+        )
+    return _only_measured(side, globs)
+
+
+def _only_measured(side: Measurement, globs: Sequence[str]) -> Measurement:
+    return replace(
+        side,
+        results=tuple(r for r in side.results if matches(r.benchmark.name, *globs)),
+        faults=tuple(f for f in side.faults if not f.benchmark or matches(f.benchmark, *globs)),
+    )
+
+
 def _gathered(results: Results) -> list[Baseline]:
-    """One baseline for each device, with a level from each of the separate runs."""
     gathered: dict[Target, Baseline] = {}
     for result in results:
         if isinstance(result, Run) and any(m.faults for m in result.measurements):
@@ -75,15 +88,15 @@ def _gathered(results: Results) -> list[Baseline]:
                 raise InputError(
                     f"the baseline's runs differ: {finding.message}", "Keep runs of one kind."
                 )
-            if earlier and _is_copy(earlier, part):
+            if earlier and _repeats(earlier, part):
                 remedy = "Only separate runs measure drift: leave the copies out."
                 raise InputError("the baseline holds the same run twice", remedy)
             gathered[part.target] = merge(earlier, part) if earlier else part
     return list(gathered.values())
 
 
-def _is_copy(earlier: Baseline, part: Baseline) -> bool:
-    """Whether the part is a copy. Runs with any noise in them never agree to the last digit."""
+def _repeats(earlier: Baseline, part: Baseline) -> bool:
+    """Runs with any noise in them never agree to the last digit."""
     return any(
         (level.error or 0) > 1e-12 and level in earlier.benchmarks[name].levels.get(metric, ())
         for name, summary in part.benchmarks.items()
@@ -93,9 +106,16 @@ def _is_copy(earlier: Baseline, part: Baseline) -> bool:
     )
 
 
-def _refuse_strangers(before: Sequence[Reference], after: Sequence[Reference]) -> None:
-    ours = {name for side in before for name in identities(side)}
-    theirs = {name for side in after for name in identities(side)}
+def _refuse_strangers(
+    before: Sequence[Reference], after: Sequence[Reference], globs: Sequence[str]
+) -> None:
+    ours, theirs = (
+        {name for side in sides for name in identities(side)} for sides in (before, after)
+    )
+    if globs and not ours | theirs:
+        raise InputError(
+            "-k matches no benchmark of these results", "A glob must match a whole name."
+        )
     if ours and theirs and ours.isdisjoint(theirs):
         raise InputError(
             f"the two sides have no benchmark in common: one has {', '.join(sorted(ours)[:3])}, "

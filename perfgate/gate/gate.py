@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
+from perfgate.fleet.audit import expected_of, with_shortfalls
 from perfgate.fleet.dispatch import dispatch, new_run, split_of
 from perfgate.fleet.job import Job
 from perfgate.fleet.jobs import FindDevices, RunStack
 from perfgate.judge.checks import first_look_of, plan_checks
 from perfgate.judge.device import Terms, judge_device
 from perfgate.judge.error_rates import Split, interim_looks, rounds_to_show
-from perfgate.judge.suite import Baselines, judge_suite
+from perfgate.judge.expected import asked_of
+from perfgate.judge.pairing import Baselines
+from perfgate.judge.suite import judge_suite
 from perfgate.measure.benchmarks import select
 from perfgate.measure.runner import RUN_ROUNDS, Bench, on_each_device, wanted_by
 from perfgate.measure.selection import Selection, stack_name
@@ -89,6 +92,15 @@ class Duel(Job[Pair]):
     def failed(self, fault: Fault) -> Pair:
         return Measurement(), Measurement(faults=(fault,))
 
+    def audited(self, selection: Selection, results: Sequence[Pair]) -> list[Pair]:
+        if any(not fault.benchmark for pair in results for side in pair for fault in side.faults):
+            return list(results)  # A side that failed as a whole kept the other from running.
+        baselines = [baseline for baseline, _ in results]
+        if not selection.plan.earlier:  # Another revision has benchmarks of its own.
+            baselines = with_shortfalls(selection, self.baseline, baselines)
+        candidates = with_shortfalls(selection, self.candidate, [pair[1] for pair in results])
+        return list(zip(baselines, candidates, strict=True))
+
 
 @dataclass(frozen=True)
 class GateResult:
@@ -126,7 +138,7 @@ def gate(
     done = dispatch(selection, jobs, progress)
 
     pairings = [
-        _with_stored(result, stored[result.target.sku])
+        _with_stored(selection, result, stored[result.target.sku])
         if isinstance(result, Measurement)
         else Pairing(*result)
         for result in done.results
@@ -165,13 +177,11 @@ def refuse_if_it_cannot_fail(selection: Selection, sku: Sku, paired: bool) -> No
         )
 
 
-def _with_stored(candidate: Measurement, stored: Baselines) -> Pairing:
-    """What the baseline holds beyond the benchmarks that were asked for is not missing."""
+def _with_stored(selection: Selection, candidate: Measurement, stored: Baselines) -> Pairing:
     baseline = stored.best_for(candidate)
     if isinstance(baseline, Baseline):
-        names = {result.benchmark.name for result in candidate.results}
-        wanted = {name: summary for name, summary in baseline.benchmarks.items() if name in names}
-        baseline = replace(baseline, benchmarks=wanted)
+        asked = expected_of(selection, candidate.target)
+        baseline = asked_of(baseline, candidate, asked, selection.globs)
     return Pairing(baseline, candidate)
 
 

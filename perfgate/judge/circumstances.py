@@ -7,7 +7,14 @@ import numpy as np
 from perfgate.model.findings import Code, Finding
 from perfgate.model.pairing import Reference
 from perfgate.model.profile import Throttle
-from perfgate.model.run import Measurement
+from perfgate.model.run import Measurement, Target
+
+
+def other_place(before: Target, after: Target) -> Iterator[Finding]:
+    """A file need not say where it was measured, but two that do should agree."""
+    pairs = zip(vars(before).values(), vars(after).values(), strict=True)
+    if any(old and new and old != new for old, new in pairs):
+        yield Finding(Code.CONFOUNDER, f"the place differs: {before}, then {after}")
 
 
 def circumstances(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:

@@ -7,17 +7,18 @@ from datetime import date
 import numpy as np
 
 from perfgate.judge.checks import Check, first_look_of, plan_checks
-from perfgate.judge.circumstances import circumstances
+from perfgate.judge.circumstances import circumstances, other_place
 from perfgate.judge.error_rates import Split, rounds_to_show
-from perfgate.judge.gates import hard_gates, identities, voids_device
+from perfgate.judge.expected import to_judge
+from perfgate.judge.gates import hard_gates, voids_device
 from perfgate.judge.limits import judge_limit
 from perfgate.judge.paired import judge_paired
 from perfgate.judge.summaries import summarise
 from perfgate.judge.unpaired import GROSS_FACTOR, Levels, judge_unpaired
 from perfgate.model.baseline import Baseline
-from perfgate.model.benchmark import Benchmark, is_below
+from perfgate.model.benchmark import is_below
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.pairing import Pairing, Reference
+from perfgate.model.pairing import Pairing, Reference, identities
 from perfgate.model.policy import Policy
 from perfgate.model.run import Measurement, Series
 from perfgate.model.units import count, format_percent
@@ -49,12 +50,7 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
     baseline, candidate = pairing.baseline, pairing.candidate
     if baseline is None or candidate is None:
         return Judgement(findings, [], [])
-    known = identities(baseline)
-    benchmarks = [
-        _with_stored_metrics(result.benchmark, baseline)
-        for result in candidate.results
-        if result.benchmark.name in known
-    ]
+    benchmarks = to_judge(baseline, candidate)
     checks = plan_checks(pairing.target, benchmarks, terms.policy, terms.split, terms.today)
 
     # A fault decides all metrics of its benchmark.
@@ -83,14 +79,6 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
         )
     ]
     return Judgement(findings, ordered, checks)
-
-
-def _with_stored_metrics(benchmark: Benchmark, baseline: Reference) -> Benchmark:
-    """A signal that only the baseline had is not measured, which is no pass."""
-    if isinstance(baseline, Baseline) and benchmark.is_gauge:
-        stored = baseline.benchmarks[benchmark.name].levels
-        return replace(benchmark, metrics=tuple(dict.fromkeys((*benchmark.metrics, *stored))))
-    return benchmark
 
 
 def _with_peak(check: Check, metric: Metric) -> Metric:
@@ -163,6 +151,8 @@ def _caveats(
     gated = {check.benchmark.name for check in checks}
     if ungated := (identities(baseline).keys() & identities(candidate)) - gated:
         yield Finding(Code.NOT_GATED, f"the policy gates no metric of {', '.join(sorted(ungated))}")
+    if terms.paired or not _is_other_card(baseline, candidate):
+        yield from other_place(baseline.target, candidate.target)
     if terms.paired and isinstance(baseline, Measurement):
         before, after = _series(baseline), _series(candidate)
         yield from _unmatched(before, after)

@@ -3,14 +3,15 @@
 import math
 import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
 
 from perfgate.judge.checks import Check
+from perfgate.judge.expected import as_baseline, audit
 from perfgate.judge.gates import hard_gates
-from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.findings import Finding
 from perfgate.model.pairing import Pairing
 from perfgate.model.policy import Policy
 from perfgate.model.reading import Reading, Visit, faults_of
@@ -84,12 +85,11 @@ def _node_change(
         for finding in hard_gates(Pairing(then.measurement, now.measurement), policy.waivers, today)
         if finding.outcome
     ]
-    if not findings:
-        findings = [
-            Finding(Code.DEVICE_MISSING, f"{device} is gone", Outcome.REGRESSION)
-            for device in earlier
-            if device not in later
-        ]
+    expected = [
+        as_baseline(then.measurement, replace(after[0].measurement.target, device=device))
+        for device, then in earlier.items()
+    ]
+    findings += audit(expected, [reading.measurement for reading in after])
     tables = (table_of([pair[side] for pair in pairs], checks) for side in (0, 1))
     return NodeChange(later, next(tables), next(tables), findings, runs_in(before[0]))
 

@@ -11,10 +11,9 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
 from perfgate.model.findings import Code, Fault, Finding, Outcome, Trait
 from perfgate.model.fingerprint import Device, Fingerprint, StackRecord
-from perfgate.model.pairing import Pairing, Reference
+from perfgate.model.pairing import Pairing, Reference, are_revisions, identities
 from perfgate.model.policy import Waiver
 from perfgate.model.run import Measurement, Run
-from perfgate.model.units import count
 
 # Reported memory moves with what is reserved or free, and on a CPU it is the host's.
 MEMORY_LIMITS = ("global_mem_size", "max_mem_alloc_size")
@@ -23,24 +22,33 @@ _WORK = ("global", "args", "parameters", "argv", "read", "unit")  # of a benchma
 
 
 def hard_gates(pairing: Pairing, waivers: Sequence[Waiver], today: date | None) -> list[Finding]:
+    """All that is wrong with what the two sides gave. What is absent is for `expected.audit`."""
     baseline, candidate, target = pairing.baseline, pairing.candidate, pairing.target
-    if candidate is None:
-        found = [Finding(Code.RESULT_MISSING, "the candidate has no results", Outcome.BROKEN)]
-    elif baseline is None:
+    found = []
+    if baseline and candidate:
+        valid = [w for w in waivers if w.capability and applies(w, target.sku, today)]
+        found = _of_both(baseline, candidate, valid)
+    elif candidate:
         found = [Finding(Code.BASELINE_MISSING, "there is no baseline", Outcome.BROKEN)]
         found += [_finding("candidate", candidate, f, Outcome.BROKEN) for f in candidate.faults]
-    else:
-        found = [*_faults(baseline, candidate), *incomparable(baseline, candidate)]
-        found += sampled_outputs(baseline, candidate) if not voids_device(found) else ()
-        found += [*_missing(baseline, candidate), *_allocators(baseline.stack, candidate.stack)]
-        before, after = baseline.fingerprint, candidate.fingerprint
-        # Two APIs name their capabilities differently, and load other libraries anyway.
-        if before and after and before.device.api == after.device.api and not voids_device(found):
-            valid = [w for w in waivers if w.capability and applies(w, target.sku, today)]
-            found += _same_driver(baseline, candidate)
-            found += _capabilities(before.device, after.device, valid)
     found += _notes([side for side in (baseline, candidate) if isinstance(side, Measurement)])
-    return [replace(f, sku=target.sku, node=target.node, device=target.device) for f in found]
+    return [replace(finding, **vars(target)) for finding in found]
+
+
+def _of_both(
+    baseline: Reference, candidate: Measurement, waivers: Sequence[Waiver]
+) -> list[Finding]:
+    found = [*_faults(baseline, candidate), *incomparable(baseline, candidate)]
+    if not voids_device(found):
+        found += sampled_outputs(baseline, candidate)
+    found += _new_benchmarks(baseline, candidate)
+    found += _allocators(baseline.stack, candidate.stack)
+    before, after = baseline.fingerprint, candidate.fingerprint
+    # Two APIs name their capabilities differently, and load other libraries anyway.
+    if before and after and before.device.api == after.device.api and not voids_device(found):
+        found += _same_driver(baseline, candidate)
+        found += _capabilities(before.device, after.device, waivers)
+    return found
 
 
 def _notes(sides: Sequence[Measurement]) -> list[Finding]:
@@ -111,17 +119,13 @@ def _faults(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     excused = {fault.benchmark for fault in earlier}
     known = identities(baseline)
     for fault in candidate.faults:
-        blamed = not fault.code.has(Trait.UNSOUND) and excused.isdisjoint({None, fault.benchmark})
+        blamed = not fault.code.has(Trait.UNSOUND | Trait.NEVER_BLAMED) and excused.isdisjoint(
+            {None, fault.benchmark}
+        )
         blamed &= fault.benchmark is None or any(is_below(n, fault.benchmark) for n in known)
         yield _finding(
             "candidate", candidate, fault, Outcome.REGRESSION if blamed else Outcome.BROKEN
         )
-
-
-def identities(side: Reference) -> dict[str, dict[str, str]]:
-    if isinstance(side, Baseline):
-        return {name: summary.identity for name, summary in side.benchmarks.items()}
-    return {result.benchmark.name: result.benchmark.identity for result in side.results}
 
 
 def _same_model(before: Fingerprint, after: Fingerprint) -> bool:
@@ -149,37 +153,20 @@ def incomparable(baseline: Reference, candidate: Reference) -> Iterator[Finding]
                 for key in then | now
                 if then.get(key) != now.get(key)
             )
-            if not _are_revisions(baseline, candidate):
+            if not are_revisions(baseline, candidate):
                 message = f"{name}: the baseline measured something else: {differences}"
                 yield Finding(Code.BASELINE_MISMATCH, message, Outcome.BROKEN, benchmark=name)
             elif any(then.get(key) != now.get(key) for key in _WORK):
                 yield Finding(Code.BENCHMARK_CHANGED, f"{name}: {differences}", benchmark=name)
 
 
-def _are_revisions(baseline: Reference, candidate: Reference) -> bool:
-    """Then other code is what is being compared."""
-    before, after = baseline.stack, candidate.stack
-    return bool(before and after and before.revision != after.revision)
-
-
-def _missing(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
-    before, after = identities(baseline), identities(candidate)
-    if candidate.target.device and candidate.devices < baseline.devices:
-        message = (
-            f"{count(candidate.devices, 'device')} found, where the baseline had {baseline.devices}"
-        )
-        if candidate.target.node == baseline.target.node:
-            yield Finding(Code.DEVICE_MISSING, message, Outcome.REGRESSION)
-    if not before or (not after and candidate.faults):
+def _new_benchmarks(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
+    before = identities(baseline)
+    if not before and isinstance(baseline, Measurement) and baseline.faults:
         return
-    failed = [fault.benchmark for fault in candidate.faults if fault.benchmark]
-    for name in (name for name in before if name not in after):
-        if any(is_below(name, program) for program in failed):
-            continue
-        message = f"{name}: the baseline has it, and the candidate does not"
-        yield Finding(Code.RESULT_MISSING, message, Outcome.BROKEN, benchmark=name)
-    for name in (name for name in after if name not in before):
-        if any(is_below(known, name) for known in before):
+    for name in identities(candidate):
+        # A program that failed stands in place of its numbers.
+        if name in before or any(is_below(known, name) for known in before):
             continue
         if isinstance(baseline, Baseline):
             message = f"{name}: the stored baseline does not have it"

@@ -1,49 +1,20 @@
-"""Two whole runs: which device is held against which, and the one outcome of all."""
+"""The one verdict over all devices: the expected list, then each device, then the worst of all."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
+from typing import Literal
 
 from perfgate.judge.device import Terms, judge_device
 from perfgate.judge.diagnosis import diagnose
 from perfgate.judge.error_rates import Split
+from perfgate.judge.expected import as_baseline, audit
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.pairing import Comparison, Pairing, Reference
+from perfgate.model.pairing import Comparison, Pairing
 from perfgate.model.policy import Policy, Rules
-from perfgate.model.run import Measurement
 from perfgate.model.verdict import EXIT_CODES, Diagnosis, Metric, Verdict
-
-
-class Baselines:
-    def __init__(self, sides: Sequence[Reference]) -> None:
-        self._sides = sides
-        self._own = {side.target: side for side in sides}
-
-    def best_for(self, candidate: Measurement) -> Reference | None:
-        """The device's own, or else the best-known one of the SKU's other cards."""
-
-        def fitness(baseline: Reference) -> tuple[bool, bool, int]:
-            ours, theirs = baseline.fingerprint, candidate.fingerprint
-            return (
-                bool(ours and theirs and ours.model == theirs.model),
-                baseline.target.node == candidate.target.node,
-                len(baseline.runs) if isinstance(baseline, Baseline) else 1,
-            )
-
-        of_sku = (side for side in self._sides if side.target.sku == candidate.target.sku)
-        return self._own.get(candidate.target) or max(of_sku, key=fitness, default=None)
-
-
-def pair_up(baselines: Sequence[Reference], candidates: Sequence[Measurement]) -> list[Pairing]:
-    if len(baselines) == len(candidates) == 1:
-        return [Pairing(baselines[0], candidates[0])]
-    known = Baselines(baselines)
-    pairings = [Pairing(known.best_for(candidate), candidate) for candidate in candidates]
-    # Other cards of a SKU need not be there, but a SKU must not vanish.
-    measured = {candidate.target.sku for candidate in candidates}
-    return pairings + [Pairing(side, None) for side in baselines if side.target.sku not in measured]
 
 
 def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, str]) -> Comparison:
@@ -53,28 +24,28 @@ def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, s
     findings: list[Finding] = []
     metrics: list[Metric] = []
     diagnoses: list[Diagnosis] = []
-    methods = set()
     for pairing in pairings:
-        live = terms.paired and not isinstance(pairing.baseline, Baseline)
-        sku, node = pairing.target.sku, pairing.target.node
+        paired, sku, node = _is_paired(pairing, terms), pairing.target.sku, pairing.target.node
         split = Split(len(nodes), nodes[sku], devices[sku, node])
-        own = replace(terms, paired=live, sequential=live and terms.sequential, split=split)
+        own = replace(terms, paired=paired, sequential=paired and terms.sequential, split=split)
         judged = judge_device(pairing, own)
         findings += judged.findings
         metrics += judged.metrics
         diagnoses += diagnose(pairing, judged.metrics)
-        methods.add(live)
+    findings += audit(
+        [as_baseline(pairing.baseline, pairing.target) for pairing in pairings if pairing.baseline],
+        [pairing.candidate for pairing in pairings if pairing.candidate],
+    )
     if not metrics and not any(finding.outcome for finding in findings):
         findings.append(Finding(Code.NOTHING_RAN, "nothing was measured", Outcome.BROKEN))
     findings += _notes(left_out, policy, terms.today)
 
     findings.sort(key=lambda finding: finding.outcome.rank if finding.outcome else len(Outcome))
     metrics.sort(key=lambda metric: (metric.outcome.rank, -_severity(metric)))
-    outcomes = [metric.outcome for metric in metrics] + [f.outcome for f in findings if f.outcome]
-    outcome = min(outcomes, key=lambda one: one.rank)
-    outcome = Outcome.PASS if outcome is Outcome.IMPROVED else outcome
-    places = [(m.target, m.benchmark) for m in metrics] if diagnoses else []
-    ranks = {place: rank for rank, place in enumerate(dict.fromkeys(places))}
+    places = dict.fromkeys((m.target, m.benchmark) for m in metrics) if diagnoses else {}
+    ranks = {place: rank for rank, place in enumerate(places)}
+    diagnoses.sort(key=lambda diagnosis: ranks[diagnosis.target, diagnosis.benchmark])
+    outcome = _worst(findings, metrics)
     verdict = Verdict(
         outcome,
         tuple(findings),
@@ -82,12 +53,29 @@ def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, s
         _exit_code(outcome, findings, metrics, policy),
         policy.false_alarm,
         policy.false_pass,
-        "sequential" if terms.sequential else "paired",
-        tuple(sorted(diagnoses, key=lambda one: ranks[one.target, one.benchmark])),
+        _method(pairings, terms),
+        tuple(diagnoses),
     )
-    if False in methods:
-        verdict = replace(verdict, method="mixed" if True in methods else "unpaired")
     return Comparison(verdict, tuple(pairings))
+
+
+def _is_paired(pairing: Pairing, terms: Terms) -> bool:
+    return terms.paired and not isinstance(pairing.baseline, Baseline)
+
+
+def _method(
+    pairings: Sequence[Pairing], terms: Terms
+) -> Literal["sequential", "paired", "unpaired", "mixed"]:
+    paired = [_is_paired(pairing, terms) for pairing in pairings]
+    if all(paired):
+        return "sequential" if terms.sequential else "paired"
+    return "mixed" if any(paired) else "unpaired"
+
+
+def _worst(findings: Sequence[Finding], metrics: Sequence[Metric]) -> Outcome:
+    outcomes = [metric.outcome for metric in metrics] + [f.outcome for f in findings if f.outcome]
+    worst = min(outcomes, key=lambda outcome: outcome.rank)
+    return Outcome.PASS if worst is Outcome.IMPROVED else worst
 
 
 def _severity(metric: Metric) -> float:
@@ -97,25 +85,37 @@ def _severity(metric: Metric) -> float:
 
 
 def _notes(left_out: dict[str, str], policy: Policy, today: date | None) -> list[Finding]:
-    expired = [waiver for waiver in policy.waivers if today and waiver.expires < today]
-    return [
-        Finding(
-            Code.WAIVER_EXPIRED,
-            f"the waiver for {w.benchmark or w.capability} ended on {w.expires} ({w.reason})",
-        )
-        for w in expired
-    ] + [
-        Finding(Code.SKU_LEFT_OUT, f"SKU {sku} is left out: {why}", sku=sku)
-        for sku, why in left_out.items()
-    ]
+    notes = []
+    for waiver in policy.waivers:
+        if today and waiver.expires < today:
+            subject = waiver.benchmark or waiver.capability
+            message = f"the waiver for {subject} ended on {waiver.expires} ({waiver.reason})"
+            notes.append(Finding(Code.WAIVER_EXPIRED, message))
+    for sku, why in left_out.items():
+        notes.append(Finding(Code.SKU_LEFT_OUT, f"SKU {sku} is left out: {why}", sku=sku))
+    return notes
 
 
 def _exit_code(
     outcome: Outcome, findings: Sequence[Finding], metrics: Sequence[Metric], policy: Policy
 ) -> int:
-    """`warn` forgives what was measured and stayed undecided, not a gate that could never fail."""
     if outcome is Outcome.INCONCLUSIVE and not any(finding.outcome for finding in findings):
         undecided = [metric for metric in metrics if metric.outcome is Outcome.INCONCLUSIVE]
-        if all(m.rounds and policy.of(m.sku).on_inconclusive == "warn" for m in undecided):
+        if all(_is_forgiven(metric, policy) for metric in undecided):
             return 0
     return EXIT_CODES[outcome]
+
+
+def _is_forgiven(metric: Metric, policy: Policy) -> bool:
+    """`warn` forgives a metric that was measured at a known error rate and may well be fine.
+
+    That is not so where even the best end of its interval is beyond what is allowed. An open
+    interval could never have failed, so there the estimate itself must be within the tolerance.
+    """
+    if policy.of(metric.sku).on_inconclusive != "warn" or metric.confidence is None:
+        return False
+    change, low, _ = metric.interval
+    allowed = metric.tolerance or 0.0  # A limit allows nothing beyond itself.
+    if low is None:
+        return change is not None and change <= allowed
+    return low <= allowed or metric.waiver is not None

@@ -54,8 +54,11 @@ def runnable(selection: Selection, sku: Sku, station: Station) -> list[Benchmark
         kept = [b for b in chosen if not any(b.name in names for names in lacking.values())]
         for ability, names in lacking.items():
             message = f"{device.api} {LACKS[ability]}, which leaves out {some(names)}"
-            asked_for = _asked_for(selection, names, kept)
-            (side.faults if asked_for else side.notes).append(Fault(Code.NOT_SUPPORTED, message))
+            if _asked_for(selection, names, kept):
+                side.faults.append(Fault(Code.NOT_SUPPORTED, message))
+            else:
+                for each in station.sides:  # No side runs them, so each must say why.
+                    each.notes.append(Fault(Code.NOT_SUPPORTED, message))
         chosen = kept
     return [] if any(side.faults for side in station.sides) else chosen
 

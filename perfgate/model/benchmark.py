@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from perfgate.model.errors import Place
-from perfgate.model.metrics import RATED
+from perfgate.model.metrics import RATED, TIME_SERIES, is_metric, kind_of
 
 BURST = 8  # calls queued at once for one sample of throughput
 
@@ -91,6 +91,14 @@ class Benchmark:
         if self.flops:
             return self.flops, "FLOP/s"
         return (self.bytes_moved, "B/s") if self.bytes_moved else (1, "calls/s")
+
+    def unit_of(self, series: str) -> tuple[str, int]:
+        """The unit of one of its series, and the sign, which is -1 where more is better."""
+        if series == "latency":
+            return self.unit, self.sign
+        if is_metric(series):
+            return kind_of(series).unit, kind_of(series).sign
+        return "s" if series in TIME_SERIES else "B", 1
 
     @cached_property
     def identity(self) -> dict[str, str]:

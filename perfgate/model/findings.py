@@ -35,6 +35,7 @@ class Trait(Flag):
 
     NONE = 0
     UNSOUND = auto()  # The measurement is at fault, so the candidate is never blamed.
+    NEVER_BLAMED = auto()  # It is broken and no regression, though a stack may be its cause.
     VOIDS_DEVICE = auto()  # Unless it names a benchmark, no number of the device means anything.
     CAPABILITY = auto()  # The device can do less, but all that was measured still stands.
     TRANSIENT = auto()  # A node shows it while it reboots or loads a module, so waiting may help.
@@ -240,16 +241,14 @@ class Code(StrEnum):
         Trait.VOIDS_DEVICE,
     )
     RESULT_MISSING = Row(
-        "result-missing", "Measure it on both sides; if it is meant to go, pick the rest with -k."
+        "result-missing",
+        "Measure it on both sides. If it is meant to go, pick the other benchmarks with -k, "
+        "or take it out of the baseline.",
+        Trait.NEVER_BLAMED | Trait.NAMES_NODE,
     )
-    REPEAT_MISSING = Row(
-        "repeat-missing",
-        "Measure the missing runs again, or pick the other benchmarks with -k.",
-        Trait.UNSOUND,
-    )
-    LESS_WORK = Row(
-        "less-work",
-        "Give both sides the same work, or pick the other benchmarks with -k.",
+    RESULT_DOUBLED = Row(
+        "result-doubled",
+        "Keep one result of each benchmark for each device, or give them different names.",
         Trait.UNSOUND,
     )
     NOTHING_RAN = Row(
@@ -313,7 +312,6 @@ class Code(StrEnum):
         "If one of them holds results, name it alone to learn why it is not read.",
         Trait.NEEDS_NO_ACTION,
     )
-    SAME_SAMPLES = Row("same-samples", "If one is a copy of the other, measure it for real.")
     ROUNDS_UNMATCHED = Row("rounds-unmatched", "Check that neither file is cut off.")
     SKU_LEFT_OUT = Row(
         "sku-left-out", "Gate it on a node that it applies to.", Trait.NEEDS_NO_ACTION

@@ -29,3 +29,23 @@ class Comparison:
 
     verdict: Verdict
     pairings: tuple[Pairing, ...]
+
+
+def identities(side: Reference) -> dict[str, dict[str, str]]:
+    """Each benchmark's name, with all that must be equal for its results to be comparable."""
+    if isinstance(side, Baseline):
+        return {name: summary.identity for name, summary in side.benchmarks.items()}
+    return {result.benchmark.name: result.benchmark.identity for result in side.results}
+
+
+def metrics_in(side: Reference) -> dict[str, tuple[str, ...]]:
+    """Each benchmark's name, with its metrics."""
+    if isinstance(side, Baseline):
+        return {name: tuple(summary.levels) for name, summary in side.benchmarks.items()}
+    return {result.benchmark.name: result.benchmark.metrics for result in side.results}
+
+
+def are_revisions(baseline: Reference, candidate: Reference) -> bool:
+    """Whether two revisions of the user's code are compared, and not two stacks."""
+    before, after = baseline.stack, candidate.stack
+    return bool(before and after and before.revision != after.revision)

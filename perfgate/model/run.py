@@ -1,6 +1,6 @@
 """What was measured on one side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+_COLUMNS = [
+    "started", "sku", "node", "device", "stack", "driver", "benchmark", "series",
+    "round", "block", "value", "unit", "better", "throttled",
+]  # fmt: skip
 
 
 class Series:
@@ -94,6 +98,10 @@ class Target:
     node: str | None = None
     device: str | None = None
 
+    @property
+    def whole_node(self) -> "Target":
+        return Target(self.sku, self.node)
+
     def __str__(self) -> str:
         return " / ".join(part for part in (self.sku, self.node, self.device) if part)
 
@@ -110,7 +118,8 @@ class Measurement:
     seconds: float | None = None
     devices: int = 1  # how many the SKU matched on this node
     notes: tuple[Fault, ...] = ()  # what the user should know, and changes no outcome
-    context: dict[str, str] = field(default_factory=dict)  # what another tool says of its run
+    context: dict[str, str] = field(default_factory=dict)  # What another tool says of its run.
+    granted: int | None = None  # How many devices a scheduler or a variable gave the SKU.
 
 
 @dataclass(frozen=True)
@@ -133,6 +142,34 @@ class Run:
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each sample."""
-        from perfgate.model.tidy import tidy
+        import pandas as pd  # Every worker imports this module, and none has pandas.
 
-        return tidy(self)
+        frames = [
+            pd.DataFrame({"started": self.started} | columns).astype({"throttled": "boolean"})
+            for one in self.measurements
+            for columns in _columns_of(one)
+        ]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_COLUMNS)
+
+
+def _columns_of(measurement: Measurement) -> Iterator[dict[str, object]]:
+    """The columns of each of its series."""
+    stack, loaded = measurement.stack, measurement.fingerprint
+    for result in measurement.results:
+        throttle = result.telemetry.get("throttle")
+        throttled = throttle.rounds[throttle.values > 0] if throttle else None
+        for name, series in result.series.items():
+            rounds = np.repeat(series.rounds, series.counts)
+            unit, sign = result.benchmark.unit_of(name)
+            yield vars(measurement.target) | {
+                "stack": stack.name if stack else None,
+                "driver": loaded.device.driver if loaded else None,
+                "benchmark": result.benchmark.name,
+                "series": name,
+                "round": rounds,
+                "block": np.repeat(series.blocks, series.counts),
+                "value": series.values,
+                "unit": unit,
+                "better": "lower" if sign > 0 else "higher",
+                "throttled": None if throttled is None else np.isin(rounds, throttled),
+            }

@@ -1,0 +1,32 @@
+"""Checks what a node measured against what its job asked for, before anyone judges or stores it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from perfgate.judge.expected import Expected, asked_for, audit
+from perfgate.measure.benchmarks import select
+from perfgate.measure.selection import Selection
+from perfgate.model.findings import Fault
+from perfgate.model.run import Measurement, Target
+
+
+def expected_of(selection: Selection, node: Target, stack: str | None = None) -> Expected:
+    """What the matrix and the flags ask of one of a SKU's nodes."""
+    sku = selection.plan.skus[str(node.sku)]
+    return asked_for(node, stack, select(selection.plan, sku, selection.globs))
+
+
+def with_shortfalls(
+    selection: Selection, stack: str, devices: Sequence[Measurement], at_least: int = 1
+) -> list[Measurement]:
+    """One node's measurements, with a fault for each thing that did not come back as asked."""
+    if not devices:
+        return []
+    expected = expected_of(selection, devices[0].target.whole_node, stack)
+    audited = list(devices)
+    for finding in audit([replace(expected, devices=at_least)], devices):
+        own = (n for n, one in enumerate(devices) if one.target.device == finding.device)
+        number = next(own, 0)  # The first device speaks for what the whole node lacks.
+        fault = Fault(finding.code, finding.message, finding.benchmark)
+        audited[number] = replace(audited[number], faults=(*audited[number].faults, fault))
+    return audited

@@ -1,0 +1,168 @@
+"""The expected list: what was asked for, and the one function that compares results with it.
+
+The list is written from the matrix before anything is measured, and from the baseline before
+anything is judged. Whatever is absent, doubled or unproven becomes a finding, so it cannot pass.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from perfgate.model.baseline import Baseline
+from perfgate.model.benchmark import Benchmark, is_below, matches
+from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.pairing import Reference, are_revisions, metrics_in
+from perfgate.model.run import Measurement, Target
+from perfgate.model.units import count
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One line of the list. A target that names no device stands for each device of its node."""
+
+    target: Target
+    benchmarks: Mapping[str, Sequence[str]] = field(default_factory=dict)  # With their metrics.
+    devices: int = 1  # On the node, unless it was granted another number.
+    stack: str | None = None  # It must be proved to be loaded.
+    programs: frozenset[str] = frozenset()  # Any of a program's numbers stands for it.
+    optional: frozenset[str] = frozenset()  # An API may say that it cannot run these.
+    is_of_baseline: bool = False
+
+
+def asked_for(target: Target, stack: str | None, benchmarks: Sequence[Benchmark]) -> Expected:
+    """What a job asks of a node. Which signals a gauge has is known only on that node."""
+    return Expected(
+        target,
+        {one.name: () if one.is_gauge or one.is_program else one.metrics for one in benchmarks},
+        stack=stack,
+        programs=frozenset(one.name for one in benchmarks if one.is_program),
+        optional=frozenset(one.name for one in benchmarks if one.needs),
+    )
+
+
+def asked_of(
+    baseline: Baseline, candidate: Measurement, asked: Expected, globs: Sequence[str]
+) -> Baseline:
+    """The part of a stored baseline that this gate asks for. The rest of it is not missing."""
+    before, after = baseline.fingerprint, candidate.fingerprint
+    beyond_api: frozenset[str] = frozenset()
+    if before and after and before.device.api != after.device.api:
+        beyond_api = asked.optional.difference(metrics_in(candidate))
+    kept = {}
+    for name, summary in baseline.benchmarks.items():
+        if any(is_below(name, program) for program in asked.programs):
+            if not globs or matches(name, *globs):
+                kept[name] = summary
+        elif name in asked.benchmarks and name not in beyond_api:
+            metrics = asked.benchmarks[name] or summary.levels
+            levels = {metric: own for metric, own in summary.levels.items() if metric in metrics}
+            kept[name] = replace(summary, levels=levels)
+    return replace(baseline, benchmarks=kept)
+
+
+def as_baseline(baseline: Reference, target: Target) -> Expected:
+    """The candidate at this target must give all that its baseline did."""
+    benchmarks = dict.fromkeys(metrics_in(baseline), ())
+    return Expected(target, benchmarks, baseline.devices, is_of_baseline=True)
+
+
+def to_judge(baseline: Reference, candidate: Measurement) -> list[Benchmark]:
+    """The benchmarks that both sides have, each with the baseline's metrics as well as its own.
+
+    A metric that only the baseline has is then judged as not measured, which is no pass.
+    """
+    earlier = metrics_in(baseline)
+    common = [result.benchmark for result in candidate.results if result.benchmark.name in earlier]
+    if are_revisions(baseline, candidate):
+        return common  # The change under test may be to what a benchmark states.
+    return [
+        replace(one, metrics=tuple(dict.fromkeys((*one.metrics, *earlier[one.name]))))
+        for one in common
+    ]
+
+
+def audit(expected: Sequence[Expected], returned: Sequence[Measurement]) -> list[Finding]:
+    """All that keeps these measurements from being what the list asks for."""
+    by_node: dict[Target, list[Measurement]] = defaultdict(list)
+    for one in returned:
+        by_node[one.target.whole_node].append(one)
+    findings = list(_doubled(returned))
+    for line in expected:
+        findings += _of_node(line, by_node.get(line.target.whole_node, []))
+    return list(dict.fromkeys(findings))
+
+
+def _at(target: Target, code: Code, message: str, benchmark: str | None = None) -> Finding:
+    outcome = Outcome.REGRESSION if code is Code.DEVICE_MISSING else Outcome.BROKEN
+    return Finding(code, message, outcome, **vars(target), benchmark=benchmark)
+
+
+def _doubled(returned: Sequence[Measurement]) -> Iterator[Finding]:
+    for target, times in Counter(one.target for one in returned).items():
+        if times > 1:
+            yield _at(target, Code.RESULT_DOUBLED, f"{target or 'it'} has {times} sets of results")
+    for one in returned:
+        for name, times in Counter(result.benchmark.name for result in one.results).items():
+            if times > 1:
+                yield _at(one.target, Code.RESULT_DOUBLED, f"{name} has {times} results", name)
+
+
+def _of_node(line: Expected, on_node: Sequence[Measurement]) -> Iterator[Finding]:
+    node = line.target.whole_node
+    if not on_node:
+        message = f"the candidate has no results of {node}"
+        yield _at(
+            node, Code.RESULT_MISSING, message if line.is_of_baseline else "it gave no result"
+        )
+        return
+    # A node or device that failed as a whole has a fault that says why all else is absent.
+    working = [one for one in on_node if all(fault.benchmark for fault in one.faults)]
+    if any(one.target.device is None for one in on_node) and not working:
+        return
+    if not any(fault.code is Code.DEVICE_MISSING for one in on_node for fault in one.faults):
+        yield from _devices(line, on_node)
+    for one in working:
+        if line.target.device in (None, one.target.device):
+            yield from _benchmarks(line, one)
+            yield from _unproven(line, one)
+
+
+def _devices(line: Expected, on_node: Sequence[Measurement]) -> Iterator[Finding]:
+    first, measured = on_node[0], {one.target.device for one in on_node}
+    found = max(first.devices, len(measured))
+    if line.target.device and line.target.device not in measured:
+        yield _at(line.target, Code.DEVICE_MISSING, f"{line.target.device} is gone")
+    elif found < (first.granted or line.devices):
+        had = f"the baseline had {line.devices}"
+        if first.granted:
+            had = f"{first.granted} were granted"
+        elif not line.is_of_baseline:
+            had = f"an earlier run had {line.devices}"
+        yield _at(first.target, Code.DEVICE_MISSING, f"{count(found, 'device')} found, where {had}")
+    elif len(measured) < found:
+        message = f"the node found {found} devices, and there are results of {len(measured)}"
+        yield _at(line.target.whole_node, Code.RESULT_MISSING, message)
+
+
+def _benchmarks(line: Expected, one: Measurement) -> Iterator[Finding]:
+    given = {result.benchmark.name: result.benchmark.metrics for result in one.results}
+    failed = {fault.benchmark for fault in one.faults if fault.benchmark}
+    lacks_ability = any(note.code is Code.NOT_SUPPORTED for note in one.notes)
+    for name, metrics in line.benchmarks.items():
+        if name in given:
+            absent = [f"{name} {metric}" for metric in metrics if metric not in given[name]]
+        elif name in line.programs and any(is_below(number, name) for number in given):
+            absent = []
+        else:
+            excused = lacks_ability and name in line.optional
+            absent = [] if excused or any(is_below(name, other) for other in failed) else [name]
+        for what in absent:
+            why = "it was asked for, and did not come back"
+            why = "the baseline has it, and the candidate does not" if line.is_of_baseline else why
+            yield _at(one.target, Code.RESULT_MISSING, f"{what}: {why}", name)
+
+
+def _unproven(line: Expected, one: Measurement) -> Iterator[Finding]:
+    is_proved = one.fingerprint and one.stack and one.stack.name == line.stack
+    if line.stack and one.results and not is_proved:
+        yield _at(one.target, Code.PIN_MISMATCH, f"nothing shows that {line.stack} was loaded")

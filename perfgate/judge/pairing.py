@@ -1,0 +1,96 @@
+"""Which baseline each device is compared with, and which baselines are owed a candidate."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from perfgate.model.baseline import Baseline
+from perfgate.model.pairing import Pairing, Reference
+from perfgate.model.run import Measurement, Target
+
+
+def _starts(side: Reference) -> Sequence[datetime | None]:
+    """Live measurements are those of one run."""
+    return side.runs if isinstance(side, Baseline) else [None]
+
+
+def _most_at_once(named: Iterable[tuple[str | None, Reference]]) -> int:
+    """How many of these names one run had. Runners and granted cards change from run to run."""
+    in_runs = {(start, name) for name, side in named for start in _starts(side)}
+    return max(Counter(start for start, _ in in_runs).values(), default=0)
+
+
+def _newest(side: Reference) -> float:
+    return max((start.timestamp() for start in _starts(side) if start), default=0.0)
+
+
+class Baselines:
+    """The baselines that there are to choose from."""
+
+    def __init__(self, sides: Sequence[Reference]) -> None:
+        self._sides = sides
+        self._own = {side.target: side for side in sides}
+        self._on_node: dict[Target, list[Reference]] = defaultdict(list)
+        for side in sides:
+            self._on_node[side.target.whole_node].append(side)
+
+    def devices_on(self, node: Target) -> int:
+        """The most that any of a node's baselines saw, so one short run does not lower it."""
+        sides = self._on_node[node]
+        together = _most_at_once((side.target.device, side) for side in sides)
+        return max(together, *(side.devices for side in sides))
+
+    def best_for(self, candidate: Measurement) -> Reference | None:
+        """The device's own, or else the best-known one of the SKU's other cards.
+
+        Its `devices` is how many the candidate's node should have: as many as that node had
+        before or, for a new host name, as the newest baseline of that model had.
+        """
+
+        def is_same_model(side: Reference) -> bool:
+            ours, theirs = side.fingerprint, candidate.fingerprint
+            return bool(ours and theirs and ours.model == theirs.model)
+
+        def fitness(side: Reference) -> tuple[bool, bool, int]:
+            is_same_node = side.target.node == candidate.target.node
+            return is_same_model(side), is_same_node, len(_starts(side))
+
+        best, node = self._own.get(candidate.target), candidate.target.whole_node
+        if best is None:
+            of_sku = [side for side in self._sides if side.target.sku == node.sku]
+            if not of_sku:
+                return None
+            best = max(of_sku, key=fitness)
+            if node not in self._on_node:
+                latest = max(of_sku, key=lambda side: (is_same_model(side), _newest(side)))
+                node = latest.target.whole_node
+        return replace(best, devices=self.devices_on(node))
+
+    def of_absent_nodes(self, candidates: Sequence[Measurement]) -> list[Reference]:
+        """Where no host name recurs, as on CI runners, it is enough to have as many nodes."""
+        absent = []
+        for sku in dict.fromkeys(side.target.sku for side in self._sides):
+            sides = [side for side in self._sides if side.target.sku == sku]
+            present = {one.target.node for one in candidates if one.target.sku == sku}
+            others = [side for side in sides if side.target.node not in present]
+            fleet = _most_at_once((side.target.node, side) for side in sides)
+            if len(others) < len(sides) or len(present) < fleet:
+                absent += others
+        return absent
+
+
+def pair_up(
+    baselines: Sequence[Reference], candidates: Sequence[Measurement], paired: bool
+) -> list[Pairing]:
+    """A pairing without a candidate is a baseline whose results should have come back."""
+    if len(baselines) == len(candidates) == 1:
+        return [Pairing(baselines[0], candidates[0])]
+    if paired:
+        # Samples are paired only with those that the same device took beside them.
+        own, measured = {side.target: side for side in baselines}, {c.target for c in candidates}
+        pairings = [Pairing(own.get(candidate.target), candidate) for candidate in candidates]
+        return pairings + [Pairing(side, None) for side in baselines if side.target not in measured]
+    known = Baselines(baselines)
+    pairings = [Pairing(known.best_for(candidate), candidate) for candidate in candidates]
+    return pairings + [Pairing(side, None) for side in known.of_absent_nodes(candidates)]
