@@ -16,11 +16,13 @@ import numpy as np
 from common import STACKS, table
 from scipy.stats import median_abs_deviation
 
-from perfgate.measure.benchmarks import select
 from perfgate.measure.pace import Tuning
-from perfgate.measure.session import Session
-from perfgate.measure.side import Side
-from perfgate.measure.survey import ready_stacks, running
+from perfgate.measure.selection import Selection
+from perfgate.measure.session import Session, wanted_by
+from perfgate.measure.side import SideSpec
+from perfgate.measure.survey import ReservedDevice, ready_stacks
+from perfgate.measure.telemetry import Telemetry
+from perfgate.measure.worker import StackWorker, running
 from perfgate.model.plan import DeviceSelector, Plan, Sku
 from perfgate.model.run import Target
 from perfgate.model.scale import LOG
@@ -43,6 +45,19 @@ CHOICES = {
         {"env": {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPYCACHEPREFIX": "/nonexistent"}},
     ),
 }
+
+
+def session_on_cpu(workers, globs, telemetry, tuning):
+    """A session that has had its trial. It takes no lock, so that several can take turns."""
+    sku = Sku("cpu", DeviceSelector("cpu"))
+    selection = Selection(Plan(None, {}, {sku.name: sku}), (sku,), tuple(globs), left_out={})
+    specs = tuple(SideSpec(worker.ready, worker.devices()[0], index=0) for worker in workers)
+    reserved = ReservedDevice(sku, Target(sku.name), specs, tuple(workers), specs[0].device)
+    session = Session(selection, reserved, telemetry, Progress(), tuning)
+    session.trial()
+    faults = [fault for measurement in session.measurements() for fault in measurement.faults]
+    assert not faults, faults
+    return session
 
 
 def spreads(before, after):
@@ -72,35 +87,23 @@ def main():
     parser.add_argument("-k", action="append", default=[])
     parser.add_argument("--each", action="store_true", help="print every metric")
     args = parser.parse_args()
-    benchmarks = select(Plan(None, {}, {}), Sku("cpu", DeviceSelector("cpu")), args.k)
-    wanted = {benchmark.name: ("latency", "throughput") for benchmark in benchmarks}
-    wanted |= {b.name: ("latency",) for b in benchmarks if "throughput" not in b.metrics}
     stacks = [replace(STACKS[args.stack], **CHOICES[c][1]) for c in args.choices for _ in "ab"]
     with (
         ready_stacks(stacks, Progress()) as ready,
-        running([Side(stack, 60) for stack in ready], Progress()) as sides,
+        running([StackWorker(stack, 60) for stack in ready], Progress()) as workers,
     ):
-        for side in sides:
-            side.index = 0
-        sessions = {
-            choice: Session(
-                sides[2 * n : 2 * n + 2], benchmarks, False, Tuning(**CHOICES[choice][0])
-            )
-            for n, choice in enumerate(args.choices)
-        }
+        sessions = {}
+        for n, choice in enumerate(args.choices):
+            pair, tuning = workers[2 * n : 2 * n + 2], Tuning(**CHOICES[choice][0])
+            sessions[choice] = session_on_cpu(pair, args.k, Telemetry(None), tuning)
+        wanted = wanted_by(sessions[args.choices[0]].checks)
         seconds = dict.fromkeys(sessions, 0.0)
-        for session in sessions.values():
-            session.trial(lambda name: None)
-            assert not any(side.faults for side in session.sides), session.sides[0].faults
         for _ in range(args.rounds):
             for choice, session in sessions.items():
                 start = time.monotonic()
-                session.round(wanted)
+                session.measure_round(wanted)
                 seconds[choice] += (time.monotonic() - start) / args.rounds
-    found = {
-        choice: spreads(*(side.measurement(Target(), benchmarks) for side in session.sides))
-        for choice, session in sessions.items()
-    }
+    found = {choice: spreads(*session.measurements()) for choice, session in sessions.items()}
     if args.each:
         keys = next(iter(found.values()))
         table(

@@ -10,14 +10,12 @@ from contextlib import closing
 
 import numpy as np
 from common import STACKS, table
+from noise import session_on_cpu
 
-from perfgate.measure.benchmarks import select
-from perfgate.measure.session import Session
-from perfgate.measure.side import Side
-from perfgate.measure.survey import ready_stacks, running
-from perfgate.measure.telemetry import Cards, sensors_of
-from perfgate.model.plan import DeviceSelector, Plan, Sku
-from perfgate.model.run import Target
+from perfgate.measure.pace import Tuning
+from perfgate.measure.survey import ready_stacks
+from perfgate.measure.telemetry import CardReader, Telemetry
+from perfgate.measure.worker import StackWorker, running
 from perfgate.node.benchmarks.catalog import ANY_DEVICE
 from perfgate.progress import Progress
 from perfgate.stats.levels import round_values
@@ -26,46 +24,52 @@ from perfgate.stats.ranks import rank_interval
 BENCHMARKS = ("launch.empty", "kernel.stream-size-local", "transfer.to-device")
 
 
+class SwitchedTelemetry(Telemetry):
+    """Telemetry whose sensors can be switched off, and which times each reading."""
+
+    def __init__(self, cards):
+        super().__init__(ANY_DEVICE)
+        self.reader = cards
+        self.is_on = False
+        self.costs = []
+
+    def sense(self):
+        """It includes the trip to the process that reads a card, though there is no card."""
+        if not self.is_on:
+            return {}
+        start = time.perf_counter()
+        readings = super().sense()
+        self.reader.read("0000:00:00.0", whole=False)
+        self.costs.append(time.perf_counter() - start)
+        return readings
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=200)
     rounds = parser.parse_args().rounds
-    benchmarks = select(Plan(None, {}, {}), Sku("cpu", DeviceSelector("cpu")), BENCHMARKS)
     with (
-        closing(Cards()) as cards,
+        closing(CardReader()) as cards,
         ready_stacks([STACKS["intel"]] * 2, Progress()) as ready,
-        running([Side(stack, 60) for stack in ready], Progress()) as sides,
+        running([StackWorker(stack, 60) for stack in ready], Progress()) as workers,
     ):
-        of_host, costs, sensed = sensors_of(ANY_DEVICE, cards), [], []
-
-        def sense():
-            """With the trip to the process that reads a card, though there is none."""
-            if not sensed[-1]:
-                return {}
-            start = time.perf_counter()
-            readings = of_host()
-            cards.read("0000:00:00.0", whole=False)
-            costs.append(time.perf_counter() - start)
-            return readings
-
-        for side in sides:
-            side.index = 0
-        # One session, since two would each find a pace of their own.
-        session = Session(sides, benchmarks, False, sense=sense)
-        session.trial(lambda name: None)
+        telemetry, sensed = SwitchedTelemetry(cards), []
+        # There is one session, since two would each find a pace of their own.
+        session = session_on_cpu(workers, BENCHMARKS, telemetry, Tuning())
         for _ in range(rounds):
-            for reads in random.sample([True, False], 2):
-                sensed.append(reads)
-                session.round(dict.fromkeys(BENCHMARKS, ("latency",)))
-    results = [side.measurement(Target(), benchmarks).results for side in sides]
+            for is_on in random.sample([True, False], 2):
+                telemetry.is_on = is_on
+                sensed.append(is_on)
+                session.measure_round(dict.fromkeys(BENCHMARKS, ("latency",)))
+    results = [measurement.results for measurement in session.measurements()]
     rows = []
-    for number, benchmark in enumerate(benchmarks):
+    for number, benchmark in enumerate(session.benchmarks):
         logs = np.log([round_values(own[number].series["latency"], "median") for own in results])
         both, read = logs.mean(0), np.array(sensed)
         change, low, high = np.expm1(rank_interval(both[read] - both[~read], 0.025))
         rows.append((f"`{benchmark.name}`", f"{change:+.1%}", f"{low:+.1%} to {high:+.1%}"))
     table(("median of", "with telemetry", "95% interval"), rows)
-    print(f"A reading takes {np.median(costs) * 1e3:.2f} ms.")
+    print(f"A reading takes {np.median(telemetry.costs) * 1e3:.2f} ms.")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ from perfgate.fleet.dispatch import dispatch, split_of
 from perfgate.fleet.job import Job
 from perfgate.gate.gate import Pair, refuse_if_it_cannot_fail
 from perfgate.judge.device import Terms
-from perfgate.measure.runner import Bench, on_each_device, wanted_by
+from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection, stack_name
+from perfgate.measure.session import Session, wanted_by
 from perfgate.model.findings import Fault
 from perfgate.model.run import Measurement
 from perfgate.progress import Progress
@@ -36,7 +37,7 @@ class SelfDuel(Job[Pair]):
         return Measurement(), Measurement(faults=(fault,))
 
 
-def _spend_budget(session: Bench) -> None:
+def _spend_budget(session: Session) -> None:
     session.trial()
     session.measure(wanted_by(session.checks), until=math.inf)
 

@@ -103,7 +103,7 @@ def of_saved(path: Path) -> Examination:
 
 
 def probe(plan: Plan, name: str | None, stack: str | None, timeout: float) -> Examination:
-    """Without a stack: the one that the SKU was promoted to, or else its candidate."""
+    """Without a stack, it checks the one that the SKU was promoted to, or else its candidate."""
     skus = named_skus(plan, [name] if name else [])
     skus = skus if name else [sku for sku in skus if not why_left_out(sku, this_host())]
     if len(skus) != 1:

@@ -1,4 +1,4 @@
-"""The checks in their order: each comes before those that it would make fail."""
+"""An examination runs the checks in order: each comes before those that it would make fail."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,11 @@ from perfgate.doctor.checks.placement import check_numa
 from perfgate.doctor.checks.service import check_service
 from perfgate.doctor.checks.software import check_software
 from perfgate.measure.process import WorkerFault
-from perfgate.measure.side import Side
 from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import COMPILE_CACHES, ReadyStack
-from perfgate.measure.survey import ready_stacks, running
-from perfgate.measure.telemetry import Cards
+from perfgate.measure.survey import ready_stacks
+from perfgate.measure.telemetry import CardReader
+from perfgate.measure.worker import StackWorker, running
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.errors import StackError
 from perfgate.model.plan import Sku, Stack
@@ -32,19 +32,17 @@ Subjects = Sequence[tuple[Stack, Sequence[Sku]]]
 
 
 def as_this_process(stack: Stack) -> Stack:
-    """With all of our environment, of which a gate's worker inherits little."""
+    """Gives a stack all of our environment, of which a gate's worker inherits little."""
     return replace(stack, env=dict(os.environ) | stack.env)
 
 
 def examine_node(subjects: Subjects, pid: int | None, progress: Progress) -> list[Checkup]:
     on_bus = cards()
     needs_gpu = any(sku.device.type == "gpu" for _, skus in subjects for sku in skus)
-    # Before any worker runs, which would count as load and as a tenant.
+    # These come first, since a worker would count as load and as a tenant.
     of_host = [*check_host(bool(on_bus)), check_cpu_limit()]
-    with closing(Cards()) as reader:
-        readings = {
-            pci: reader.read(pci, whole=True) or {"error": reader.failure} for pci in on_bus
-        }
+    with closing(CardReader()) as reader:
+        readings = {pci: reader.read(pci, whole=True) for pci in on_bus}
     checks = list(check_service(pid, list(readings.values()))) if pid is not None else []
     checks += [*check_software(on_bus), *check_nodes(on_bus, needs_gpu)]
     for pci, card in readings.items():
@@ -70,8 +68,8 @@ def _of_stack(
     try:
         with ready_stacks([stack, apart], progress) as (ready, for_builds):
             yield from check_loader(ready, TIMEOUT)
-            with running([Side(ready, TIMEOUT)], progress) as (side,):
-                yield from driver.check_devices(side, skus, on_bus, chosen)
+            with running([StackWorker(ready, TIMEOUT)], progress) as (worker,):
+                yield from driver.check_devices(worker, skus, on_bus, chosen)
             for number, (index, (key, sku)) in enumerate(chosen.items()):
                 yield from _of_device(for_builds, index, key, sku, number == 0, progress)
     except StackError as error:
@@ -83,28 +81,28 @@ def _of_device(
 ) -> Iterator[Checkup]:
     with (
         device_locked(key, lambda: None, wait=0) as free,
-        running([Side(ready, TIMEOUT * 3)], progress) as (side,),
+        running([StackWorker(ready, TIMEOUT * 3)], progress) as (worker,),
     ):
         if not free:
             yield Checkup("test build", Health.UNAVAILABLE, f"a gate is measuring {key}")
             return
         try:
-            side.index, device = index, side.devices()[index]
-            side.open()
+            device = worker.devices()[index]
+            worker.open(index)
             if builds := "kernels" in device.abilities:
-                yield from driver.check_build(side, key)
+                yield from driver.check_build(worker, index, key)
             else:
-                side.worker.ask("ping")
+                worker.process.ask("ping")
             if with_pin:
-                yield from driver.check_pin(side, complete=builds)
+                yield from driver.check_pin(worker, complete=builds)
             if device.pci:
-                yield driver.check_loaded_link(side, device.pci, sku)
+                yield driver.check_loaded_link(worker, device.pci, sku)
         except WorkerFault as error:
             yield driver.failure("test build", error.fault, f"{key}: ")
 
 
 def probe(stack: Stack, sku: Sku, timeout: float) -> list[Checkup]:
-    """Only the device, its extensions and the pin. It installs nothing, and waits for no lock."""
+    """Checks only the device, its extensions and the pin. It installs and locks nothing."""
     if not cache.is_ready(stack):
         remedy = f"Run `perfgate stacks install {stack.name}`."
         return [Checkup("stack", Health.FAIL, f"{stack.name} is not installed", remedy=remedy)]
@@ -113,12 +111,12 @@ def probe(stack: Stack, sku: Sku, timeout: float) -> list[Checkup]:
     try:
         with (
             ready_stacks([stack], Progress()) as (ready,),
-            running([Side(ready, timeout, start_timeout=TIMEOUT)], Progress()) as (side,),
+            running([StackWorker(ready, timeout, start_timeout=TIMEOUT)], Progress()) as (worker,),
         ):
-            checks += driver.check_devices(side, [sku], False, chosen)
-            for side.index in list(chosen)[:1]:
-                side.open()
-                checks += driver.check_pin(side, complete=False)
+            checks += driver.check_devices(worker, [sku], False, chosen)
+            if chosen:
+                worker.open(next(iter(chosen)))
+                checks += driver.check_pin(worker, complete=False)
     except WorkerFault as error:
         checks.append(driver.failure("devices", error.fault))
     except StackError as error:

@@ -1,4 +1,4 @@
-"""The doctor's findings, for a terminal and for programs."""
+"""This module renders the doctor's checks, for a terminal and as JSON."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from perfgate.report.json import dump
 from perfgate.report.terminal import LOG_LINES, plain
 
 _STYLES = {Health.FAIL: "bold red", Health.WARN: "bold yellow", Health.OK: "green"}
-_FEW_NODES = 3  # beyond which only what is wrong is shown
+_FEW_NODES = 3  # With more nodes, only what is wrong is shown.
 
 
 def render_doctor(found: Examination) -> Iterator[RenderableType]:
@@ -27,7 +27,8 @@ def render_doctor(found: Examination) -> Iterator[RenderableType]:
         if is_wrong or not many:
             place = " ".join(filter(None, [some(where), check.stack if with_stack else None]))
             label = plain(f"{check.health:11} ", _STYLES.get(check.health, "dim"))
-            yield label + plain(f"{check.topic}{f' ({place})' * bool(place)}: {check.saw}")
+            topic = f"{check.topic} ({place})" if place else check.topic
+            yield label + plain(f"{topic}: {check.saw}")
         if is_wrong:
             yield plain(f"{'':12}{check.means} {check.remedy}".replace(" " * 13, " " * 12))
             for line in check.log.splitlines()[-LOG_LINES // 2 :]:
@@ -35,9 +36,8 @@ def render_doctor(found: Examination) -> Iterator[RenderableType]:
     counts = Counter(check.health for check in found.checks)
     tally = ", ".join(f"{counts[health]} {health}" for health in Health if counts[health])
     label = plain("OK", _STYLES[Health.OK]) if found else plain("FAIL", _STYLES[Health.FAIL])
-    yield label + plain(
-        f": {tally}." + " Mend the first failure first." * (counts[Health.FAIL] > 1)
-    )
+    advice = " Mend the first failure first." if counts[Health.FAIL] > 1 else ""
+    yield label + plain(f": {tally}.{advice}")
 
 
 def render_doctor_json(found: Examination) -> str:

@@ -7,8 +7,9 @@ from perfgate.fleet.audit import with_shortfalls
 from perfgate.fleet.job import Job
 from perfgate.judge.error_rates import Split
 from perfgate.judge.readings import reading_of
-from perfgate.measure.runner import RUN_ROUNDS, Bench, on_each_device
+from perfgate.measure.runner import RUN_ROUNDS, on_each_device
 from perfgate.measure.selection import Selection
+from perfgate.measure.session import Session
 from perfgate.model.findings import Fault
 from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Target
@@ -43,7 +44,7 @@ class ProveStack(_OneStack):
     """A job that checks on each device that the stack's pins are loaded, and measures nothing."""
 
     def perform(self, selection: Selection, progress: Progress) -> list[Measurement]:
-        proven = on_each_device(selection, self.sku, self.stacks, Bench.prove, progress)
+        proven = on_each_device(selection, self.sku, self.stacks, Session.prove, progress)
         return [one for (one,) in proven]
 
 
@@ -61,8 +62,8 @@ class RunStack(_OneStack):
     def audited(self, selection: Selection, results: Sequence[Measurement]) -> list[Measurement]:
         return with_shortfalls(selection, self.stack, results)
 
-    def _run(self, session: Bench) -> None:
-        if self.idle_wait is None or session.is_idle_within(self.idle_wait):
+    def _run(self, session: Session) -> None:
+        if self.idle_wait is None or session.wait_until_idle(self.idle_wait):
             session.trial()
             session.measure_alone(self.rounds or RUN_ROUNDS)
 

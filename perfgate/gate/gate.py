@@ -17,8 +17,9 @@ from perfgate.judge.expected import asked_of
 from perfgate.judge.pairing import Baselines
 from perfgate.judge.suite import judge_suite
 from perfgate.measure.benchmarks import select
-from perfgate.measure.runner import RUN_ROUNDS, Bench, on_each_device, wanted_by
+from perfgate.measure.runner import RUN_ROUNDS, on_each_device
 from perfgate.measure.selection import Selection, stack_name
+from perfgate.measure.session import Session, wanted_by
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Fault, Outcome
@@ -53,8 +54,8 @@ class Duel(Job[Pair]):
         return (self.baseline, self.candidate)
 
     def perform(self, selection: Selection, progress: Progress) -> list[Pair]:
-        def duel(session: Bench) -> None:
-            split = self.split.of_devices(session.station.devices)
+        def duel(session: Session) -> None:
+            split = self.split.of_devices(session.device_count)
             policy = selection.plan.policy
             terms = Terms(
                 policy, paired=True, sequential=True, ended=False, split=split, today=self.day
@@ -64,7 +65,7 @@ class Duel(Job[Pair]):
         measured = on_each_device(selection, self.sku, self.stacks, duel, progress)
         return [(baseline, candidate) for baseline, candidate in measured]
 
-    def _measure_until_decided(self, session: Bench, terms: Terms, progress: Progress) -> None:
+    def _measure_until_decided(self, session: Session, terms: Terms, progress: Progress) -> None:
         """The gate's loop: judge what there is, then stop, or measure up to the next look."""
         session.trial()
         session.measure(wanted_by(session.checks), until=self.least_rounds)

@@ -1,4 +1,4 @@
-"""Fits a SKU's benchmarks to what its device, its APIs and its probes turn out to be."""
+"""Fitting adapts a SKU's benchmarks to what its device, its APIs and its probes turn out to be."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,60 +7,84 @@ from dataclasses import replace
 from perfgate.matrix.admission import informed, mismatches
 from perfgate.measure.benchmarks import is_named, select, select_earlier
 from perfgate.measure.selection import Selection
-from perfgate.measure.survey import Station
+from perfgate.measure.side import SideSpec
+from perfgate.measure.survey import ReservedDevice
+from perfgate.measure.trial import TrialResult
 from perfgate.model.benchmark import Benchmark, matches
 from perfgate.model.errors import InputError, suggest
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import LACKS
 from perfgate.model.metrics import is_metric, series_of
-from perfgate.model.plan import Sku
+from perfgate.model.plan import Plan
 from perfgate.model.units import some
 from perfgate.node.probes.memory import room
 
 WORKING_TREE = "working tree"
 
 
-def runnable(selection: Selection, sku: Sku, station: Station) -> list[Benchmark]:
-    """What every side can run. The sides get the faults and notes that say what cannot."""
-    if not station.device:
-        return []
-    chosen = select(selection.plan, sku, selection.globs, station.device, free := room())
-    if earlier := selection.plan.earlier:
-        before = {
-            b.name: b
-            for b in select_earlier(selection.plan, sku, selection.globs, station.device, free)
-        }
-        after = {benchmark.name: benchmark for benchmark in chosen}
-        chosen = list((before | after).values())
-        for side, own, name in zip(
-            station.sides, (before, after), (earlier.commit, WORKING_TREE), strict=True
-        ):
-            side.revision = name
-            side.notes += [
-                Fault(Code.SHARED_FILE, f"both sides use {one}") for one in earlier.shared
-            ]
-            side.versions = {
-                b.name: own.get(b.name) for b in chosen if own.get(b.name) != after.get(b.name, b)
-            }
-    for side, device in zip(station.sides, station.listed, strict=True):
-        side.notes += [Fault(Code.BACKEND_UNPROVEN, device.caveat)] if device.caveat else []
-        if sku.machine and side is station.sides[-1]:
-            problems = mismatches(sku.machine, device, station.devices)
-            side.faults += [Fault(Code.MACHINE_MISMATCH, problem) for problem in problems]
-        lacking = defaultdict(list)
-        for benchmark in chosen:
-            if missing := [need for need in benchmark.needs if need not in device.abilities]:
-                lacking[missing[0]].append(benchmark.name)
-        kept = [b for b in chosen if not any(b.name in names for names in lacking.values())]
+def fit_to_device(
+    selection: Selection, reserved: ReservedDevice
+) -> tuple[list[Benchmark], list[SideSpec]]:
+    """Returns what every side can run, and the sides with faults and notes on what they cannot."""
+    plan, sku, specs = selection.plan, reserved.sku, list(reserved.specs)
+    if not reserved.device:
+        return [], specs
+    free = room()
+    chosen = select(plan, sku, selection.globs, reserved.device, free)
+    if plan.earlier:
+        earlier = select_earlier(plan, sku, selection.globs, reserved.device, free)
+        chosen, specs = _with_revisions(plan, earlier, chosen, specs)
+    left_out: list[Fault] = []  # No side runs what one cannot, so each must say why.
+    for number, spec in enumerate(specs):
+        assert spec.device
+        faults, notes = list(spec.faults), list(spec.notes)
+        if spec.device.caveat:
+            notes.append(Fault(Code.BACKEND_UNPROVEN, spec.device.caveat))
+        if sku.machine and number == len(specs) - 1:
+            problems = mismatches(sku.machine, spec.device, reserved.device_count)
+            faults += [Fault(Code.MACHINE_MISMATCH, problem) for problem in problems]
+        lacking = _by_lacking_ability(chosen, spec.device.abilities)
+        chosen = [b for b in chosen if not any(b.name in names for names in lacking.values())]
         for ability, names in lacking.items():
-            message = f"{device.api} {LACKS[ability]}, which leaves out {some(names)}"
-            if _asked_for(selection, names, kept):
-                side.faults.append(Fault(Code.NOT_SUPPORTED, message))
+            message = f"{spec.device.api} {LACKS[ability]}, which leaves out {some(names)}"
+            if _asked_for(selection, names, chosen):
+                faults.append(Fault(Code.NOT_SUPPORTED, message))
             else:
-                for each in station.sides:  # No side runs them, so each must say why.
-                    each.notes.append(Fault(Code.NOT_SUPPORTED, message))
-        chosen = kept
-    return [] if any(side.faults for side in station.sides) else chosen
+                left_out.append(Fault(Code.NOT_SUPPORTED, message))
+        specs[number] = replace(spec, faults=tuple(faults), notes=tuple(notes))
+    specs = [replace(spec, notes=(*spec.notes, *left_out)) for spec in specs]
+    if any(spec.faults for spec in specs):
+        return [], specs
+    return chosen, specs
+
+
+def _with_revisions(
+    plan: Plan, earlier: Sequence[Benchmark], later: Sequence[Benchmark], specs: Sequence[SideSpec]
+) -> tuple[list[Benchmark], list[SideSpec]]:
+    """The baseline gets the earlier revision's benchmarks, and the candidate today's."""
+    assert plan.earlier
+    before = {benchmark.name: benchmark for benchmark in earlier}
+    after = {benchmark.name: benchmark for benchmark in later}
+    every = before | after
+    shared = tuple(Fault(Code.SHARED_FILE, f"both sides use {one}") for one in plan.earlier.shared)
+
+    def at(revision: str, own: Mapping[str, Benchmark], spec: SideSpec) -> SideSpec:
+        versions = {name: own.get(name) for name in every if own.get(name) != every[name]}
+        return replace(spec, revision=revision, versions=versions, notes=spec.notes + shared)
+
+    baseline, candidate = specs
+    revised = [at(plan.earlier.commit, before, baseline), at(WORKING_TREE, after, candidate)]
+    return list(every.values()), revised
+
+
+def _by_lacking_ability(
+    benchmarks: Sequence[Benchmark], abilities: Sequence[str]
+) -> dict[str, list[str]]:
+    lacking = defaultdict(list)
+    for benchmark in benchmarks:
+        if missing := [need for need in benchmark.needs if need not in abilities]:
+            lacking[missing[0]].append(benchmark.name)
+    return lacking
 
 
 def _asked_for(selection: Selection, names: Sequence[str], kept: Sequence[Benchmark]) -> bool:
@@ -70,10 +94,38 @@ def _asked_for(selection: Selection, names: Sequence[str], kept: Sequence[Benchm
     )
 
 
-def with_numbers(
+def fit_to_trial(
+    selection: Selection,
+    reserved: ReservedDevice,
+    benchmarks: Sequence[Benchmark],
+    tried: TrialResult,
+) -> tuple[list[Benchmark], Fault | None]:
+    """Returns the benchmarks as they are reported, and a note if a gauge lacks a signal.
+
+    Each program gives way to its numbers, and each gauge's metrics become those that it gave.
+    """
+    fitted, unavailable = [], set()
+    for benchmark in _with_numbers(benchmarks, tried.numbers, selection.globs):
+        given = tried.gauge_series.get(benchmark.name, set())
+        metrics = [metric for metric in benchmark.metrics if series_of(metric) in given]
+        metrics += sorted(name for name in given if is_metric(name) and name not in metrics)
+        if metrics:
+            unavailable |= {m.rpartition("_")[0] for m in benchmark.metrics if m not in metrics}
+            benchmark = replace(benchmark, metrics=tuple(metrics))
+        if machine := reserved.sku.machine:
+            allocation = reserved.specs[-1].ready.stack.allocation
+            benchmark = informed(machine, benchmark, reserved.device_count, allocation)
+        fitted.append(benchmark)
+    if not unavailable:
+        return fitted, None
+    message = f"this node gives no reading of {' or '.join(sorted(unavailable))} memory"
+    return fitted, Fault(Code.SIGNAL_UNAVAILABLE, message)
+
+
+def _with_numbers(
     benchmarks: Sequence[Benchmark], numbers: Mapping[str, list[Benchmark]], globs: Sequence[str]
 ) -> list[Benchmark]:
-    """Each program gives way to its numbers, or to those of them that -k names."""
+    """Replaces each program by its numbers, or by those of them that -k names."""
     fitted = []
     for benchmark in benchmarks:
         own = numbers.get(benchmark.name, [benchmark])
@@ -82,27 +134,4 @@ def with_numbers(
             names = [one.name for one in own]
             raise InputError(f"-k matches no number of {benchmark.name}", suggest(globs[0], names))
         fitted += named or own
-    return fitted
-
-
-def settled(
-    benchmarks: Sequence[Benchmark], series: Mapping[str, set[str]], sku: Sku, station: Station
-) -> list[Benchmark]:
-    """After the trial and before any round: each gauge's metrics are those that it gave."""
-    fitted, unavailable = [], set()
-    for benchmark in benchmarks:
-        given = series.get(benchmark.name, set())
-        metrics = [metric for metric in benchmark.metrics if series_of(metric) in given]
-        metrics += sorted(name for name in given if is_metric(name) and name not in metrics)
-        if metrics:
-            unavailable |= {m.rpartition("_")[0] for m in benchmark.metrics if m not in metrics}
-            benchmark = replace(benchmark, metrics=tuple(metrics))
-        if sku.machine:
-            allocation = station.sides[-1].ready.stack.allocation
-            benchmark = informed(sku.machine, benchmark, station.devices, allocation)
-        fitted.append(benchmark)
-    if unavailable:
-        message = f"this node gives no reading of {' or '.join(sorted(unavailable))} memory"
-        for side in station.sides:
-            side.notes.append(Fault(Code.SIGNAL_UNAVAILABLE, message))
     return fitted

@@ -1,4 +1,4 @@
-"""A worker, seen from the gate: requests with deadlines, and an end that leaves nothing behind."""
+"""A worker process takes requests with deadlines, and leaves nothing behind when it is ended."""
 
 import os
 import select
@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from perfgate.children import Child
@@ -20,24 +21,38 @@ _KILL_WAIT = 5.0
 _POLL = 0.5
 
 
+class Cause(Enum):
+    """Why a worker failed, where a caller needs to know more than the fault's code."""
+
+    EXITED = auto()  # It ended with a status, as Python or a launcher does, and not by a signal.
+    MODULE_MISSING = auto()  # It could not import what its backend or a probe needs.
+
+
 class WorkerFault(Exception):
-    def __init__(self, fault: Fault) -> None:
+    """A request to a worker, or a run of a program, has failed with this fault."""
+
+    def __init__(self, fault: Fault, cause: Cause | None = None) -> None:
         super().__init__(fault.message)
         self.fault = fault
+        self.cause = cause
 
 
 @dataclass(frozen=True)
 class Command:
+    """The command line and the environment that start a worker."""
+
     argv: tuple[str, ...]
     env: dict[str, str]
-    scrub: Callable[[str], str]  # takes the environment's secrets out of what the worker says
+    scrub: Callable[[str], str]  # It takes the environment's secrets out of the worker's words.
 
 
 class WorkerProcess:
+    """One running worker. Its answers come in the order of the requests."""
+
     def __init__(self, command: Command, timeout: float) -> None:
         self._scrub = command.scrub
         self._timeout = timeout
-        self._timeouts: list[float] = []  # of the requests not yet answered
+        self._timeouts: list[float] = []  # There is one for each request not yet answered.
         self._received = b""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop()
         try:
@@ -74,8 +89,9 @@ class WorkerProcess:
         if "fault" in reply:
             message, log = self._scrub(reply["message"]), self._scrub(reply.get("log", ""))
             if reply["fault"] == Code.DRIVER_ERROR:
-                log = self.output()  # some bindings print the reason, and raise without it
-            raise WorkerFault(Fault(Code(reply["fault"]), message, log=log[:LOG_BYTES]))
+                log = self.output()  # Some bindings print the reason, and raise without it.
+            fault = Fault(Code(reply["fault"]), message, log=log[:LOG_BYTES])
+            raise WorkerFault(fault, Cause.MODULE_MISSING if reply.get("module_missing") else None)
         return reply["value"]
 
     def ask(self, do: str, timeout: float | None = None, /, **args: Any) -> Any:
@@ -95,21 +111,21 @@ class WorkerProcess:
                 if time.monotonic() > deadline:
                     return None
                 continue
-            raise WorkerFault(self._death())
+            raise self._death()
         line, _, self._received = self._received.partition(b"\n")
         return line
 
-    def _death(self) -> Fault:
-        code, message = Code.CRASH, "the worker died"
+    def _death(self) -> WorkerFault:
+        code, message, cause = Code.CRASH, "the worker died", None
         with suppress(subprocess.TimeoutExpired, ValueError):
             status = self._process.wait(_KILL_WAIT)
             if status >= 0:
-                message = f"the worker exited with status {status}"
+                message, cause = f"the worker exited with status {status}", Cause.EXITED
             elif -status == signal.SIGALRM:
                 code, message = Code.HANG, "the worker gave up waiting for the driver"
             else:
                 message = f"the worker died of {signal.Signals(-status).name}"
-        return Fault(code, message, log=self.output())
+        return WorkerFault(Fault(code, message, log=self.output()), cause)
 
     def output(self) -> str:
         """The end of what the worker and its driver have printed."""

@@ -1,173 +1,196 @@
-"""One stack on one device: its current worker, and all that its workers have reported."""
+"""A side is one stack on one device: the baseline or the candidate, or a stack measured alone."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from perfgate.measure.process import WorkerFault, WorkerProcess
-from perfgate.measure.stacks.cache import cache_root
 from perfgate.measure.stacks.environment import ReadyStack
+from perfgate.measure.worker import StackWorker
 from perfgate.model.benchmark import Benchmark
-from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import Device, Fingerprint, Library
+from perfgate.model.fingerprint import Device, Fingerprint
 from perfgate.model.plan import DeviceSelector
 from perfgate.model.profile import Output, Setup
 from perfgate.model.run import Measurement, Result, Series, Target
 from perfgate.node.benchmarks.workload import Samples
-from perfgate.store.files import write_atomically
-
-START_TIMEOUT = 120.0  # a launcher may have to pull an image
-_PACKAGES = {"sycl": "dpctl", "cuda": "cuda-bindings and nvidia-cuda-nvrtc"}
 
 
-def _device(fields: dict[str, Any]) -> Device:
-    extensions, abilities = tuple(fields["extensions"]), tuple(fields["abilities"])
-    return replace(Device(**fields), extensions=extensions, abilities=abilities)
+@dataclass(frozen=True)
+class SideSpec:
+    """All that is fixed about a side before anything is measured."""
+
+    ready: ReadyStack
+    device: Device | None = None  # There is none if this side's driver does not list it.
+    index: int = -1  # This is the device's place in the driver's list.
+    device_id: str = ""  # This side's driver may identify the device in a way of its own.
+    selector: DeviceSelector = field(default_factory=DeviceSelector)
+    peer: int | None = None  # This is the index of the SKU's next device, to which copies go.
+    revision: str | None = None
+    # Where two revisions differ, this side's version of a benchmark, or None if it has none.
+    versions: Mapping[str, Benchmark | None] = field(default_factory=dict)
+    faults: tuple[Fault, ...] = ()
+    notes: tuple[Fault, ...] = ()
 
 
 @dataclass(frozen=True)
 class Block:
-    """In base units."""
+    """The samples of some calls in a row, and the telemetry of that time, in base units."""
 
     samples: Samples
     telemetry: Samples
 
 
 class Side:
-    def __init__(
-        self, ready: ReadyStack, timeout: float, start_timeout: float = START_TIMEOUT
-    ) -> None:
-        self._start_timeout = max(start_timeout, timeout)
-        self.ready = ready
-        self.index = -1  # of the device, in the driver's list
-        self.device_id = ""  # as this side's driver identifies it
-        self.selector = DeviceSelector()
-        self.peer: int | None = None  # the index of the SKU's next device
-        self.faults: list[Fault] = []
-        self.notes = [Fault(Code.FELL_BACK, ready.fell_back[1])] if ready.fell_back else []
-        self.fingerprint: Fingerprint | None = None
-        self.timeout = timeout
-        self.revision: str | None = None
-        self.versions: dict[str, Benchmark | None] = {}  # where it has its own, or has none
-        self.setups: dict[str, Setup] = {}
-        self._worker: WorkerProcess | None = None
-        self._listed: list[Device] | None = None
-        self._identity: tuple[Device, str | None] | None = None
+    """One stack on one device, with its worker and all that has been recorded of it.
+
+    A method that talks to the worker raises `WorkerFault` if the request fails.
+    """
+
+    def __init__(self, spec: SideSpec, worker: StackWorker) -> None:
+        self.spec = spec
+        self._worker = worker
+        self._faults = list(spec.faults)
+        self._notes = list(spec.notes)
+        if spec.ready.fell_back:
+            self._notes.insert(0, Fault(Code.FELL_BACK, spec.ready.fell_back[1]))
+        self._fingerprint: Fingerprint | None = None
+        self._numbers: dict[str, Benchmark | None] = {}
+        self._setups: dict[str, Setup] = {}
         self._blocks: dict[str, list[tuple[int, int, Block]]] = defaultdict(list)
 
+    # The worker
+
     @property
-    def worker(self) -> WorkerProcess:
-        assert self._worker
-        return self._worker
+    def timeout(self) -> float:
+        return self._worker.timeout
 
     @property
     def is_running(self) -> bool:
-        return self._worker is not None
+        return self._worker.is_running
 
     def spawn(self) -> None:
-        """Returns at once, so that two sides can start together."""
-        if self._worker is None:
-            self._worker, self._listed = WorkerProcess(self.ready.command, self.timeout), None
-            self._worker.send("hello", self._start_timeout, **self.ready.greeting)
-            self._worker.send("devices")
-
-    def devices(self) -> list[Device]:
-        if self._listed is None:
-            self.spawn()
-            try:
-                self.worker.receive()
-            except WorkerFault as error:
-                last = error.fault.log.rpartition("\n")[2] or error.fault.message
-                message = f"the worker did not start: {last}"
-                if "ModuleNotFoundError" in last and self.ready.stack.backend in _PACKAGES:
-                    message += f"; add {_PACKAGES[self.ready.stack.backend]} to the stack's `pip`"
-                raise WorkerFault(Fault(Code.WORKER_FAILED, message, log=error.fault.log)) from None
-            self._listed = [_device(fields) for fields in self.worker.receive()]
-        return self._listed
+        self._worker.spawn()
 
     def open(self) -> None:
-        """Every fresh worker must find the device and the driver that the first one found."""
-        listed = self.devices()
-        if self.index >= len(listed):
-            raise WorkerFault(Fault(Code.DEVICE_LOST, "the driver no longer lists the device"))
-        scratch = str(self.ready.scratch)
-        driver = self.worker.ask("open", index=self.index, peer=self.peer, scratch=scratch)
-        # Some drivers report what memory is free, so limits may move.
-        identity = replace(listed[self.index], limits={}), driver
-        self._identity = self._identity or identity
-        if identity[1] != self._identity[1]:
-            raise WorkerFault(Fault(Code.PIN_MISMATCH, "the driver changed during the run"))
-        if identity[0] != self._identity[0]:
-            message = f"the driver now lists {identity[0].name} in the device's place"
-            raise WorkerFault(Fault(Code.DEVICE_LOST, message))
+        self._worker.open(self.spec.index, self.spec.peer)
 
-    def take_fingerprint(self, hashed: Sequence[str] = ("*",)) -> Fingerprint:
-        """Adds to the last one: a driver loads its compiler only when it needs it."""
-        with _known_digests() as digests:
-            expect = self.ready.stack.expect
-            pinned = {"modules": list(expect.modules), "packages": list(expect.packages)}
-            reply = self.worker.ask("fingerprint", digests=digests, hashed=list(hashed), **pinned)
-            digests |= reply["digests"]
-        fields = reply["fingerprint"]
-        libraries = {Library(**library) for library in fields["libraries"]}
-        libraries |= set(self.fingerprint.libraries if self.fingerprint else ())
-        fields["libraries"] = tuple(sorted(libraries, key=lambda library: library.path))
-        self.fingerprint = Fingerprint(**fields | {"device": _device(fields["device"])})
-        return self.fingerprint
-
-    def version_of(self, benchmark: Benchmark) -> Benchmark | None:
-        return self.versions.get(benchmark.name, benchmark)
-
-    def take_setup(self, benchmark: str) -> None:
-        fields = self.worker.ask("describe")
-        outputs = tuple(
-            Output(**one | {"values": tuple(one["values"])}) for one in fields["outputs"]
-        )
-        log, arguments = self.ready.command.scrub(fields["build_log"]), tuple(fields["arguments"])
-        self.setups[benchmark] = replace(
-            Setup(**fields), build_log=log, arguments=arguments, outputs=outputs
-        )
+    def ping(self) -> None:
+        self._worker.process.ask("ping")
 
     def kill(self) -> None:
-        if self._worker:
-            self._worker.kill()
+        self._worker.kill()
 
     def stop(self) -> None:
-        worker, self._worker, self._listed = self._worker, None, None
-        if worker and (fault := worker.stop()):
-            self.faults.append(fault)
+        self._worker.stop()
 
-    def record(self, benchmark: str, round_number: int, blocks: Sequence[Block]) -> None:
+    def begin_preparing(self, benchmark: Benchmark, check: bool, pin: bool) -> None:
+        """Returns at once, so that two sides can prepare together. `prepared` waits for it."""
+        own = self.version_of(benchmark)
+        assert own
+        timeout = self._timeout_for(benchmark)
+        self._worker.process.send("prepare", timeout, benchmark=asdict(own), check=check, pin=pin)
+
+    def prepared(self) -> dict[str, Any]:
+        answer: dict[str, Any] = self._worker.process.receive()
+        return answer
+
+    def time_block(
+        self, benchmark: Benchmark, calls: int, warm_ups: int, series: Collection[str]
+    ) -> Samples:
+        """Times the prepared benchmark. The samples are in billionths of their unit."""
+        timeout = self._timeout_for(benchmark)
+        samples: Samples = self._worker.process.ask(
+            "block", timeout, calls=calls, warm_ups=warm_ups, wanted=list(series)
+        )
+        return samples
+
+    def _timeout_for(self, benchmark: Benchmark) -> float:
+        """Filling gigabytes takes long enough to look like a hang."""
+        return self.timeout * 5 if benchmark.fills else self.timeout
+
+    def take_fingerprint(self) -> Fingerprint:
+        """Adds to the last fingerprint, since a driver loads its compiler only when it needs it."""
+        now = self._worker.fingerprint()
+        libraries = set(now.libraries)
+        if self._fingerprint:
+            libraries.update(self._fingerprint.libraries)
+        in_order = sorted(libraries, key=lambda library: library.path)
+        self._fingerprint = replace(now, libraries=tuple(in_order))
+        return self._fingerprint
+
+    def take_setup(self, benchmark: str) -> None:
+        """Records how the prepared benchmark was built and launched."""
+        fields = self._worker.process.ask("describe")
+        outputs = [Output(**one | {"values": tuple(one["values"])}) for one in fields["outputs"]]
+        self._setups[benchmark] = replace(
+            Setup(**fields),
+            build_log=self.spec.ready.command.scrub(fields["build_log"]),
+            arguments=tuple(fields["arguments"]),
+            outputs=tuple(outputs),
+        )
+
+    # The record
+
+    @property
+    def faults(self) -> tuple[Fault, ...]:
+        return (*self._faults, *self._worker.unkillable)
+
+    @property
+    def fingerprint(self) -> Fingerprint | None:
+        return self._fingerprint
+
+    @property
+    def lacking(self) -> set[str]:
+        """The names of the benchmarks and numbers that only the other side has."""
+        versions = {**self.spec.versions, **self._numbers}
+        return {name for name, own in versions.items() if own is None}
+
+    def version_of(self, benchmark: Benchmark) -> Benchmark | None:
+        if benchmark.name in self._numbers:
+            return self._numbers[benchmark.name]
+        return self.spec.versions.get(benchmark.name, benchmark)
+
+    def setup_of(self, benchmark: str) -> Setup | None:
+        return self._setups.get(benchmark)
+
+    def add_fault(self, fault: Fault) -> None:
+        self._faults.append(fault)
+
+    def add_note(self, note: Fault) -> None:
+        self._notes.append(note)
+
+    def add_numbers(self, numbers: Mapping[str, Benchmark | None]) -> None:
+        """Records the numbers that a program gives here. One that it lacks here is None."""
+        self._numbers.update(numbers)
+
+    def add_blocks(self, benchmark: str, round_number: int, blocks: Sequence[Block]) -> None:
         self._blocks[benchmark] += [(round_number, n, block) for n, block in enumerate(blocks)]
+
+    def measurement(self, target: Target, benchmarks: Sequence[Benchmark]) -> Measurement:
+        return Measurement(
+            target,
+            replace(self.spec.ready.record, revision=self.spec.revision),
+            self._fingerprint,
+            tuple(self._result(own) for own in map(self.version_of, benchmarks) if own),
+            self.faults,
+            notes=tuple(self._notes),
+        )
 
     def _result(self, benchmark: Benchmark) -> Result:
         blocks = self._blocks[benchmark.name]
         return Result(
             benchmark,
             _series([(r, n, block.samples) for r, n, block in blocks]),
-            self.setups.get(benchmark.name),
+            self._setups.get(benchmark.name),
             _series([(r, n, block.telemetry) for r, n, block in blocks]),
-        )
-
-    def measurement(self, target: Target, benchmarks: Sequence[Benchmark]) -> Measurement:
-        results = tuple(self._result(own) for own in map(self.version_of, benchmarks) if own)
-        return Measurement(
-            target,
-            replace(self.ready.record, revision=self.revision),
-            self.fingerprint,
-            results,
-            tuple(self.faults),
-            notes=tuple(self.notes),
         )
 
 
 def _series(blocks: Sequence[tuple[int, int, Samples]]) -> dict[str, Series]:
+    """Joins blocks, each with its round and its number in that round, into one series by name."""
     series = {}
     for name in dict.fromkeys(name for *_, samples in blocks for name in samples):
         rows = [(r, b, samples[name]) for r, b, samples in blocks if name in samples]
@@ -176,16 +199,3 @@ def _series(blocks: Sequence[tuple[int, int, Samples]]) -> dict[str, Series]:
         joined = np.concatenate(values).astype(np.float64)
         series[name] = Series(np.array(rounds), np.array(numbers), counts, joined)
     return series
-
-
-@contextmanager
-def _known_digests() -> Iterator[dict[str, str]]:
-    """Hashes of libraries by signature. Losing them costs only time."""
-    path, digests = cache_root() / "digests-1.json", {}
-    with suppress(OSError, ValueError, AttributeError):
-        digests = {str(k): str(v) for k, v in json.loads(path.read_bytes()).items()}
-    known = len(digests)
-    yield digests
-    if len(digests) > known:
-        with suppress(InputError):
-            write_atomically({path: json.dumps(dict(list(digests.items())[-1000:])).encode()})

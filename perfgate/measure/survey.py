@@ -1,18 +1,18 @@
-"""Gets stacks ready, finds a SKU's devices under each, and reserves them one after the other."""
+"""The survey gets stacks ready, finds a SKU's devices under each, and reserves them in turn."""
 
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from perfgate.measure import devices
 from perfgate.measure.pins import requirement_faults
 from perfgate.measure.process import WorkerFault
-from perfgate.measure.session import stop_all
-from perfgate.measure.side import Side
+from perfgate.measure.side import SideSpec
 from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import ReadyStack, make_ready
+from perfgate.measure.worker import StackWorker, running, stop_all
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault, Trait
 from perfgate.model.fingerprint import Device
@@ -24,22 +24,29 @@ from perfgate.store.locks import DEVICE_WAIT, device_locked
 
 
 @dataclass(frozen=True)
-class Station:
-    """One device and a side for each stack. Without `device`, the sides' faults say why not."""
+class ReservedDevice:
+    """One of a SKU's devices while this process holds its lock, with a worker for each stack."""
 
+    sku: Sku
     target: Target
-    sides: list[Side]
-    listed: tuple[Device, ...] = ()  # the device as each side describes it
-    devices: int = 1  # how many the SKU matched
+    specs: tuple[SideSpec, ...]
+    workers: tuple[StackWorker, ...]
+    device: Device | None = None  # If there is none, the faults of the sides say why.
+    device_count: int = 1  # The SKU has this many devices on the node.
 
-    @property
-    def device(self) -> Device | None:
-        return self.listed[0] if self.listed else None
+
+@dataclass(frozen=True)
+class _Listing:
+    """What one stack's driver lists, and which of those devices the SKU means."""
+
+    listed: Sequence[Device] = ()
+    indices: dict[str, int] = field(default_factory=dict)  # The keys are the devices' ids.
+    fault: Fault | None = None
 
 
 @contextmanager
 def ready_stacks(stacks: Sequence[Stack], progress: Progress) -> Iterator[list[ReadyStack]]:
-    """Each gets compile caches of its own, even where a stack is held against itself."""
+    """Each stack gets compile caches of its own, even where it is compared with itself."""
     with ExitStack() as held:
         ready = []
         for stack in stacks:
@@ -60,105 +67,120 @@ def ready_stacks(stacks: Sequence[Stack], progress: Progress) -> Iterator[list[R
         yield ready
 
 
-@contextmanager
-def running(sides: list[Side], progress: Progress) -> Iterator[list[Side]]:
-    """However the block ends, the sides' workers end with it."""
-    try:
-        yield sides
-    finally:
-        stop_all(sides)
-        for fault in (fault for side in sides for fault in side.faults):
-            if fault.code is Code.WORKER_UNKILLABLE:
-                progress.note(f"{fault.message}: the node needs a reset")
-
-
-def list_devices(sides: Sequence[Side]) -> list[list[Device]]:
-    """What each side's driver lists. A side that fails lists nothing, and has a fault."""
-    listed: dict[Side, list[Device]] = {side: [] for side in sides}
-    for step in (Side.spawn, Side.devices):
-        for side in sides:
-            try:
-                if not side.faults:
-                    listed[side] = step(side) or []
-            except WorkerFault as error:
-                side.faults.append(error.fault)
-    return list(listed.values())
-
-
-def stations(
+def reserve_devices(
     sku: Sku, stacks: Sequence[ReadyStack], timeout: float, with_peers: bool, progress: Progress
-) -> Generator[Station, None, None]:
-    """Every device that matches the SKU under any of the stacks. Close it after use.
+) -> Generator[ReservedDevice, None, None]:
+    """Yields every device that matches the SKU under any of the stacks. Close it after use.
 
-    `with_peers` reserves all of them while any is measured.
+    With `with_peers`, all of the devices are locked while any of them is measured.
     """
-    with running([Side(ready, timeout) for ready in stacks], progress) as scouts:
-        listed = list_devices(scouts)
-        found = [_find(sku, side, offered) for side, offered in zip(scouts, listed, strict=True)]
+    with running([StackWorker(ready, timeout) for ready in stacks], progress) as scouts:
+        listings = _list_devices(sku, scouts)
         for number, scout in enumerate(scouts):
-            if (
-                scout.ready.stack.fallback
-                and scout.faults
-                and scout.faults[0].code.has(Trait.ALLOWS_FALLBACK)
-            ):
+            fault = listings[number].fault
+            if scout.ready.stack.fallback and fault and fault.code.has(Trait.ALLOWS_FALLBACK):
                 stop_all([scout])
-                scouts[number] = other = Side(
-                    scout.ready.fallen_back(scout.faults[0].message), timeout
-                )
-                (listed[number],) = list_devices([other])
-                found[number] = _find(sku, other, listed[number])
-        if not all(found):
+                scouts[number] = StackWorker(scout.ready.fallen_back(fault.message), timeout)
+                (listings[number],) = _list_devices(sku, [scouts[number]])
+        if any(listing.fault for listing in listings):
             stop_all(scouts)
-            yield Station(Target(sku.name, host_name()), scouts)
+            yield _no_device(sku, scouts, listings)
             return
-        own_ids = [{index: key for key, index in ids.items()} for ids in found]
-        found = devices.with_common_ids(found)
-        keys = sorted({key for ids in found for key in ids})
+
+        common = devices.with_common_ids([listing.indices for listing in listings])
+        keys = sorted({key for indices in common for key in indices})
         for number, key in enumerate(keys):
-            # The scouts' workers are running already, so they serve for the first device.
-            sides = [Side(scout.ready, timeout) for scout in scouts] if number else scouts
-            for side, ids, own, offered in zip(sides, found, own_ids, listed, strict=True):
-                if key in ids:
-                    side.index, side.device_id, side.selector = ids[key], own[ids[key]], sku.device
-                    later = [ids[k] for k in (*keys[number + 1 :], *keys[:number]) if k in ids]
-                    side.peer = later[0] if later else None
-                    side.faults += requirement_faults(sku, offered[side.index])
-                else:
-                    side.faults.append(
-                        Fault(Code.DEVICE_MISSING, f"the driver does not list {key}")
-                    )
-            target = Target(sku.name, host_name(), key)
-            with running(sides, progress), ExitStack() as reserved:
+            # The scouts are running already, so they serve for the first device.
+            workers = [StackWorker(scout.ready, timeout) for scout in scouts] if number else scouts
+            others = keys[number + 1 :] + keys[:number]
+            specs = [
+                _spec(sku, worker.ready, listing, indices, key, others)
+                for worker, listing, indices in zip(workers, listings, common, strict=True)
+            ]
+            with running(workers, progress), ExitStack() as locks:
                 for one in keys if with_peers else [key]:
-                    reserved.enter_context(_reserved(one, sides, progress))
-                sound = (
-                    [] if any(side.faults for side in sides) else zip(sides, listed, strict=True)
+                    if busy := locks.enter_context(_locked(one, workers, progress)):
+                        specs[0] = replace(specs[0], faults=(*specs[0].faults, busy))
+                unfit = any(s.faults for s in specs) or any(w.unkillable for w in workers)
+                yield ReservedDevice(
+                    sku,
+                    Target(sku.name, host_name(), key),
+                    tuple(specs),
+                    tuple(workers),
+                    device=None if unfit else specs[0].device,
+                    device_count=len(keys),
                 )
-                described = tuple(offered[side.index] for side, offered in sound)
-                yield Station(target, sides, described, len(keys))
 
 
-def _find(sku: Sku, side: Side, offered: list[Device]) -> dict[str, int]:
-    if side.faults:
-        return {}
-    found = devices.find(sku.device, offered)
+def _list_devices(sku: Sku, workers: Sequence[StackWorker]) -> list[_Listing]:
+    """All workers are started before any is waited for."""
+    failed = {}
+    for worker in workers:
+        try:
+            worker.spawn()
+        except WorkerFault as error:
+            failed[worker] = _Listing(fault=error.fault)
+    return [failed.get(worker) or _listing_of(sku, worker) for worker in workers]
+
+
+def _listing_of(sku: Sku, worker: StackWorker) -> _Listing:
+    try:
+        listed = worker.devices()
+    except WorkerFault as error:
+        return _Listing(fault=error.fault)
+    found = devices.find(sku.device, listed)
     if isinstance(found, Fault):
-        side.faults.append(Fault(found.code, found.message, log=side.worker.output()))
-        return {}
-    return found
+        return _Listing(fault=replace(found, log=worker.process.output()))
+    return _Listing(listed, found)
+
+
+def _no_device(
+    sku: Sku, workers: Sequence[StackWorker], listings: Sequence[_Listing]
+) -> ReservedDevice:
+    specs = tuple(
+        SideSpec(worker.ready, faults=(listing.fault,) if listing.fault else ())
+        for worker, listing in zip(workers, listings, strict=True)
+    )
+    return ReservedDevice(sku, Target(sku.name, host_name()), specs, tuple(workers))
+
+
+def _spec(
+    sku: Sku,
+    ready: ReadyStack,
+    listing: _Listing,
+    indices: dict[str, int],
+    key: str,
+    others: Sequence[str],
+) -> SideSpec:
+    """How one stack reaches the device `key`. `indices` goes by the ids that all stacks share."""
+    if key not in indices:
+        missing = Fault(Code.DEVICE_MISSING, f"the driver does not list {key}")
+        return SideSpec(ready, faults=(missing,))
+    index = indices[key]
+    return SideSpec(
+        ready,
+        device=listing.listed[index],
+        index=index,
+        device_id=next(own for own, at in listing.indices.items() if at == index),
+        selector=sku.device,
+        peer=next((indices[other] for other in others if other in indices), None),
+        faults=tuple(requirement_faults(sku, listing.listed[index])),
+    )
 
 
 @contextmanager
-def _reserved(device_id: str, sides: Sequence[Side], progress: Progress) -> Iterator[None]:
+def _locked(
+    device_id: str, workers: Sequence[StackWorker], progress: Progress
+) -> Iterator[Fault | None]:
+    """Gives a fault if the device does not come free. The workers end before the lock is let go."""
+
     def on_wait() -> None:
-        stop_all(sides)  # even an idle driver may disturb the other's measurements
+        stop_all(workers)  # Even an idle driver may disturb the other perfgate's measurements.
         progress.note(f"waiting for another perfgate to finish with device {device_id}")
 
+    message = f"another perfgate has held the device for {DEVICE_WAIT / 60:g} minutes"
     with device_locked(device_id, on_wait) as free:
-        if not free:
-            message = f"another perfgate has held the device for {DEVICE_WAIT / 60:g} minutes"
-            sides[0].faults.append(Fault(Code.DEVICE_BUSY, message))
         try:
-            yield
+            yield None if free else Fault(Code.DEVICE_BUSY, message)
         finally:
-            stop_all(sides)
+            stop_all(workers)

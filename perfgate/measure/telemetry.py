@@ -1,17 +1,18 @@
-"""Clocks, heat, power and host load. They are read between blocks, while nothing is timed."""
+"""Telemetry is clocks, heat, power and host load. It is read while nothing is being timed."""
 
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
 from typing import Any
 
-from perfgate.measure.process import Command, WorkerFault, WorkerProcess
+from perfgate.measure.process import Cause, Command, WorkerFault, WorkerProcess
 from perfgate.measure.stacks.environment import BOOTSTRAP
 from perfgate.measure.stacks.secrets import without_credentials
+from perfgate.model.findings import Code
 from perfgate.model.fingerprint import Device
 from perfgate.model.profile import TELEMETRY
 from perfgate.node.probes.processor import Processor
+from perfgate.node.probes.tenants import other_tenants
 
 _TIMEOUT = 20.0
 
@@ -21,55 +22,66 @@ def _start_reader() -> WorkerProcess:
     return WorkerProcess(Command(argv, dict(os.environ), without_credentials), _TIMEOUT)
 
 
-class Cards:
-    """Reads cards from a process of its own, since NVML and sysfs hang when a driver does."""
+class CardReader:
+    """A process of its own that reads cards, since NVML and sysfs hang when a driver does."""
 
     def __init__(self) -> None:
-        self.failure: str | None = None  # after which nothing more is read
-        self._worker: WorkerProcess | None = None
+        self._failure: dict[str, Any] | None = None
+        self._process: WorkerProcess | None = None
 
     def read(self, pci: str, whole: bool) -> dict[str, Any]:
-        try:
-            if not self.failure:
-                self._worker = self._worker or _start_reader()
-                return dict(self._worker.ask("sense", pci=pci, whole=whole))
-        except WorkerFault as error:
-            self.failure = error.fault.message
-            self.close()
-        return {}
+        """Once the process has failed, every reading is that error, in the form of a card's own."""
+        if self._failure is None:
+            try:
+                self._process = self._process or _start_reader()
+                return dict(self._process.ask("sense", pci=pci, whole=whole))
+            except WorkerFault as error:
+                # A hang or a signal comes from the driver. An exit is a failure of Python's.
+                ours = error.fault.code is Code.WORKER_FAILED or error.cause is Cause.EXITED
+                self._failure = {"error": error.fault.message, "unreachable": not ours}
+                self.close()
+        return dict(self._failure)
 
     def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.stop()
+        process, self._process = self._process, None
+        if process:
+            process.stop()
 
 
-def sensors_of(device: Device | None, cards: Cards) -> Callable[[], dict[str, float]]:
-    processor = Processor()
+class Telemetry:
+    """The sensors of one device and its host, and the timeline that a session's sides share."""
 
-    def sense() -> dict[str, float]:
-        readings = processor.load()
-        if device and device.type == "cpu":
-            readings |= processor.state()
-        elif device and device.pci:
-            readings |= cards.read(device.pci, whole=False)
-        return {name: value for name, value in readings.items() if name in TELEMETRY}
-
-    return sense
-
-
-class Clock:
-    """The timeline that a session's sides share."""
-
-    def __init__(self, sense: Callable[[], Mapping[str, float]]) -> None:
-        self._sense = sense
+    def __init__(self, device: Device | None) -> None:
+        self._device = device
+        self._cards = CardReader()
+        self._processor = Processor()
         self._zero = time.perf_counter()
 
     def now(self) -> float:
         return time.perf_counter() - self._zero
 
     def since(self, start: float, with_sensors: bool) -> dict[str, list[float]]:
+        """The telemetry of a block that began at `start` and has just ended."""
         # Whole microseconds keep a run file short.
         readings = {"start": round(start, 6), "duration": round(self.now() - start, 6)}
-        readings |= self._sense() if with_sensors else {}
+        if with_sensors:
+            readings |= self.sense()
         return {name: [value] for name, value in readings.items()}
+
+    def sense(self) -> dict[str, float]:
+        device, readings = self._device, self._processor.load()
+        if device and device.type == "cpu":
+            readings |= self._processor.state()
+        elif device and device.pci:
+            readings |= self._cards.read(device.pci, whole=False)
+        return {name: value for name, value in readings.items() if name in TELEMETRY}
+
+    def other_tenants(self) -> str | None:
+        """Says who else uses the device, if anyone does."""
+        if self._device is None:
+            return None
+        card = self._cards.read(self._device.pci, whole=True) if self._device.pci else {}
+        return other_tenants(self._device, card.get("memory_used"))
+
+    def close(self) -> None:
+        self._cards.close()

@@ -1,4 +1,4 @@
-"""How a gate and its worker talk: one JSON object a line, over the worker's stdin and stdout.
+"""The wire between a gate and its worker is one JSON object a line, on stdin and stdout.
 
 Those two streams survive any launcher. Replies carry a tag, since a launcher may print too.
 """
@@ -8,7 +8,6 @@ import json
 from typing import Any
 
 TAG = b"\x1eperfgate:"
-NO_DRIVER = "no OpenCL driver"
 Message = dict[str, Any]
 
 

@@ -1,10 +1,11 @@
-"""One process, one stack: does what the gate asks, and knows nothing of the other side."""
+"""A worker is a process that loads one stack and does what the gate asks. It sees no other side."""
 
 import ctypes
 import math
 import os
 import signal
 import sys
+import traceback
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -39,7 +40,8 @@ from perfgate.node.benchmarks.workloads import workload_named
 from perfgate.node.probes import host, libraries, memory
 from perfgate.node.wire import load
 
-_GRACE = 10  # seconds past the gate's deadline, after which a worker assumes that the gate is gone
+_GRACE = 10  # This many seconds after the gate's deadline, a worker assumes that the gate is gone.
+_TRACEBACK_ENTRIES = 10
 _FAULTS: dict[type[Exception], Code] = {
     WrongResult: Code.WRONG_RESULT,
     DriverError: Code.DRIVER_ERROR,
@@ -49,8 +51,12 @@ _FAULTS: dict[type[Exception], Code] = {
 }
 
 
+class _ModuleMissing(Exception):
+    """The backend or a probe needs a module that this interpreter does not have."""
+
+
 class Worker:
-    """Each public method answers the request of that name."""
+    """The state of a worker process. Each public method answers the request of that name."""
 
     def __init__(self) -> None:
         self._pinner = threads.Pinner()
@@ -64,10 +70,14 @@ class Worker:
 
     def hello(self, backend: str, options: dict[str, Any], probes: list[str]) -> None:
         """Answers before any driver is loaded: what fails until here is not the driver's fault."""
-        self._make_backend, self._options = load(backend), Options(**options)
-        self._probes = [load(probe) for probe in probes]
+        try:
+            self._make_backend = load(backend)
+            self._probes = [load(probe) for probe in probes]
+        except ModuleNotFoundError as error:
+            raise _ModuleMissing(traceback.format_exception_only(error)[-1].strip()) from error
+        self._options = Options(**options)
         self._python_rss = memory.resident().get("rss", 0)
-        # What is mapped before the loader has looked for a driver is Python's, but for the binding.
+        # No driver is loaded yet, so all that is mapped is Python's, except for the binding.
         self._python_libraries = {
             path
             for _, path in libraries.mappings()
@@ -79,31 +89,38 @@ class Worker:
         return [asdict(device) for device in backend.devices()]
 
     def open(self, index: int, peer: int | None, scratch: str) -> str | None:
-        """Returns the signature of the driver's library."""
+        """Opens a device, and returns the signature of the driver's library."""
         assert self._backend
         self._device, context = self._backend.devices()[index], self._backend.open(index)
         self._scratch = scratch
         self._rig = Rig(
-            *(self._backend, index, peer, self._device, context),
-            *(Programs(context, Path(scratch)), self._probes, self._python_rss),
+            self._backend,
+            index,
+            peer,
+            self._device,
+            context,
+            Programs(context, Path(scratch)),
+            self._probes,
+            self._python_rss,
         )
         self._driver = libraries.library_at(context.driver_address())
-        return self._driver and libraries.signature(self._driver)
+        return libraries.signature(self._driver) if self._driver else None
 
     def sense(self, pci: str, whole: bool) -> dict[str, Any]:
-        """Asked of a worker that loads no driver."""
+        """Reads a card's sensors. This is asked only of a worker that loads no driver."""
         from perfgate.node.probes.cards import read_card
 
         return read_card(pci, whole)
 
-    def dlopen(self, library: str) -> str | None:
-        """Returns why the dynamic linker or the ICD loader refuses it."""
+    def dlopen(self, library: str) -> dict[str, Any]:
+        """Tells why the dynamic linker refuses a library, and whether it is an OpenCL driver."""
         try:
             loaded = ctypes.CDLL(library, os.RTLD_LAZY)
         except OSError as error:
-            return str(error)
-        is_driver = hasattr(loaded, "clGetExtensionFunctionAddress")  # cl_khr_icd's way in
-        return None if is_driver or hasattr(loaded, "clIcdGetPlatformIDsKHR") else wire.NO_DRIVER
+            return {"refusal": str(error), "is_driver": False}
+        # An ICD loader enters a driver through one of these (cl_khr_icd).
+        entries = ("clGetExtensionFunctionAddress", "clIcdGetPlatformIDsKHR")
+        return {"refusal": None, "is_driver": any(hasattr(loaded, name) for name in entries)}
 
     def test_build(self, salt: int) -> dict[str, Any]:
         from perfgate.node.benchmarks.build import test_build
@@ -143,7 +160,8 @@ class Worker:
 
     def prepare(self, benchmark: dict[str, Any], check: bool, pin: bool) -> dict[str, Any]:
         self._workload = None
-        benchmark["own"] = benchmark["own"] and Own(**benchmark["own"])
+        if benchmark["own"]:
+            benchmark["own"] = Own(**benchmark["own"])
         # Relative paths in the user's code are the matrix's. A kernel needs no folder here.
         with suppress(OSError):
             os.chdir(benchmark["own"].folder if benchmark["own"] else self._started_in)
@@ -153,7 +171,7 @@ class Worker:
         checking = timed(workload.check)[1] / 1e9 if check else 0.0
         self._pinned = pin and workload.may_pin and self._device.type == "cpu"
         if self._pinned:
-            workload.block(0, 2, ())  # drivers start their threads on first use
+            workload.block(0, 2, ())  # Drivers start their threads on first use.
             self._pinner.spread()
         return {"check_seconds": checking, "path": workload.path}
 
@@ -170,6 +188,10 @@ class Worker:
 def _answer(worker: Worker, request: wire.Message) -> wire.Message:
     try:
         return {"value": getattr(worker, request["do"])(**request["args"])}
+    except _ModuleMissing as error:
+        log = "".join(traceback.format_exception(error.__cause__)[-_TRACEBACK_ENTRIES:]).strip()
+        fault = {"fault": Code.WORKER_FAILED, "message": str(error), "log": log}
+        return fault | {"module_missing": True}
     except (BuildError, OwnError) as error:
         code = Code.BUILD_FAILED if isinstance(error, BuildError) else Code.BENCHMARK_FAILED
         return {"fault": code, "message": str(error), "log": error.log}
@@ -180,7 +202,7 @@ def _answer(worker: Worker, request: wire.Message) -> wire.Message:
 
 
 def serve(replies: int) -> None:
-    # Should a driver exhaust the node all the same, the kernel takes this process and no other.
+    # Linux then kills this process first if a driver uses up the memory of the node.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     worker = Worker()
@@ -191,4 +213,4 @@ def serve(replies: int) -> None:
                 pipe.write(wire.encode(_answer(worker, request)))
                 pipe.flush()
                 signal.alarm(0)
-    os._exit(0)  # drivers hang and crash in their exit handlers, which are not under test
+    os._exit(0)  # Drivers hang and crash in their exit handlers, which are not under test.

@@ -146,7 +146,7 @@ def test_a_cpus_clock_heat_and_throttling(tmp_path, monkeypatch):
 @pytest.fixture
 def nvml(tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(build_nvml(tmp_path)))
-    with closing(telemetry.Cards()) as reader:
+    with closing(telemetry.CardReader()) as reader:
 
         def having(**readings):
             for name, value in readings.items():
@@ -174,10 +174,9 @@ def test_an_nvidia_card(nvml, bits, throttle):
     expected = {"clock": 1275e6, "temperature": 27, "power": 67.03, "throttle": throttle}
     more = {"temperature_limit": 89, "memory_used": 2**20, "pcie_sent": 4e6, "ecc_uncorrected": 0}
     assert reader.read(PCI, whole=True) == expected | more
-    sensed = telemetry.sensors_of(
-        Device("H100", "gpu", "NVIDIA", "", "", None, 1, pci=PCI), reader
-    )()
-    assert sensed.items() > expected.items()
+    device = Device("H100", "gpu", "NVIDIA", "", "", None, 1, pci=PCI)
+    with closing(telemetry.Telemetry(device)) as sensors:
+        assert sensors.sense().items() > expected.items()
 
 
 def test_nvml_that_refuses_or_hangs(nvml, monkeypatch):
@@ -185,7 +184,21 @@ def test_nvml_that_refuses_or_hangs(nvml, monkeypatch):
     assert wrong(check_card(PCI, reader.read(PCI, whole=True))) == {"GPU": "fail"}
     reader.close()
     monkeypatch.setattr(telemetry, "_TIMEOUT", 2)
-    assert (nvml(hang=1).read(PCI, whole=False), reader.failure) == ({}, "no answer within 2 s")
+    (check,) = check_card(PCI, nvml(hang=1).read(PCI, whole=False))
+    assert (check.health, check.saw) == ("fail", f"{PCI}: no answer within 2 s")
+
+
+@pytest.mark.parametrize(
+    ("script", "health"),
+    [("raise SystemExit(1)", "unavailable"), ("import os; os.kill(os.getpid(), 9)", "fail")],
+)
+def test_a_reader_that_exits_says_nothing_of_the_card_but_one_that_dies_does(
+    tmp_path, monkeypatch, script, health
+):
+    (tmp_path / "reader.py").write_text(script)
+    monkeypatch.setattr(telemetry, "BOOTSTRAP", tmp_path / "reader.py")
+    with closing(telemetry.CardReader()) as reader:
+        assert [check.health for check in check_card(PCI, reader.read(PCI, True))] == [health]
 
 
 @with_samples

@@ -1,4 +1,4 @@
-"""The drivers' compile caches: switched on, and in a folder that can be written."""
+"""These checks see that the drivers' compile caches are switched on and can be written."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ _TOPIC = "compile cache"
 
 
 def _why_not(folder: Path) -> tuple[Health, str] | None:
-    """Drivers make their folder, so the nearest one that exists counts."""
+    """Says why a folder cannot be written. Drivers make it, so the nearest that exists counts."""
     nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
     where = "" if nearest == folder else f"cannot be made, since {nearest} "
     if not nearest.is_dir():
@@ -44,15 +44,15 @@ def check_caches(env: Mapping[str, str]) -> Iterator[Checkup]:
     problems = {folder: problem for folder in folders if (problem := _why_not(folder))}
     for folder, (health, why) in problems.items():
         yield Checkup(
-            *(_TOPIC, health, f"{folder}{folders[folder]} {why}"),
+            _TOPIC,
+            health,
+            f"{folder}{folders[folder]} {why}",
             "Every process compiles its kernels again, and PoCL does not work at all.",
             "Make it writable, or point that variable or XDG_CACHE_HOME at a folder that is.",
         )
     if not problems:
         yield Checkup(_TOPIC, Health.OK, f"can be written: {', '.join(map(str, folders))}")
     if off := [f"{k}={env[k]}" for k, v in SWITCHES.items() if env.get(k, "").lower() == v]:
-        said, means = (
-            f"{', '.join(off)} switches it off",
-            "Every process compiles its kernels again.",
-        )
+        said = f"{', '.join(off)} switches it off"
+        means = "Every process compiles its kernels again."
         yield Checkup(_TOPIC, Health.WARN, said, means, "Unset it, unless that is meant.")

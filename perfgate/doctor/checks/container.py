@@ -1,4 +1,4 @@
-"""Device nodes and limits, which containers often get wrong."""
+"""These checks are of device nodes and CPU limits, which containers often get wrong."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -49,7 +49,9 @@ def check_cpu_limit(root: Path = ROOT) -> Checkup:
     cores = len(os.sched_getaffinity(0))
     if quotas and min(quotas) < cores:
         return Checkup(
-            *("CPU limit", Health.WARN, f"a quota of {min(quotas):g} cores, with {cores} in sight"),
+            "CPU limit",
+            Health.WARN,
+            f"a quota of {min(quotas):g} cores, with {cores} in sight",
             "The kernel stops all threads once it is spent, which shows in every p99.",
             "Drop the limit and keep the request, or give the container whole cores.",
         )

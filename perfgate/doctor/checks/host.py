@@ -1,4 +1,4 @@
-"""What else keeps the host busy, and its settings for clocks and memory."""
+"""These checks find what else keeps the host busy, and read its clock and memory settings."""
 
 import os
 import re
@@ -13,9 +13,9 @@ from perfgate.model.units import count, format_size
 from perfgate.node.probes.files import ROOT, read
 from perfgate.node.probes.processor import ticks
 
-WATCH = 0.5  # seconds
+WATCH = 0.5  # The host's load is watched for this many seconds.
 _COMPILERS = re.compile(r"clang.*|cc1.*|ld(\..*)?|lld|llc|opt|ptxas|cicc|nvcc|ocloc|llvm-spirv")
-_LOCKED = 2**26  # bytes, below which pinned buffers and RDMA fail
+_LOCKED = 2**26  # With fewer bytes of locked memory, pinned buffers and RDMA fail.
 _WAITS = {
     "iowait": ("I/O wait", 0.1, "Cores wait for a disk.", "Find the writer with `iotop`."),
     "steal": ("CPU steal", 0.05, "Other guests take the cores.", "Use a dedicated host."),
@@ -59,13 +59,16 @@ def check_host(has_gpu: bool, root: Path = ROOT) -> Iterator[Checkup]:
 def _compilers(root: Path) -> Checkup:
     names = (read(path) or "" for path in root.glob("proc/[0-9]*/comm"))
     running = Counter(name for name in names if _COMPILERS.fullmatch(name))
-    saw = f"{count(running.total(), 'compiler')} running" + f" ({', '.join(running)})" * bool(
-        running
-    )
+    saw = f"{count(running.total(), 'compiler')} running"
+    if running:
+        saw += f" ({', '.join(running)})"
     if running.total() <= max(len(os.sched_getaffinity(0)) // 2, 2):
         return Checkup("compilers", Health.OK, saw)
     return Checkup(
-        *("compilers", Health.WARN, saw, "Many processes compile at once, and starve the rest."),
+        "compilers",
+        Health.WARN,
+        saw,
+        "Many processes compile at once, and starve the rest.",
         "If they build kernels, give them one warm compile cache.",
     )
 
@@ -78,7 +81,9 @@ def _governor(root: Path) -> Checkup:
     if governors == ["performance"]:
         return Checkup("governor", Health.OK, "performance")
     return Checkup(
-        *("governor", Health.WARN, ", ".join(governors)),
+        "governor",
+        Health.WARN,
+        ", ".join(governors),
         "Cores slow down while they wait for a device, so launches vary.",
         "Run `cpupower frequency-set -g performance`.",
     )

@@ -1,4 +1,4 @@
-"""How a stack's processes find their OpenCL driver."""
+"""These checks follow the way by which a stack's processes find their OpenCL driver."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,23 +6,30 @@ from contextlib import closing
 from pathlib import Path
 
 from perfgate.doctor.checks.container import is_container
-from perfgate.measure.process import WorkerFault, WorkerProcess
+from perfgate.measure.process import Cause, WorkerFault, WorkerProcess
 from perfgate.measure.stacks.environment import OVER_OPENCL, ReadyStack
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.findings import Code
-from perfgate.node.wire import NO_DRIVER
 
 VENDORS = "/etc/OpenCL/vendors"
 _REDIRECTS = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH", "OPENCL_LAYERS")
-_HIDING: tuple[str, ...] = (
+_HIDING = (
     "LD_PRELOAD",
     "ZE_ENABLE_ALT_DRIVERS",
     "ONEAPI_DEVICE_SELECTOR",
     "ZE_AFFINITY_MASK",
+    "POCL_DEVICES",
+    "RUSTICL_ENABLE",
 )
-_HIDING += ("POCL_DEVICES", "RUSTICL_ENABLE")
-_MAKERS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "igdrcl": "Intel", "pocl": "PoCL"}
-_MAKERS |= {"rusticl": "Mesa", "mesa": "Mesa"}
+_MAKERS = {
+    "nvidia": "NVIDIA",
+    "amd": "AMD",
+    "intel": "Intel",
+    "igdrcl": "Intel",
+    "pocl": "PoCL",
+    "rusticl": "Mesa",
+    "mesa": "Mesa",
+}
 _TOPIC = "loader"
 
 
@@ -65,18 +72,21 @@ def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
 
 
 def _entries(env: Mapping[str, str], libraries: dict[str, str]) -> Iterator[Checkup]:
-    """Fills in the libraries, by where each is named."""
+    """Checks the .icd files, and adds each library to `libraries` under the place that names it."""
     place = Path(env.get("OCL_ICD_VENDORS") or env.get("OPENCL_VENDOR_PATH") or VENDORS)
     extra = filter(None, env.get("OCL_ICD_FILENAMES", "").split(":"))
     libraries |= {f"OCL_ICD_FILENAMES, entry {n}": lib for n, lib in enumerate(extra, start=1)}
-    files = sorted(place.glob("*.icd")) if place.is_dir() else [place] * (place.suffix == ".icd")
+    files = []
+    if place.is_dir():
+        files = sorted(place.glob("*.icd"))
+    elif place.suffix == ".icd":
+        files = [place]
     if ".so" in place.name and not place.is_dir():
         libraries["OCL_ICD_VENDORS"] = str(place)
     for file in files:
+        is_bare_name = len(file.parts) == 1 and not file.exists()
         try:
-            text = (
-                Path(VENDORS) / file if not file.exists() and len(file.parts) == 1 else file
-            ).read_bytes()
+            text = (Path(VENDORS) / file if is_bare_name else file).read_bytes()
         except OSError as error:
             problem = f"{file} cannot be read: {error.strerror}"
         else:
@@ -84,43 +94,50 @@ def _entries(env: Mapping[str, str], libraries: dict[str, str]) -> Iterator[Chec
             if line.strip() and line == line.strip().removeprefix("\ufeff"):
                 libraries[str(file)] = line
                 continue
-            problem = f"{file} " + ("has a stray character" if line.strip() else "names no library")
-            problem += f" in {line!r}" * bool(line.strip())
+            if line.strip():
+                problem = f"{file} has a stray character in {line!r}"
+            else:
+                problem = f"{file} names no library"
         remedy = "Write the path of the driver's library into it: one line, with a plain LF."
         yield Checkup(_TOPIC, Health.FAIL, problem, "The loader passes it over silently.", remedy)
     if not files and not libraries:
         state = "is empty: it has no .icd file" if place.is_dir() else "does not exist"
+        remedy = "Install the vendor's OpenCL driver, or point OCL_ICD_VENDORS at its .icd file."
+        if is_container():
+            remedy += " A container needs that file mounted too."
         yield Checkup(
             _TOPIC,
             Health.FAIL,
             f"the ICD vendor directory {place} {state}",
             "The loader knows no driver, so there is no platform.",
-            "Install the vendor's OpenCL driver, or point OCL_ICD_VENDORS at its .icd file."
-            + " A container needs that file mounted too." * is_container(),
+            remedy,
         )
 
 
 def _library(ready: ReadyStack, source: str, library: str, timeout: float) -> Checkup:
-    """Each in a process of its own, with the stack's environment."""
+    """Loads one library in a process of its own, with the stack's environment."""
     said, skipped = f"{source} names {library}", "The loader skips this driver silently."
     try:
         with closing(WorkerProcess(ready.command, timeout)) as worker:
-            refusal = worker.ask("dlopen", library=library)
+            loaded = worker.ask("dlopen", library=library)
     except WorkerFault as error:
-        if error.fault.code is Code.WORKER_FAILED or "exited" in error.fault.message:
+        if error.fault.code is Code.WORKER_FAILED or error.cause is Cause.EXITED:
             return Checkup(_TOPIC, Health.UNAVAILABLE, f"{said}: {error}", log=error.fault.log)
         does = "hangs" if error.fault.code is Code.HANG else "crashes"
         return Checkup(
-            *(_TOPIC, Health.FAIL, f"{said}, which {does} as it is loaded ({error})"),
+            _TOPIC,
+            Health.FAIL,
+            f"{said}, which {does} as it is loaded ({error})",
             "It takes down every OpenCL program, whichever device that wants.",
             "Install that driver again, or remove its .icd file.",
             error.fault.log,
         )
-    if refusal is None:
+    if loaded["is_driver"]:
         return Checkup(_TOPIC, Health.OK, f"{said}, which loads")
-    if refusal == NO_DRIVER:
+    refusal = loaded["refusal"]  # These are the dynamic linker's words.
+    if refusal is None:
         remedy = "Write the path of the driver's own library there, or remove it."
-        return Checkup(_TOPIC, Health.FAIL, f"{said}, which is {refusal}", skipped, remedy)
+        return Checkup(_TOPIC, Health.FAIL, f"{said}, which is no OpenCL driver", skipped, remedy)
     missing = re.match(r"(.+?): cannot open shared object file: No such", refusal)
     if missing and missing[1] == library:
         remedy = "Install that driver again, or correct the path."
@@ -128,9 +145,8 @@ def _library(ready: ReadyStack, source: str, library: str, timeout: float) -> Ch
             remedy += " In this container the .icd file may be mounted, and its library not."
         return Checkup(_TOPIC, Health.FAIL, f"{said}, which is missing", skipped, remedy)
     if missing:
-        package = " (in intel-cmplr-lib-rt)" * bool(
-            re.match("lib(imf|svml|irng|intlc)", missing[1])
-        )
+        is_intels = re.match("lib(imf|svml|irng|intlc)", missing[1])
+        package = " (in intel-cmplr-lib-rt)" if is_intels else ""
         remedy = f"Install it{package}, and put its folder on LD_LIBRARY_PATH."
         said = f"{missing[1]} is missing, which {library} needs ({source} names that)"
         return Checkup(_TOPIC, Health.FAIL, said, skipped, remedy)

@@ -1,4 +1,4 @@
-"""How a card is attached: its PCIe link, and the cores that are near it."""
+"""These checks are of how a card is attached: its PCIe link, and the cores that are near it."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from perfgate.model.machine import HOST, Machine
 from perfgate.node.probes.cards import card_folder
 from perfgate.node.probes.files import ROOT, number, read
 
-_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
-Link = tuple[int, int]  # generation and lanes
+_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # The keys are in GT/s.
+Link = tuple[int, int]  # A link is its PCIe generation and its number of lanes.
 
 
 def _outer_port(card: Path) -> Path:
@@ -30,19 +30,20 @@ def read_link(pci: str, kind: str = "current", root: Path = ROOT) -> Link | None
 def check_link(
     pci: str, under_load: Link | None, machine: Machine | None, root: Path = ROOT
 ) -> Checkup:
-    topic, described = "PCIe link", machine and machine.link(HOST)
-    stated = described and re.search(r"PCIe\D*(\d)\b.*x(\d+)", described.via)
+    topic = "PCIe link"
+    described = machine.link(HOST) if machine else None
+    stated = re.search(r"PCIe\D*(\d)\b.*x(\d+)", described.via) if described else None
     wanted = (int(stated[1]), int(stated[2])) if stated else read_link(pci, "max", root)
     if not under_load or not wanted:
         return Checkup(topic, Health.UNAVAILABLE, f"{pci} reports no link")
-    saw = "{}: PCIe {} x{} under load".format(pci, *under_load)
+    saw = f"{pci}: PCIe {under_load[0]} x{under_load[1]} under load"
     if under_load[0] >= wanted[0] and under_load[1] >= wanted[1]:
         return Checkup(topic, Health.OK, saw)
     whose = f"{machine.name} has" if stated and machine else "the card can do"
     return Checkup(
         topic,
         Health.FAIL if stated else Health.WARN,
-        "{}, where {} PCIe {} x{}".format(saw, whose, *wanted),
+        f"{saw}, where {whose} PCIe {wanted[0]} x{wanted[1]}",
         "Transfers to and from the host are slower by as much.",
         "Seat the card and its riser again, and check the slot and the BIOS's settings.",
     )
@@ -61,6 +62,9 @@ def check_numa(pci: str, root: Path = ROOT) -> Checkup:
     if allowed <= near:
         return Checkup(topic, Health.OK, saw)
     return Checkup(
-        *(topic, Health.WARN, saw, "Launches and transfers from the other cores cross sockets."),
+        topic,
+        Health.WARN,
+        saw,
+        "Launches and transfers from the other cores cross sockets.",
         f"Bind the process: `launcher: [numactl, --cpunodebind={node:g}, --membind={node:g}]`.",
     )

@@ -1,4 +1,4 @@
-"""A process that is running already."""
+"""These checks examine a service that is running already: its driver, memory and threads."""
 
 import os
 import time
@@ -13,8 +13,8 @@ from perfgate.node.probes import drm
 from perfgate.node.probes.files import ROOT, read
 from perfgate.node.probes.libraries import is_deleted, mappings, role_of
 
-WATCH = 1.0  # seconds
-_BUSY = 0.85  # of a core
+WATCH = 1.0  # Its threads are watched for this many seconds.
+_BUSY = 0.85  # A thread that uses this share of a core is busy.
 
 
 def _thread_times(process: Path) -> dict[str, float]:
@@ -52,7 +52,9 @@ def check_threads(cores: Mapping[str, float]) -> Checkup:
     if own < _BUSY or own < 0.8 * total:
         return Checkup("its threads", Health.OK, saw)
     return Checkup(
-        *("its threads", Health.WARN, saw),
+        "its threads",
+        Health.WARN,
+        saw,
         "One host thread does all the work, so the device may be waiting for it.",
         "Profile that thread. If it only polls the device, this is harmless.",
     )

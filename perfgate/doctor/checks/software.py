@@ -1,4 +1,4 @@
-"""The OS kernel, its GPU modules and the driver's packages."""
+"""These checks are of the OS kernel, its GPU modules and the driver's packages."""
 
 import os
 import shutil
@@ -12,22 +12,26 @@ from perfgate.node.probes.files import ROOT, read
 from perfgate.node.probes.host import loaded_modules, system_packages
 
 _PACKAGES = (
-    *(
-        "ocl-icd*",
-        "*opencl-icd*",
-        "*-opencl",
-        "nvidia-driver*",
-        "libnvidia-compute*",
-        "amdgpu-dkms",
-    ),
-    *("rocm-core", "libze*1", "level-zero", "linux-firmware", "firmware-*-graphics"),
+    "ocl-icd*",
+    "*opencl-icd*",
+    "*-opencl",
+    "nvidia-driver*",
+    "libnvidia-compute*",
+    "amdgpu-dkms",
+    "rocm-core",
+    "libze*1",
+    "level-zero",
+    "linux-firmware",
+    "firmware-*-graphics",
 )
 
 
 def _on_disk(module: str, field: str) -> str | None:
     program = shutil.which("modinfo", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
-    output = execute([program, "--field", field, module], 20) if program else None
-    return output.stdout.decode(errors="replace").strip() or None if output else None
+    if program is None:
+        return None
+    output = execute([program, "--field", field, module], 20)
+    return output.stdout.decode(errors="replace").strip() or None
 
 
 def check_software(
@@ -41,7 +45,9 @@ def check_software(
         installed = on_disk(name, field)
         if installed and installed != loaded:
             yield Checkup(
-                *(topic, Health.FAIL, f"{name} {loaded} is loaded, and {installed} is installed"),
+                topic,
+                Health.FAIL,
+                f"{name} {loaded} is loaded, and {installed} is installed",
                 "The node runs the old module, which the new libraries may refuse.",
                 "Reboot, or stop all that uses the GPU and load the module again.",
             )
@@ -53,11 +59,9 @@ def check_software(
         driver = bound.resolve().name if bound.exists() else None
         if driver in (None, "nouveau", "vfio-pci"):
             yield Checkup(
-                *(
-                    topic,
-                    Health.WARN,
-                    f"the {vendor} GPU {pci} is bound to {driver or 'no driver'}",
-                ),
+                topic,
+                Health.WARN,
+                f"the {vendor} GPU {pci} is bound to {driver or 'no driver'}",
                 "The vendor's compute libraries cannot use it.",
                 "Install and load the vendor's module; `dmesg` says why it did not bind.",
             )

@@ -1,4 +1,4 @@
-"""Runs a program under one side's stack."""
+"""A program is a command or a pytest suite of the user's. It is run here, under a side's stack."""
 
 import json
 import os
@@ -20,17 +20,17 @@ from perfgate.node.probes.libraries import role_of
 DEVICE_VARIABLE = "PERFGATE_DEVICE"
 BUILD_TIMEOUT = 3600.0
 _STOPWATCH = Path(__file__).with_name("stopwatch.py")
-# Before the user's own arguments, which therefore win. Short rounds, since there are many.
+# These precede the user's own arguments, which therefore win. Rounds are short, as there are many.
 _PYTEST = (
-    *("-m", "pytest", "-q", "-p", "no:cacheprovider", "--benchmark-enable", "--benchmark-only"),
-    *("--benchmark-max-time=0.1", "--benchmark-warmup=off", "--benchmark-json={results}"),
+    "-m", "pytest", "-q", "-p", "no:cacheprovider", "--benchmark-enable", "--benchmark-only",
+    "--benchmark-max-time=0.1", "--benchmark-warmup=off", "--benchmark-json={results}",
     "--benchmark-storage={results}.storage",
-)
+)  # fmt: skip
 
 
 def _environment(side: Side, program: Benchmark) -> dict[str, str]:
     assert program.own and side.fingerprint
-    ready, env = side.ready, dict(side.ready.command.env)
+    ready, env = side.spec.ready, dict(side.spec.ready.command.env)
     # Every loader takes a folder. Only some take the one file in it.
     if env.get("OCL_ICD_VENDORS") == str(ready.scratch / "driver.icd"):
         env["OCL_ICD_VENDORS"] = str(ready.scratch)
@@ -39,22 +39,22 @@ def _environment(side: Side, program: Benchmark) -> dict[str, str]:
     for name, folders in before.items():
         if folders:
             env[name] = os.pathsep.join(filter(None, [*folders, env.get(name)]))
-    device = {"id": side.device_id, "selector": vars(side.selector)} | ready.greeting
+    device = {"id": side.spec.device_id, "selector": vars(side.spec.selector)} | ready.greeting
     return env | {DEVICE_VARIABLE: json.dumps(device)}
 
 
 def _execute(
     side: Side, program: Benchmark, argv: Sequence[str], timeout: float, **env: str
 ) -> tuple[Output, str]:
-    """Also returns the end of all that it printed, without secrets."""
+    """Returns the outcome, and the end of all that the command printed, without secrets."""
     assert program.own
     if not Path(program.own.folder).is_dir():
         raise WorkerFault(Fault(Code.WORKER_FAILED, f"this node has no {program.own.folder}"))
-    argv, env = [*side.ready.stack.launcher, *argv], _environment(side, program) | env
+    argv, env = [*side.spec.ready.stack.launcher, *argv], _environment(side, program) | env
     folder, merged = Path(program.own.folder), program.params["read"] != "results"
     output = execute(argv, timeout, env=env, cwd=folder, inherit=False, merged=merged)
     said = f"{output.stdout[-LOG_BYTES:].decode(errors='replace')}\n{output.stderr}"
-    return output, side.ready.command.scrub(said).strip()
+    return output, side.spec.ready.command.scrub(said).strip()
 
 
 def build(side: Side, program: Benchmark) -> None:
@@ -66,12 +66,14 @@ def build(side: Side, program: Benchmark) -> None:
 
 def run(side: Side, program: Benchmark, **env: str) -> Ran:
     assert program.own
-    python, scratch = side.ready.stack.python or sys.executable, side.ready.scratch
+    python, scratch = side.spec.ready.stack.python or sys.executable, side.spec.ready.scratch
     report, results = scratch / "stopwatch", scratch / "results.json"
     for file in (report, results):
         file.unlink(missing_ok=True)
-    written = [*[python, *_PYTEST] * (program.workload == "pytest"), *program.params["argv"]]
-    values = {"{results}": str(results), "{device}": str(side.index), "{python}": python}
+    written = program.params["argv"]
+    if program.workload == "pytest":
+        written = [python, *_PYTEST, *written]
+    values = {"{results}": str(results), "{device}": str(side.spec.index), "{python}": python}
     argv = [re.sub("|".join(values), lambda match: values[match[0]], word) for word in written]
     timeout = program.own.timeout or side.timeout
     watch = [python, "-IS", str(_STOPWATCH), str(report)]
@@ -92,7 +94,7 @@ def run(side: Side, program: Benchmark, **env: str) -> Ran:
 def run_and_prove(side: Side, program: Benchmark) -> Ran:
     """The dynamic linker tells what the program and its children load. That slows it down."""
     assert side.fingerprint
-    log = side.ready.scratch / "linker"
+    log = side.spec.ready.scratch / "linker"
     ran, loaded = run(side, program, LD_DEBUG="libs", LD_DEBUG_OUTPUT=str(log)), set()
     for file in log.parent.glob("linker.*"):
         with suppress(OSError):
@@ -105,5 +107,5 @@ def run_and_prove(side: Side, program: Benchmark) -> Ran:
             message = f"it loads {', '.join(others)}, and not the stack's driver"
             raise WorkerFault(Fault(Code.PIN_MISMATCH, message))
         message = f"{program.name} was not seen to load any driver"
-        side.notes.append(Fault(Code.DRIVER_UNPROVEN, message, program.name))
+        side.add_note(Fault(Code.DRIVER_UNPROVEN, message, program.name))
     return ran

@@ -251,8 +251,13 @@ class CudaContext(AddressedContext):
         return self._submit(
             (program, args, values, pointers),
             cu.cuLaunchKernel,
-            *(function, *blocks, *threads, 0, self._stream),
-            *(pointers.ctypes.data if args else 0, 0),
+            function,
+            *blocks,
+            *threads,
+            0,
+            self._stream,
+            pointers.ctypes.data if args else 0,
+            0,
         )
 
 

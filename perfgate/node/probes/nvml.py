@@ -1,4 +1,4 @@
-"""An NVIDIA card, through NVML."""
+"""This probe reads an NVIDIA card through NVML."""
 
 from collections.abc import Callable
 from functools import cache
@@ -17,20 +17,29 @@ def throttle_of(bits: int) -> int:
 
 @cache
 def _handle(pci: str) -> Any:
+    """Returns the card's handle, or NVML's error, so that a failure is cached as well."""
     import pynvml
 
     try:
         pynvml.nvmlInit()
         return pynvml.nvmlDeviceGetHandleByPciBusId(pci)
     except pynvml.NVMLError as error:
-        return f"NVML: {error}"
+        return error
+
+
+def _failure(error: Any) -> dict[str, Any]:
+    """A card is unreachable if it has fallen off the bus, or its module and library disagree."""
+    import pynvml
+
+    fatal = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+    return {"error": f"NVML: {error}", "unreachable": error.value in fatal}
 
 
 def read_card(pci: str, whole: bool) -> dict[str, Any]:
     import pynvml as ml
 
-    if isinstance(card := _handle(pci), str):
-        return {"error": card}
+    if isinstance(card := _handle(pci), ml.NVMLError):
+        return _failure(card)
 
     def ask(name: str, *args: Any, **options: Any) -> Any:
         return getattr(ml, f"nvmlDeviceGet{name}")(card, *args, **options)
@@ -41,7 +50,7 @@ def read_card(pci: str, whole: bool) -> dict[str, Any]:
     def processes() -> dict[str, int]:
         return {str(p.pid): p.usedGpuMemory or 0 for p in ask("ComputeRunningProcesses")}
 
-    # Of two ways to one reading, the first that the driver has counts.
+    # Where a reading has two queries, the first that the driver answers counts.
     queries: list[tuple[str, Callable[[], Any]]] = [
         ("clock", lambda: ask("ClockInfo", ml.NVML_CLOCK_SM) * 1e6),
         ("memory_clock", lambda: ask("ClockInfo", ml.NVML_CLOCK_MEM) * 1e6),
@@ -51,7 +60,7 @@ def read_card(pci: str, whole: bool) -> dict[str, Any]:
         ("throttle", lambda: throttle_of(ask("CurrentClocksThrottleReasons"))),
     ]
     slowdown = ml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
-    queries += whole * [
+    when_whole: list[tuple[str, Callable[[], Any]]] = [
         ("temperature_limit", lambda: ask("TemperatureThreshold", slowdown)),
         ("max_clock", lambda: ask("MaxClockInfo", ml.NVML_CLOCK_SM) * 1e6),
         ("power_limit", lambda: ask("EnforcedPowerLimit") / 1e3),
@@ -66,6 +75,8 @@ def read_card(pci: str, whole: bool) -> dict[str, Any]:
         ("pcie_received", lambda: ask("PcieThroughput", ml.NVML_PCIE_UTIL_RX_BYTES) * 1e3),
         ("firmware", lambda: ask("VbiosVersion")),
     ]
+    if whole:
+        queries += when_whole
     readings = {}
     for name, query in queries:
         try:
@@ -73,7 +84,7 @@ def read_card(pci: str, whole: bool) -> dict[str, Any]:
                 readings[name] = query()
         except ml.NVMLError as error:
             if error.value == ml.NVML_ERROR_GPU_IS_LOST:
-                return {"error": f"NVML: {error}"}
+                return _failure(error)
         except (AttributeError, getattr(ml, "NVMLLibraryMismatchError", AttributeError)):
-            continue  # the binding is older than this query, or newer than the driver
+            continue  # The binding is older than this query, or newer than the driver.
     return readings

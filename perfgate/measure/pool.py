@@ -1,0 +1,146 @@
+"""The pool starts and stops a session's workers, and decides what each fault costs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from perfgate.measure.pins import pin_faults
+from perfgate.measure.process import WorkerFault
+from perfgate.measure.side import Side
+from perfgate.measure.worker import stop_all
+from perfgate.model.benchmark import Benchmark
+from perfgate.model.findings import Code, Fault, Trait
+
+T = TypeVar("T")
+
+
+class WorkerPool:
+    """The workers of a session's sides. Every request that may fail is made through `attempt`.
+
+    A fault in a benchmark drops that benchmark on all sides. Any other fault halts the session.
+    """
+
+    def __init__(
+        self, sides: Sequence[Side], solo: bool, other_tenants: Callable[[], str | None]
+    ) -> None:
+        self._sides = sides
+        self._solo = solo
+        self._other_tenants = other_tenants
+        self._open: set[Side] = set()
+        self._dropped: set[str] = set()
+        self._halted = False
+
+    @property
+    def halted(self) -> bool:
+        return self._halted
+
+    def is_dropped(self, benchmark: Benchmark) -> bool:
+        return benchmark.name in self._dropped
+
+    def is_live(self, benchmark: Benchmark) -> bool:
+        return not self._halted and not self.is_dropped(benchmark)
+
+    def drop(self, name: str) -> None:
+        self._dropped.add(name)
+
+    def phases(
+        self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]
+    ) -> Iterator[tuple[Sequence[Side], Sequence[Benchmark]]]:
+        """Yields each group of sides whose workers are alive together, and what they run."""
+        singly = [[side] for side in sides]
+        in_workers = [benchmark for benchmark in benchmarks if not benchmark.is_program]
+        if shared := [benchmark for benchmark in in_workers if not benchmark.alone]:
+            for group in singly if self._solo else [sides]:
+                yield group, shared
+        # A footprint is that of a fresh process, so it comes first.
+        alone = sorted((b for b in in_workers if b.alone), key=lambda b: b.workload != "footprint")
+        if not alone:
+            return
+        for side in sides:
+            self.stop(self._sides)
+            filling = [benchmark for benchmark in alone if benchmark.fills]
+            if filling and (tenants := self._other_tenants()):
+                for benchmark in filling:
+                    message = f"it fills the device, and {tenants}"
+                    side.add_fault(Fault(Code.DEVICE_IN_USE, message, benchmark.name))
+                    self.drop(benchmark.name)
+                alone = [benchmark for benchmark in alone if not benchmark.fills]
+            yield [side], alone
+
+    def start(self, group: Sequence[Side]) -> bool:
+        """Gives each side a worker if it has none, and tells whether all are ready."""
+        fresh = [side for side in group if side not in self._open]
+        if not self._halted:
+            for side in fresh:
+                self.attempt(side, side.spawn)
+        if not self._halted:
+            for side in fresh:
+                self.attempt(side, side.open)
+        self._open.update(side for side in fresh if side.is_running)
+        return not self._halted
+
+    def stop(self, group: Sequence[Side]) -> None:
+        stop_all(group)
+        self._open.difference_update(group)
+        if any(fault.code is Code.WORKER_UNKILLABLE for side in group for fault in side.faults):
+            self._halted = True
+
+    def prove(self, group: Sequence[Side]) -> None:
+        """Compares what each worker has loaded with its stack's pins. A mismatch halts."""
+        if not self.start(group):
+            return
+        has_run = group[0].fingerprint is not None
+        for side in group:
+            if loaded := self.attempt(side, side.take_fingerprint):
+                for fault in pin_faults(side.spec.ready, loaded, complete=has_run):
+                    side.add_fault(fault)
+                    self._halted = True
+
+    def prove_each(self) -> None:
+        """Proves the pins of one side after the other, and leaves no worker running."""
+        for side in self._sides:
+            self.prove([side])
+            self.stop([side])
+
+    def prepare(
+        self, group: Sequence[Side], benchmark: Benchmark, check: bool, pin: bool
+    ) -> dict[Side, dict[str, Any]]:
+        """This is not timed, so the sides do it at once. Returns the answers of the survivors."""
+        having = [side for side in group if side.version_of(benchmark)]
+        for side in having:
+            side.begin_preparing(benchmark, check, pin)
+        answers = {side: self.attempt(side, side.prepared, benchmark) for side in having}
+        return {side: answer for side, answer in answers.items() if answer is not None}
+
+    def attempt(
+        self, side: Side, action: Callable[[], T], benchmark: Benchmark | None = None
+    ) -> T | None:
+        """Returns what the action gives. If it fails, the side gets the fault and this is None."""
+        try:
+            return action()
+        except WorkerFault as error:
+            if benchmark is None:
+                side.add_fault(replace(error.fault, benchmark=None))
+                self.stop([side])
+                self._halted = True
+            else:
+                self._lose(benchmark, side, error.fault)
+            return None
+
+    def _lose(self, benchmark: Benchmark, side: Side, fault: Fault) -> None:
+        side.add_fault(replace(fault, benchmark=benchmark.name))
+        if fault.code.has(Trait.ENDS_WORKER):
+            self.stop([side])
+        self.drop(benchmark.name)
+        if fault.code is Code.HANG and not self._halted:
+            self._check_device(side, after=benchmark)
+
+    def _check_device(self, side: Side, after: Benchmark) -> None:
+        try:
+            side.open()
+            side.ping()
+        except WorkerFault as error:
+            message = f"the device does not answer after the hang in {after.name} ({error})"
+            side.add_fault(Fault(Code.DEVICE_LOST, message, log=error.fault.log))
+            self._halted = True
+        self.stop([side])

@@ -1,0 +1,162 @@
+"""A stack's worker, as the gate sees it: one process at a time, replaced as often as needed."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, Protocol
+
+from perfgate.measure.process import Cause, WorkerFault, WorkerProcess
+from perfgate.measure.stacks.cache import cache_root
+from perfgate.measure.stacks.environment import ReadyStack
+from perfgate.model.errors import InputError
+from perfgate.model.findings import Code, Fault
+from perfgate.model.fingerprint import Device, Fingerprint, Library
+from perfgate.progress import Progress
+from perfgate.store.files import write_atomically
+
+START_TIMEOUT = 120.0  # A launcher may have to pull an image.
+_BINDINGS = {"sycl": "dpctl", "cuda": "cuda-bindings and nvidia-cuda-nvrtc"}
+_MOST_DIGESTS = 1000
+
+
+class StackWorker:
+    """The worker process of one stack. A request that fails raises `WorkerFault`."""
+
+    def __init__(
+        self, ready: ReadyStack, timeout: float, start_timeout: float = START_TIMEOUT
+    ) -> None:
+        self.ready = ready
+        self.timeout = timeout
+        self._start_timeout = max(start_timeout, timeout)
+        self._process: WorkerProcess | None = None
+        self._listed: list[Device] | None = None
+        self._first_opened: tuple[Device, str | None] | None = None
+        self._unkillable: list[Fault] = []
+
+    @property
+    def process(self) -> WorkerProcess:
+        assert self._process
+        return self._process
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
+    @property
+    def unkillable(self) -> tuple[Fault, ...]:
+        """A fault for each of its processes that has survived being killed."""
+        return tuple(self._unkillable)
+
+    def spawn(self) -> None:
+        """Starts a process if there is none. It returns at once, so that two can start together."""
+        if self._process is None:
+            self._process = WorkerProcess(self.ready.command, self.timeout)
+            self._process.send("hello", self._start_timeout, **self.ready.greeting)
+            self._process.send("devices")
+
+    def devices(self) -> list[Device]:
+        if self._listed is None:
+            self.spawn()
+            try:
+                self.process.receive()
+            except WorkerFault as error:
+                raise WorkerFault(self._failure_to_start(error)) from None
+            self._listed = [_device(fields) for fields in self.process.receive()]
+        return self._listed
+
+    def _failure_to_start(self, error: WorkerFault) -> Fault:
+        last_line = error.fault.log.rpartition("\n")[2] or error.fault.message
+        message = f"the worker did not start: {last_line}"
+        binding = _BINDINGS.get(self.ready.stack.backend)
+        if binding and error.cause is Cause.MODULE_MISSING:
+            message += f"; add {binding} to the stack's `pip`"
+        return Fault(Code.WORKER_FAILED, message, log=error.fault.log)
+
+    def open(self, index: int, peer: int | None = None) -> None:
+        """Opens a device. Each new process must find the device and driver that the first found."""
+        listed = self.devices()
+        if index >= len(listed):
+            raise WorkerFault(Fault(Code.DEVICE_LOST, "the driver no longer lists the device"))
+        driver = self.process.ask("open", index=index, peer=peer, scratch=str(self.ready.scratch))
+        # Some drivers report how much memory is free, so the limits may move.
+        device = replace(listed[index], limits={})
+        if self._first_opened is None:
+            self._first_opened = (device, driver)
+        first_device, first_driver = self._first_opened
+        if driver != first_driver:
+            raise WorkerFault(Fault(Code.PIN_MISMATCH, "the driver changed during the run"))
+        if device != first_device:
+            message = f"the driver now lists {device.name} in the device's place"
+            raise WorkerFault(Fault(Code.DEVICE_LOST, message))
+
+    def fingerprint(self, hashed: Sequence[str] = ("*",)) -> Fingerprint:
+        """What the process has loaded so far. The libraries that match `hashed` get a digest."""
+        expect = self.ready.stack.expect
+        with _known_digests() as digests:
+            reply = self.process.ask(
+                "fingerprint",
+                digests=digests,
+                hashed=list(hashed),
+                modules=list(expect.modules),
+                packages=list(expect.packages),
+            )
+            digests |= reply["digests"]
+        fields = reply["fingerprint"]
+        fields["libraries"] = tuple(Library(**library) for library in fields["libraries"])
+        fields["device"] = _device(fields["device"])
+        return Fingerprint(**fields)
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    def stop(self) -> None:
+        process, self._process, self._listed = self._process, None, None
+        if process and (fault := process.stop()):
+            self._unkillable.append(fault)
+
+
+class _Stoppable(Protocol):
+    def kill(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+def stop_all(workers: Sequence[_Stoppable]) -> None:
+    """Kills all before it waits for any, so that a second Ctrl-C leaves none running."""
+    for worker in workers:
+        worker.kill()
+    for worker in workers:
+        worker.stop()
+
+
+@contextmanager
+def running(workers: list[StackWorker], progress: Progress) -> Iterator[list[StackWorker]]:
+    """However the block ends, the workers that are in the list by then end with it."""
+    try:
+        yield workers
+    finally:
+        stop_all(workers)
+        for worker in workers:
+            for fault in worker.unkillable:
+                progress.note(f"{fault.message}: the node needs a reset")
+
+
+def _device(fields: dict[str, Any]) -> Device:
+    extensions, abilities = tuple(fields["extensions"]), tuple(fields["abilities"])
+    return replace(Device(**fields), extensions=extensions, abilities=abilities)
+
+
+@contextmanager
+def _known_digests() -> Iterator[dict[str, str]]:
+    """The cached hashes of libraries, by signature. Losing them costs only time."""
+    path, digests = cache_root() / "digests-1.json", {}
+    with suppress(OSError, ValueError, AttributeError):
+        digests = {str(k): str(v) for k, v in json.loads(path.read_bytes()).items()}
+    known = len(digests)
+    yield digests
+    if len(digests) > known:
+        newest = dict(list(digests.items())[-_MOST_DIGESTS:])
+        with suppress(InputError):
+            write_atomically({path: json.dumps(newest).encode()})
