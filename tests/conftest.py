@@ -54,7 +54,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def turns(request, tmp_path_factory):
     """Tests run side by side, but one that is marked `alone` has the machine to itself."""
-    folder, alone = tmp_path_factory.getbasetemp().parent, request.node.get_closest_marker("alone")
+    folder, alone = tmp_path_factory.getbasetemp(), request.node.get_closest_marker("alone")
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent  # The workers of one run share it.
     with ExitStack() as held:
         with locked(folder / "next.lock"):
             held.enter_context(locked(folder / "machine.lock", shared=not alone))
