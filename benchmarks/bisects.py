@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -10,33 +11,37 @@ import numpy as np
 from common import table
 from suites import as_run, planted, recordings, simulated, slower, stretch
 
+sys.path.insert(0, str(Path(__file__).parent.parent))
 from perfgate.bisect.bisection import Found, Mark
-from perfgate.bisect.search import Move, next_move
-from perfgate.bisect.symptoms import mark_of, narrowed, symptoms_of
 from perfgate.gate.compare import compare_results
+from perfgate.gate.gate import GateResult
+from perfgate.model.errors import StackError
 from perfgate.model.policy import Policy
+from tests.support.bisects import search
 
 RELEASES, UNLOADABLE = 40, 0.1
-ROUNDS = 60  # that the default budget holds of one benchmark, at the least
+ROUNDS = 60  # The default budget holds at least so many of one benchmark.
+RECORDED_ROUNDS = 150
 
 
 def bisect(noise, levels, loads, random):
     """`noise` gives so many rounds of one benchmark against itself."""
-    history, symptoms, policy = [], [], Policy()
-    while isinstance(move := next_move(RELEASES, history), Move):
-        mark = Mark.SKIPPED
-        if loads[move.index]:
-            unsure = sum(past == move and said is Mark.UNSURE for past, said in history)
-            pair = noise(min(ROUNDS * 2**unsure, 150), random)
-            ((before, after),) = planted([pair], slower(levels[move.index] / levels[move.base] - 1))
-            runs = [replace(as_run([side]), duel="bisect") for side in (before, after)]
-            own = narrowed(policy.default, symptoms[:1]) if symptoms else policy.default
-            comparison = compare_results(runs[:1], runs[1], True, replace(policy, default=own))
-            mark = mark_of(comparison, next(iter(symptoms), None))[0]
-            symptoms = symptoms or symptoms_of(comparison.verdict)
-        history.append((move, mark))
-    measured = {index for one, mark in history for index in (one.base, one.index) if loads[index]}
-    return move, len(measured), all(mark is not Mark.UNSURE for _, mark in history)
+
+    def measure(order):
+        base, stack, policy = int(order.base), int(order.stack), order.selection.plan.policy
+        if not loads[stack]:
+            raise StackError("it does not load", "")
+        budgets = policy.of("cpu").budget / Policy().default.budget
+        pair = noise(min(round(ROUNDS * budgets), RECORDED_ROUNDS), random)
+        ((before, after),) = planted([pair], slower(levels[stack] / levels[base] - 1))
+        runs = [replace(as_run([side]), duel="bisect") for side in (before, after)]
+        own = replace(policy, default=policy.of("cpu"))  # These runs name no SKU.
+        return GateResult(compare_results(runs[:1], runs[1], True, own), *runs)
+
+    found = search(RELEASES, measure)
+    tried = {int(name) for trial in found.trials for name in (trial.base, trial.stack)}
+    measured = sum(loads[index] for index in tried)
+    return found, measured, all(trial.mark is not Mark.UNSURE for trial in found.trials)
 
 
 def study(noises, step, cases, random):
@@ -47,7 +52,9 @@ def study(noises, step, cases, random):
         levels = np.where(np.arange(RELEASES) >= culprit, 1 + step, 1)
         answer, measured, clear = bisect(noises[case % len(noises)], levels, loads, random)
         found, can = answer.outcome is Found.FOUND, loads[culprit] and loads[culprit - 1]
-        right = step and answer.first_bad and answer.last_good < culprit <= answer.first_bad
+        right = (
+            step and answer.first_bad and int(answer.last_good) < culprit <= int(answer.first_bad)
+        )
         counts.update(can=int(can), found=int(found and can and bool(right)))
         counts.update(
             wrong=int(found and not right), missed=int(bool(answer.first_bad and not right))

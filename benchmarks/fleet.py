@@ -27,6 +27,7 @@ from perfgate.canary.before_after import judge_fleet
 from perfgate.canary.page import render_fleet_html
 from perfgate.canary.terminal import render_fleet_json
 from perfgate.canary.verdict import FleetVerdict
+from perfgate.judge.error_rates import Split
 from perfgate.model.policy import Policy
 from perfgate.model.run import Target
 from perfgate.store.results import encode_run
@@ -92,7 +93,7 @@ def speed(args):
                 node.stack = stack
             sides.append({n: tuple(world.reading(n, d, 1, 1, 1) for d in range(8)) for n in nodes})
         start = time.perf_counter()
-        sku = judge_fleet("a", list(nodes), *sides, (), Policy(), 1, 0.1, None)
+        sku = judge_fleet("a", list(nodes), *sides, (), Policy(), Split(), 0.1, None)
         verdict = FleetVerdict((sku,), 0.01, 0.05)
         page, _ = (
             render_fleet_html(verdict, datetime.now(UTC), Invocation()),

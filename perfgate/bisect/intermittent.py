@@ -19,18 +19,26 @@ def has_fault(run: Run | None, sought: Symptom) -> bool:
     return any((f.code, f.benchmark) == (sought.code, sought.benchmark) for f in faults)
 
 
-def clean_rounds(run: Run, sought: Symptom) -> int:
-    """A fault ends its benchmark's rounds."""
-    return max(
-        (
-            len(series.round_starts)
-            for one in run.measurements
-            for result in one.results
-            if not sought.benchmark or is_below(result.benchmark.name, sought.benchmark)
-            for series in result.series.values()
-        ),
-        default=0,
-    )
+def _rounds_by_benchmark(run: Run) -> list[tuple[str, int]]:
+    return [
+        (result.benchmark.name, max(len(series.round_starts) for series in result.series.values()))
+        for measurement in run.measurements
+        for result in measurement.results
+        if result.series
+    ]
+
+
+def clean_rounds(run: Run, sought: Symptom | None) -> int:
+    """The rounds that ran before the fault ended its benchmark, or that every benchmark ran.
+
+    A verdict cannot tell this, since a metric counts its rounds only until it is decided.
+    """
+    ran = _rounds_by_benchmark(run)
+    if sought is None:
+        return min((rounds for _, rounds in ran), default=0)
+    if sought.benchmark:
+        ran = [(name, rounds) for name, rounds in ran if is_below(name, sought.benchmark)]
+    return max((rounds for _, rounds in ran), default=0)
 
 
 def _showed_it(trials: Sequence[Trial]) -> list[str]:

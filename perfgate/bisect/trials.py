@@ -105,7 +105,7 @@ class Trials:
             in_base = has_fault(result.baseline, fault)
             trial = replace(trial, clean_rounds=clean, in_base=in_base)
         elif mark is Mark.GOOD and not fault:
-            trial = replace(trial, clean_rounds=min((m.rounds for m in measured), default=0))
+            trial = replace(trial, clean_rounds=clean_rounds(result.candidate, None))
         return replace(
             trial,
             mark=mark,

@@ -1,44 +1,49 @@
-"""The bisect's search and judge, on a crash that comes at random."""
+"""The real bisect and judge, on a crash that comes at random. Only the measuring is made up."""
 
 import random
 from collections import Counter
-from dataclasses import replace
+from functools import cache
 
-from perfgate.bisect.answer import answer, history_of
-from perfgate.bisect.bisection import Asked, Mark, Symptom, Trial
-from perfgate.bisect.intermittent import rounds_wanted
-from perfgate.bisect.search import Move, next_move
-from perfgate.model.findings import Code
-from perfgate.model.policy import Policy
-from perfgate.model.run import Target
+from perfgate.gate.compare import compare_results
+from perfgate.gate.gate import GateResult
+from perfgate.model.findings import Code, Fault
+from tests.support import runs
+from tests.support.bisects import search
 
-NAMES = tuple(map(str, range(16)))
-ASKED = Asked("cpu", None, NAMES, (), fix=False, sweep=False, on_system=False, definition="")
-CRASH = (Symptom(Target(), "b", code=Code.CRASH),)
+RELEASES = 16
+USUAL_ROUNDS = 12  # after which a clean duel has its verdict
 
 
-def bisected(crashes, most_rounds=1000, asked=ASKED):
+@cache
+def duel_of(rounds, crashed=None):
+    """The gate's result on so many clean rounds, and then a crash of side 0 or 1."""
+    times = {"latency": runs.times(0, rounds, 1, 2)} if rounds else {}
+    sides = []
+    for side in (0, 1):
+        faults = (Fault(Code.CRASH, "it died", "b"),) if side == crashed else ()
+        measured = runs.measurement(runs.result("b", metrics=("median",), **times), faults=faults)
+        sides.append(runs.run(measured, duel="d"))
+    return GateResult(compare_results(sides[:1], sides[1]), *sides)
+
+
+def bisected(crashes, most_rounds=1000, gate_saw=None):
     """`crashes` tells whether one process of that release does."""
-    trials = []
-    while isinstance(move := next_move(len(NAMES), history_of(ASKED, trials)), Move):
-        rounds = min(max(rounds_wanted(asked, trials, NAMES[move.index]) or 0, 12), most_rounds)
-        said = {"mark": Mark.GOOD, "clean_rounds": rounds}
+
+    def measure(order):
+        rounds = min(max(order.rounds or 0, USUAL_ROUNDS), most_rounds)
         for number in range(rounds):
-            if crashes(move.base):
-                said = {"mark": Mark.UNSURE, "clean_rounds": number, "in_base": True}
-                break
-            if crashes(move.index):
-                said = {"mark": Mark.BAD, "clean_rounds": number, "symptoms": CRASH}
-                break
-        purpose = "confirm" if move.confirms else "step"
-        trials.append(Trial(NAMES[move.base], NAMES[move.index], purpose, **said))
-    return answer(asked, trials, move, Policy())
+            for side, stack in enumerate((order.base, order.stack)):
+                if crashes(int(stack)):
+                    return duel_of(number, crashed=side)
+        return duel_of(rounds)
+
+    return search(RELEASES, measure, gate_saw)
 
 
 def tally(rate, **options):
     dice, outcomes = random.Random(1), Counter()
     for _ in range(500):
-        first = dice.randrange(1, len(NAMES))
+        first = dice.randrange(1, RELEASES)
         found = bisected(lambda n, first=first: n >= first and dice.random() < rate, **options)
         if found.first_bad:
             holds = int(found.last_good) < first <= int(found.first_bad)
@@ -53,16 +58,19 @@ def test_a_rare_crash_is_found_in_its_release():
 
 
 def test_a_crash_that_the_gate_saw_gets_a_longer_look_at_the_ends():
-    dice, told = random.Random(2), replace(ASKED, gate_saw=Code.CRASH)
+    dice = random.Random(2)
 
-    def missed(asked):
-        runs = (
-            bisected(lambda n: n >= 5 and dice.random() < 0.04, asked=asked) for _ in range(1000)
+    def missed(gate_saw):
+        answers = (
+            bisected(lambda n: n >= 5 and dice.random() < 0.04, gate_saw=gate_saw)
+            for _ in range(1000)
         )
-        return sum(found.outcome == "none" for found in runs) / 1000
+        return sum(found.outcome == "none" for found in answers) / 1000
 
-    assert missed(told) < 0.02 < 0.25 < missed(ASKED)
-    assert "crash did not come in 112 rounds" in bisected(lambda n: False, asked=told).reason
+    assert missed(Code.CRASH) < 0.02 < 0.25 < missed(None)
+    assert (
+        "crash did not come in 112 rounds" in bisected(lambda n: False, gate_saw=Code.CRASH).reason
+    )
 
 
 def test_too_few_rounds_widen_the_range():
