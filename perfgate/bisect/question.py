@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from perfgate.bisect.bisection import Asked
 from perfgate.bisect.symptoms import symptoms_of
+from perfgate.fleet.change import known_good_stack
 from perfgate.fleet.hooks import require_hooks
 from perfgate.measure.benchmarks import is_named, select
 from perfgate.measure.selection import Selection, selection_of
@@ -99,6 +100,8 @@ def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[
     ends = [plan.stacks.get(gated or own or "") for gated, own in named]
     stacks, fix = _stacks(plan, flags, ends, progress)
     _check_way(plan, stacks, flags.apply)
+    if flags.apply:
+        known_good_stack(plan, sku)  # Refuses now, while the last bisect's report is still there.
     basis = [replace(stack, place=None) for stack in stacks], plan.policy.with_each(budget=1)
     works = [(b.name, b.identity) for b in select(plan, sku, globs)], sku.device
     asked = Asked(

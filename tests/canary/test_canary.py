@@ -1,18 +1,27 @@
 """The real controller and journal, over made-up nodes."""
 
+import shutil
+from contextlib import suppress
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count, islice, product
 
 import numpy as np
 import pytest
 
 from perfgate.canary.controller import Controller
 from perfgate.canary.journal import Journal, read_rollout
+from perfgate.canary.rollout import plan_rollout
+from perfgate.fleet.events import Hook
+from perfgate.measure.selection import read_plan, selection_of
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code
 from perfgate.model.fleet import Wave
 from perfgate.store.journal import JOURNAL
+from perfgate.store.known_good import Promotion, promote
+from tests.conftest import ROOT
 from tests.support.fleet import MemoryJournal, Node, World, cards
+from tests.support.held_node import Killed, kill_at
+from tests.support.runs import TODAY
 
 
 def fleet(size=20, skus="a", every=None, drift=0.0, canary=None, **own):
@@ -171,36 +180,27 @@ def test_a_failed_release_is_tried_again_by_the_next_run():
     assert (world.roll_out(journal).skus[0].notes, world.out) == ((), set())
 
 
-def test_a_node_that_recovers_at_a_second_rollback_is_released():
-    world = fleet(3, a1={"harm": 2, "fails": ("rollback",)})
+@pytest.mark.parametrize("trouble", ["fails", "ignores"])
+def test_a_node_that_recovers_at_a_second_rollback_is_released(trouble):
+    world = fleet(3, a1={"harm": 2, trouble: ("rollback",)})
     world.roll_out(journal := MemoryJournal(world.begun))
     controller = Controller(world.plan, journal, world)
     assert (controller.roll_back(["a"], None), world.out) == (False, {"a1"})
-    world.nodes["a1"].fails = ()
+    setattr(world.nodes["a1"], trouble, ())
     assert (controller.roll_back(["a"], None), world.out) == (True, set())
 
 
-class Killed(BaseException):
-    pass
-
-
-def kill_at(world, moment):
-    actions = count()
-
-    def on_action():
-        if next(actions) == moment:
-            raise Killed
-
-    world.on_action = on_action
+def small_fleet(**shape):
+    canary = {"controls": 1, "may_skip": 0.3, "waves": (Wave(1), Wave(share=1))}
+    return fleet(4, canary=canary, **shape)
 
 
 def killed_rollouts(tmp_path, monkeypatch, **shape):
-    """Each is killed just before or after another of its actions."""
+    """Each is killed just before or after another of its actions, in the middle of a line."""
     monkeypatch.setattr("os.fsync", lambda file: None)
     for moment in count():
-        canary = {"controls": 1, "may_skip": 0.3, "waves": (Wave(1), Wave(share=1))}
-        world, folder = fleet(4, canary=canary, **shape), tmp_path / str(moment)
-        kill_at(world, moment)
+        world, folder = small_fleet(**shape), tmp_path / str(moment)
+        world.on_action = kill_at(moment)
         try:
             world.roll_out(Journal(folder, world.begun))
             assert moment > 40
@@ -211,27 +211,129 @@ def killed_rollouts(tmp_path, monkeypatch, **shape):
             yield world, Journal(folder, read_rollout(folder))
 
 
-@pytest.mark.parametrize(
-    ("shape", "decision"), [({}, "go"), ({"a2": {"harm": 2}, "a3": {"harm": 2}}, "stop")]
-)
-def test_a_kill_at_any_point_resumes_without_a_second_apply(tmp_path, monkeypatch, shape, decision):
-    for world, journal in killed_rollouts(tmp_path, monkeypatch, **shape):
+def kill_before_entry(journal, moment):
+    maybe_kill = kill_at(moment)
+    journal.record = lambda event: (maybe_kill(), journal.rollout.add(event))
+
+
+def cut_off_rollouts(**shape):
+    """Each is killed before another of its journal's entries."""
+    for moment in count():
+        world = small_fleet(**shape)
+        kill_before_entry(journal := MemoryJournal(world.begun), moment)
+        try:
+            world.roll_out(journal)
+            assert moment > 40
+            return
+        except Killed:
+            yield world, journal
+
+
+def begun_to_change(world, journal):
+    return {node for node in world.nodes if journal.rollout.hooks.entries(node, Hook.APPLY)}
+
+
+@pytest.mark.parametrize("harmed", [(), ("a2", "a3")])
+def test_a_kill_at_any_point_resumes_without_a_second_apply(tmp_path, monkeypatch, harmed):
+    shape, decisions = {node: {"harm": 2} for node in harmed}, set()
+    killed = chain(killed_rollouts(tmp_path, monkeypatch, **shape), cut_off_rollouts(**shape))
+    for world, journal in killed:
+        # A kill between the journal's line and the hook leaves that one node out.
+        missed = begun_to_change(world, journal) - set(world.called("apply"))
         (sku,) = world.roll_out(journal).skus
         assert set(world.called("apply").values()) == {1}
         assert world.out == set()
         on_new = {name for name, node in world.nodes.items() if node.stack == "new"}
         assert on_new == {node.node for node in sku.nodes if node.status == "passed"}
-        # A kill between the journal's line and the hook leaves that one node out.
-        assert sku.decision == decision or sku.counts["stale"] == 1
+        assert {node.node for node in sku.nodes if node.status == "stale"} == missed
+        # It takes two harmed nodes to stop a stack, and one holds it.
+        assert sku.decision == ("go", "hold", "stop")[len(set(harmed) - missed)]
+        decisions.add(sku.decision)
+    assert decisions == ({"hold", "stop"} if harmed else {"go"})
 
 
-def test_a_rollback_from_any_point_forgets_no_node(tmp_path, monkeypatch):
-    for world, journal in killed_rollouts(tmp_path, monkeypatch):
-        Controller(world.plan, journal, world).roll_back(["a"], None)
+@pytest.mark.parametrize("shape", [{}, {"a1": {"harm": 2}}, {"a2": {"fails": ("apply",)}}])
+def test_a_rollback_from_any_point_takes_each_changed_node_and_no_other(shape):
+    for world, journal in cut_off_rollouts(**shape):
+        changed = begun_to_change(world, journal)
+        assert Controller(world.plan, journal, world).roll_back(["a"], None)
         assert ({node.stack for node in world.nodes.values()}, world.out) == ({"old"}, set())
+        assert (set(world.called("rollback")), world.called("drain")) == (changed, {})
         (sku,) = journal.rollout.verdict().skus
         assert sku.decision == "stop"
-        assert {n.recovery for n in sku.nodes if n.node in world.called("apply")} <= {"pass"}
+        outcomes = {node.node: node.recovery or node.status for node in sku.nodes}
+        assert outcomes == {name: "pass" if name in changed else "waiting" for name in world.nodes}
+
+
+def test_a_rollback_that_is_killed_is_finished_by_either_command():
+    for moment, by_rollback in product(range(8), (True, False)):
+        for world, journal in islice(cut_off_rollouts(), 4, 16):
+            applied = world.called("apply")
+            kill_before_entry(journal, moment + 1)  # The first entry is the STOP.
+            with suppress(Killed):
+                Controller(world.plan, journal, world).roll_back(["a"], None)
+            journal.record = journal.rollout.add
+            if by_rollback:
+                Controller(world.plan, journal, world).roll_back(["a"], None)
+            else:
+                world.roll_out(journal)
+            assert ({node.stack for node in world.nodes.values()}, world.out) == ({"old"}, set())
+            assert world.called("apply") == applied
+
+
+def test_a_node_whose_reserve_failed_is_not_changed_and_the_next_run_takes_it():
+    world = small_fleet(a2={"fails": ("reserve",)})
+    (sku,) = world.roll_out(journal := MemoryJournal(world.begun)).skus
+    assert (sku.decision, statuses(sku)) == ("go", {"a2": "faulty"})
+    assert [hook for hook, node in world.calls if node == "a2"] == ["reserve", "release"]
+    world.nodes["a2"].fails = ()
+    assert world.roll_out(journal).skus[0].counts == {"passed": 4}
+
+
+def test_a_node_that_cannot_be_reserved_is_rolled_back_all_the_same():
+    world = small_fleet()
+    world.roll_out(journal := MemoryJournal(world.begun))
+    world.nodes["a2"].fails = ("reserve",)
+    assert Controller(world.plan, journal, world).roll_back(["a"], None)
+    assert ({node.stack for node in world.nodes.values()}, world.out) == ({"old"}, set())
+
+
+@pytest.fixture
+def old_rollout(tmp_path):
+    """What an earlier perfgate left: a1 has passed, a2 is measured, and a3's apply has failed."""
+    shutil.copytree(ROOT / "tests/fixtures/half-done-1", tmp_path, dirs_exist_ok=True)
+    world = small_fleet(a1={"stack": "new"}, a2={"stack": "new"})
+    world.out = {"a2", "a3", "a4"}
+    return world, Journal(tmp_path / "rollout", read_rollout(tmp_path / "rollout"))
+
+
+def test_a_rollout_has_the_identity_that_it_had_in_format_1(tmp_path, old_rollout):
+    selection = selection_of(read_plan(tmp_path / "matrix.yaml"))
+    assert plan_rollout(selection, None, None, tmp_path / "new") == old_rollout[1].rollout.begun
+
+
+def test_a_rollout_starts_from_the_known_good_stack(tmp_path, old_rollout):
+    selection = selection_of(read_plan(tmp_path / "matrix.yaml"))
+    promote(tmp_path, "a", Promotion("promoted", "", TODAY))
+    assert plan_rollout(selection, None, None, tmp_path / "new").courses[0].old == "promoted"
+    promote(tmp_path, "a", Promotion("gone", "", TODAY))
+    assert plan_rollout(selection, None, None, tmp_path / "rollout").courses[0].old == "old"
+    with pytest.raises(InputError, match="'gone', which the matrix lacks"):
+        plan_rollout(selection, None, None, tmp_path / "new")
+
+
+def test_an_old_rollout_goes_on(old_rollout):
+    world, journal = old_rollout
+    (sku,) = world.roll_out(journal).skus
+    assert (sku.decision, statuses(sku), world.out) == ("go", {"a3": "stale"}, set())
+    assert sku.nodes[2].reason == "the apply hook failed"
+    assert (world.called("apply"), world.called("rollback")) == ({"a4": 1}, {"a3": 1})
+
+
+def test_an_old_rollout_is_rolled_back(old_rollout):
+    world, journal = old_rollout
+    assert Controller(world.plan, journal, world).roll_back(["a"], None)
+    assert (world.called("rollback"), world.out) == ({"a1": 1, "a2": 1, "a3": 1}, set())
 
 
 @pytest.mark.parametrize(("only", "hook"), [("driver", "rollback"), ("image", "rollback_image")])

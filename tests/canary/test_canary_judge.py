@@ -108,6 +108,7 @@ def test_an_old_module_a_vanished_gpu_or_a_cpu_is_never_a_pass(tmp_path, after_o
     runs(tmp_path, after_of)
     sku = judged(tmp_path)
     assert (sku.nodes[5].status, sku.decision) == (status, "go" if status == "passed" else "hold")
+    assert ("name a control node with --control" in sku.reason) == (status == "stale")
 
 
 def test_the_command_its_json_and_a_cut_off_file(project):

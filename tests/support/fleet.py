@@ -93,6 +93,7 @@ class World:
         self.on_action()
         self.calls.append((name, node))
         own = self.nodes.get(node)
+        assert name != "apply" or node in self.out
         if own and name in own.fails:
             return f"the {name} hook failed"
         if name in ("apply", "rollback") and name not in own.ignores:
