@@ -12,7 +12,8 @@ from perfgate.bisect.journal import BisectJournal, read_events
 from perfgate.bisect.question import Flags, question
 from perfgate.bisect.symptoms import symptoms_of
 from perfgate.bisect.terminal import render_bisect_json
-from perfgate.measure.selection import read_plan
+from perfgate.canary.rollout import plan_rollout
+from perfgate.measure.selection import read_plan, selection_of
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code
 from perfgate.model.run import Target
@@ -49,11 +50,25 @@ def test_an_abort_after_a_failed_reserve_does_not_roll_the_node_back(project):
     project.write("hook.sh", 'echo "$1" >>hooks.log; [ "$1" != reserve ]')
     names = ("reserve", "apply", "rollback", "drain", "release")
     old, new = ({"conda": [], "expect": {"driver": name}} for name in ("old", "new"))
-    project.matrix(old, new, canary={"hooks": {name: f"sh hook.sh {name}" for name in names}})
+    hooks = {name: f"sh hook.sh {name}" for name in names}
+    project.matrix(old, new, canary={"hooks": hooks, "reboot_wait": "0s"})
     refused = project("bisect", "--stacks", "old,new", "--apply", "--json")
-    assert (refused.code, "--abort releases it" in refused.verdict["reason"]) == (4, True)
-    assert project("bisect", "--abort").code == 0
+    aborted = project("bisect", "--abort")
     assert (project.folder / "hooks.log").read_text().split() == ["reserve", "release"]
+    assert (refused.code, aborted.code) == (4, 0)
+    assert "--abort releases it" in refused.verdict["reason"]
+
+
+def test_the_rollback_hook_is_given_the_known_good_stack_and_not_the_baseline(project):
+    project.write("hook.sh", 'echo "$1 $2" >>hooks.log; [ "$1" != apply ]')
+    hooks = {name: f"sh hook.sh {name} {{stack}}" for name in ("apply", "rollback")}
+    stacks = {name: {"expect": {"driver": name}} for name in ("old", "promoted", "new")}
+    sku, canary = {"baseline": "old", "candidate": "new"}, {"hooks": hooks, "reboot_wait": "0s"}
+    project.matrix(sku=sku, stacks=stacks, canary=canary)
+    promote(project.folder, "cpu", Promotion("promoted", "", runs.TODAY))
+    project("bisect", "--stacks", "promoted,new", "--apply")
+    log = (project.folder / "hooks.log").read_text().splitlines()
+    assert log == ["apply promoted", "rollback promoted"]
 
 
 def test_the_node_is_handed_back_on_the_known_good_stack(plan, monkeypatch):
@@ -119,6 +134,14 @@ def test_a_kill_between_any_two_entries_loses_no_node(plan, monkeypatch, goes_on
 
 def test_a_bisect_has_the_identity_that_it_had_in_format_1(plan):
     assert asked_of(plan)[1] == read_events(plan.path.parent / "bisect-cut-off")[0]
+
+
+def test_the_identities_of_format_1_hold_for_packages_settings_and_own_benchmarks(plan, tmp_path):
+    plan = read_plan(tmp_path / "many-settings.yaml")
+    _, asked = question(plan, Flags(stacks=["old", "new"]), tmp_path / "no-gate", Progress())
+    assert asked.definition == "4a1728b21487dcef3c826ccc463733103ae59cdab0ea10316bc6f951c0c65612"
+    begun = plan_rollout(selection_of(plan), None, None, tmp_path / "no-rollout")
+    assert begun.courses[0].definition == "ff4fa6da81eda6de"
 
 
 def test_an_old_bisect_goes_on_after_its_cut_off_apply_and_knows_its_lost_limit(plan, monkeypatch):
