@@ -13,32 +13,27 @@ from perfgate.model.verdict import Verdict
 __all__ = ["InputError", "compare", "load", "probe"]
 
 StrPath = str | PathLike[str]
-Side = Run | Baseline | StrPath | Sequence[Run | StrPath]
+Results = Run | Baseline | StrPath | Sequence[Run | StrPath]
 
 
 def load(path: StrPath) -> Run | Baseline:
     """Reads results of any known format. A folder or a glob is one run. Raises InputError."""
-    from perfgate.store.results import load_result, load_runs
+    from perfgate.store.results import load_result
+    from perfgate.store.sides import load_joined
 
-    return load_result(Path(path)) if Path(path).is_file() else load_runs([Path(path)])
+    return load_result(Path(path)) if Path(path).is_file() else load_joined(Path(path))
 
 
-def _results(side: Side) -> list[Run | Baseline]:
-    from perfgate.store.results import load_each
-
-    parts = [side] if isinstance(side, Run | Baseline | str | PathLike) else side
-    if not parts:
+def _listed(side: Results) -> list[Run | Baseline | Path]:
+    given = [side] if isinstance(side, Run | Baseline | str | PathLike) else side
+    if not given:
         raise InputError("a side has no results", "Give it a run or a path.")
-    return [
-        result
-        for part in parts
-        for result in ([part] if isinstance(part, Run | Baseline) else load_each(Path(part)))
-    ]
+    return [one if isinstance(one, Run | Baseline) else Path(one) for one in given]
 
 
 def compare(
-    baseline: Side,
-    candidate: Side,
+    baseline: Results,
+    candidate: Results,
     paired: bool = False,
     *,
     matrix: StrPath | None = None,
@@ -53,14 +48,11 @@ def compare(
     """
     from perfgate.gate.compare import compare_results
     from perfgate.matrix.load import load_plan
-    from perfgate.store.joining import joined
+    from perfgate.store.sides import load_sides
 
-    before, after = _results(baseline), _results(candidate)
-    runs = [run for run in after if isinstance(run, Run)]
-    if len(runs) < len(after):
-        raise InputError("the candidate is a stored baseline", "Give a run as the candidate.")
+    before, after = load_sides(_listed(baseline), _listed(candidate))
     policy = None if matrix is None else load_plan(Path(matrix)).policy
-    return compare_results(before, joined(runs, "the candidate"), paired, policy, (), drift).verdict
+    return compare_results(before, after, paired, policy, drift=drift).verdict
 
 
 def probe(

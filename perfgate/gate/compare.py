@@ -1,7 +1,6 @@
 """Judges results that were measured earlier."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from perfgate.judge.device import Terms
@@ -10,11 +9,11 @@ from perfgate.judge.pairing import pair_up
 from perfgate.judge.suite import judge_suite
 from perfgate.judge.summaries import merge, summarise
 from perfgate.model.baseline import Baseline
-from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError
 from perfgate.model.pairing import Comparison, Reference, identities
 from perfgate.model.policy import Policy
-from perfgate.model.run import Measurement, Run, Target
+from perfgate.model.run import Run, Target
+from perfgate.store.globs import picked
 from perfgate.store.joining import joined
 
 Results = Sequence[Run | Baseline]
@@ -29,6 +28,7 @@ def compare_results(
     drift: float | None = None,
 ) -> Comparison:
     """Without a policy, the one that the candidate was measured under."""
+    baseline, candidate = [picked(one, globs) for one in baseline], picked(candidate, globs)
     only = baseline[0] if len(baseline) == 1 and isinstance(baseline[0], Run) else None
     if paired and only is None:
         runs = [run for run in baseline if isinstance(run, Run)]
@@ -40,10 +40,7 @@ def compare_results(
     one_gate = only is not None and only.duel is not None and only.duel == candidate.duel
     before: list[Reference] = list(only.measurements) if only else list(_gathered(baseline))
     after = list(candidate.measurements)
-    if globs:
-        before = [_only(side, globs) for side in before]
-        after = [_only_measured(side, globs) for side in after]
-    _refuse_strangers(before, after, globs)
+    _refuse_strangers(before, after)
     policy = policy or candidate.policy or Policy()
     policy = policy if drift is None else policy.with_each(drift=drift)
     today = candidate.day or datetime.now(UTC).date()  # a table has no date
@@ -54,22 +51,6 @@ def compare_results(
 def _rounds(run: Run) -> int:
     results = (result for one in run.measurements for result in one.results)
     return max((len(s.round_starts) for r in results for s in r.series.values()), default=0)
-
-
-def _only(side: Reference, globs: Sequence[str]) -> Reference:
-    if isinstance(side, Baseline):
-        return replace(
-            side, benchmarks={n: s for n, s in side.benchmarks.items() if matches(n, *globs)}
-        )
-    return _only_measured(side, globs)
-
-
-def _only_measured(side: Measurement, globs: Sequence[str]) -> Measurement:
-    return replace(
-        side,
-        results=tuple(r for r in side.results if matches(r.benchmark.name, *globs)),
-        faults=tuple(f for f in side.faults if not f.benchmark or matches(f.benchmark, *globs)),
-    )
 
 
 def _gathered(results: Results) -> list[Baseline]:

@@ -32,9 +32,11 @@ class StackError(InputError):
     """This stack cannot be had, where another might."""
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str], most: int | None = None) -> str:
     """A remedy for a name that is not among the choices."""
     known = list(choices)
     if close := difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7):
         return f"Did you mean '{close[0]}'?"
+    if most and len(known) > most:
+        known = [*known[:most], f"and {len(known) - most:,} more"]
     return f"Choose from: {', '.join(known)}." if known else "None is defined yet."

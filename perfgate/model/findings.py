@@ -251,6 +251,16 @@ class Code(StrEnum):
         "Keep one result of each benchmark for each device, or give them different names.",
         Trait.UNSOUND,
     )
+    REPEAT_MISSING = Row(
+        "repeat-missing",
+        "Measure the missing runs again, or pick the other benchmarks with -k.",
+        Trait.UNSOUND,
+    )
+    LESS_WORK = Row(
+        "less-work",
+        "Give both sides the same work, or pick the other benchmarks with -k.",
+        Trait.UNSOUND,
+    )
     NOTHING_RAN = Row(
         "nothing-ran",
         "Check that both sides have a benchmark, and the SKU's `when` and `nodes`.",
@@ -312,6 +322,7 @@ class Code(StrEnum):
         "If one of them holds results, name it alone to learn why it is not read.",
         Trait.NEEDS_NO_ACTION,
     )
+    SAME_SAMPLES = Row("same-samples", "If one is a copy of the other, measure it for real.")
     ROUNDS_UNMATCHED = Row("rounds-unmatched", "Check that neither file is cut off.")
     SKU_LEFT_OUT = Row(
         "sku-left-out", "Gate it on a node that it applies to.", Trait.NEEDS_NO_ACTION

@@ -1,4 +1,4 @@
-"""Several runs as one: each file brings its own processes."""
+"""The joining of several runs into one, in which each brings its own processes as rounds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,23 +18,27 @@ def joined(runs: Sequence[Run], where: str) -> Run:
     return replace(runs[-1], measurements=measurements, duel=None)
 
 
+def joined_context(parts: Sequence[Measurement]) -> dict[str, str]:
+    """All that the parts say about their circumstances."""
+    return {
+        key: " and ".join(dict.fromkeys(part.context[key] for part in parts if key in part.context))
+        for key in dict.fromkeys(key for part in parts for key in part.context)
+    }
+
+
 def _measurement(parts: Sequence[Measurement], place: Place) -> Measurement:
     if len({part.fingerprint.device.driver for part in parts if part.fingerprint}) > 1:
         raise InputError("these runs are of different drivers", "Keep those of one.", place)
     results: dict[str, list[Result]] = {}
     for result in (result for part in parts for result in part.results):
         results.setdefault(result.benchmark.name, []).append(result)
-    context = {
-        key: " and ".join(dict.fromkeys(part.context[key] for part in parts if key in part.context))
-        for key in {key: None for part in parts for key in part.context}
-    }
     notes = (note for part in parts for note in part.notes if note.code is not Code.THIN_EVIDENCE)
     return replace(
         parts[-1],
         results=tuple(_result(own, place) for own in results.values()),
         faults=tuple(dict.fromkeys(fault for part in parts for fault in part.faults)),
         notes=tuple(dict.fromkeys(notes)),
-        context=context,
+        context=joined_context(parts),
     )
 
 
@@ -49,4 +53,4 @@ def _result(parts: Sequence[Result], place: Place) -> Result:
         raise InputError("it holds the same run twice", "Leave the copies out.", place)
     names = dict.fromkeys(name for part in parts for name in part.series)
     series = {n: in_a_row([part.series[n] for part in parts if n in part.series]) for n in names}
-    return Result(last.benchmark, series, last.setup)
+    return replace(last, series=series, telemetry={})

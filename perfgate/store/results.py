@@ -1,26 +1,25 @@
 """Result files of any known format, told apart by their content."""
 
-import glob
 import gzip
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
+from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run
 from perfgate.store import documents
 from perfgate.store.files import as_utf8, read_bytes
 from perfgate.store.formats import llama_bench
-from perfgate.store.formats.detect import read_foreign
+from perfgate.store.formats.detect import UnknownFormat, read_foreign
 from perfgate.store.joining import joined
 from perfgate.store.json_text import holds_json
-from perfgate.store.reports import BASELINE, CANDIDATE, VERDICT
+from perfgate.store.naming import settle_names
+from perfgate.store.repeats import find_gaps, with_notes
 from perfgate.store.separated import tables_with
 
-# A table's header, below which a name may well look like JSON.
+# This is a table's header. A benchmark's name below it may look like JSON.
 _TABLE = re.compile(rb"(?im)^(?=[^{:\n]*\bbenchmark\"?[,;\t|\r\n])[^{:\n]*\bround\"?[,;\t|\r\n]")
-_NO_RESULTS = (".md", ".html", ".png", ".svg", ".xml", ".prom")
 
 
 def encode_run(run: Run, path: Path) -> bytes:
@@ -45,15 +44,28 @@ def result_in(content: bytes, path: Path) -> Run | Baseline:
     if kind is None:
         if len(found) > 1 and all(isinstance(one, dict) and "avg_ns" in one for one in found):
             return read_foreign(found, path)
-        # A tool that ran several times may have printed a document each time.
-        return joined([read_foreign(one, path) for one in found or [None]], str(path))
-    if kind not in ("run", "baseline") or len(found) > 1:
-        remedy = "Give a run file: a gate writes baseline.json.gz and candidate.json.gz."
-        problem = "it holds several files" if len(found) > 1 else f"this {kind} holds no samples"
-        raise InputError(problem, remedy, Place(str(path)))
+        return _appended([read_foreign(one, path) for one in found or [None]], path)
+    remedy = "Give a run file: a gate writes baseline.json.gz and candidate.json.gz."
+    if len(found) > 1:
+        raise InputError("it holds several files", remedy, Place(str(path)))
+    if kind not in ("run", "baseline"):
+        raise UnknownFormat(f"this {kind} holds no samples", remedy, Place(str(path)))
     if kind == "run":
         return documents.validated(Run, found[0], path)
     return documents.validated(Baseline, found[0], path)
+
+
+def _appended(runs: list[Run], path: Path) -> Run:
+    """One run of the documents that a tool printed, one for each time that it ran."""
+    if len(runs) == 1:
+        return runs[0]
+    (runs,) = settle_names(runs)
+    labelled = [(f"document {number}", run) for number, run in enumerate(runs, start=1)]
+    notes = [
+        Fault(Code.REPEAT_MISSING, f"{path}: {gap.benchmark}: {gap.message}", gap.benchmark)
+        for gap in find_gaps(labelled)
+    ]
+    return with_notes(joined(runs, str(path)), notes)
 
 
 def run_in(content: bytes, path: Path) -> Run:
@@ -72,42 +84,3 @@ def load_result(path: Path) -> Run | Baseline:
 
 def load_run(path: Path) -> Run:
     return run_in(read_bytes(path), path)
-
-
-def _in_order(path: Path) -> list[tuple[int, str]]:
-    """run-2 comes before run-10."""
-    return [(int(n or -1), text) for n, text in re.findall(r"(\d{1,18})|(\D+)", str(path))]
-
-
-def files_of(path: Path, with_baselines: bool = False) -> list[Path]:
-    """A file, what a glob matches, or the results in a folder and one level below.
-
-    A gate's report folder stands for its candidate.
-    """
-    passed_over = (VERDICT,) if with_baselines else (VERDICT, BASELINE)
-    if not path.is_dir():
-        matched = [] if path.exists() else glob.glob(str(path))  # noqa: PTH207 - it may be absolute
-        return sorted(map(Path, matched), key=_in_order) or [path]
-    files = [
-        file
-        for file in sorted([*path.glob("*"), *path.glob("*/*")], key=_in_order)
-        if file.is_file()
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        and file.suffix.lower() not in _NO_RESULTS
-        and not file.name.startswith("README")
-        and not (file.name in passed_over and file.with_name(CANDIDATE).exists())
-    ]
-    if not files:
-        remedy = "Put results there, such as those of `perfgate run`, or name a file."
-        raise InputError("there are no results here", remedy, Place(str(path)))
-    return files
-
-
-def load_each(path: Path) -> list[Run | Baseline]:
-    return [load_result(file) for file in files_of(path)]
-
-
-def load_runs(paths: Sequence[Path]) -> Run:
-    """Several files as one run, whose rounds are theirs."""
-    files = [file for path in paths for file in files_of(path)]
-    return joined([load_run(file) for file in files], str(paths[0]))

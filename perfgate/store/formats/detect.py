@@ -1,4 +1,4 @@
-"""Tells other tools' JSON apart by its content."""
+"""The choice of a reader for another tool's JSON, by its content."""
 
 from pathlib import Path
 from typing import Any
@@ -43,4 +43,6 @@ def read_foreign(document: Any, path: Path) -> Run:
     problem = "this JSON is not a format that perfgate reads"
     if isinstance(document, list) and not rows:
         problem = "this is a bare list, which names no benchmark and no unit"
+    if not document:  # A tool that measured nothing may have written it.
+        raise InputError(problem, KNOWN, Place(str(path)))
     raise UnknownFormat(problem, KNOWN, Place(str(path)))

@@ -2,10 +2,12 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -13,87 +15,151 @@ import numpy as np
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
-from perfgate.model.run import Measurement, Result, Run, Series
+from perfgate.model.run import Measurement, Run, Series
 from perfgate.store.files import AGAIN
+from perfgate.store.naming import Imported, Origin, Role, settled_origins
+
+_FOLDERS = ("folder", "folder_2", "folder_3")
+PROGRAM_ROLES = {"program": Role.SUBJECT} | dict.fromkeys(_FOLDERS, Role.HINT)
+
+
+def program_settings(executable: object) -> dict[str, str]:
+    """The name of the program that wrote a file, and the folders above it, innermost first."""
+    if not executable:
+        return {}
+    parts = PureWindowsPath(str(executable)).parts  # It splits at both kinds of slash.
+    return dict(zip(PROGRAM_ROLES, reversed(parts), strict=False))
+
+
+@dataclass
+class Entry:
+    """One benchmark of a file, while its samples are being gathered."""
+
+    origin: Origin
+    unit: str
+    tokens: int
+    processes: list[list[float]] = field(default_factory=list)
+    burst: list[float] = field(default_factory=list)  # Times a call, with the queue kept full.
+    failure: str | None = None
 
 
 class Gathering:
+    """The benchmarks of one file, which a reader fills in and then turns into a run."""
+
     def __init__(self, tool: str, path: Path) -> None:
         self._tool = tool
         self._path = path
-        self._benchmarks: dict[str, Benchmark] = {}
-        self._processes: dict[str, list[list[float]]] = {}
-        self._faults: dict[str, Fault] = {}
-        self._summaries = 0
+        self._entries: dict[tuple[Hashable, Hashable], Entry] = {}
+        self._has_summaries = False
 
     def error(self, problem: str, remedy: str = AGAIN) -> InputError:
         return InputError(problem, remedy, Place(str(self._path)))
 
-    def _known(self, name: object, **about: Any) -> str:
-        if not isinstance(name, str) or not name.strip():
-            raise self.error(f"one of its benchmarks is named {name!r}")
-        name = unicodedata.normalize("NFC", name.strip().encode(errors="replace").decode())
-        metrics = ("median", "throughput") if about.get("tokens") else ("median",)
-        self._benchmarks.setdefault(name, Benchmark(name, metrics=metrics, **about))
-        return name
+    def entry(
+        self, origin: Origin, instance: Hashable = None, unit: str = "s", tokens: int = 0
+    ) -> Entry:
+        """The benchmark of this origin. Another `instance` is another one of the same name."""
+        if not isinstance(origin.name, str) or not origin.name.strip():
+            raise self.error(f"one of its benchmarks is named {origin.name!r}")
+        settings = {key: _plain(value) for key, value in origin.settings.items()}
+        origin = replace(origin, name=_plain(origin.name), settings=settings)
+        identity = origin.name, tuple(settings.items())
+        entry = self._entries.setdefault((identity, instance), Entry(origin, unit, tokens))
+        if entry.unit != unit:
+            problem = f"{origin.name} is in {entry.unit} in one run, and in {unit} in another"
+            raise self.error(problem, "Keep runs of one kind in a file.")
+        return entry
 
-    def process(
-        self,
-        name: object,
-        values: Iterable[object],
-        scale: float = 1.0,
-        is_summary: bool = False,
-        **about: Any,
-    ) -> None:
-        """One process's samples of one benchmark, or the one value that sums them up."""
-        known, numbers = self._known(name, **about), []
+    def numbers(self, entry: Entry, values: Iterable[Any], scale: float = 1.0) -> list[float]:
+        numbers = []
         for value in values:
             try:
-                number = math.nan if isinstance(value, bool) else float(value) * scale  # type: ignore[arg-type]
+                number = math.nan if isinstance(value, bool) else float(value) * scale
             except (TypeError, ValueError, OverflowError):
                 number = math.nan
-            if not 0 <= number < (1e9 if self._benchmarks[known].unit == "s" else 1e18):
-                problem = f"{known} has the value {str(value)[:40]}, and no measurement can be that"
-                raise self.error(problem, "Measure it again, or remove it.")
+            if not 0 <= number < (1e9 if entry.unit == "s" else 1e18):
+                problem = f"{entry.origin.full_name} has the value {str(value)[:40]}"
+                remedy = "Measure it again, or remove it."
+                raise self.error(f"{problem}, and no measurement can be that", remedy)
             numbers.append(number)
-        if not any(numbers):
-            self.failed(known, "it has no value above zero")
+        return numbers
+
+    def process(
+        self, entry: Entry, values: Iterable[object], scale: float = 1.0, is_summary: bool = False
+    ) -> None:
+        """Adds one process's samples of a benchmark, or the one value that sums them up."""
+        numbers = self.numbers(entry, values, scale)
+        if any(numbers):
+            entry.processes.append(numbers)
+            self._has_summaries |= is_summary
         else:
-            self._processes.setdefault(known, []).append(numbers)
-            self._summaries += is_summary
+            self.failed(entry, "it has no value above zero")
 
-    def failed(self, name: object, why: object) -> None:
-        known = self._known(name)
-        self._faults.setdefault(known, Fault(Code.BENCHMARK_FAILED, str(why)[:500], known))
+    def failed(self, entry: Entry, why: object) -> None:
+        entry.failure = entry.failure or str(why)[:500]
 
-    def _result(self, benchmark: Benchmark) -> Result:
-        if benchmark.name in self._faults:
-            return Result(benchmark)
-        processes = self._processes[benchmark.name]
-        rounds, counts = np.arange(len(processes)), np.array([len(one) for one in processes])
-        series = Series(rounds, rounds * 0, counts, np.concatenate(processes))
-        return Result(benchmark, dict.fromkeys(["latency", *benchmark.metrics[1:]], series))
+    def _origins(self) -> list[Origin]:
+        """Each entry's origin, with a name that no other entry has."""
+        totals = Counter(identity for identity, _ in self._entries)
+        seen, origins = Counter[Hashable](), []
+        for (identity, _), entry in self._entries.items():
+            origin = entry.origin
+            seen[identity] += 1
+            if totals[identity] > 1:
+                settings = origin.settings | {"occurrence": str(seen[identity])}
+                origin = replace(origin, settings=settings, namesakes=totals[identity])
+            origins.append(origin)
+        return settled_origins([origins])[0]
 
     def run(self, context: Mapping[str, object], started: object = None, why_none: str = "") -> Run:
-        if not self._benchmarks:
+        if not self._entries:
             problem = f"these results of {self._tool} hold no measurement{why_none}"
             raise self.error(problem, "Check that its benchmarks ran, and save them again.")
-        notes: tuple[Fault, ...] = ()
-        if self._processes and max(map(len, self._processes.values())) == 1:
-            has = "only a summary of each benchmark" if self._summaries else "samples"
+        named = list(zip(self._origins(), self._entries.values(), strict=True))
+        for name, times in Counter(origin.full_name for origin, _ in named).items():
+            if times > 1:
+                raise self.error(f"{times} of its benchmarks are named {name}", "Rename them.")
+        notes = []
+        if max(len(entry.processes) for _, entry in named) == 1:
+            has = "only a summary of each benchmark" if self._has_summaries else "samples"
             said = f"{self._tool} gives {has}, from one process: the spread between processes"
-            notes = (Fault(Code.THIN_EVIDENCE, f"{said} and the tail are unknown"),)
+            notes.append(Fault(Code.THIN_EVIDENCE, f"{said} and the tail are unknown"))
         measurement = Measurement(
-            results=tuple(map(self._result, self._benchmarks.values())),
-            faults=tuple(self._faults.values()),
-            notes=notes,
+            results=tuple(_result(origin, entry) for origin, entry in named),
+            faults=tuple(
+                Fault(Code.BENCHMARK_FAILED, entry.failure, origin.full_name)
+                for origin, entry in named
+                if entry.failure
+            ),
+            notes=tuple(notes),
             context={"tool": self._tool} | {k: str(v) for k, v in context.items() if v},
         )
         return Run((measurement,), _time(started))
 
 
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip().encode(errors="replace").decode())
+
+
+def _series(processes: list[list[float]]) -> Series:
+    rounds, counts = np.arange(len(processes)), np.array([len(one) for one in processes])
+    return Series(rounds, rounds * 0, counts, np.concatenate(processes))
+
+
+def _result(origin: Origin, entry: Entry) -> Imported:
+    has_rate = entry.tokens or any(entry.burst)
+    metrics = ("median", "throughput") if has_rate else ("median",)
+    benchmark = Benchmark(origin.full_name, metrics=metrics, unit=entry.unit, tokens=entry.tokens)
+    if entry.failure:
+        return Imported(benchmark, origin=origin)
+    series = {"latency": _series(entry.processes)}
+    if has_rate:
+        series["throughput"] = _series([entry.burst]) if entry.burst else series["latency"]
+    return Imported(benchmark, series, origin=origin)
+
+
 def _time(written: object) -> datetime | None:
-    """One without a zone is taken as UTC."""
+    """The time in UTC. One without a zone is taken to be in UTC already."""
     with suppress(ValueError, OverflowError):
         time = datetime.fromisoformat(str(written))
         return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)

@@ -1,15 +1,20 @@
 """Google Benchmark's JSON. A file is one process, and its repetitions are that one's samples."""
 
 import re
+import statistics
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
 from perfgate.model.run import Run
 from perfgate.model.units import SECONDS
-from perfgate.store.formats.gathering import Gathering
+from perfgate.store.formats.gathering import PROGRAM_ROLES, Gathering, program_settings
+from perfgate.store.naming import Origin
 
 TOOL = "Google Benchmark"
 _AGGREGATE = re.compile(r"(.*)_(mean|median|stddev|cv|BigO|RMS)")
+_RATES = {"bytes_per_second": "bytes", "items_per_second": "items"}
+Rows = dict[str | None, list[Any]]  # One benchmark's rows, by aggregate. A repetition has none.
 
 
 def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
@@ -26,22 +31,55 @@ def _split(row: dict[str, Any]) -> tuple[str, str | None]:
     return row["name"], None
 
 
-def read(document: Any, path: Path) -> Run:
-    found, rows = Gathering(TOOL, path), dict[str, dict[str | None, list[Any]]]()
-    for row in document["benchmarks"]:
+def _grouped(rows: list[Any]) -> dict[tuple[str, Hashable], Rows]:
+    """The rows of each benchmark, by its name and by what tells it from others of that name."""
+    grouped: dict[tuple[str, Hashable], Rows] = {}
+    restarts: dict[str, int] = {}
+    for row in rows:
         name, aggregate = _split(row)
-        if row.get("error_occurred"):
-            found.failed(name, row.get("error_message") or "it reported an error")
-        elif not row.get("skipped"):
-            rows.setdefault(name, {}).setdefault(aggregate, []).append(row)
-    for name, own in rows.items():
-        if chosen := own.get(None) or own.get("median") or own.get("mean"):
+        if "family_index" in row:
+            instance: Hashable = row["family_index"], row.get("per_family_instance_index")
+        else:
+            # Old releases do not number benchmarks, but a second one counts its repetitions anew.
+            earlier = grouped.get((name, restarts.setdefault(name, 0)), {}).get(aggregate, [])
+            if earlier and (aggregate or row.get("repetition_index") == 0):
+                restarts[name] += 1
+            instance = restarts[name]
+        grouped.setdefault((name, instance), {}).setdefault(aggregate, []).append(row)
+    return grouped
+
+
+def _work(rows: list[Any]) -> dict[str, tuple[float, ...]]:
+    """What one iteration handles. The file does not say which clock its rates are by."""
+    scale, work = SECONDS.get(rows[0].get("time_unit", "ns"), 0), {}
+    for rate, unit in _RATES.items():
+        clocks = [clock for clock in ("real_time", "cpu_time") if clock in rows[0]]
+        if all(isinstance(row.get(key), int | float) for row in rows for key in (rate, *clocks)):
+            work[unit] = tuple(
+                statistics.median(row[rate] * row[clock] * scale for row in rows)
+                for clock in clocks
+            )
+    return work
+
+
+def read(document: Any, path: Path) -> Run:
+    found, about = Gathering(TOOL, path), document.get("context") or {}
+    settings = program_settings(about.get("executable"))
+    ran = [
+        row for row in document["benchmarks"] if row.get("error_occurred") or not row.get("skipped")
+    ]
+    for (name, instance), own in _grouped(ran).items():
+        errors = [row for rows in own.values() for row in rows if row.get("error_occurred")]
+        if errors:
+            entry = found.entry(Origin(name, settings, PROGRAM_ROLES), instance)
+            found.failed(entry, errors[0].get("error_message") or "it reported an error")
+        elif chosen := own.get(None) or own.get("median") or own.get("mean"):
             units = {row.get("time_unit", "ns") for row in chosen}
             if len(units) > 1 or not units <= SECONDS.keys():
                 raise found.error(f"{name} has the time unit {', '.join(map(str, units))}")
             times = [row["real_time"] for row in chosen]
-            found.process(name, times, SECONDS[units.pop()], is_summary=len(times) == 1)
-    about = document.get("context") or {}
+            entry = found.entry(Origin(name, settings, PROGRAM_ROLES, work=_work(chosen)), instance)
+            found.process(entry, times, SECONDS[units.pop()], is_summary=len(times) == 1)
     context = {
         "host": about.get("host_name"),
         "number of CPUs": about.get("num_cpus"),
@@ -49,4 +87,4 @@ def read(document: Any, path: Path) -> Run:
         "library's build type": about.get("library_build_type"),
         "CPU scaling": {True: "on", False: "off"}.get(about.get("cpu_scaling_enabled", "")),
     }
-    return found.run(context, about.get("date"), ", only spreads or fits" * bool(rows))
+    return found.run(context, about.get("date"), ", only spreads or fits" if ran else "")

@@ -5,6 +5,7 @@ from typing import Any
 
 from perfgate.model.run import Run
 from perfgate.store.formats.gathering import Gathering
+from perfgate.store.naming import Origin
 
 TOOL = "hyperfine"
 
@@ -16,16 +17,17 @@ def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
 def read(document: Any, path: Path) -> Run:
     found = Gathering(TOOL, path)
     commands = [row["command"] for row in document["results"]]
-    for row in document["results"]:
-        name = row["command"]
-        if commands.count(name) > 1:  # a parameter that only --setup or --prepare uses
-            name += "".join(f"/{key}={value}" for key, value in row.get("parameters", {}).items())
+    for index, row in enumerate(document["results"]):
+        settings = {key: str(value) for key, value in (row.get("parameters") or {}).items()}
+        # A parameter that only --setup or --prepare uses is not in the command.
+        named_by = tuple(settings) if commands.count(row["command"]) > 1 else ()
+        entry = found.entry(Origin(row["command"], settings, named_by=named_by), index)
         if failures := [code for code in row.get("exit_codes") or () if code not in (0, "0")]:
             how = "a signal" if failures[0] is None else f"status {failures[0]}"
-            found.failed(name, f"{len(failures)} of its runs ended with {how}")
+            found.failed(entry, f"{len(failures)} of its runs ended with {how}")
         elif row.get("times"):
             for time in row["times"]:
-                found.process(name, [time])
+                found.process(entry, [time])
         else:
-            found.process(name, [row["median"]], is_summary=True)
+            found.process(entry, [row["median"]], is_summary=True)
     return found.run({})

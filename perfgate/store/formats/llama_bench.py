@@ -4,17 +4,26 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run
+from perfgate.model.units import some
 from perfgate.store.files import AGAIN
 from perfgate.store.formats.gathering import Gathering
+from perfgate.store.naming import Origin, Role
+from perfgate.store.repeats import with_notes
 from perfgate.store.separated import TOTAL_LABEL, Table
 
 TOOL = "llama-bench"
 _RESULTS = {"test_time", "avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts"}
 _TEST = {"n_prompt", "n_gen", "n_depth"}
 _ABOUT = {"build_commit": "build", "cpu_info": "CPU", "gpu_info": "GPU", "model_type": "model"}
-# These follow from another column, and so name nothing.
-_IMPLIED = {"build_number", "model_size", "model_n_params", "model_type", "gpu_info"}
+# These usually follow from another column, and name a test only where no other tells it apart.
+_IMPLIED = ("gpu_info", "model_type", "model_size", "model_n_params")
+_ROLES = {
+    "model_filename": Role.SUBJECT,
+    "build_commit": Role.CIRCUMSTANCE,
+    "cpu_info": Role.CIRCUMSTANCE,
+}
 
 
 def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
@@ -39,7 +48,7 @@ def rows_of_table(table: Table) -> list[dict[str, Any]]:
 
 
 def _setting(row: dict[str, Any], key: str) -> str:
-    """The same in every format, and wherever the model lies."""
+    """A setting as text that is the same in every format, and wherever the model is kept."""
     value = row.get(key)
     if key == "model_filename":
         return PurePosixPath(str(value).replace("\\", "/")).name
@@ -52,11 +61,37 @@ def _whole(written: Any) -> int:
     return int(re.sub(r"[.,]0+$", "", str(written)))
 
 
+def _test_name(prompt: int, generated: int, depth: int) -> str:
+    parts = []
+    if prompt or not generated:
+        parts.append(f"pp{prompt}")
+    if generated:
+        parts.append(f"tg{generated}")
+    name = "+".join(parts)
+    return f"{name}@d{depth}" if depth else name
+
+
+def _with_uneven_repeats(run: Run) -> Run:
+    """The run, with a note if some of the appended runs lack a test."""
+    repeats = {
+        result.benchmark.name: len(result.series["latency"].rounds)
+        for result in run.measurements[0].results
+        if result.series
+    }
+    most = max(repeats.values(), default=0)
+    if fewer := [name for name, number in repeats.items() if number < most]:
+        message = f"a file has {most} runs of some tests, and fewer of {some(fewer)}"
+        return with_notes(run, [Fault(Code.REPEAT_MISSING, message)])
+    return run
+
+
 def read(document: Any, path: Path) -> Run:
     found = Gathering(TOOL, path)
     rows = document if isinstance(document, list) else [document]
-    keys = dict.fromkeys(key for row in rows for key in row if key not in _RESULTS | _TEST)
+    not_settings = {"build_number", *_RESULTS, *_TEST}
+    keys = dict.fromkeys(key for row in rows for key in row if key not in not_settings)
     values = {key: list(dict.fromkeys(_setting(row, key) for row in rows)) for key in keys}
+    ordered = [key for key in keys if key not in _IMPLIED] + [k for k in _IMPLIED if k in keys]
     varying = [key for key in keys if len(values[key]) > 1 and key not in _IMPLIED]
     if len(values.get("gpu_info", ())) > 1 and "backends" not in varying:
         varying.append("gpu_info")
@@ -64,15 +99,14 @@ def read(document: Any, path: Path) -> Run:
         prompt, generated, depth = (
             _whole(row.get(key, 0)) for key in ("n_prompt", "n_gen", "n_depth")
         )
-        test = "+".join([f"pp{prompt}"] * bool(prompt) + [f"tg{generated}"] * bool(generated))
-        name = (test or "pp0") + f"@d{depth}" * bool(depth)
-        name += "".join(f"/{key}={_setting(row, key)}" for key in varying)
+        settings = {key: _setting(row, key) for key in ordered}
+        origin = Origin(_test_name(prompt, generated, depth), settings, _ROLES, tuple(varying))
+        entry = found.entry(origin, tokens=max(prompt + generated, 0))
         samples = row.get("samples_ns")
-        tokens = max(prompt + generated, 0)
-        found.process(name, samples or [row["avg_ns"]], 1e-9, not samples, tokens=tokens)
+        found.process(entry, samples or [row["avg_ns"]], 1e-9, is_summary=not samples)
     context = {
         _ABOUT.get(key, f"setting {key}"): ", ".join(values[key])
         for key in keys
         if key in _ABOUT or key not in _IMPLIED
     }
-    return found.run(context, rows[0].get("test_time") if rows else None)
+    return _with_uneven_repeats(found.run(context, rows[0].get("test_time") if rows else None))

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from perfgate.model.run import Run
-from perfgate.store.formats.gathering import Gathering
+from perfgate.store.formats.gathering import PROGRAM_ROLES, Gathering, program_settings
+from perfgate.store.naming import Origin
 
 TOOL = "nvbench"
-# By preference: the kernel alone, then in a batch, then a benchmark without a GPU.
-_TIMES = (
-    *("nv/cold/time/gpu/mean", "Average GPU Time (Cold)"),
-    *("nv/batch/time/gpu/mean", "Average GPU Time (Batch)", "nv/cpu_only/time/cpu/mean"),
-)
+_COLD = ("nv/cold/time/gpu/mean", "Average GPU Time (Cold)")
+_BATCH = ("nv/batch/time/gpu/mean", "Average GPU Time (Batch)")
+_CPU_ONLY = ("nv/cpu_only/time/cpu/mean",)
+_RATES = {"nv/cold/bw/global/bytes_per_second": "bytes", "nv/cold/bw/item_rate": "items"}
+_DEVICE = re.compile(r"^Device=\d+ ?")
 _ERROR = re.compile(r"unexpected error|exception|deadlock", re.IGNORECASE)
 
 
@@ -32,17 +33,59 @@ def _value(summary: dict[str, Any]) -> Any:
     return dict(_named(summary["data"], "name") if "data" in summary else summary)["value"]["value"]
 
 
+def _values(summaries: dict[str, Any], tags: tuple[str, ...]) -> list[Any]:
+    return [_value(summaries[tag]) for tag in tags if tag in summaries]
+
+
+def _work(summaries: dict[str, Any]) -> dict[str, tuple[float, ...]]:
+    """What one launch handles, from its rates and its cold time."""
+    return {
+        unit: (float(rate) * float(time),)
+        for tag, unit in _RATES.items()
+        for rate in _values(summaries, (tag,))
+        for time in _values(summaries, _COLD)
+    }
+
+
 def read(document: Any, path: Path) -> Run:
-    found = Gathering(TOOL, path)
-    for benchmark in document["benchmarks"]:
-        for label, state in _named(benchmark["states"], "name"):
-            name = f"{benchmark['name']}/{label}"
-            summaries = dict(_named(state.get("summaries"), "tag"))
-            if times := [_value(summaries[tag]) for tag in _TIMES if tag in summaries]:
-                found.process(name, times[:1], is_summary=True)
-            elif not state.get("is_skipped") or _ERROR.search(state.get("skip_reason", "")):
-                found.failed(name, state.get("skip_reason") or "it has no time")
-    version = (document.get("meta") or {}).get("version", {}).get("nvbench", {})
+    found, meta = Gathering(TOOL, path), document.get("meta") or {}
+    program = program_settings(next(iter(meta.get("argv") or ()), None))
+    models = {device.get("id"): device["name"] for device in document.get("devices") or ()}
+    states = [
+        (benchmark["name"], str(label), state)
+        for benchmark in document["benchmarks"]
+        for label, state in _named(benchmark["states"], "name")
+    ]
+    devices = {match[0].strip() for _, label, _ in states if (match := _DEVICE.match(label))}
+    for index, (name, label, state) in enumerate(states):
+        summaries = dict(_named(state.get("summaries"), "tag"))
+        cold, batch = _values(summaries, _COLD), _values(summaries, _BATCH)
+        times = cold or batch or _values(summaries, _CPU_ONLY)
+        if (
+            not times
+            and state.get("is_skipped")
+            and not _ERROR.search(state.get("skip_reason", ""))
+        ):
+            continue
+        settings = dict(program)
+        if state.get("device") in models:
+            settings["GPU"] = str(models[state.get("device")])
+        without_index = f"{name}/{_DEVICE.sub('', label)}".removesuffix("/")
+        origin = Origin(
+            f"{name}/{label}",
+            settings,
+            PROGRAM_ROLES,
+            without_index=without_index if len(devices) == 1 else None,
+            work=_work(summaries),
+        )
+        entry = found.entry(origin, index)
+        if not times:
+            found.failed(entry, state.get("skip_reason") or "it has no time")
+            continue
+        found.process(entry, times[:1], is_summary=True)
+        if cold:
+            entry.burst = found.numbers(entry, batch[:1])
+    version = meta.get("version", {}).get("nvbench", {})
     context = {
         "GPU": ", ".join(device["name"] for device in document.get("devices") or ()),
         "build of nvbench": version.get("git_version") or version.get("string"),

@@ -5,9 +5,12 @@ from typing import Any
 
 from perfgate.model.run import Run
 from perfgate.store.formats.gathering import Gathering
+from perfgate.store.naming import Origin, Role
 
 TOOL = "pyperf"
 _UNITS = {"second": "s", "byte": "B", "integer": "counts"}
+# `pyperf timeit` and `pyperf command` give every benchmark their own name.
+_ROLES = dict.fromkeys(("timeit_stmt", "timeit_setup", "command"), Role.SUBJECT)
 
 
 def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
@@ -16,7 +19,7 @@ def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
 
 def read(document: Any, path: Path) -> Run:
     found, about = Gathering(TOOL, path), document.get("metadata") or {}
-    for benchmark in document["benchmarks"]:
+    for index, benchmark in enumerate(document["benchmarks"]):
         shared = (document.get("metadata") or {}) | benchmark.get("metadata", {})
         for run in benchmark["runs"]:
             about = shared | run.get("metadata", {})
@@ -25,7 +28,9 @@ def read(document: Any, path: Path) -> Run:
                 raise found.error(f"{about.get('name')} has the unknown unit '{unit}'")
             # A run that only calibrates has no values.
             if values := run.get("values") or run.get("samples"):
-                found.process(about["name"], values, unit=_UNITS[unit])
+                settings = {key: str(about[key]) for key in _ROLES if key in about}
+                entry = found.entry(Origin(about["name"], settings, _ROLES), index, _UNITS[unit])
+                found.process(entry, values)
     context = {
         "host": about.get("hostname"),
         "CPU": about.get("cpu_model_name"),

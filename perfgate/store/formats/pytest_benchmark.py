@@ -5,6 +5,7 @@ from typing import Any
 
 from perfgate.model.run import Run
 from perfgate.store.formats.gathering import Gathering
+from perfgate.store.naming import Origin
 
 TOOL = "pytest-benchmark"
 
@@ -15,15 +16,15 @@ def fits(document: dict[str, Any], rows: list[dict[str, Any]]) -> bool:
 
 def read(document: Any, path: Path) -> Run:
     found = Gathering(TOOL, path)
-    for row in document["benchmarks"]:
-        name, stats = row.get("fullname") or row["name"], row["stats"]
+    for index, row in enumerate(document["benchmarks"]):
+        entry, stats = found.entry(Origin(row.get("fullname") or row["name"]), index), row["stats"]
         samples = stats.get("data") or []
         if row.get("has_error"):
-            found.failed(name, "the test raised an error")
+            found.failed(entry, "the test raised an error")
         elif samples and len(samples) == stats.get("rounds", len(samples)):
-            found.process(name, samples)
-        else:  # the first few of a list that was cut are no fair sample
-            found.process(name, [stats["median"]], is_summary=True)
+            found.process(entry, samples)
+        else:  # The first few values of a list that was cut are not a fair sample.
+            found.process(entry, [stats["median"]], is_summary=True)
     machine = document.get("machine_info") or {}
     cpu = machine.get("cpu") or {}
     context = {

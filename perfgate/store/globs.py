@@ -1,0 +1,55 @@
+"""The benchmarks of stored results that -k picks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from perfgate.model.baseline import Baseline
+from perfgate.model.benchmark import matches
+from perfgate.model.errors import InputError, suggest
+from perfgate.model.findings import Fault
+from perfgate.model.run import Run
+
+Stored = TypeVar("Stored", bound=Run | Baseline)
+
+
+def names_in(stored: Run | Baseline) -> list[str]:
+    """The names of its benchmarks, with those that failed."""
+    if isinstance(stored, Baseline):
+        return list(stored.benchmarks)
+    names = [result.benchmark.name for one in stored.measurements for result in one.results]
+    return names + [fault.benchmark for fault in stored.faults if fault.benchmark]
+
+
+def refuse_unmatched(globs: Sequence[str], names: Collection[str]) -> None:
+    """Refuses a glob that matches nothing, since a typo would leave a benchmark unjudged."""
+    for glob in globs:
+        if not any(matches(name, glob) for name in names):
+            families = sorted({name.partition("/")[0] for name in names})
+            choices = sorted(set(names)) if "/" in glob else families
+            hint = suggest(glob, choices, most=20)
+            problem = f"-k matches no benchmark of these results: '{glob}'"
+            raise InputError(problem, f"{hint} A glob must match a whole name.")
+
+
+def picked(stored: Stored, globs: Sequence[str]) -> Stored:
+    """Only the benchmarks that match, with their faults and notes. No globs pick all."""
+    if not globs:
+        return stored
+    if isinstance(stored, Baseline):
+        summaries = {name: one for name, one in stored.benchmarks.items() if matches(name, *globs)}
+        return replace(stored, benchmarks=summaries)
+
+    def kept(faults: Sequence[Fault]) -> tuple[Fault, ...]:
+        return tuple(one for one in faults if not one.benchmark or matches(one.benchmark, *globs))
+
+    measurements = tuple(
+        replace(
+            one,
+            results=tuple(r for r in one.results if matches(r.benchmark.name, *globs)),
+            faults=kept(one.faults),
+            notes=kept(one.notes),
+        )
+        for one in stored.measurements
+    )
+    return replace(stored, measurements=measurements)
