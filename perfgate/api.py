@@ -18,8 +18,8 @@ Results = Run | Baseline | StrPath | Sequence[Run | StrPath]
 
 def load(path: StrPath) -> Run | Baseline:
     """Reads results of any known format. A folder or a glob is one run. Raises InputError."""
+    from perfgate.gate.sides import load_joined
     from perfgate.store.results import load_result
-    from perfgate.store.sides import load_joined
 
     return load_result(Path(path)) if Path(path).is_file() else load_joined(Path(path))
 
@@ -47,8 +47,8 @@ def compare(
     between separate runs, as a fraction.
     """
     from perfgate.gate.compare import compare_results
+    from perfgate.gate.sides import load_sides
     from perfgate.matrix.load import load_plan
-    from perfgate.store.sides import load_sides
 
     before, after = load_sides(_listed(baseline), _listed(candidate))
     policy = None if matrix is None else load_plan(Path(matrix)).policy

@@ -20,7 +20,8 @@ from perfgate.model.plan import Plan
 from perfgate.model.policy import Policy
 from perfgate.model.reading import Reading, Visit
 from perfgate.model.run import Measurement, Target
-from perfgate.store.results import files_of, load_run
+from perfgate.store.folders import files_of
+from perfgate.store.results import load_run
 
 UNNAMED = "all"  # the SKU of tables that nothing else names
 _SUFFIXES = (".gz", ".xz", ".bz2", ".json", ".jsonl", ".csv", ".tsv", ".txt")

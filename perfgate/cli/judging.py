@@ -122,13 +122,11 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Judge two sets of results, perfgate's or another tool's."""
-    from concurrent.futures import ThreadPoolExecutor
-
     from perfgate.cli import common, verdicts
     from perfgate.gate.compare import compare_results
+    from perfgate.gate.sides import load_sides
     from perfgate.model.errors import InputError
     from perfgate.model.units import parse_fraction
-    from perfgate.store.results import load_each, load_runs
 
     if more := context.args:
         remedy = "For several files a side, name a folder, or quote a glob, as in 'old/*.json'."
@@ -139,10 +137,8 @@ def compare(
         raise InputError(f"--drift: {error}", "Write it as in --drift 2%.") from None
     plan = common.plan_if_any(matrix)
     policy = plan.policy if plan else None
-    with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(load_runs, [candidate])
-        before, after = load_each(baseline), loading.result()
-    comparison = compare_results(before, after, paired, policy, globs or (), stated)
+    before, after = load_sides([baseline], [candidate], globs or ())
+    comparison = compare_results(before, after, paired, policy, drift=stated)
     made_by, report = common.invocation(matrix, out), None
     if out:
         from perfgate.gate.publish import publish

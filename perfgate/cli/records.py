@@ -48,12 +48,20 @@ def export(
     from perfgate.model.errors import InputError, Place
     from perfgate.report.samples import render_samples
     from perfgate.store.files import write_atomically
-    from perfgate.store.results import files_of, load_run
+    from perfgate.store.folders import read_folder
+    from perfgate.store.naming import settle_names
+    from perfgate.store.results import as_run
 
-    files = [file for path in paths for file in files_of(path, with_baselines=True)]
+    folders = [read_folder(path, as_run, with_baselines=True) for path in paths]
+    for found in folders:
+        found.refuse_damaged()
+        for note in found.notes:
+            common.say(note.message, stderr=True)
+    files = {file: run for found in folders for file, run in found.results.items()}
     if output and output.resolve() in [file.resolve() for file in files]:
         raise InputError("-o names one of the runs", "Write elsewhere.", Place(str(output)))
-    runs = [(str(file), load_run(file)) for file in files]
+    (settled,) = settle_names(list(files.values()))
+    runs = list(zip(map(str, files), settled, strict=True))
     for name, run in runs:
         for fault in run.faults:
             said = f"{name} has no samples of {fault.benchmark or 'a device'}: {fault.message}"

@@ -1,4 +1,4 @@
-"""Judges results that were measured earlier."""
+"""The `compare` command's job: a verdict on results that were measured earlier."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -27,25 +27,31 @@ def compare_results(
     globs: Sequence[str] = (),
     drift: float | None = None,
 ) -> Comparison:
-    """Without a policy, the one that the candidate was measured under."""
+    """The verdict. Without a policy, it uses the one that the candidate was measured under."""
     baseline, candidate = [picked(one, globs) for one in baseline], picked(candidate, globs)
     only = baseline[0] if len(baseline) == 1 and isinstance(baseline[0], Run) else None
     if paired and only is None:
-        runs = [run for run in baseline if isinstance(run, Run)]
-        if len(runs) < len(baseline) or _rounds(only := joined(runs, "the baseline")) != _rounds(
-            candidate
-        ):
-            problem = "the baseline is not paired with the candidate: they differ in their rounds"
-            raise InputError(problem, "Leave out --paired, or give each side as many files.")
+        only = _paired_with(candidate, baseline)
     one_gate = only is not None and only.duel is not None and only.duel == candidate.duel
     before: list[Reference] = list(only.measurements) if only else list(_gathered(baseline))
     after = list(candidate.measurements)
     _refuse_strangers(before, after)
     policy = policy or candidate.policy or Policy()
     policy = policy if drift is None else policy.with_each(drift=drift)
-    today = candidate.day or datetime.now(UTC).date()  # a table has no date
+    today = candidate.day or datetime.now(UTC).date()  # A table has no date.
     terms = Terms(policy, paired or one_gate, sequential=one_gate, today=today)
     return judge_suite(pair_up(before, after, terms.paired), terms, candidate.left_out)
+
+
+def _paired_with(candidate: Run, baseline: Results) -> Run:
+    """The baseline's files as one run, which must have as many rounds as the candidate."""
+    runs = [run for run in baseline if isinstance(run, Run)]
+    if len(runs) == len(baseline):
+        whole = joined(runs, "the baseline")
+        if _rounds(whole) == _rounds(candidate):
+            return whole
+    problem = "the baseline is not paired with the candidate: they differ in their rounds"
+    raise InputError(problem, "Leave out --paired, or give each side as many files.")
 
 
 def _rounds(run: Run) -> int:
@@ -54,6 +60,7 @@ def _rounds(run: Run) -> int:
 
 
 def _gathered(results: Results) -> list[Baseline]:
+    """One baseline for each device, with a level from each of the separate runs."""
     gathered: dict[Target, Baseline] = {}
     for result in results:
         if isinstance(result, Run) and any(m.faults for m in result.measurements):
@@ -69,15 +76,15 @@ def _gathered(results: Results) -> list[Baseline]:
                 raise InputError(
                     f"the baseline's runs differ: {finding.message}", "Keep runs of one kind."
                 )
-            if earlier and _repeats(earlier, part):
+            if earlier and _is_copy(earlier, part):
                 remedy = "Only separate runs measure drift: leave the copies out."
                 raise InputError("the baseline holds the same run twice", remedy)
             gathered[part.target] = merge(earlier, part) if earlier else part
     return list(gathered.values())
 
 
-def _repeats(earlier: Baseline, part: Baseline) -> bool:
-    """Runs with any noise in them never agree to the last digit."""
+def _is_copy(earlier: Baseline, part: Baseline) -> bool:
+    """Whether the part is a copy. Runs with any noise in them never agree to the last digit."""
     return any(
         (level.error or 0) > 1e-12 and level in earlier.benchmarks[name].levels.get(metric, ())
         for name, summary in part.benchmarks.items()
@@ -87,16 +94,9 @@ def _repeats(earlier: Baseline, part: Baseline) -> bool:
     )
 
 
-def _refuse_strangers(
-    before: Sequence[Reference], after: Sequence[Reference], globs: Sequence[str]
-) -> None:
-    ours, theirs = (
-        {name for side in sides for name in identities(side)} for sides in (before, after)
-    )
-    if globs and not ours | theirs:
-        raise InputError(
-            "-k matches no benchmark of these results", "A glob must match a whole name."
-        )
+def _refuse_strangers(before: Sequence[Reference], after: Sequence[Reference]) -> None:
+    ours = {name for side in before for name in identities(side)}
+    theirs = {name for side in after for name in identities(side)}
     if ours and theirs and ours.isdisjoint(theirs):
         raise InputError(
             f"the two sides have no benchmark in common: one has {', '.join(sorted(ours)[:3])}, "

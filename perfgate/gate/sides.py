@@ -12,7 +12,7 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run, Target
 from perfgate.model.units import some
 from perfgate.store import likeness, repeats
-from perfgate.store.folders import read_path
+from perfgate.store.folders import read_folder
 from perfgate.store.globs import names_in, picked, refuse_unmatched
 from perfgate.store.joining import joined, joined_context
 from perfgate.store.naming import settle_names
@@ -58,7 +58,8 @@ def _read(given: Sequence[Given], role: str) -> _Side:
         if not isinstance(one, Path):
             side.add(f"{role}'s run {number}", one)
             continue
-        found = read_path(one)
+        found = read_folder(one, lambda stored, _: stored)
+        found.refuse_damaged()
         for file, stored in found.results.items():
             side.add(str(file), stored)
         side.files += found.results

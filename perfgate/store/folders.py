@@ -2,9 +2,11 @@
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
@@ -18,6 +20,7 @@ from perfgate.store.repeats import name_pattern
 from perfgate.store.reports import BASELINE, CANDIDATE, JUNIT, METRICS, REPORT, SUMMARY, VERDICT
 from perfgate.store.results import result_in
 
+T = TypeVar("T")
 _NEVER_RESULTS = (".md", ".html", ".png", ".svg", ".xml", ".prom")
 _COMPRESSED = (".gz", ".xz", ".bz2")
 _JSON, _TABLES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
@@ -27,15 +30,21 @@ _OF_RESULTS = re.compile(
     rb'"(?:benchmarks|real_time|num_cpus|machine_info|exit_codes|avg_ns|round_block_count)"\s*:'
     rb'|"perfgate-(?:run|baseline)"|\bbuild_commit"?\s*[:,;\t]|\A\s*\{\s*"(?:context|results)"\s*:'
 )
+_HEAD = 2**20  # This many bytes of an unread file are searched for those words.
 _MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Found:
-    """The results under a path, and the files beside them that hold none."""
+class Found(Generic[T]):
+    """What each file under a path turned out to be."""
 
-    results: dict[Path, Run | Baseline]
-    passed_over: list[Path]
+    results: dict[Path, T]
+    damaged: dict[Path, InputError]  # These should hold results, and cannot be read.
+    passed_over: list[Path]  # These are logs, dumps and the like.
+
+    def refuse_damaged(self) -> None:
+        if self.damaged:
+            raise next(iter(self.damaged.values()))
 
     @property
     def notes(self) -> list[Fault]:
@@ -99,35 +108,44 @@ def _listed(path: Path, with_baselines: bool) -> tuple[list[Path], list[Path]]:
 
 
 def files_of(path: Path, with_baselines: bool = False) -> list[Path]:
-    """A file, what a glob matches, or the files in a folder at any depth.
-
-    A gate's report folder stands for its candidate.
-    """
+    """The files that `read_folder` will open."""
     return _listed(path, with_baselines)[0]
 
 
-def read_path(path: Path, with_baselines: bool = False) -> Found:
-    """Reads all results under the path. Logs are passed over, and a damaged result is refused."""
-    files, others = _listed(path, with_baselines)
-    read = {file: _read(file) for file in files}
+def read_folder(
+    path: Path,
+    keep: Callable[[Run | Baseline, Path], T],
+    *,
+    with_baselines: bool = False,
+    map_files: Callable[[Callable[[Path], Any], list[Path]], Iterable[Any]] = map,
+) -> Found[T]:
+    """Reads a file, what a glob matches, or a folder at any depth. It refuses one without results.
+
+    `keep` turns each file's content into what the caller needs, so that the samples of many files
+    need not be in memory together. `map_files` may be a pool's `map`. A gate's report folder
+    stands for its candidate, and with `with_baselines` for both of its sides.
+    """
+    files, passed_over = _listed(path, with_baselines)
+    read = dict(zip(files, map_files(partial(_read, keep), files), strict=True))
     results = {file: one for file, one in read.items() if not isinstance(one, _Unread)}
     unread = [one for one in read.values() if isinstance(one, _Unread)]
-    for one in unread:
-        if _is_meant_as_result(one, list(results)):
-            raise one.error
+    patterns = {name_pattern(file.name) for file in results}
+    suffixes = {_suffix(file) for file in results}
+    damaged = {one.file: one.error for one in unread if _is_result(one, patterns, suffixes)}
     if not results:
-        raise unread[0].error
-    return Found(results, sorted([*others, *(one.file for one in unread)], key=_in_order))
+        raise next(iter(damaged.values()), unread[0].error)
+    passed_over += [one.file for one in unread if one.file not in damaged]
+    return Found(results, damaged, sorted(passed_over, key=_in_order))
 
 
-def _read(file: Path) -> Run | Baseline | _Unread:
+def _read(keep: Callable[[Run | Baseline, Path], T], file: Path) -> T | _Unread:
     content = b""
     try:
         content = read_bytes(file)
-        return result_in(content, file)
+        return keep(result_in(content, file), file)
     except InputError as error:
-        text = as_utf8(content)
-        return _Unread(file, error, holds_json(text), bool(_OF_RESULTS.search(text)))
+        head = as_utf8(content[:_HEAD])
+        return _Unread(file, error, holds_json(head), bool(_OF_RESULTS.search(head)))
 
 
 def _suffix(file: Path) -> str:
@@ -136,12 +154,12 @@ def _suffix(file: Path) -> str:
     return file.suffix.lower()
 
 
-def _is_meant_as_result(unread: _Unread, results: Sequence[Path]) -> bool:
-    """Whether its content or its name says that the file should have held results."""
-    pattern, suffix = name_pattern(unread.file.name), _suffix(unread.file)
-    if unread.has_words_of_results or any(name_pattern(one.name) == pattern for one in results):
+def _is_result(unread: _Unread, patterns: set[str], suffixes: set[str]) -> bool:
+    """Whether its content, or a name like that of the results beside it, says that it is one."""
+    if unread.has_words_of_results or name_pattern(unread.file.name) in patterns:
         return True
-    is_like_results = suffix in map(_suffix, results)
+    suffix = _suffix(unread.file)
+    is_like_results = suffix in suffixes
     if not isinstance(unread.error, UnknownFormat):
         return is_like_results or suffix in (*_JSON, *_TABLES)
     if suffix in _JSON:

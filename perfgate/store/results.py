@@ -68,14 +68,15 @@ def _appended(runs: list[Run], path: Path) -> Run:
     return with_notes(joined(runs, str(path)), notes)
 
 
-def run_in(content: bytes, path: Path) -> Run:
-    result = result_in(content, path)
+def as_run(result: Run | Baseline, path: Path) -> Run:
     if isinstance(result, Baseline):
-        remedy = "Give a run file, from `perfgate run`."
-        raise InputError(
-            "this is a stored baseline, which holds no samples", remedy, Place(str(path))
-        )
+        problem = "this is a stored baseline, which holds no samples"
+        raise InputError(problem, "Give a run file, from `perfgate run`.", Place(str(path)))
     return result
+
+
+def run_in(content: bytes, path: Path) -> Run:
+    return as_run(result_in(content, path), path)
 
 
 def load_result(path: Path) -> Run | Baseline:
