@@ -1,4 +1,4 @@
-"""YAML as plain data, with the line and the spelling of every value kept for messages."""
+"""Reads YAML as plain data, with the line and the spelling of every value kept for messages."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,12 +13,15 @@ from perfgate.store.files import as_utf8, read_bytes
 
 Location = tuple[str | int, ...]
 MAX_BYTES = 2**21
-MAX_VALUES = 200_000  # after aliases are expanded
+MAX_VALUES = 200_000  # This and the next count each use of an alias.
+MAX_CHARACTERS = 2**22
 MAX_DEPTH = 32
 
 
 @dataclass
 class Document:
+    """A YAML file's data, and where in the file each value stands."""
+
     path: Path
     data: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
@@ -34,6 +37,26 @@ class Document:
         return InputError(problem, remedy, self.place(*location))
 
 
+@dataclass
+class _Expansion:
+    """How large the document has grown. A few lines of aliases can stand for billions of values."""
+
+    document: Document
+    values: int = 0
+    characters: int = 0
+
+    def add(self, node: Node, values: int = 0, characters: int = 0) -> None:
+        self.values += values
+        self.characters += characters
+        if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
+            raise InputError(
+                f"with its aliases written out, it has over {MAX_VALUES:,} values "
+                f"or {MAX_CHARACTERS:,} characters",
+                "Use fewer aliases within aliases, or split the file.",
+                Place(str(self.document.path), node.start_mark.line + 1),
+            )
+
+
 def read_document(path: Path, if_missing: str) -> Document:
     text = as_utf8(read_bytes(path, if_missing, MAX_BYTES)).decode()
     document = Document(path)
@@ -45,7 +68,7 @@ def read_document(path: Path, if_missing: str) -> Document:
         raise _syntax_error(path, text, error) from None
     if root is None:
         raise document.error((), "the file is empty", f"Remove it. {if_missing}")
-    document.data = _plain(root, (), document)
+    document.data = _plain(root, (), _Expansion(document))
     return document
 
 
@@ -61,18 +84,20 @@ def _syntax_error(path: Path, text: str, error: YAMLError) -> InputError:
     return InputError(f"this is not valid YAML: {problem}", remedy, Place(str(path), line))
 
 
-def _plain(node: Node, location: Location, document: Document) -> Any:
+def _plain(node: Node, location: Location, expansion: _Expansion) -> Any:
+    document = expansion.document
+    expansion.add(node, values=1)
     document.lines.setdefault(location, node.start_mark.line + 1)
-    if len(location) > MAX_DEPTH or len(document.lines) > MAX_VALUES:
-        problem = f"it nests deeper than {MAX_DEPTH} levels or has over {MAX_VALUES:,} values"
+    if len(location) > MAX_DEPTH:
+        problem = f"it nests deeper than {MAX_DEPTH} levels"
         raise document.error(location, problem, "Check that no alias contains itself.")
     if isinstance(node, SequenceNode):
-        return [_plain(item, (*location, n), document) for n, item in enumerate(node.value)]
+        return [_plain(item, (*location, n), expansion) for n, item in enumerate(node.value)]
     if isinstance(node, MappingNode):
         mapping = {}
-        for key, (line, value) in _entries(node, document, 0).items():
+        for key, (line, value) in _entries(node, expansion, depth=0).items():
             document.lines[*location, key] = line
-            mapping[key] = _plain(value, (*location, key), document)
+            mapping[key] = _plain(value, (*location, key), expansion)
         return mapping
     if str(node.tag).endswith(":null"):
         # A pin whose value a template lost must not turn into no pin.
@@ -80,12 +105,14 @@ def _plain(node: Node, location: Location, document: Document) -> Any:
         raise document.error(
             location, problem, "Give it one ({} for an empty mapping), or remove it."
         )
+    expansion.add(node, characters=len(node.value))
     document.spellings[location] = node.value
     return _scalar(node)
 
 
-def _entries(node: Node, document: Document, depth: int) -> dict[str, tuple[int, Node]]:
-    """Keys are taken as they are spelt, so a stack may be named 26.10."""
+def _entries(node: Node, expansion: _Expansion, depth: int) -> dict[str, tuple[int, Node]]:
+    """Each key's line and value. Keys stay as they are spelt, so a stack may be named 26.10."""
+    document = expansion.document
     own: dict[str, tuple[int, Node]] = {}
     merged: dict[str, tuple[int, Node]] = {}
     if not isinstance(node, MappingNode) or depth > 4:
@@ -101,11 +128,14 @@ def _entries(node: Node, document: Document, depth: int) -> dict[str, tuple[int,
             )
         if str(key.tag).endswith(":merge"):
             for source in value.value if isinstance(value, SequenceNode) else [value]:
-                merged = _entries(source, document, depth + 1) | merged
+                entries = _entries(source, expansion, depth + 1)
+                expansion.add(source, values=1 + len(entries.keys() & merged.keys()))
+                merged |= {name: one for name, one in entries.items() if name not in merged}
         elif key.value in own:
             problem = f"the key '{key.value}' is repeated; it is on line {own[key.value][0]} too"
             raise InputError(problem, "Keep one of the two, or rename one.", place)
         else:
+            expansion.add(key, characters=len(key.value) + 1)
             own[key.value] = key.start_mark.line + 1, value
     return merged | own
 

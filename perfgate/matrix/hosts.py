@@ -1,46 +1,64 @@
-"""Whether a SKU applies to a host."""
+"""Lists of nodes in Slurm's notation, and whether a SKU applies to a host."""
 
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import product
 
 from perfgate.model.fleet import NODE_NAME
 from perfgate.model.plan import Condition, Sku
 
-MAX_NODES = 100_000
+MAX_NODES = 100_000  # In one list.
+_ITEM = re.compile(r"(?:[^,\n\[]|\[[^\[\]]*\]?)+")  # A comma in brackets does not end one.
 _RANGE = re.compile(r"\[([^\[\]]*)\]")
 _ARCH_NAMES = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 
 
 @dataclass(frozen=True)
 class Host:
+    """A machine, as far as `when` and `nodes` can ask about it."""
+
     name: str
     os: str
     arch: str
 
 
-def expand_nodes(pattern: str) -> list[str]:
-    """gpu[01-03,7] is gpu01, gpu02, gpu03 and gpu7."""
-    names = [""]
-    for index, part in enumerate(_RANGE.split(pattern)):
-        if index % 2 == 0 and not re.fullmatch(r"[\w.-]*", part):
-            raise ValueError(f"'{pattern}' is not a host name or a range such as gpu[01-40]")
-        endings = _numbers(part, MAX_NODES // len(names)) if index % 2 else [part]
-        names = [name + ending for name in names for ending in endings]
-    if not all(map(NODE_NAME.fullmatch, names)):
-        raise ValueError(f"'{pattern}' is not a host name")
+def expand_nodes(*lists: str) -> list[str]:
+    """The names in lists as `sinfo` prints them: `gpu[01-02,7],big` is gpu01, gpu02, gpu7, big."""
+    names: list[str] = []
+    for written in lists:
+        items = [item.strip() for item in _ITEM.findall(written) if item.strip()]
+        for item in items or [written]:
+            names += _expanded(item, at_most=MAX_NODES - len(names))
     return names
 
 
-def _numbers(ranges: str, at_most: int) -> list[str]:
+def _expanded(item: str, at_most: int) -> list[str]:
+    """The names of one item. Their number and length are checked before any is made."""
+    pieces = _RANGE.split(item)
+    choices, total, longest = [], 1, ""
+    for index, piece in enumerate(pieces):
+        choices.append(_numbers(piece) if index % 2 else [piece])
+        total *= len(choices[-1])
+        if total > at_most:
+            raise ValueError(f"with '{item[:80]}' the list has more than {MAX_NODES:,} nodes")
+        longest += max(choices[-1], key=len)
+        if longest and not NODE_NAME.fullmatch(longest):
+            break
+    if not NODE_NAME.fullmatch(longest):
+        raise ValueError(f"'{item[:80]}' is not a host name or a range such as gpu[01-40]")
+    return ["".join(name) for name in product(*choices)]
+
+
+def _numbers(ranges: str) -> list[str]:
     numbers: list[str] = []
     for one in ranges.split(","):
         match = re.fullmatch(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*", one)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not match or not span:
-            raise ValueError(f"[{ranges}] is not a range such as [01-40] or [1-3,7]")
-        if len(numbers) + len(span) > at_most:
-            raise ValueError(f"[{ranges}] makes more than {MAX_NODES:,} nodes")
+            raise ValueError(f"[{ranges[:80]}] is not a range such as [01-40] or [1-3,7]")
+        if len(numbers) + len(span) > MAX_NODES:
+            raise ValueError(f"[{ranges[:80]}] makes more than {MAX_NODES:,} nodes")
         numbers += [str(number).zfill(len(match[1])) for number in span]
     return numbers
 
@@ -49,23 +67,24 @@ def _names(host: Host) -> set[str]:
     return {host.name.lower(), host.name.lower().partition(".")[0]}
 
 
-def _holds(condition: Condition, host: Host) -> bool:
-    def arch(name: str) -> str:
-        return _ARCH_NAMES.get(name.lower(), name.lower())
+def _arch(name: str) -> str:
+    return _ARCH_NAMES.get(name.lower(), name.lower())
 
+
+def _holds(condition: Condition, host: Host) -> bool:
     tests = [
-        ([arch(glob) for glob in condition.arch], {arch(host.arch)}),
+        ([_arch(glob) for glob in condition.arch], {_arch(host.arch)}),
         (list(condition.os), {host.os.lower()}),
         (list(condition.host), _names(host)),
     ]
-    return all(
-        any(fnmatchcase(value, glob.lower()) for glob in globs for value in values)
-        for globs, values in tests
-        if globs
-    ) and not (condition.negated and _holds(condition.negated, host))
+    for globs, values in tests:
+        if globs and not any(fnmatchcase(one, glob.lower()) for glob in globs for one in values):
+            return False
+    return not (condition.negated and _holds(condition.negated, host))
 
 
 def why_left_out(sku: Sku, host: Host) -> str | None:
+    """The reason why the SKU does not apply to the host, or None if it does."""
     if sku.nodes and _names(host).isdisjoint(node.lower() for node in sku.nodes):
         return f"{host.name} is not among its `nodes`"
     if not _holds(sku.when, host):

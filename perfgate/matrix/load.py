@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from perfgate.matrix.document import Document, read_document
-from perfgate.matrix.fleet import build_canary, build_fleet, sku_nodes
+from perfgate.matrix.fleet import build_canary, build_fleet, listed_nodes, node_query
 from perfgate.matrix.machines import find_machine
 from perfgate.matrix.messages import validated
 from perfgate.matrix.own import own_benchmarks
 from perfgate.matrix.policies import benchmark_globs, build_policy
-from perfgate.matrix.schema import Matrix, SkuSection, StackSection, WhenSection
+from perfgate.matrix.schema import Matrix, StackSection, WhenSection
 from perfgate.matrix.sources import read_kernel
 from perfgate.model.benchmark import Variant
 from perfgate.model.errors import suggest
@@ -16,17 +16,19 @@ from perfgate.model.plan import STORED, Condition, DeviceSelector, Expect, Plan,
 
 
 def load_plan(path: Path) -> Plan:
+    """Reads and checks a matrix. An InputError names the line that is wrong."""
     document = read_document(path, "Write one with `perfgate init`, or name another with -m.")
     matrix = validated(document, Matrix, "docs/matrix.md")
+    nodes = listed_nodes(document, matrix)
     return Plan(
-        path,
-        {name: _stack(document, name, section) for name, section in matrix.stacks.items()},
-        {name: _sku(document, matrix, name, section) for name, section in matrix.skus.items()},
-        tuple(b for own in matrix.benchmarks.items() for b in own_benchmarks(document, *own)),
-        build_policy(document, matrix),
-        tuple(benchmark_globs(document, matrix)),
-        build_fleet(document, matrix),
-        build_canary(document, matrix),
+        path=path,
+        stacks={name: _stack(document, name, section) for name, section in matrix.stacks.items()},
+        skus={name: _sku(document, matrix, name, nodes[name]) for name in matrix.skus},
+        benchmarks=own_benchmarks(document, matrix.benchmarks),
+        policy=build_policy(document, matrix),
+        benchmark_globs=tuple(benchmark_globs(document, matrix)),
+        fleet=build_fleet(document, matrix),
+        canary=build_canary(document, matrix),
     )
 
 
@@ -35,7 +37,7 @@ def _stack(document: Document, name: str, section: StackSection) -> Stack:
     folder = document.path.parent.resolve()
 
     def anchored(path: str) -> str:
-        # Not resolved: a virtual environment's python is a link, and must be started as one.
+        # It is not resolved, since a virtual environment's python must be started by its link.
         return str(folder / Path(path).expanduser())
 
     def if_relative(value: str) -> str:
@@ -63,7 +65,7 @@ def _stack(document: Document, name: str, section: StackSection) -> Stack:
         conda=tuple(section.conda),
         channels=tuple(map(if_relative, section.channels)),
         icd=icd,
-        # As they are spelt: YAML would make 10 of 010.
+        # Values are taken as they are spelt, since YAML would turn 010 into 10.
         env={key: document.spellings[*location, "env", key] for key in section.env},
         pass_env=tuple(section.pass_env),
         python=anchored(python) if python and "/" in python else python,
@@ -82,8 +84,8 @@ def _condition(section: WhenSection) -> Condition:
     return Condition(tuple(section.arch), tuple(section.os), tuple(section.host), negated)
 
 
-def _sku(document: Document, matrix: Matrix, name: str, section: SkuSection) -> Sku:
-    location = ("skus", name)
+def _sku(document: Document, matrix: Matrix, name: str, nodes: tuple[str, ...]) -> Sku:
+    location, section = ("skus", name), matrix.skus[name]
     baseline = section.baseline
     if baseline and baseline not in matrix.stacks and baseline.lower() == STORED:
         baseline = STORED
@@ -98,33 +100,39 @@ def _sku(document: Document, matrix: Matrix, name: str, section: SkuSection) -> 
     if not str(device):
         problem = f"SKU '{name}' does not say which device it means"
         raise document.error((*location, "device"), problem, "Give a `type`, `vendor` or `name`.")
-    nodes, query = sku_nodes(document, matrix, name, section)
+    query = node_query(document, matrix, name, section)
     variants = {}
     for benchmark, own in section.variants.items():
         at = (*location, "variants", benchmark)
         options = f"{section.options} {own.options or ''}"
         source = own.source and read_kernel(document, (*at, "source"), own.source, options)
         local = tuple(own.local) if own.local else None
-        variants[benchmark] = Variant(source, own.kernel, own.options, local, document.place(*at))
+        variants[benchmark] = Variant(
+            source=source,
+            kernel=own.kernel,
+            options=own.options,
+            local=local,
+            place=document.place(*at),
+        )
     machine = None
     if section.machine:
         machine = find_machine(
             section.machine, document.path.parent, document.place(*location, "machine")
         )
     return Sku(
-        name,
-        device,
-        baseline,
-        section.candidate,
-        tuple(section.requires),
-        section.opencl_c,
-        _condition(section.when),
-        nodes,
-        tuple(section.suites),
-        section.options,
-        variants,
-        machine,
-        query,
-        section.resources,
-        document.place(*location),
+        name=name,
+        device=device,
+        baseline=baseline,
+        candidate=section.candidate,
+        requires=tuple(section.requires),
+        opencl_c=section.opencl_c,
+        when=_condition(section.when),
+        nodes=nodes,
+        suites=tuple(section.suites),
+        options=section.options,
+        variants=variants,
+        machine=machine,
+        query=query,
+        resources=section.resources,
+        place=document.place(*location),
     )

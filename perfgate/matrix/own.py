@@ -1,8 +1,8 @@
-"""The user's own benchmarks: kernels, Python functions, commands and pytest suites."""
+"""Builds the user's own benchmarks: kernels, Python functions, commands and pytest suites."""
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +13,13 @@ from perfgate.matrix.document import Document
 from perfgate.matrix.own_schema import BenchmarkSection, NumberSection
 from perfgate.matrix.sources import read_kernel, read_source
 from perfgate.matrix.sweeps import Point, points
-from perfgate.matrix.values import SHELL_OPERATORS
+from perfgate.matrix.values import shell_operator_in
 from perfgate.model.benchmark import BURST, Benchmark, Own, Variant
 from perfgate.model.metrics import RATED
 from perfgate.model.units import base_unit
 
-# Each kind's own key, and the others that it takes.
+MAX_BENCHMARKS = 10_000
+# Each kind of benchmark is named for its own key, and takes these other keys.
 _KINDS = {
     "source": {"kernel", "grid", "local", "args", "options", "variants", "check", "bytes", "flops"},
     "python": {"bytes", "flops"},
@@ -27,22 +28,40 @@ _KINDS = {
 }
 
 
-def own_benchmarks(document: Document, name: str, section: BenchmarkSection) -> Iterator[Benchmark]:
+def own_benchmarks(
+    document: Document, sections: Mapping[str, BenchmarkSection]
+) -> tuple[Benchmark, ...]:
+    """One benchmark for each point of each sweep. They are counted before any is built."""
+    swept, total = {}, 0
+    for name, section in sections.items():
+        swept[name] = list(points(document, ("benchmarks", name), section.sweep))
+        total += len(swept[name])
+        if total > MAX_BENCHMARKS:
+            problem = f"the sweeps make more than {MAX_BENCHMARKS:,} benchmarks in all"
+            remedy = "Sweep fewer values, or split the matrix."
+            raise document.error(("benchmarks", name), problem, remedy)
+    own, benchmarks = Own(str(document.path.parent.resolve())), []
+    for name, section in sections.items():
+        kind = _kind_of(document, name, section)
+        make = {"source": _kernel, "python": _function}.get(kind, _program)
+        for point in swept[name]:
+            benchmarks.append(make(point, section, Benchmark(name + point.suffix, own=own), own))
+    return tuple(benchmarks)
+
+
+def _kind_of(document: Document, name: str, section: BenchmarkSection) -> str:
     location, given = ("benchmarks", name), section.model_fields_set
     kinds = [kind for kind in _KINDS if getattr(section, kind)]
     if len(kinds) != 1:
         problem = f"benchmark '{name}' has {' and '.join(kinds) or 'nothing to run'}"
         raise document.error(location, problem, f"Give it one of: {', '.join(_KINDS)}.")
-    for key in sorted(given - _KINDS[kinds[0]] - {kinds[0], "sweep"}):
-        key = BenchmarkSection.model_fields[key].alias or key
-        problem = f"benchmark '{name}' has `{key}`, which does not go with `{kinds[0]}`"
-        raise document.error(
-            (*location, key), problem, "Remove it; docs/workloads.md has each kind."
-        )
-    own = Own(str(document.path.parent.resolve()))
-    for point in points(document, location, section.sweep):
-        make = {"source": _kernel, "python": _function}.get(kinds[0], _program)
-        yield make(point, section, Benchmark(name + point.suffix, own=own), own)
+    (kind,) = kinds
+    if foreign := given - _KINDS[kind] - {kind, "sweep"}:
+        key = BenchmarkSection.model_fields[min(foreign)].alias or min(foreign)
+        problem = f"benchmark '{name}' has `{key}`, which does not go with `{kind}`"
+        remedy = "Remove it; docs/workloads.md has each kind."
+        raise document.error((*location, key), problem, remedy)
+    return kind
 
 
 def _with_work(point: Point, section: BenchmarkSection, benchmark: Benchmark) -> Benchmark:
@@ -76,10 +95,10 @@ def _kernel(point: Point, section: BenchmarkSection, named: Benchmark, own: Own)
     args = [argument(point, n, arg) for n, arg in enumerate(section.args)]
     variants = tuple(
         Variant(
-            source(one.source, "variants", n, more=one.options),
-            one.kernel and point.text(one.kernel),
-            one.options and point.text(one.options),
-            tuple(_local(point, one.local, grid, "variants", n, "local") or ()) or None,
+            source=source(one.source, "variants", n, more=one.options),
+            kernel=one.kernel and point.text(one.kernel),
+            options=one.options and point.text(one.options),
+            local=tuple(_local(point, one.local, grid, "variants", n, "local") or ()) or None,
             requires=tuple(one.requires),
         )
         for n, one in enumerate(section.variants)
@@ -116,7 +135,7 @@ def _function(point: Point, section: BenchmarkSection, named: Benchmark, own: Ow
 def _program(point: Point, section: BenchmarkSection, named: Benchmark, own: Own) -> Benchmark:
     kind = "command" if section.command else "pytest"
     for key in (kind, "build"):
-        for operator in SHELL_OPERATORS.intersection(getattr(section, key)):
+        if operator := shell_operator_in(getattr(section, key)):
             remedy = "Put it into a script, or write [sh, -c, '...']."
             raise point.error((key,), f"`{key}` has `{operator}`, and no shell runs it", remedy)
     read: object = "results"
@@ -136,8 +155,13 @@ def _number(point: Point, label: str, section: NumberSection) -> dict[str, Any]:
     if groups != 1:
         raise point.error(at, f"the pattern of `{label}` has {groups} groups, not one", remedy)
     unit, scale = base_unit(section.unit)
-    usual = "lower" if unit in ("s", "B") else "higher" if unit.endswith("/s") else None
-    if not (better := section.better or usual):
+    if section.better:
+        better = section.better
+    elif unit in ("s", "B"):
+        better = "lower"
+    elif unit.endswith("/s"):
+        better = "higher"
+    else:
         problem = f"it is not known whether more {unit} is better"
         raise point.error(at, problem, "Add `better: higher` or `better: lower`.")
     sign = 1 if better == "lower" else -1

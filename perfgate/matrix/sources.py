@@ -1,4 +1,4 @@
-"""The user's source files. A kernel takes in its headers, so that it is whole wherever it goes."""
+"""Reads the user's source files. A kernel takes in its headers, so that it can go anywhere."""
 
 import hashlib
 import re
@@ -7,9 +7,11 @@ from pathlib import Path
 
 from perfgate.matrix.document import Document, Location
 from perfgate.model.errors import InputError
+from perfgate.model.units import format_size
 from perfgate.store.files import as_utf8, read_bytes
 
 MOST_INCLUDES = 1000
+MOST_BYTES = 2**25  # Of a source, together with each header as often as it is included.
 # Comments and strings match too, so that an #include inside one stays as it is.
 _INCLUDE = re.compile(
     r'/\*[\s\S]*?\*/|//.*|"(?:\\.|[^"\\\n])*"'
@@ -22,7 +24,7 @@ _FOLDER = re.compile(r'(?<!\S)-I\s*(?:"([^"]+)"|(\S+))')
 
 def read_source(document: Document, location: Location, file: str | Path) -> str:
     try:
-        content = read_bytes(document.path.parent / file)
+        content = read_bytes(document.path.parent / file, most=MOST_BYTES)
     except InputError as error:
         remedy = "Paths are relative to the matrix."
         raise document.error(location, f"{error.place}: {error.problem}", remedy) from None
@@ -31,12 +33,17 @@ def read_source(document: Document, location: Location, file: str | Path) -> str
 
 
 def read_kernel(document: Document, location: Location, file: str, options: str) -> str:
-    """A header that is not found here is left to the compiler."""
-    home, taken = document.path.parent, list[Path]()
+    """The kernel with its headers in place. One that is not found here is left to the compiler."""
+    home = document.path.parent
+    sizes: list[int] = []  # Of the kernel, and of each header that has been taken in.
     folders = [home / (quoted or bare) for quoted, bare in _FOLDER.findall(options)]
 
     def whole(path: Path, name: str, open_ones: Sequence[Path]) -> str:
         text = read_source(document, location, path.absolute())
+        sizes.append(len(text))
+        if sum(sizes) > MOST_BYTES:
+            problem = f"{file} is larger than {format_size(MOST_BYTES)} with its headers"
+            raise document.error(location, problem, "Include each header from fewer places.")
 
         def included(match: re.Match[str]) -> str:
             header = match["own"] or match["other"]
@@ -44,10 +51,9 @@ def read_kernel(document: Document, location: Location, file: str, options: str)
             found = (place / header for place in places if header)
             if not (found_one := next((one for one in found if one.is_file()), None)):
                 return match[0]
-            if found_one.resolve() in open_ones:  # its guard would leave nothing of it
+            if found_one.resolve() in open_ones:  # Its include guard would leave nothing of it.
                 return ""
-            taken.append(found_one)
-            if len(taken) > MOST_INCLUDES or len(open_ones) > 100:
+            if len(sizes) > MOST_INCLUDES or len(open_ones) > 100:
                 problem = f"{file} includes over {MOST_INCLUDES} headers, or over 100 levels"
                 raise document.error(location, problem, "Include each header from fewer places.")
             content = whole(found_one, header, [*open_ones, found_one.resolve()])
@@ -60,7 +66,7 @@ def read_kernel(document: Document, location: Location, file: str, options: str)
 
 
 def _guarded(header: str) -> str:
-    """`#pragma once` means nothing outside a file of its own."""
+    """The header with an include guard for `#pragma once`, which works only in its own file."""
     if not _ONCE.search(header):
         return header
     content = re.sub(r"(?m)^#line .*", "", header)

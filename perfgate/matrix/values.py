@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
@@ -13,7 +13,7 @@ from perfgate.model.metrics import METRIC_NAMES, is_metric, kind_of
 from perfgate.model.policy import LIMIT_SERIES, Limit, is_floor
 
 T = TypeVar("T")
-SHELL_OPERATORS = frozenset(["&&", "||", "|", ";", ">", ">>", "<", "&"])
+_SHELL_OPERATORS = frozenset(["&&", "||", "|", ";", ">", ">>", "<", "&"])
 _LIMIT = re.compile(r"\s*([\w -]+?)\s*(\bunder\b|\bover\b|<=?|>=?)\s*(.+)", re.IGNORECASE)
 _RATES = {"bandwidth": units.parse_byte_rate, "flops": units.parse_flop_rate}
 _BY_UNIT: dict[str, Callable[[object], float]] = {
@@ -23,8 +23,13 @@ _BY_UNIT: dict[str, Callable[[object], float]] = {
 }
 
 
+def shell_operator_in(argv: Sequence[str]) -> str | None:
+    """The first word that only a shell would understand."""
+    return next((word for word in argv if word in _SHELL_OPERATORS), None)
+
+
 def _parse_limit(written: object) -> Limit:
-    match = _LIMIT.fullmatch(str(written))
+    match = _LIMIT.fullmatch(str(written)) if len(str(written)) <= 200 else None
     on = re.sub(r"[ -]", "_", match[1].lower()) if match else ""
     if not match or on == "throughput" or not (on in LIMIT_SERIES or is_metric(on)):
         names = (name for name in (*LIMIT_SERIES, *METRIC_NAMES) if name != "throughput")
@@ -55,7 +60,7 @@ def _parse_wave(written: object) -> Wave:
 
 
 def _split(written: object) -> object:
-    """Into words, as a shell would. No shell ever runs it."""
+    """Splits a command into words as a shell would. No shell ever runs it."""
     try:
         return shlex.split(written) if isinstance(written, str) else written
     except ValueError as error:
@@ -113,7 +118,7 @@ Pause = Annotated[
     _within(-1, 30 * 86400, "at most 720h"),
 ]
 Count = Annotated[int, Field(gt=0, le=100_000, strict=True)]
-Word = Annotated[str, matching(r"[^\x00]*[^\x00\s][^\x00]*", "usable: it is empty")]
+Word = Annotated[str, matching(r"\s*+[^\x00]++", "usable: it is empty")]
 Argv = Annotated[
     list[Word],
     BeforeValidator(_split),
@@ -184,6 +189,8 @@ Grid = Annotated[Many[Size], AfterValidator(_one_to_three)]
 
 
 class Section(BaseModel):
+    """A mapping in a YAML file. It refuses a key that it does not know."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
     )

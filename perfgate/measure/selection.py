@@ -106,7 +106,7 @@ def _transport(plan: Plan) -> Transport | None:
 
 def named_nodes(flag: str, patterns: Sequence[str]) -> list[str]:
     try:
-        return [node for pattern in patterns for node in expand_nodes(pattern)]
+        return expand_nodes(*patterns)
     except ValueError as error:
         raise InputError(f"{flag}: {error}", f"Write it as in {flag} 'gpu[01-04]'.") from None
 

@@ -19,8 +19,11 @@ from perfgate.model.units import format_size
 
 AGAIN = "Copy it again from where it was made, or measure again."
 MOST_BYTES = 2**31  # The limit of a file, once it is decompressed.
-MOST_PACKED = 500  # The highest compression ratio. Measurements shrink about tenfold.
-_ANY_CONTENT = 2**26  # This many bytes are decompressed, whatever they hold.
+# Measurements shrink about tenfold, and the wordiest JSON sixtyfold. What shrinks more than this is
+# repetitive, and a file may hold only so much of that, or a small one could fill the memory.
+MOST_PACKED = 150
+MOST_REPETITIVE = 2**26
+_ITEM_BYTES = {b"\n": 20, b"{": 50, b"[": 50}  # A row or an object costs more than its text.
 _CHUNK = 2**22
 _ENCODINGS = (
     "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
@@ -72,20 +75,31 @@ def _at_most(chunks: Iterable[bytes], most: int) -> bytes | None:
     return content.getvalue()
 
 
+class _Trickle(io.BytesIO):
+    """Bytes that are given out in small pieces, so that `tell` shows how many were needed."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(min(size, 4096) if size and size > 0 else size)
+
+
 def _decompressed(
     content: bytes, opener: Callable[[IO[bytes]], Any], place: Place
 ) -> Iterator[bytes]:
     """The chunks of the content. Each is checked as it comes, so that a bomb is refused early."""
-    packed, size, filler = io.BytesIO(content), 0, 0
+    packed, position, repetitive = _Trickle(content), 0, 0
     try:
         with opener(packed) as file:
             while chunk := file.read(_CHUNK):
-                size += len(chunk)
-                if chunk.isspace() or not chunk.lstrip(chunk[:1]):
-                    filler += len(chunk)
-                if filler > _ANY_CONTENT or size > max(_ANY_CONTENT, MOST_PACKED * packed.tell()):
-                    limit = f"{format_size(_ANY_CONTENT)}, once it is decompressed"
-                    raise _too_large(f"{limit}, and too repetitive to be measurements", place)
+                if len(chunk) > MOST_PACKED * (packed.tell() - position):
+                    repetitive += len(chunk)
+                    repetitive += sum(n * chunk.count(mark) for mark, n in _ITEM_BYTES.items())
+                if repetitive > MOST_REPETITIVE:
+                    raise InputError(
+                        "once it is decompressed, it is too repetitive to be measurements",
+                        "Check that it is the right file. If it is, decompress it first.",
+                        place,
+                    )
+                position = packed.tell()
                 yield chunk
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError):
         problem = f"the compressed file is cut off or damaged ({len(content):,} bytes)"

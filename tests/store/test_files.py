@@ -43,3 +43,18 @@ def test_a_large_file_of_real_numbers_is_read(tmp_path):
     rows = "".join(f"copy,0,{time:.4f}\n" for time in times).encode()
     (tmp_path / "large").write_bytes(gzip.compress(rows) * 120)
     assert len(read_bytes(tmp_path / "large")) == 120 * len(rows) > 2**26
+
+
+@pytest.mark.parametrize("piece", [b"{},", b"[", b"\n", b"a,0,1\n", b"\0"])
+def test_noise_at_the_start_does_not_excuse_a_repetitive_rest(tmp_path, piece):
+    noise = gzip.compress(np.random.default_rng(0).bytes(3_000_000))
+    (tmp_path / "bomb").write_bytes(noise + gzip.compress(piece * (2**22 // len(piece))) * 25)
+    with pytest.raises(InputError, match="too repetitive"):
+        read_bytes(tmp_path / "bomb")
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, lzma.compress])
+def test_a_million_equal_rows_are_read(tmp_path, compress):
+    rows = b"copy,0,0.001\n" * 1_000_000
+    (tmp_path / "equal").write_bytes(compress(rows))
+    assert read_bytes(tmp_path / "equal") == rows
