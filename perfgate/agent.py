@@ -19,6 +19,7 @@ from perfgate.measure.selection import Selection, this_host
 from perfgate.model.errors import InputError, StackError
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
+from perfgate.scrubber.records import remember_all
 from perfgate.store import documents, envelopes
 from perfgate.version import __version__
 
@@ -61,6 +62,7 @@ def _decode(body: bytes) -> Request[Job[object]]:
 
 
 def _perform(request: Request[Job[object]]) -> Reply[object]:
+    remember_all(request.plan)
     sku = request.plan.skus[request.job.sku]
     if why := why_left_out(sku, this_host()):
         return Reply(left_out=why)

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import IO
 
 from perfgate.children import CONTAINED, Child, Lifetime
+from perfgate.scrubber.text import hide_output
 
 MOST_BYTES = 2**27
 _TAIL_BYTES = 2000
+_MARGIN = 8000  # This is longer than any secret.
 _POLL = 0.05
 _KILL_WAIT = 5.0
 
@@ -29,14 +31,19 @@ class Output:
 
     failure: str | None  # None if it succeeded.
     stdout: bytes = b""
-    stderr: str = ""  # Only the end of it is kept.
+    stderr: str = ""  # Only the end of it is kept, without secrets.
     timed_out: bool = False
 
     @property
     def complaint(self) -> str:
-        said = self.stderr or self.stdout[-_TAIL_BYTES:].decode(errors="replace")
+        said = self.stderr or safe_tail(self.stdout, _TAIL_BYTES)
         last = said.strip().rpartition("\n")[2].strip()[:300]
         return f"{self.failure}: {last}" if last else str(self.failure)
+
+
+def safe_tail(output: bytes, most: int) -> str:
+    """The end of a program's output. Its secrets are hidden first, so that none is cut in two."""
+    return hide_output(output[-most - _MARGIN :].decode(errors="replace"))[-most:]
 
 
 def _size(file: IO[bytes]) -> int:
@@ -99,8 +106,7 @@ def execute(
                 process.wait(lifetime.grace + _KILL_WAIT)
         if not failure and process.returncode:
             failure = f"{name} ended with status {process.returncode}"
-        tail = os.pread(err.fileno(), _TAIL_BYTES, max(_size(err) - _TAIL_BYTES, 0))
+        err.seek(max(_size(err) - _TAIL_BYTES - _MARGIN, 0))
+        tail = safe_tail(err.read(_TAIL_BYTES + _MARGIN), _TAIL_BYTES)
         out.seek(0)
-        return Output(
-            failure, out.read(MOST_BYTES), tail.decode(errors="replace").strip(), timed_out
-        )
+        return Output(failure, out.read(MOST_BYTES), tail.strip(), timed_out)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from perfgate.measure.stacks.installers import package_of
-from perfgate.measure.stacks.secrets import HIDDEN, is_secret, without_credentials
 from perfgate.model.plan import Expect, Stack
+from perfgate.scrubber.text import hide_variable, hide_words
 
 _SETTINGS = ("icd", "python", "launcher", "backend", "allocation", "spirv", "pass_env")
 _ALL_PACKAGES = "the packages"
@@ -65,7 +65,8 @@ def _change(before: object, after: object, variable: str = "") -> str:
     def shown(value: object) -> str:
         if value is None or value == ():
             return "none"
-        text = " ".join(value) if isinstance(value, tuple) else str(value)
-        return HIDDEN if is_secret(variable) else without_credentials(text)
+        if isinstance(value, tuple):
+            return " ".join(hide_words(value))
+        return hide_variable(variable, str(value))
 
     return "" if before is None and after is None else f"({shown(before)} to {shown(after)})"

@@ -1,7 +1,6 @@
 """Runs and verdicts without who measured them, and where."""
 
 import getpass
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from perfgate.bundle.privacy import anonymiser
-from perfgate.measure.stacks.secrets import scrubber, without_secret_words
 from perfgate.model.run import Run
 from perfgate.node.probes.host import host_name
 
@@ -18,7 +16,7 @@ T = TypeVar("T")
 Scrub = Callable[[str], str]
 # A host called "cpu" or a user called "max" must not change what a kernel or a script does.
 _CODE = ("benchmark", "type", "api", "packages", "installer")
-_COMMANDS = ("argv", "build")  # which may hold secrets all the same
+_COMMANDS = ("argv", "build")  # These may name a host all the same.
 
 
 def _private_names(runs: Sequence[Run]) -> dict[str, str]:
@@ -41,16 +39,11 @@ def _private_names(runs: Sequence[Run]) -> dict[str, str]:
 
 def anonymous(content: T, runs: Sequence[Run]) -> T:
     """Every text in it, however deep. The runs tell which names are private."""
-    without_secrets, homes = scrubber(os.environ, ()), [str(Path.home())]
+    homes = [str(Path.home())]
     without_names, of_code = anonymiser(homes, _private_names(runs)), anonymiser(homes, {})
 
-    def of_all(text: str) -> str:
-        return without_names(without_secrets(text))
-
     def scrubbed(value: Any, scrub: Scrub, key: object = None) -> Any:
-        scrub = of_code if key in _CODE else of_all if key in _COMMANDS else scrub
-        if key in _COMMANDS and isinstance(value, tuple | list):
-            value = type(value)(without_secret_words(value))
+        scrub = of_code if key in _CODE else without_names if key in _COMMANDS else scrub
         if type(value) is str:
             return scrub(value)
         if isinstance(value, dict):
@@ -62,4 +55,4 @@ def anonymous(content: T, runs: Sequence[Run]) -> T:
             return replace(value, **scrubbed(parts, scrub))
         return value
 
-    return cast(T, scrubbed(content, of_all))
+    return cast(T, scrubbed(content, without_names))

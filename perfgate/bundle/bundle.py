@@ -18,6 +18,7 @@ from perfgate.model.pairing import Pairing
 from perfgate.model.run import Measurement
 from perfgate.model.verdict import Verdict
 from perfgate.report.samples import render_samples
+from perfgate.scrubber.records import scrubbed
 from perfgate.store import documents
 from perfgate.store.baselines import file_name
 from perfgate.store.files import write_atomically
@@ -60,6 +61,7 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
         problem = "that gate compared two revisions of your code, under one driver"
         remedy = "A bundle is for a driver's vendor. To find the commit, see docs/bisect.md."
         raise InputError(problem, remedy, Place(str(source)))
+    verdict, runs, found = scrubbed((verdict, runs, found))  # An earlier release kept some.
     if not private:
         verdict, runs, found = anonymous((verdict, runs, found), list(runs.values()))
     symptoms = symptoms_of(verdict)

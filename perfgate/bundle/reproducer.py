@@ -7,6 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from perfgate.model.fingerprint import StackRecord
 from perfgate.model.run import Measurement, Result
+from perfgate.scrubber.digests import without_digest
+from perfgate.scrubber.text import HIDDEN
 
 _MODES = dict.fromkeys(("cold-build", "first-launch", "binary-load"), "build")
 _MODES |= {"transfer": "transfer", "copy": "copy", "allocation": "allocation", "largest": "largest"}
@@ -31,7 +33,8 @@ def _quoted(word: str) -> str:
 
 
 def _variables(stack: StackRecord) -> list[str]:
-    own = {k[4:]: v for k, v in stack.settings.items() if k.startswith("env.") and v != "[hidden]"}
+    settings = {key: without_digest(value) for key, value in stack.settings.items()}
+    own = {k[4:]: v for k, v in settings.items() if k.startswith("env.") and v != HIDDEN}
     if stack.installer:
         own["LD_LIBRARY_PATH"] = ":".join(
             filter(None, ["{prefix}/lib", own.get("LD_LIBRARY_PATH")])

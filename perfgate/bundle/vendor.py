@@ -13,6 +13,8 @@ from perfgate.model.run import Result
 from perfgate.model.verdict import Verdict
 from perfgate.report import wording
 from perfgate.report.markdown import block, metrics_table, table, text
+from perfgate.scrubber.digests import without_digest
+from perfgate.scrubber.text import HIDDEN
 
 _FILES = {
     "samples.csv": "Every sample, in base units.",
@@ -83,7 +85,10 @@ def vendor_report(
     shown = [
         f for f in facts if f.changed or not (f.candidate == "present" or " library " in f.name)
     ]
-    rows_of_facts = [(fact.name, fact.baseline or "", fact.candidate or "") for fact in shown]
+    rows_of_facts = [
+        (fact.name, without_digest(fact.baseline or ""), without_digest(fact.candidate or ""))
+        for fact in shown
+    ]
     hardware = [("hardware", loaded.model, loaded.model)] if loaded else []
     yield table(("", *names), hardware + rows_of_facts)
     yield "## Files"
@@ -103,6 +108,9 @@ def _instructions(pairing: Pairing, benchmark: Benchmark | None) -> Iterator[str
         yield block("sh reproducer/run.sh good\nsh reproducer/run.sh bad", "sh")
     if benchmark and (files := _not_included(benchmark)):
         yield f"First put the reporter's own files beside that script: {text(', '.join(files))}."
+    parts = [part for stack in stacks for part in stack.settings.values()]
+    if HIDDEN in str([parts, benchmark and (benchmark.identity, benchmark.own)]):
+        yield f"Passwords and tokens are left out, or shown as {text(HIDDEN)}. Supply your own."
     if others := {stack.backend for stack in stacks} - {"opencl"}:
         yield f"This was measured through {text(' and '.join(others))}; the reproducer uses OpenCL."
 

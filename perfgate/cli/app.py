@@ -104,8 +104,10 @@ def _run() -> int:
     except Exception:
         import traceback
 
+        from perfgate.scrubber.text import hide
+
         # Python's own exit code would read as a regression.
-        traceback.print_exc()
+        typer.echo(hide(traceback.format_exc()), err=True, nl=False)
         typer.echo("error: this is a bug in perfgate, and no verdict; please report it.", err=True)
         return _EXIT_BROKEN
     return 0

@@ -23,7 +23,6 @@ def list_stacks(matrix: Matrix = DEFAULT_MATRIX) -> None:
     from perfgate.cli import common
     from perfgate.measure.selection import read_plan
     from perfgate.measure.stacks import cache
-    from perfgate.measure.stacks.secrets import without_credentials
     from perfgate.model.units import format_size
     from perfgate.report.terminal import table
 
@@ -38,7 +37,7 @@ def list_stacks(matrix: Matrix = DEFAULT_MATRIX) -> None:
         )
     for name, stack in stacks.items():
         if prefixes[name] not in [one.prefix for one in cached]:
-            packages = without_credentials(" ".join(stack.pip or stack.conda))
+            packages = " ".join(stack.pip or stack.conda)
             rows.append((name, packages, "not installed" if packages else "needs no install", ""))
     if rows:
         common.show([table(("stack", "packages", "size", "last used"), rows, ["size"])])

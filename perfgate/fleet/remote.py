@@ -68,7 +68,7 @@ def ask(selection: Selection, node: str, job: Job[R]) -> Answer[R]:
 def encode_request(tag: str, request: Request[Job[R]]) -> bytes:
     """The first line means the same to every version of perfgate. The second names the job."""
     head = f"{json.dumps([tag, __version__])}\n{type(request.job).__name__}\n"
-    return head.encode() + documents.encode("request", request)
+    return head.encode() + documents.encode_with_secrets("request", request)
 
 
 def _open_reply(tag: str, output: Output, job: Job[R]) -> Reply[R] | Fault:

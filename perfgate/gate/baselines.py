@@ -78,5 +78,5 @@ def _differences(earlier: Baseline, new: Baseline) -> Iterator[str]:
         )
     if earlier.stack and new.stack and earlier.stack.allocator != new.stack.allocator:
         yield f"it used {new.stack.allocator}, and the baseline {earlier.stack.allocator}"
-    if earlier.stack and new.stack and earlier.stack.settings != new.stack.settings:
+    if earlier.stack and new.stack and not new.stack.has_settings_of(earlier.stack):
         yield f"stack {new.stack.name} has other settings than {earlier.stack.name} had"

@@ -12,6 +12,7 @@ from perfgate.judge.error_rates import trend_alpha
 from perfgate.model.facts import facts_of
 from perfgate.model.policy import Policy
 from perfgate.model.run import Measurement, Target
+from perfgate.scrubber.digests import differing
 from perfgate.stats.levels import level_value
 
 _MOST_FACTS = 6
@@ -38,7 +39,7 @@ def levels_of(measurement: Measurement, policy: Policy) -> Iterator[Observed]:
 
 
 def _differences(before: dict[str, str], after: dict[str, str]) -> tuple[str, ...]:
-    keys = [key for key in before | after if before.get(key) != after.get(key)]
+    keys = differing(before, after)
     said = [f"{key} {before.get(key, 'none')} to {after.get(key, 'none')}" for key in keys]
     return (
         *said[:_MOST_FACTS],

@@ -14,6 +14,7 @@ from perfgate.model.fingerprint import Device, Fingerprint, StackRecord
 from perfgate.model.pairing import Pairing, Reference, are_revisions, identities
 from perfgate.model.policy import Waiver
 from perfgate.model.run import Measurement, Run
+from perfgate.scrubber.digests import differing, seal
 
 # Reported memory moves with what is reserved or free, and on a CPU it is the host's.
 MEMORY_LIMITS = ("global_mem_size", "max_mem_alloc_size")
@@ -147,16 +148,16 @@ def incomparable(baseline: Reference, candidate: Reference) -> Iterator[Finding]
     earlier = identities(baseline)
     for name, now in identities(candidate).items():
         then = earlier.get(name)
-        if then and now and then != now:
+        if then and now and (keys := differing(then, now)):
             differences = "; ".join(
-                f"{key} was {then.get(key, 'not set')} and is {now.get(key, 'not set')}"
-                for key in then | now
-                if then.get(key) != now.get(key)
+                f"{key} was {seal(key, then.get(key, 'not set'))} "
+                f"and is {seal(key, now.get(key, 'not set'))}"
+                for key in keys
             )
             if not are_revisions(baseline, candidate):
                 message = f"{name}: the baseline measured something else: {differences}"
                 yield Finding(Code.BASELINE_MISMATCH, message, Outcome.BROKEN, benchmark=name)
-            elif any(then.get(key) != now.get(key) for key in _WORK):
+            elif any(key in _WORK for key in keys):
                 yield Finding(Code.BENCHMARK_CHANGED, f"{name}: {differences}", benchmark=name)
 
 
@@ -187,20 +188,20 @@ def loaded_alike(before: Fingerprint, after: Fingerprint, same_benchmarks: bool)
     return same_files and systems[0] == systems[1]
 
 
-def _differing_pins(before: StackRecord, after: StackRecord) -> list[str]:
+def _differing_pins(before: StackRecord, after: StackRecord, may_rotate: bool) -> list[str]:
     """What only one side expects is no claim that the two differ."""
     return [
         key
-        for key in before.pin | after.pin
-        if before.pin.get(key) != after.pin.get(key)
-        and (not key.startswith("expect.") or (key in before.pin and key in after.pin))
+        for key in differing(before.pin, after.pin, may_rotate)
+        if not key.startswith("expect.") or (key in before.pin and key in after.pin)
     ]
 
 
 def _same_driver(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     if baseline.stack and candidate.stack and baseline.fingerprint and candidate.fingerprint:
-        pins = _differing_pins(baseline.stack, candidate.stack)
         live = isinstance(baseline, Measurement)
+        may_rotate = not live or baseline.stack.name == candidate.stack.name
+        pins = _differing_pins(baseline.stack, candidate.stack, may_rotate)
         if pins and loaded_alike(baseline.fingerprint, candidate.fingerprint, live):
             message = (
                 f"{baseline.stack.name} and {candidate.stack.name} differ in {', '.join(pins)}, "

@@ -10,6 +10,7 @@ from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pairing import Reference
 from perfgate.model.profile import Setup
 from perfgate.model.run import Measurement, Result
+from perfgate.scrubber.digests import same
 
 
 def _earlier(baseline: Reference, name: str) -> tuple[Setup | None, str | None]:
@@ -33,10 +34,11 @@ def sampled_outputs(baseline: Reference, candidate: Measurement) -> Iterator[Fin
     failed = {fault.benchmark for fault in candidate.faults}
     for result in filter(_needs_baseline, candidate.results):
         name, args = result.benchmark.name, result.benchmark.params.get("args", ())
+        our_args = result.benchmark.identity.get("args")
         before, their_args = _earlier(baseline, name)
         if name in failed or not result.setup or not any("count" in arg for arg in args):
             continue
-        if not before or not before.outputs or their_args != str(args):
+        if not before or not before.outputs or not same(their_args, our_args):
             why = "the baseline has no repeatable outputs for these arguments"
             message = f"the output of {name} is not checked: {why}"
             yield Finding(Code.OUTPUT_UNCHECKED, message, benchmark=name)

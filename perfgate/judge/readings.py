@@ -50,9 +50,9 @@ def is_unchanged(before: Measurement, after: Measurement) -> bool:
     """Whether the same files are loaded in the same way."""
     if not (before.fingerprint and after.fingerprint and before.stack and after.stack):
         return False
-    ways = [(side.settings, side.allocator) for side in (before.stack, after.stack)]
     return (
-        ways[0] == ways[1]
+        before.stack.has_settings_of(after.stack)
+        and before.stack.allocator == after.stack.allocator
         and before.fingerprint.device.driver == after.fingerprint.device.driver
         and loaded_alike(before.fingerprint, after.fingerprint, same_benchmarks=False)
     )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from perfgate.matrix.document import Document, read_document
+from perfgate.matrix.document import Document, Location, read_document
 from perfgate.matrix.fleet import build_canary, build_fleet, listed_nodes, node_query
 from perfgate.matrix.machines import find_machine
 from perfgate.matrix.messages import validated
@@ -13,14 +13,17 @@ from perfgate.matrix.sources import read_kernel
 from perfgate.model.benchmark import Variant
 from perfgate.model.errors import suggest
 from perfgate.model.plan import STORED, Condition, DeviceSelector, Expect, Plan, Sku, Stack
+from perfgate.scrubber.records import remember_all
+from perfgate.scrubber.text import remember, remember_variables
 
 
 def load_plan(path: Path) -> Plan:
     """Reads and checks a matrix. An InputError names the line that is wrong."""
     document = read_document(path, "Write one with `perfgate init`, or name another with -m.")
+    _remember_secrets(document)
     matrix = validated(document, Matrix, "docs/matrix.md")
     nodes = listed_nodes(document, matrix)
-    return Plan(
+    plan = Plan(
         path=path,
         stacks={name: _stack(document, name, section) for name, section in matrix.stacks.items()},
         skus={name: _sku(document, matrix, name, nodes[name]) for name in matrix.skus},
@@ -30,6 +33,20 @@ def load_plan(path: Path) -> Plan:
         fleet=build_fleet(document, matrix),
         canary=build_canary(document, matrix),
     )
+    remember_all(plan)  # Only now are commands split into words, and sweeps filled in.
+    return plan
+
+
+def _remember_secrets(document: Document) -> None:
+    """A message about a mistake in the file may quote any of its values."""
+    siblings: dict[Location, dict[str, str]] = {}
+    for location, spelling in document.spellings.items():
+        if location:
+            siblings.setdefault(location[:-1], {})[str(location[-1])] = spelling
+    for parent, values in siblings.items():
+        remember(list(values.values()))
+        if parent[-1:] == ("env",):
+            remember_variables(values)
 
 
 def _stack(document: Document, name: str, section: StackSection) -> Stack:

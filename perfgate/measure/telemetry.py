@@ -7,19 +7,19 @@ from typing import Any
 
 from perfgate.measure.process import Cause, Command, WorkerFault, WorkerProcess
 from perfgate.measure.stacks.environment import BOOTSTRAP
-from perfgate.measure.stacks.secrets import without_credentials
 from perfgate.model.findings import Code
 from perfgate.model.fingerprint import Device
 from perfgate.model.profile import TELEMETRY
 from perfgate.node.probes.processor import Processor
 from perfgate.node.probes.tenants import other_tenants
+from perfgate.scrubber.text import hide_output
 
 _TIMEOUT = 20.0
 
 
 def _start_reader() -> WorkerProcess:
     argv = (sys.executable, "-P", str(BOOTSTRAP))
-    return WorkerProcess(Command(argv, dict(os.environ), without_credentials), _TIMEOUT)
+    return WorkerProcess(Command(argv, dict(os.environ), hide_output), _TIMEOUT)
 
 
 class CardReader:

@@ -6,6 +6,7 @@ from datetime import datetime
 from perfgate.model.fingerprint import Fingerprint, StackRecord
 from perfgate.model.profile import Profile
 from perfgate.model.run import Target
+from perfgate.scrubber.digests import hide_in_name
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class Baseline:
     benchmarks: dict[str, Summary] = field(default_factory=dict)
     devices: int = 1  # how many the SKU matched on this node
     context: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # An earlier release stored the secrets in a name, which a `Benchmark` now hides.
+        named = {
+            hide_in_name(name, [summary.identity.get("argv", "")]): summary
+            for name, summary in self.benchmarks.items()
+        }
+        object.__setattr__(self, "benchmarks", named)
 
     def runs_of(self, benchmark: str) -> int:
         """Not every run need have measured every benchmark."""

@@ -1,13 +1,16 @@
 """A benchmark, fully decided: both sides run exactly this."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
 from perfgate.model.errors import Place
 from perfgate.model.metrics import RATED, TIME_SERIES, is_metric, kind_of
+from perfgate.scrubber.digests import digest, hide_in_name, with_digest
+from perfgate.scrubber.records import scrubbed
+from perfgate.scrubber.text import HIDDEN
 
 BURST = 8  # calls queued at once for one sample of throughput
 
@@ -19,6 +22,8 @@ def is_below(name: str, other: str) -> bool:
 
 def matches(name: str, *globs: str) -> bool:
     """Any of them. Brackets, as in pytest's names, may be meant as they stand."""
+    if HIDDEN in name:
+        globs += tuple(map(hide_in_name, globs))
     return any(
         is_below(name, g) or fnmatchcase(name, g) or fnmatchcase(name, f"{g}/*") for g in globs
     )
@@ -72,6 +77,13 @@ class Benchmark:
     sign: int = 1  # -1 where more of that is better
     tokens: int = 0  # per call
     own: Own | None = None
+    digests: dict[str, str] = field(
+        default_factory=dict
+    )  # Of each part of `identity` that is hidden.
+
+    def __post_init__(self) -> None:
+        # A name is a key everywhere, so it loses its secrets before anything is filed under it.
+        object.__setattr__(self, "name", hide_in_name(self.name, self.params.get("argv", ())))
 
     @property
     def is_program(self) -> bool:
@@ -110,4 +122,15 @@ class Benchmark:
             identity["build options"] = self.options
         if self.unit != "s":
             identity["unit"] = self.unit
-        return identity
+        return {key: with_digest(text, self.digests.get(key)) for key, text in identity.items()}
+
+    def without_secrets(self) -> "Benchmark":
+        """The benchmark as it is stored. It cannot be run, but its identity is still the `same`."""
+        parts: dict[str, Any] = {"params": self.params, "options": self.options, "own": self.own}
+        hidden = replace(self, **scrubbed(parts))
+        digests = {
+            key: digest(clear)
+            for key, clear in self.identity.items()
+            if clear != hidden.identity[key] and HIDDEN not in clear
+        }
+        return replace(hidden, digests=self.digests | digests)

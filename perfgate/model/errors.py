@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from perfgate.scrubber.text import hide
+
 
 @dataclass(frozen=True)
 class Place:
@@ -18,6 +20,7 @@ class InputError(Exception):
     """Something the user can put right: what is wrong, what to do, and where."""
 
     def __init__(self, problem: str, remedy: str, place: Place | None = None) -> None:
+        problem, remedy = hide(problem), hide(remedy)
         super().__init__(problem, remedy, place)
         self.problem = problem
         self.remedy = remedy

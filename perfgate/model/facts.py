@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from perfgate.model.pairing import Pairing, Reference
+from perfgate.scrubber.digests import same
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Fact:
 
     @property
     def changed(self) -> bool:
-        return self.baseline != self.candidate
+        return not same(self.baseline, self.candidate)
 
 
 def facts_of(side: Reference | None) -> dict[str, str]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Flag, StrEnum, auto
 from typing import Any, NamedTuple, Self
 
+from perfgate.scrubber.digests import hide_in_name
+
 
 class Outcome(StrEnum):
     """What a metric, a finding or a whole verdict comes to, from worst to best."""
@@ -339,6 +341,10 @@ class Fault:
     message: str
     benchmark: str | None = None
     log: str = ""
+
+    def __post_init__(self) -> None:
+        if self.benchmark:
+            object.__setattr__(self, "benchmark", hide_in_name(self.benchmark))
 
 
 @dataclass(frozen=True)

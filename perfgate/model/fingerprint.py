@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from perfgate.scrubber.digests import differing
+
 # What an API can do besides allocating, filling and copying, and how to say that it cannot.
 LACKS = {
     "kernels": "runs no kernels",
@@ -76,6 +78,10 @@ class StackRecord:
     @property
     def label(self) -> str:
         return self.revision or self.name
+
+    def has_settings_of(self, other: "StackRecord") -> bool:
+        """Two stacks that differ in a secret are two, but one stack's secret may be rotated."""
+        return not differing(self.settings, other.settings, may_rotate=self.name == other.name)
 
     @property
     def allocator(self) -> str:

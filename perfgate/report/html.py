@@ -20,6 +20,7 @@ from perfgate.report import plots, wording
 from perfgate.report.next_steps import Invocation, next_steps
 from perfgate.report.operator_log import LogEntry, operator_log
 from perfgate.report.slopes import slope_plots
+from perfgate.scrubber.text import hide
 from perfgate.version import __version__
 
 MOST_DEVICES, MOST_BENCHMARKS, MOST_PLOTS = 24, 300, 60  # the worst; verdict.json has all
@@ -43,7 +44,7 @@ class DeviceView:
 
 def _prose(text: str) -> Markup:
     """Escapes a message, and sets what it has in backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(hide(text)))))
 
 
 def _side_name(side: Measurement | Baseline | None) -> str:
@@ -124,11 +125,17 @@ def render_html(comparison: Comparison, started: datetime | None, made_by: Invoc
     )
 
 
+def _without_secrets(value: object) -> str:
+    """Markup is made of values that have been through here."""
+    return value if isinstance(value, Markup) else hide(str(value))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("perfgate.report"),
         autoescape=True,
+        finalize=_without_secrets,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -149,4 +156,4 @@ def render_page(template: str, **values: object) -> str:
             **values,
         )
     )
-    return wording.printable(page)
+    return wording.without_controls(page)

@@ -5,12 +5,13 @@ from typing import Any
 
 from perfgate.model.findings import Finding
 from perfgate.model.verdict import Verdict
+from perfgate.scrubber.records import scrubbed
 
 VERSION = 1
 
 
 def dump(kind: str, fields: dict[str, Any]) -> str:
-    document = {"format": f"perfgate-{kind}", "version": VERSION} | fields
+    document = {"format": f"perfgate-{kind}", "version": VERSION} | scrubbed(fields)
     return json.dumps(document, indent=1, allow_nan=False, default=str) + "\n"
 
 

@@ -20,8 +20,10 @@ def text(value: object) -> str:
 
 
 def block(content: str, language: str = "") -> str:
+    """A kernel's source stays as it is written."""
+    shown = wording.without_controls(content) if language == "c" else wording.printable(content)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
-    return f"{fence}{language}\n{wording.printable(content).strip()}\n{fence}"
+    return f"{fence}{language}\n{shown.strip()}\n{fence}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -12,6 +12,7 @@ from perfgate.model.units import (
     format_value,
 )
 from perfgate.model.verdict import Cause, Diagnosis, Metric, Verdict
+from perfgate.scrubber.text import hide
 
 SYMBOLS = {
     Outcome.REGRESSION: "✕",
@@ -46,6 +47,11 @@ _SIGNALS = {"rss": "RSS", "system": "MemAvailable", "drm": "DRM fdinfo", "heap":
 
 
 def printable(text: str) -> str:
+    """The text as any report may show it: without secrets, and without control characters."""
+    return without_controls(hide(text))
+
+
+def without_controls(text: str) -> str:
     """Names and logs come from drivers and files, and must not steer a terminal."""
     return _CONTROL.sub("?", text)
 

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from perfgate.model.errors import InputError, Place
 from perfgate.model.run import Series
+from perfgate.scrubber.records import scrubbed
 from perfgate.store.files import AGAIN, as_utf8, read_bytes
 from perfgate.store.json_text import documents_in
 from perfgate.store.soundness import unsound_values
@@ -56,6 +57,11 @@ def _from_json(entries: dict[str, Any]) -> Any:
 
 
 def encode(kind: str, content: object, indent: int | None = None) -> bytes:
+    return encode_with_secrets(kind, scrubbed(content), indent)
+
+
+def encode_with_secrets(kind: str, content: object, indent: int | None = None) -> bytes:
+    """Only for a request to a node, which needs the real values and stores none of them."""
     document = {"format": f"perfgate-{kind}", "version": VERSION} | _to_json(content)
     separators = None if indent else (",", ":")
     text = json.dumps(document, default=_to_json, indent=indent, separators=separators)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code
 from perfgate.model.run import Measurement, Result, Run, Target, in_a_row
+from perfgate.scrubber.digests import differing
 
 
 def joined(runs: Sequence[Run], where: str) -> Run:
@@ -44,7 +45,7 @@ def _measurement(parts: Sequence[Measurement], place: Place) -> Measurement:
 
 def _result(parts: Sequence[Result], place: Place) -> Result:
     last = parts[-1]
-    if any(part.benchmark.identity != last.benchmark.identity for part in parts):
+    if any(differing(part.benchmark.identity, last.benchmark.identity) for part in parts):
         problem = f"{last.benchmark.name} is not the same benchmark in all of these files"
         raise InputError(problem, "Keep runs of one kind.", place)
     samples = [part.series["latency"].values for part in parts if "latency" in part.series]

@@ -10,7 +10,6 @@ import pytest
 
 from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import make_ready
-from perfgate.measure.stacks.secrets import without_credentials, without_secret_words
 from perfgate.model.plan import Stack
 from perfgate.progress import Progress
 from tests.support.wheels import write_wheel
@@ -131,13 +130,6 @@ def test_workers_get_an_allow_listed_environment_and_one_icd_file(tmp_path, monk
     assert env["POCL_CACHE_DIR"] == env["XDG_CACHE_HOME"] == str(tmp_path)
 
 
-def test_credentials_leave_urls_and_arguments():
-    text = "toy @ https://me:hunter2@example.com/toy.whl -e HF_TOKEN=abc -e MODE=fast keyring==25.0"
-    assert without_credentials(text) == (
-        "toy @ https://[hidden]@example.com/toy.whl -e HF_TOKEN=[hidden] -e MODE=fast keyring==25.0"
-    )
-
-
 def test_a_wheel_that_was_built_again_is_another_stack(site):
     stack = Stack("toy", pip=(str(site.folder / "toy-1.0-py3-none-any.whl"),))
     for content in ("one", "two"):
@@ -163,27 +155,3 @@ def test_two_gates_install_one_stack_once(site):
     both = [site.start("stacks", "install", "toy") for _ in range(2)]
     said = "".join(process.communicate()[1] for process in both)
     assert ([process.returncode for process in both], said.count("installing toy")) == ([0, 0], 1)
-
-
-def test_the_word_after_a_secrets_flag_is_hidden_and_a_setting_is_not():
-    words = [
-        "run",
-        "--password",
-        "two words",
-        "--max-tokens",
-        "many",
-        "--key",
-        "256",
-        "-token",
-        "x",
-    ]
-    assert without_secret_words(words) == [
-        *("run", "--password", "[hidden]", "--max-tokens", "many", "--key", "256"),
-        *("-token", "[hidden]"),
-    ]
-    for text in (
-        "x --api-key sesame y",
-        "['--password', 'sesame']",
-        "Authorization: Bearer sesame",
-    ):
-        assert without_credentials(text) == text.replace("sesame", "[hidden]")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from perfgate.commands import Output, execute
+from perfgate.commands import Output, execute, safe_tail
 from perfgate.measure.process import LOG_BYTES, WorkerFault
 from perfgate.measure.programs.numbers import Ran
 from perfgate.measure.side import Side
@@ -53,7 +53,7 @@ def _execute(
     argv, env = [*side.spec.ready.stack.launcher, *argv], _environment(side, program) | env
     folder, merged = Path(program.own.folder), program.params["read"] != "results"
     output = execute(argv, timeout, env=env, cwd=folder, inherit=False, merged=merged)
-    said = f"{output.stdout[-LOG_BYTES:].decode(errors='replace')}\n{output.stderr}"
+    said = f"{safe_tail(output.stdout, LOG_BYTES)}\n{output.stderr}"
     return output, side.spec.ready.command.scrub(said).strip()
 
 

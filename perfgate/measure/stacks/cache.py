@@ -17,11 +17,11 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from perfgate.measure.stacks.installers import install_conda, install_failure, install_pip
-from perfgate.measure.stacks.secrets import without_credentials
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Stack
 from perfgate.model.units import parse_size
 from perfgate.progress import Progress
+from perfgate.scrubber.text import hide, hide_by_form
 from perfgate.store.locks import locked
 
 MANIFEST = "perfgate-stack.json"
@@ -74,7 +74,7 @@ def prefix_of(stack: Stack) -> Path | None:
     basis = [stack.channels, str(root)] if stack.conda else [stack.python or sys.version_info[:2]]
     basis += ["exact"] * stack.exact
     key = json.dumps([sorted(stack.pip), sorted(stack.conda), platform.machine(), basis])
-    label = re.sub(r"[^\w.]+", "-", without_credentials((stack.pip or stack.conda)[0]))[:40]
+    label = re.sub(r"[^\w.]+", "-", hide_by_form((stack.pip or stack.conda)[0]))[:40]
     name = f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
     sources = [Path(one) for one in stack.pip if one.startswith("/")]
     if not all(source.exists() for source in sources):
@@ -147,7 +147,7 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
     with locked(_beside(prefix, ".install"), on_wait=on_wait):
         if installed := _read(prefix):
             return installed
-        requested = tuple(map(without_credentials, stack.pip or stack.conda))
+        requested = tuple(map(hide, stack.pip or stack.conda))
         listed = f" ({', '.join(requested)})" * (len(requested) <= _MOST_LISTED)
         progress.note(f"installing {stack.name}{listed}")
         staging = _beside(prefix, _STAGING)

@@ -3,17 +3,20 @@
 import os
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from perfgate.measure.plugins import BACKENDS, PROBES, plugins
 from perfgate.measure.process import Command
 from perfgate.measure.stacks.cache import Installed, cache_root
-from perfgate.measure.stacks.secrets import HIDDEN, is_secret, scrubber, without_credentials
 from perfgate.model.errors import InputError, StackError, suggest
 from perfgate.model.fingerprint import StackRecord
 from perfgate.model.plan import Stack
 from perfgate.node import bootstrap
+from perfgate.scrubber.digests import seal
+from perfgate.scrubber.records import remember_all
+from perfgate.scrubber.text import hide_output, hide_variable, hide_words, remember_variables
 
 INHERITED = (
     "PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL",
@@ -72,15 +75,21 @@ class ReadyStack:
         pin |= {f"expect.modules.{name}": glob for name, glob in expect.modules.items()}
         pin |= {f"expect.packages.{name}": glob for name, glob in expect.packages.items()}
         pin |= {f"expect.libraries.{name}": digest for name, digest in expect.libraries.items()}
-        settings = {f"env.{k}": HIDDEN if is_secret(k) else v for k, v in stack.env.items()}
+        settings = {f"env.{name}": value for name, value in stack.env.items()}
         settings |= {"launcher": " ".join(stack.launcher), "python": stack.python or ""}
         settings |= {"kernels": "SPIR-V" * stack.spirv}
+        shown = {f"env.{name}": hide_variable(name, value) for name, value in stack.env.items()}
+        shown["launcher"] = " ".join(hide_words(stack.launcher))
         prefix = str(self.installed.prefix) if self.installed else "{prefix}"
         return StackRecord(
             stack.name,
-            pin={key: without_credentials(value) for key, value in pin.items() if value},
+            pin={key: seal(key, value) for key, value in pin.items() if value},
             packages=dict(self.installed.packages) if self.installed else {},
-            settings={key: self.command.scrub(value) for key, value in settings.items() if value},
+            settings={
+                key: seal(key, value, self.command.scrub(shown.get(key, value)))
+                for key, value in settings.items()
+                if value
+            },
             backend=stack.backend,
             allocation=stack.allocation,
             fell_back_from=self.fell_back[0] if self.fell_back else None,
@@ -112,7 +121,10 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
         if stack.pip:
             _prepend(env, "PYTHONPATH", installed.prefix)
     argv = (*stack.launcher, stack.python or sys.executable, "-P", str(BOOTSTRAP))
-    command = Command(argv, env, scrubber({**os.environ, **env}, stack.pass_env))
+    remember_all(stack)
+    remember_variables(env)
+    passed_on = [env[name] for name in stack.pass_env if name in env]
+    command = Command(argv, env, partial(hide_output, also=passed_on))
     return ReadyStack(stack, installed, driver, scratch, command, greeting_of(stack, installed))
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from perfgate.children import Child
-from perfgate.measure.stacks.secrets import without_credentials
 from perfgate.model.errors import InputError, StackError
 from perfgate.model.plan import Stack
 from perfgate.progress import Progress
+from perfgate.scrubber.text import hide_output
 
 # Packages that need another one of their own release, and do not declare it.
 COMPANIONS = {"intel-opencl-rt": "intel-cmplr-lib-rt"}
@@ -39,7 +39,7 @@ def install_failure(stack: Stack, detail: str) -> InputError:
     else:
         kind, cause = StackError, "its packages cannot be had"
         remedy = "Check their names and versions, and that they exist for this architecture."
-    said = " ".join(without_credentials(detail).split())[:600]
+    said = " ".join(hide_output(detail).split())[:600]
     return kind(f"stack '{stack.name}' does not install: {cause} ({said})", remedy, stack.place)
 
 
@@ -65,7 +65,8 @@ def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress)
         # A cache of our own, deleted afterwards, so that pruning a stack really frees its space.
         argv += ["--cache-dir", str(downloads), *["--no-deps"] * stack.exact, "--", *requirements]
         # uv would apply the settings of whatever project the gate happens to run in.
-        with Child(argv, os.environ, stderr=subprocess.PIPE, cwd=prefix.parent) as uv:
+        env = {**os.environ, "UV_NO_WRAP": "1"}  # A secret on two lines would not be recognised.
+        with Child(argv, env, stderr=subprocess.PIPE, cwd=prefix.parent) as uv:
             assert uv.stderr
             said = []
             try:

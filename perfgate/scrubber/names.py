@@ -1,0 +1,57 @@
+"""Tells from the name of a variable, a flag or a parameter whether its value is a secret."""
+
+import re
+from functools import lru_cache
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# These words mean a secret wherever they stand, also at the end of a longer one, as in PGPASSWORD.
+_CERTAIN = re.compile(
+    r"(?:pass_?(?:word|wd|phrase|code)|sshpass|secret|credential|creds|authorization|cookie"
+    r"|(?:api|access|auth|private|licen[sc]e)_?(?:key|token))s?(?![a-z])"
+)
+# These have other meanings too: a model's token, a sort key, a compiler's pass.
+_LIKELY = re.compile(r"(?:token|(?<![a-z])key)(?![a-z])|(?<![a-z])(?:pass|auth|licen[sc]e)$")
+_ABBREVIATED = re.compile(r"_(?:pwd|pw|pat|sas)$")
+# After such a word, these say that the value is only about a secret, as in TOKEN_FILE.
+_ABOUT = frozenset([
+    "file", "path", "dir", "stdin", "env", "name", "type", "dtype", "mode", "format", "helper",
+    "size", "length", "len", "bits", "count", "limit", "budget", "ids", "cache", "value", "url",
+    "t",
+])  # fmt: skip
+# Before a word with other meanings, these say that one of those is meant.
+_OTHER_MEANING = frozenset([
+    "per", "first", "next", "last", "max", "min", "num", "eos", "bos", "pad", "stop", "unk", "mask",
+    "sort", "by", "cache", "partition", "public", "render", "llvm", "opt", "compiler", "shader",
+    "single", "multi", "enable", "disable", "skip", "print", "dump",
+])  # fmt: skip
+_SWITCH = re.compile(r"[01]?|true|false|yes|no|on|off|none|null|auto", re.IGNORECASE)
+_SETTING = re.compile(
+    r"-?\d{1,5}(?:\.\d+)?(?:[kmg]i?b?|[mun]?s|%)?|forward|backward|fwd|bwd"
+    r"|(?:[iuf]|fp|bf|aes|rsa)\d{1,4}|(?:u?int|b?float|double|half|string)\d{0,3}(?:_t)?",
+    re.IGNORECASE,
+)
+# A shell or a sweep fills these in later.
+_PLACEHOLDER = re.compile(r"\$[A-Z_][A-Z\d_]*|\$?\{\w+\}|\$\(.*")
+
+
+def holds_secret(name: str, value: str) -> bool:
+    certain, likely = _meaning(name)
+    if not likely or _SWITCH.fullmatch(value) or _PLACEHOLDER.fullmatch(value):
+        return False
+    return certain or not _SETTING.fullmatch(value)
+
+
+@lru_cache(maxsize=4096)
+def _meaning(name: str) -> tuple[bool, bool]:
+    """Whether the name surely means a secret, and whether it may."""
+    words = [word.lower() for word in _WORD.findall(name.removeprefix("-D"))]
+    if not words or words[0] == "no":
+        return False, False
+    joined = "_".join(words)
+    if found := _CERTAIN.search(joined):
+        is_secret = found.end() == len(joined) or words[-1] not in _ABOUT - {"value", "url"}
+        return is_secret, is_secret
+    if found := _LIKELY.search(joined) or _ABBREVIATED.search(joined):
+        before, after = joined[: found.start()].split("_"), joined[found.end() :].split("_")
+        return False, _OTHER_MEANING.isdisjoint(before) and _ABOUT.isdisjoint(after)
+    return False, False

@@ -1,0 +1,109 @@
+"""Finds the secrets in a text by the way in which they are written."""
+
+import re
+from collections.abc import Iterator
+
+from perfgate.scrubber.names import holds_secret
+
+Span = tuple[int, int]
+BETWEEN_WORDS = "\0"  # It joins the words of a command, none of which can contain it.
+
+# The gap after a flag: in a shell's line, in a command's words, or in a printed list of them.
+_GAP = r"""(?:[ \t]+|\0|['"], ?['"])"""
+_BARE = r"""(?:\\.|[^\s\0'"]|['"](?=\w))+"""
+_VALUE = re.compile(
+    r"(?<=\0)([^\0]+)"
+    r"|(?:(?<=, ')|(?<=,'))((?:\\.|[^'\n])+)"
+    r'|(?:(?<=, ")|(?<=,"))((?:\\.|[^"\n])+)'
+    r"""|\\?'([^'\0\n]*?)\\?'(?!\w)|\\?"([^"\0\n]*?)\\?"(?!\w)"""
+    rf"""|['"]?({_BARE})(?<![;,])"""
+)
+_REST_OF_WORD = re.compile(r"([^\0]+)")
+_CONNECTION_VALUE = re.compile(r"""['"]?([^\s\0;'"]+)""")  # As in Server=db;Password=x;Port=1.
+_QUERY_VALUE = re.compile(r"""([^\s\0&#'"`<>]+)(?<![,.:;)])""")
+
+_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=(?!=)")
+_FLAG = re.compile(rf"(?<![\w-])(--?[A-Za-z][\w.-]*){_GAP}(?![-\s])")
+_JSON_KEY = re.compile(r"""(['"])([\w.-]+)\\?\1: ?(?=\\?['"])""")
+_SHELL_FLAG = re.compile(r"\0-[a-z]*c\0$")
+_SIGNATURE = re.compile(r"(?:.*[-_])?(?:sig|signature|hmac|jwt)|pwd", re.IGNORECASE)
+# A sweep names its points as in attention/pass=backward or sort/key=int32.
+_SWEEP_POINT = re.compile(r"(?<=[/\[])(?i:key|pass|auth|token)=[A-Za-z][a-z_]{0,15}(?![\w-])")
+
+_NO_IMAGE = r"@(?!sha\d+:)"  # A container image is pinned as in name:tag@sha256:...
+# In each of these, the group that matches is the secret. A worker need not compile them.
+_FORMS = (
+    # A URL's user and password. The password may hold an @, or else a slash.
+    rf'://(?:([^\s\0/"]+){_NO_IMAGE}|([\w.%+-]*:(?!\d+/)[^\s\0"@]{{1,200}}){_NO_IMAGE})',
+    # If it holds both, only a whole host name shows where it ends.
+    r'://([\w.%+-]*:(?!\d+/)[^\s\0",]{1,200})@(?:[\w-]+\.)+(?:[a-z]{2,}|\d+(?=[:/]))\b',
+    # The same without a scheme, as for a proxy or a database.
+    rf"""(?<![^\s\0='"])[\w.-]+:([^\s\0/"]{{1,200}}){_NO_IMAGE}[\w(]""",
+    # The token of a conda channel, and those of chat webhooks.
+    r"://[^\s\0]{1,200}?/(?:t|services/T\w+/B\w+|api/webhooks/\d+)/([\w-]{8,})",
+    rf"(?i)\bBearer[ \0]+(?!tokens?\b|\$)({_BARE})",
+    r"(?i)(?<![\w/.-])(?:(?:proxy-)?authorization|(?:private|job|deploy)-token|api[-_]?key"
+    r"|password|x-[\w-]{0,40}(?:token|key|secret|auth|api)): *+"
+    rf"(?:(?:basic|bearer|token|apikey|negotiate) +)?+(?!\$|(?-i:[a-z]+ [a-z]))({_BARE})",
+    r"""(?i)\bcookie: *([\w.-]+=[^\n\0'"]+)""",
+    # As curl takes a user and a password. Docker takes two numbers in the same way.
+    rf"""(?<![\w-])(?:-[uU]|--(?:proxy-)?user)(?:{_GAP}|=)?['"]?[\w.@-]+:"""
+    rf"(?!\d{{1,5}}\b|\$|//)({_BARE})",
+    # For these programs alone, -p is the password.
+    rf"\b(?:sshpass|(?:docker|podman){_GAP}login)\b[^\n]{{0,200}}?(?<![\w-])-p{_GAP}?({_BARE})",
+    rf"\bmysql\w*\b[^\n]{{0,200}}?(?<![\w-])-p({_BARE})",
+    # Tokens that say what they are: GitHub's, GitLab's, Hugging Face's, Slack's, and JWTs.
+    r"(?<![\w-])((?:gh[pousr]_|github_pat_|glpat-|xox[abps]-)[\w-]{20,}|hf_[A-Za-z\d]{30,}"
+    r"|eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]+)",
+    r"PRIVATE KEY-----\s*([\w+/=\s\\]*[\w+/=])",
+)
+# Most texts are names, numbers and sentences, which have none of this.
+_WORTH_SEARCHING = re.compile(
+    r"[=@]|://|(?<!\w)-|(?i:bearer|token|key|secret|auth|pass|cred)|gh\w_|_pat_|pat-|xox|hf_|eyJ"
+)
+
+
+def secret_spans(text: str) -> list[Span]:
+    """Where the secrets stand. The spans are in no order, and may overlap."""
+    if not _WORTH_SEARCHING.search(text):
+        return []
+    spans = [_span(found) for form in _FORMS for found in re.finditer(form, text)]
+    return [*spans, *_assigned(text), *_after_names(text)]
+
+
+def _span(found: re.Match[str]) -> Span:
+    return found.span(found.lastindex or 0)
+
+
+def _assigned(text: str) -> Iterator[Span]:
+    """The values in NAME=VALUE, be it a variable, a flag or a parameter of a URL."""
+    end = 0
+    for found in _ASSIGNMENT.finditer(text):
+        name, start = found[1], found.start()
+        before = text[max(start - 1, 0) : start]
+        is_signature = before in ("?", "&", ";") and bool(_SIGNATURE.fullmatch(name))
+        if start < end or not (is_signature or holds_secret(name, "any value")):
+            continue
+        if _SWEEP_POINT.match(text, start):
+            continue
+        form = _VALUE
+        if before in ("?", "&"):
+            form = _QUERY_VALUE
+        elif before == ";":
+            form = _CONNECTION_VALUE
+        elif before == BETWEEN_WORDS and not _SHELL_FLAG.search(text, max(start - 8, 0), start):
+            form = _REST_OF_WORD
+        value = form.match(text, found.end())
+        if value and (is_signature or holds_secret(name, value[value.lastindex or 0])):
+            end = value.end()
+            yield _span(value)
+
+
+def _after_names(text: str) -> Iterator[Span]:
+    """The word after a flag, and the value of a key in JSON."""
+    for form in (_FLAG, _JSON_KEY):
+        for found in form.finditer(text):
+            name = found[found.lastindex or 0]
+            value = _VALUE.match(text, found.end()) if holds_secret(name, "any value") else None
+            if value and holds_secret(name, value[value.lastindex or 0]):
+                yield _span(value)
