@@ -5,18 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from perfgate.gate import copies, likeness
+from perfgate.gate.gaps import Gap, Labelled, find_gaps, find_shortfalls, with_gaps
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run, Target
 from perfgate.model.units import some
-from perfgate.store import likeness, repeats
 from perfgate.store.folders import read_folder
 from perfgate.store.globs import names_in, picked, refuse_unmatched
-from perfgate.store.joining import joined, joined_context
+from perfgate.store.joining import joined, joined_context, with_notes
 from perfgate.store.naming import settle_names
-from perfgate.store.repeats import Gap, Labelled
 
 Given = Run | Baseline | Path
 
@@ -79,12 +79,12 @@ def load_joined(path: Path) -> Run:
     side = _read([path], "the path")
     _refuse_baselines(side)
     side.replace_runs(settle_names(side.bare_runs)[0])
-    notes = side.notes + repeats.check_copies(side.runs, str(path))
+    notes = side.notes + copies.check_copies(side.runs, str(path))
+    notes += _note_on_fewer([one.gap for one in find_shortfalls(side.runs)], str(path))
     likeness.refuse_other_units(side.runs)
     likeness.refuse_shifted_namesakes(side.runs)
-    repeats.refuse_unlike(side.runs)
-    run = repeats.with_gaps(joined(side.bare_runs, str(path)), repeats.find_gaps(side.runs))
-    return repeats.with_notes(run, notes)
+    likeness.refuse_unlike(side.runs)
+    return with_notes(with_gaps(joined(side.bare_runs, str(path)), find_gaps(side.runs)), notes)
 
 
 def load_sides(
@@ -95,18 +95,19 @@ def load_sides(
         reading = pool.submit(_read, candidate, "the candidate")
         before, after = _read(baseline, "the baseline"), reading.result()
     _refuse_baselines(after)
-    _refuse_shared_files(before, after)
+    copies.refuse_shared_files(before.files, after.files)
     old_runs, new_runs = settle_names(before.bare_runs, after.bare_runs)
     before.replace_runs(old_runs)
     after.replace_runs(new_runs)
 
     # Gaps and copies show in whole files, so they are looked for before -k picks from those.
     notes = before.notes + after.notes
-    notes += repeats.check_copies(before.runs, "the baseline")
-    notes += repeats.check_copies(after.runs, "the candidate")
-    notes += _check_shared_runs(before.runs, after.runs)
-    notes += _unmatched_files(before.files, after.files)
-    old_gaps, new_gaps = _gaps(before.runs, after.runs, globs)
+    notes += copies.check_copies(before.runs, "the baseline")
+    notes += copies.check_copies(after.runs, "the candidate")
+    notes += copies.check_shared_runs(before.runs, after.runs)
+    old_gaps = _picked(find_gaps(before.runs), globs)
+    old_short, new_short = _unintended_shortfalls(before.runs, after.runs)
+    new_gaps = _picked(find_gaps(after.runs) + new_short, globs)
     stored = before.stored + after.stored
     refuse_unmatched(globs, {name for _, one in stored for name in names_in(one)})
     before.pick(globs)
@@ -114,46 +115,18 @@ def load_sides(
 
     likeness.refuse_other_units(before.stored + after.stored)
     likeness.refuse_shifted_namesakes(before.runs + after.runs)
-    repeats.refuse_unlike(before.runs)
-    repeats.refuse_unlike(after.runs)
-    notes += _check_baseline(before, old_gaps)
-    run = repeats.with_gaps(joined(after.bare_runs, "the candidate"), new_gaps)
+    likeness.refuse_unlike(before.runs)
+    likeness.refuse_unlike(after.runs)
+    _refuse_unsound_baseline(before, old_gaps)
+    notes += _note_on_fewer(old_gaps + _picked(old_short, globs), "the baseline")
+    notes += _unmatched_files(before.files, after.files)
+    for _, run in before.runs:
+        # These would be lost where the runs are summarised.
+        notes += [n for one in run.measurements for n in one.notes if n.code is Code.PASSED_OVER]
+    run = with_gaps(joined(after.bare_runs, "the candidate"), new_gaps)
     run = likeness.with_changed_work(run, before.bare_runs, after.bare_runs)
     baselines = [one for _, one in before.baselines]
-    return [*baselines, *_with_whole_context(before.bare_runs)], repeats.with_notes(run, notes)
-
-
-def _refuse_shared_files(before: _Side, after: _Side) -> None:
-    """Refuses a file on both sides, unless it is plainly being compared with itself."""
-    if len(before.files) == 1 and before.files == after.files:
-        return
-
-    def inode(file: Path) -> tuple[int, int]:
-        status = file.stat()
-        return status.st_dev, status.st_ino
-
-    of_baseline = {inode(file) for file in before.files if file.is_file()}
-    for file in after.files:
-        if file.is_file() and inode(file) in of_baseline:
-            remedy = "Keep the candidate's results outside the baseline's folder or glob."
-            raise InputError("this file is on both sides", remedy, Place(str(file)))
-
-
-def _check_shared_runs(before: Labelled, after: Labelled) -> list[Fault]:
-    """Refuses a copy of the candidate among the baseline's own runs, and notes any other copy."""
-    old = {repeats.digest_of(run): (label, run) for label, run in before}
-    new = {repeats.digest_of(run): label for label, run in after}
-    genuine = {name for key, (_, run) in old.items() if key not in new for name in names_in(run)}
-    notes = []
-    for key, (label, run) in old.items():
-        if key is None or key not in new or not repeats.has_noise(run):
-            continue
-        said = f"{new[key]} holds the same samples as {label}"
-        if genuine.intersection(names_in(run)):
-            remedy = "Take the candidate's run out of the baseline."
-            raise InputError(f"a run is on both sides: {said}", remedy)
-        notes.append(Fault(Code.SAME_SAMPLES, said))
-    return notes[:1]
+    return [*baselines, *_with_whole_context(before.bare_runs)], with_notes(run, notes)
 
 
 def _unmatched_files(before: Sequence[Path], after: Sequence[Path]) -> list[Fault]:
@@ -166,50 +139,46 @@ def _unmatched_files(before: Sequence[Path], after: Sequence[Path]) -> list[Faul
     return []
 
 
-def _gaps(before: Labelled, after: Labelled, globs: Sequence[str]) -> tuple[list[Gap], list[Gap]]:
-    """Each side's gaps. A program that both sides repeat equally seldom has none."""
-    old, new = repeats.find_gaps(before), repeats.find_gaps(after)
+def _picked(gaps: Sequence[Gap], globs: Sequence[str]) -> list[Gap]:
+    def is_picked(name: str | None) -> bool:
+        return not name or not globs or matches(name, *globs)
 
-    def key(gap: Gap) -> tuple[Target, str, int]:
-        return gap.target, gap.benchmark, len(gap.having)
-
-    intended = {key(gap) for gap in old if not gap.lacking}
-    intended &= {key(gap) for gap in new if not gap.lacking}
-
-    def counts(gap: Gap) -> bool:
-        return key(gap) not in intended and (not globs or matches(gap.benchmark, *globs))
-
-    return list(filter(counts, old)), list(filter(counts, new))
+    return [gap for gap in gaps if is_picked(gap.fault.benchmark)]
 
 
-def _check_baseline(side: _Side, gaps: Sequence[Gap]) -> list[Fault]:
-    """Refuses faults and unexplained gaps in separate runs, and returns the notes on the rest."""
-    runs = side.bare_runs
+def _unintended_shortfalls(before: Labelled, after: Labelled) -> tuple[list[Gap], list[Gap]]:
+    """Each side's shortfalls, but for those of a program that is run seldom on both."""
+    old = {(one.target, one.benchmark): one for one in find_shortfalls(before)}
+    new = {(one.target, one.benchmark): one for one in find_shortfalls(after)}
+    both = old.keys() & new.keys()
+    of_old = [one for key, one in old.items() if key not in both or one.repeats < new[key].repeats]
+    of_new = [one for key, one in new.items() if key not in both or one.repeats < old[key].repeats]
+    return [one.gap for one in of_old], [one.gap for one in of_new]
+
+
+def _note_on_fewer(gaps: Sequence[Gap], side: str) -> list[Fault]:
+    if not gaps:
+        return []
+    names = dict.fromkeys(gap.fault.benchmark or str(gap.target) for gap in gaps)
+    return [Fault(Code.REPEAT_MISSING, f"not all runs of {side} have {some(list(names))}")]
+
+
+def _refuse_unsound_baseline(side: _Side, gaps: Sequence[Gap]) -> None:
+    """Refuses separate runs with a fault, or with a gap that nothing explains."""
     for label, run in side.runs:
         if run.faults and len(side.stored) > 1:
-            fault = run.faults[0]
-            said = f"{fault.benchmark}: {fault.message}" if fault.benchmark else fault.message
+            problem = f"this run of the baseline has a fault: {_said(run.faults[0])}"
             remedy = "Leave that run out, or pick the other benchmarks with -k."
-            raise InputError(f"this run of the baseline has a fault: {said}", remedy, Place(label))
+            raise InputError(problem, remedy, Place(label))
     for gap in gaps:
-        # perfgate's own runs are of different suites on purpose, and record any failure.
-        if gap.target == Target() and not _was_added(gap, runs):
-            problem = f"the baseline has too few runs of {gap.benchmark}: {gap.message}"
+        # perfgate's own runs may be of different suites or nodes, and they record any failure.
+        if gap.target == Target() and not gap.is_new:
+            problem = f"the baseline's runs differ: {_said(gap.fault)}"
             raise InputError(problem, Code.REPEAT_MISSING.remedy)
-    notes = [note for run in runs for one in run.measurements for note in one.notes]
-    notes = [note for note in notes if note.code in (Code.PASSED_OVER, Code.REPEAT_MISSING)]
-    if gaps:
-        names = some(list(dict.fromkeys(gap.benchmark for gap in gaps)))
-        notes.append(Fault(Code.REPEAT_MISSING, f"not all of the baseline's runs have {names}"))
-    return notes
 
 
-def _was_added(gap: Gap, runs: Sequence[Run]) -> bool:
-    """Whether all runs that lack the benchmark are older than all that have it."""
-    dates = {index: run.started for index, run in enumerate(runs) if run.started}
-    if not gap.lacking or len(dates) < len(runs):
-        return False
-    return max(dates[index] for index in gap.lacking) < min(dates[index] for index in gap.having)
+def _said(fault: Fault) -> str:
+    return f"{fault.benchmark}: {fault.message}" if fault.benchmark else fault.message
 
 
 def _with_whole_context(runs: list[Run]) -> list[Run]:

@@ -27,6 +27,7 @@ class Expected:
     programs: frozenset[str] = frozenset()  # Any of a program's numbers stands for it.
     optional: frozenset[str] = frozenset()  # An API may say that it cannot run these.
     is_of_baseline: bool = False
+    sides: tuple[str, str] = ("the baseline", "the candidate")  # What messages call the two.
 
 
 def asked_for(target: Target, stack: str | None, benchmarks: Sequence[Benchmark]) -> Expected:
@@ -110,7 +111,7 @@ def _doubled(returned: Sequence[Measurement]) -> Iterator[Finding]:
 def _of_node(line: Expected, on_node: Sequence[Measurement]) -> Iterator[Finding]:
     node = line.target.whole_node
     if not on_node:
-        message = f"the candidate has no results of {node}"
+        message = f"{line.sides[1]} has no results of {node}"
         yield _at(
             node, Code.RESULT_MISSING, message if line.is_of_baseline else "it gave no result"
         )
@@ -133,7 +134,7 @@ def _devices(line: Expected, on_node: Sequence[Measurement]) -> Iterator[Finding
     if line.target.device and line.target.device not in measured:
         yield _at(line.target, Code.DEVICE_MISSING, f"{line.target.device} is gone")
     elif found < (first.granted or line.devices):
-        had = f"the baseline had {line.devices}"
+        had = f"{line.sides[0]} had {line.devices}"
         if first.granted:
             had = f"{first.granted} were granted"
         elif not line.is_of_baseline:
@@ -158,7 +159,8 @@ def _benchmarks(line: Expected, one: Measurement) -> Iterator[Finding]:
             absent = [] if excused or any(is_below(name, other) for other in failed) else [name]
         for what in absent:
             why = "it was asked for, and did not come back"
-            why = "the baseline has it, and the candidate does not" if line.is_of_baseline else why
+            if line.is_of_baseline:
+                why = f"{line.sides[0]} has it, and {line.sides[1]} does not"
             yield _at(one.target, Code.RESULT_MISSING, f"{what}: {why}", name)
 
 

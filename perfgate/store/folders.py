@@ -16,7 +16,6 @@ from perfgate.model.units import some
 from perfgate.store.files import as_utf8, read_bytes
 from perfgate.store.formats.detect import UnknownFormat
 from perfgate.store.json_text import holds_json
-from perfgate.store.repeats import name_pattern
 from perfgate.store.reports import BASELINE, CANDIDATE, JUNIT, METRICS, REPORT, SUMMARY, VERDICT
 from perfgate.store.results import result_in
 
@@ -62,6 +61,11 @@ class _Unread:
     error: InputError
     is_json: bool = False
     has_words_of_results: bool = False
+
+
+def name_pattern(file: str) -> str:
+    """What the names of numbered repeats have in common."""
+    return re.sub(r"[0-9a-f]{7,}|\d+", "#", file)
 
 
 def _in_order(path: Path) -> list[tuple[int, str]]:

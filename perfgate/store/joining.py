@@ -1,15 +1,17 @@
-"""The joining of several runs into one, in which each brings its own processes as rounds."""
+"""Joins several runs into one, to which each brings its own processes as rounds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from perfgate.model.errors import InputError, Place
-from perfgate.model.findings import Code
+from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Measurement, Result, Run, Target, in_a_row
 from perfgate.scrubber.digests import differing
+from perfgate.store.naming import Imported
 
 
 def joined(runs: Sequence[Run], where: str) -> Run:
+    """The runs as one. `where` is what a message calls them."""
     if len(runs) == 1:
         return runs[0]
     devices: dict[Target, list[Measurement]] = {}
@@ -25,6 +27,14 @@ def joined_context(parts: Sequence[Measurement]) -> dict[str, str]:
         key: " and ".join(dict.fromkeys(part.context[key] for part in parts if key in part.context))
         for key in dict.fromkeys(key for part in parts for key in part.context)
     }
+
+
+def with_notes(run: Run, notes: Sequence[Fault]) -> Run:
+    if not notes or not run.measurements:
+        return run
+    first, *others = run.measurements
+    noted = replace(first, notes=tuple(dict.fromkeys((*first.notes, *notes))))
+    return replace(run, measurements=(noted, *others))
 
 
 def _measurement(parts: Sequence[Measurement], place: Place) -> Measurement:
@@ -54,4 +64,6 @@ def _result(parts: Sequence[Result], place: Place) -> Result:
         raise InputError("it holds the same run twice", "Leave the copies out.", place)
     names = dict.fromkeys(name for part in parts for name in part.series)
     series = {n: in_a_row([part.series[n] for part in parts if n in part.series]) for n in names}
+    if isinstance(last, Imported):
+        last = replace(last, repeats=sum(p.repeats for p in parts if isinstance(p, Imported)))
     return replace(last, series=series, telemetry={})

@@ -48,6 +48,7 @@ class Imported(Result):
     """A result from another tool's file."""
 
     origin: Origin = field(kw_only=True)
+    repeats: int = 1  # How often the tool was run for it, where its outputs were appended.
 
 
 def imported_results(run: Run) -> Iterator[Imported]:

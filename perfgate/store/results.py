@@ -6,7 +6,6 @@ from pathlib import Path
 
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
-from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run
 from perfgate.store import documents
 from perfgate.store.files import as_utf8, read_bytes
@@ -15,7 +14,6 @@ from perfgate.store.formats.detect import UnknownFormat, read_foreign
 from perfgate.store.joining import joined
 from perfgate.store.json_text import holds_json
 from perfgate.store.naming import settle_names
-from perfgate.store.repeats import find_gaps, with_notes
 from perfgate.store.separated import tables_with
 
 # This is a table's header. A benchmark's name below it may look like JSON.
@@ -44,7 +42,9 @@ def result_in(content: bytes, path: Path) -> Run | Baseline:
     if kind is None:
         if len(found) > 1 and all(isinstance(one, dict) and "avg_ns" in one for one in found):
             return read_foreign(found, path)
-        return _appended([read_foreign(one, path) for one in found or [None]], path)
+        # A tool that ran several times may have printed a document each time.
+        (runs,) = settle_names([read_foreign(one, path) for one in found or [None]])
+        return joined(runs, str(path))
     remedy = "Give a run file: a gate writes baseline.json.gz and candidate.json.gz."
     if len(found) > 1:
         raise InputError("it holds several files", remedy, Place(str(path)))
@@ -53,19 +53,6 @@ def result_in(content: bytes, path: Path) -> Run | Baseline:
     if kind == "run":
         return documents.validated(Run, found[0], path)
     return documents.validated(Baseline, found[0], path)
-
-
-def _appended(runs: list[Run], path: Path) -> Run:
-    """One run of the documents that a tool printed, one for each time that it ran."""
-    if len(runs) == 1:
-        return runs[0]
-    (runs,) = settle_names(runs)
-    labelled = [(f"document {number}", run) for number, run in enumerate(runs, start=1)]
-    notes = [
-        Fault(Code.REPEAT_MISSING, f"{path}: {gap.benchmark}: {gap.message}", gap.benchmark)
-        for gap in find_gaps(labelled)
-    ]
-    return with_notes(joined(runs, str(path)), notes)
 
 
 def as_run(result: Run | Baseline, path: Path) -> Run:

@@ -41,6 +41,7 @@ class Entry:
     processes: list[list[float]] = field(default_factory=list)
     burst: list[float] = field(default_factory=list)  # Times a call, with the queue kept full.
     failure: str | None = None
+    repeats: int = 1
 
 
 class Gathering:
@@ -155,7 +156,7 @@ def _result(origin: Origin, entry: Entry) -> Imported:
     series = {"latency": _series(entry.processes)}
     if has_rate:
         series["throughput"] = _series([entry.burst]) if entry.burst else series["latency"]
-    return Imported(benchmark, series, origin=origin)
+    return Imported(benchmark, series, origin=origin, repeats=entry.repeats)
 
 
 def _time(written: object) -> datetime | None:

@@ -4,13 +4,10 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run
-from perfgate.model.units import some
 from perfgate.store.files import AGAIN
 from perfgate.store.formats.gathering import Gathering
 from perfgate.store.naming import Origin, Role
-from perfgate.store.repeats import with_notes
 from perfgate.store.separated import TOTAL_LABEL, Table
 
 TOOL = "llama-bench"
@@ -71,20 +68,6 @@ def _test_name(prompt: int, generated: int, depth: int) -> str:
     return f"{name}@d{depth}" if depth else name
 
 
-def _with_uneven_repeats(run: Run) -> Run:
-    """The run, with a note if some of the appended runs lack a test."""
-    repeats = {
-        result.benchmark.name: len(result.series["latency"].rounds)
-        for result in run.measurements[0].results
-        if result.series
-    }
-    most = max(repeats.values(), default=0)
-    if fewer := [name for name, number in repeats.items() if number < most]:
-        message = f"a file has {most} runs of some tests, and fewer of {some(fewer)}"
-        return with_notes(run, [Fault(Code.REPEAT_MISSING, message)])
-    return run
-
-
 def read(document: Any, path: Path) -> Run:
     found = Gathering(TOOL, path)
     rows = document if isinstance(document, list) else [document]
@@ -104,9 +87,10 @@ def read(document: Any, path: Path) -> Run:
         entry = found.entry(origin, tokens=max(prompt + generated, 0))
         samples = row.get("samples_ns")
         found.process(entry, samples or [row["avg_ns"]], 1e-9, is_summary=not samples)
+        entry.repeats = max(len(entry.processes), 1)
     context = {
         _ABOUT.get(key, f"setting {key}"): ", ".join(values[key])
         for key in keys
         if key in _ABOUT or key not in _IMPLIED
     }
-    return _with_uneven_repeats(found.run(context, rows[0].get("test_time") if rows else None))
+    return found.run(context, rows[0].get("test_time") if rows else None)

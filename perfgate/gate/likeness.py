@@ -1,4 +1,4 @@
-"""Checks that a name stands for the same thing on both sides: its order, unit and work."""
+"""Checks that a name stands for the same thing in all files: its order, unit, level and work."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,14 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from perfgate.gate.gaps import Labelled
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
-from perfgate.model.run import Run
+from perfgate.model.run import Run, Target
+from perfgate.model.units import format_value
+from perfgate.store.folders import name_pattern
+from perfgate.store.joining import with_notes
 from perfgate.store.naming import imported_results
-from perfgate.store.repeats import Labelled, with_notes
 
 _SAME_WORK = 1.03  # Work is worked out from a rate and a time, and both are rounded.
+_UNLIKE = 2.5  # Noisy drivers flip between levels that are up to 2.2 times apart.
 _UNIT_NAMES = {"s": "seconds", "B": "bytes"}
 
 
@@ -53,6 +57,34 @@ def refuse_other_units(stored: Sequence[tuple[str, Run | Baseline]]) -> None:
             said = " and ".join(f"in {_UNIT_NAMES.get(u, u)} in {file}" for u, file in own.items())
             remedy = "Measure the same thing on both sides, or pick the other benchmarks with -k."
             raise InputError(f"{name} is {said}", remedy)
+
+
+def refuse_unlike(runs: Labelled) -> None:
+    """Refuses files whose names and levels both say that one name stands for several things."""
+    if len({name_pattern(label) for label, _ in runs}) < 2:
+        return
+    levels: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    example = {}
+    for label, run in runs:
+        pattern = name_pattern(label)
+        example[pattern] = label
+        for measurement in run.measurements:
+            for result in measurement.results:
+                # perfgate's own runs record what they measured, and need no guess.
+                if measurement.target == Target() and "latency" in result.series:
+                    level = float(np.median(result.series["latency"].values))
+                    levels[result.benchmark.name, result.benchmark.unit][pattern].append(level)
+    for (name, unit), own in levels.items():
+        typical = sorted((float(np.median(values)), pattern) for pattern, values in own.items())
+        (low, quickest), (high, slowest) = typical[0], typical[-1]
+        if high > _UNLIKE * low > 0:
+            raise InputError(
+                f"{name} is {format_value(low, unit)} in {example[quickest]} and "
+                f"{format_value(high, unit)} in {example[slowest]}: these may be different "
+                "benchmarks, and nothing in the files tells them apart",
+                "Give different benchmarks different names, or compare their files separately. "
+                "If they are repeats, name the files alike, as in run-1 and run-2.",
+            )
 
 
 def _work(runs: Sequence[Run]) -> dict[tuple[str, str], list[tuple[float, ...]]]:

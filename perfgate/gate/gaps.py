@@ -1,0 +1,136 @@
+"""What some of a side's repeats lack, though the others have it.
+
+Runs that share a benchmark are repeats of one program. All that any of them gave is the expected
+list of each, and all programs need as many repeats.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from perfgate.judge.expected import Expected, audit
+from perfgate.model.findings import Code, Fault, Finding
+from perfgate.model.metrics import series_of
+from perfgate.model.run import Measurement, Result, Run, Target
+from perfgate.model.units import count
+from perfgate.store.naming import Imported
+
+Labelled = Sequence[tuple[str, Run]]  # Each run with what messages call it, such as its file.
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A node, device, benchmark or metric that some repeats of a program lack."""
+
+    target: Target
+    fault: Fault
+    is_new: bool = False  # All runs that lack it are older than all that have it.
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """A benchmark that has fewer repeats than another on its device."""
+
+    target: Target
+    benchmark: str
+    repeats: int
+    most: int
+
+    @property
+    def gap(self) -> Gap:
+        message = f"it has {count(self.repeats, 'run')}, and other benchmarks have {self.most}"
+        return Gap(self.target, Fault(Code.REPEAT_MISSING, message, self.benchmark))
+
+
+def find_gaps(runs: Labelled) -> list[Gap]:
+    if len(runs) < 2:
+        return []
+    return [gap for program in _programs(runs) for gap in _gaps_in(program)]
+
+
+def _programs(runs: Labelled) -> list[Labelled]:
+    holders: dict[tuple[Target, str], set[int]] = defaultdict(set)
+    for index, (_, run) in enumerate(runs):
+        for one in run.measurements:
+            for result in one.results:
+                holders[one.target, result.benchmark.name].add(index)
+    programs: list[set[int]] = []
+    for having in set(map(frozenset, holders.values())):
+        merged = set(having).union(*(program for program in programs if program & having))
+        programs = [program for program in programs if not program & having] + [merged]
+    return [[runs[index] for index in program] for program in sorted(map(sorted, programs))]
+
+
+def _as_given(one: Measurement) -> Measurement:
+    """The measurement, in which a benchmark lists only the metrics that it has samples of."""
+
+    def narrowed(result: Result) -> Result:
+        metrics = result.benchmark.metrics
+        sampled = tuple(metric for metric in metrics if series_of(metric) in result.series)
+        return replace(result, benchmark=replace(result.benchmark, metrics=sampled))
+
+    return replace(one, results=tuple(map(narrowed, one.results)))
+
+
+def _gaps_in(program: Labelled) -> Iterator[Gap]:
+    given = [[_as_given(one) for one in run.measurements] for _, run in program]
+    wanted: dict[Target, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for one in (one for measurements in given for one in measurements):
+        own = wanted[one.target]
+        for benchmark in (result.benchmark for result in one.results):
+            metrics = own.get(benchmark.name, ()) + benchmark.metrics
+            own[benchmark.name] = tuple(dict.fromkeys(metrics))
+    lacking: dict[tuple[Target, str | None], dict[int, Finding]] = defaultdict(dict)
+    for index, (label, _) in enumerate(program):
+        expected = [
+            Expected(target, own, is_of_baseline=True, sides=("another repeat", label))
+            for target, own in wanted.items()
+        ]
+        for finding in audit(expected, given[index]):
+            target = Target(finding.sku, finding.node, finding.device)
+            lacking[target, finding.benchmark].setdefault(index, finding)
+    for (target, name), findings in lacking.items():
+        first = next(iter(findings.values()))
+        code = Code.REPEAT_MISSING if first.code is Code.RESULT_MISSING else first.code
+        # A fault is shown after its benchmark's name.
+        said = first.message.removeprefix(name or "").lstrip(": ")
+        fault = Fault(code, f"{said}; that is so in {len(findings)} of {len(program)} runs", name)
+        yield Gap(target, fault, _are_oldest(set(findings), program))
+
+
+def _are_oldest(indexes: set[int], program: Labelled) -> bool:
+    dates = [run.started for _, run in program if run.started]
+    if len(dates) < len(program) or len(indexes) == len(program):
+        return False
+    others = [date for index, date in enumerate(dates) if index not in indexes]
+    return max(dates[index] for index in indexes) < min(others)
+
+
+def find_shortfalls(runs: Labelled) -> list[Shortfall]:
+    """A whole file may be absent from a repeat, or a tool's appended output may stop short."""
+    repeats: dict[Target, Counter[str]] = defaultdict(Counter)
+    for _, run in runs:
+        for one in run.measurements:
+            for result in one.results:
+                times = result.repeats if isinstance(result, Imported) else 1
+                repeats[one.target][result.benchmark.name] += times
+    shortfalls = []
+    for target, own in repeats.items():
+        most = max(own.values())
+        shortfalls += [Shortfall(target, name, n, most) for name, n in own.items() if n < most]
+    return shortfalls
+
+
+def with_gaps(run: Run, gaps: Sequence[Gap]) -> Run:
+    """The joined run with a fault for each gap, unless another fault already explains it."""
+    measurements = []
+    for one in run.measurements:
+        faults = list(one.faults)
+        failed = {fault.benchmark for fault in faults}
+        for gap in gaps:
+            is_here = gap.target in (one.target, one.target.whole_node)
+            if is_here and failed.isdisjoint({None, gap.fault.benchmark}):
+                faults.append(gap.fault)
+                failed.add(gap.fault.benchmark)
+        measurements.append(replace(one, faults=tuple(faults)))
+    return replace(run, measurements=tuple(measurements))

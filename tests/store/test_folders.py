@@ -1,0 +1,410 @@
+"""Folders of results: what is pooled, what is told apart, and what must not pass."""
+
+import gzip
+import json
+import shutil
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+import perfgate
+from perfgate.gate.compare import compare_results
+from perfgate.gate.sides import load_sides
+from perfgate.history.history import history
+from perfgate.model.errors import InputError
+from perfgate.model.run import Target
+from perfgate.store.results import encode_run
+from tests.conftest import SHARED, with_samples
+from tests.support.runs import TODAY, measurement, result, run, times
+
+MODELS = {"small": 1, "medium": 2, "large": 7}
+
+
+class Folders:
+    """Two sides, `old` and `new`, whose files each get noise of their own."""
+
+    def __init__(self, root):
+        self.root = root
+        self._random = np.random.default_rng(0)
+
+    def near(self, value):
+        return value * self._random.normal(1, 0.002)
+
+    def write(self, name, *documents):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(json.dumps(document) + "\n" for document in documents))
+
+    def five(self, make, name="run{n}.json"):
+        """Five repeats on each side, of what `make(side, number)` gives."""
+        for side in ("old", "new"):
+            for n in range(5):
+                self.write(f"{side}/{name.format(n=n)}", make(side, n))
+
+    def google(self, *benchmarks, program="./bench", **context):
+        rows = [
+            {"name": name, "family_index": index, "real_time": self.near(time), "time_unit": "us"}
+            for index, (name, time) in enumerate(benchmarks)
+        ]
+        return {"context": {"executable": program} | context, "benchmarks": rows}
+
+    def llama(self, model, seconds, **settings):
+        samples = [self.near(seconds * 1e9) for _ in range(3)]
+        row = {"build_commit": "abcdef12", "model_filename": f"/models/{model}.gguf"} | settings
+        return row | {"n_prompt": 512, "n_gen": 0, "avg_ns": samples[0], "samples_ns": samples}
+
+    def nvbench(self, cold=8e-6, batch=2e-6, device=0):
+        summaries = [
+            {
+                "tag": f"nv/{kind}/time/gpu/mean",
+                "data": [{"name": "value", "value": str(self.near(time))}],
+            }
+            for kind, time in (("cold", cold), ("batch", batch))
+            if time
+        ]
+        state = {"name": f"Device={device} N=8", "summaries": summaries}
+        return {"benchmarks": [{"name": "axpy", "states": [state]}]}
+
+    def own(self, name, nodes, day=0, has_rate=True):
+        def of_node(node):
+            seed = self._random.integers(2**32)
+            more = {"throughput": times(seed + 1, 10)} if has_rate else {}
+            made = result("copy", times(seed, 10, process=0.002), ("median", "throughput"), **more)
+            return measurement(made, target=Target("h100", node, "0000:17:00.0"))
+
+        path = self.root / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(
+            encode_run(run(*map(of_node, nodes), started=TODAY + timedelta(day)), path)
+        )
+
+    def compare(self, *globs, old="old", new="new"):
+        return compare_results(*load_sides([self.root / old], [self.root / new], globs)).verdict
+
+
+@pytest.fixture
+def folders(tmp_path):
+    return Folders(tmp_path)
+
+
+def outcomes(verdict):
+    return {m.benchmark: m.outcome for m in verdict.metrics if m.metric == "median"}
+
+
+def said(verdict, code):
+    return " ".join(finding.message for finding in verdict.findings if finding.code == code)
+
+
+def write_models(folders, name="{side}/rep{n}/{model}.jsonl", slower=None):
+    for side in ("old", "new"):
+        for n in range(5):
+            for model, seconds in MODELS.items():
+                factor = 1.3 if (side, model) == ("new", slower) else 1
+                row = folders.llama(model, seconds * factor)
+                folders.write(name.format(side=side, n=n, model=model), row)
+
+
+@pytest.mark.parametrize(
+    "name", ["{side}/{model}-{n}.jsonl", "{side}/rep{n}/{model}.jsonl", "{side}/{model}/a/b/{n}"]
+)
+def test_each_model_is_a_benchmark_at_any_depth(folders, name):
+    write_models(folders, name, slower="medium")
+    assert outcomes(folders.compare()) == {
+        "pp512/model_filename=small.gguf": "pass",
+        "pp512/model_filename=medium.gguf": "regression",
+        "pp512/model_filename=large.gguf": "pass",
+    }
+
+
+def test_a_setting_joins_a_name_only_if_it_varies_within_a_side(folders):
+    for side, layers in (("old", 10), ("new", 99)):
+        for flash in (0, 1):
+            row = folders.llama("one", 1 + flash, flash_attn=flash, n_gpu_layers=layers)
+            folders.write(f"{side}/{flash}.jsonl", row)
+    verdict = folders.compare()
+    assert set(outcomes(verdict)) == {"pp512/flash_attn=0", "pp512/flash_attn=1"}
+    assert "n_gpu_layers differs: 10, then 99" in said(verdict, "confounder")
+
+
+def test_programs_that_use_one_name_are_not_pooled(folders):
+    folders.five(lambda *_: folders.google(("BM", 10), program="./add"), "a{n}.json")
+    folders.five(
+        lambda side, _: folders.google(("BM", 13 if side == "new" else 10), program="./mul"),
+        "b{n}.json",
+    )
+    assert outcomes(folders.compare()) == {"BM/program=add": "pass", "BM/program=mul": "regression"}
+
+
+def test_files_that_only_their_names_and_levels_tell_apart_are_refused(folders):
+    folders.five(lambda *_: folders.google(("BM", 10)), "add{n}.json")
+    folders.five(lambda *_: folders.google(("BM", 900)), "sort{n}.json")
+    with pytest.raises(InputError, match=r"add4\.json.*sort4\.json: these may be different"):
+        folders.compare()
+
+
+def test_namesakes_are_matched_by_order_unless_one_is_gone(folders):
+    folders.five(
+        lambda side, _: folders.google(("copy", 10), ("copy", 60 if side == "new" else 50))
+    )
+    expected = {"copy/occurrence=1": "pass", "copy/occurrence=2": "regression"}
+    assert outcomes(folders.compare()) == expected
+    folders.write("new/run0.json", folders.google(("copy", 50)))
+    with pytest.raises(InputError, match="only their order tells them apart"):
+        folders.compare()
+
+
+def test_nvbench_gates_the_batch_time_whatever_the_index_of_its_one_card(folders):
+    sides = {"old": {"device": 4}, "new": {"batch": 6e-6}}
+    folders.five(lambda side, _: folders.nvbench(**sides[side]))
+    assert [(m.benchmark, m.metric, m.outcome) for m in folders.compare().metrics] == [
+        ("axpy/N=8", "throughput", "regression"),
+        ("axpy/N=8", "median", "pass"),
+    ]
+
+
+def test_logs_and_dumps_are_passed_over_with_a_note(folders):
+    folders.five(lambda *_: folders.google(("copy", 10)))
+    beside = {
+        "run0.stderr.log": b"[INFO] 1 device\n",
+        "empty.err": b"",
+        "samples.bin": np.random.default_rng(0).bytes(4000),
+        "config.json": b'{"threads": 4}',
+        "clocks.csv": b"time,sm_clock\n0,1410\n",
+    }
+    for name, content in beside.items():
+        (folders.root / "new" / name).write_bytes(content)
+    verdict = folders.compare()
+    assert verdict.outcome == "pass"
+    assert all(name in said(verdict, "passed-over") for name in beside)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("run5.json", ""), ("run5.json", "Segmentation fault"), ("log", '{"benchmarks": [{"na')],
+)
+def test_a_damaged_result_is_never_taken_for_a_log(folders, name, content):
+    folders.five(lambda *_: folders.google(("copy", 10)))
+    (folders.root / "new" / name).write_text(content)
+    with pytest.raises(InputError, match=f"new/{name}"):
+        folders.compare()
+
+
+def test_a_benchmark_that_fails_on_both_sides_can_be_left_out(folders):
+    failed = {"name": "peer", "error_occurred": True, "error_message": "one GPU only"}
+
+    def make(*_):
+        document = folders.google(("copy", 10))
+        return document | {"benchmarks": [*document["benchmarks"], failed]}
+
+    folders.five(make)
+    with pytest.raises(InputError, match="peer: one GPU only"):
+        folders.compare()
+    assert folders.compare("copy").outcome == "pass"
+
+
+def test_bytes_are_not_compared_with_seconds(folders):
+    def make(side, _):
+        about = {"name": "load", "unit": "byte" if side == "old" else "second"}
+        return {"metadata": about, "benchmarks": [{"runs": [{"values": [folders.near(9)]}]}]}
+
+    folders.five(make)
+    with pytest.raises(InputError, match=r"load is in bytes in .* and in seconds in"):
+        folders.compare()
+
+
+@pytest.mark.parametrize(("size", "outcome"), [(500, "broken"), (1000, "pass")])
+def test_less_time_is_no_improvement_for_less_work(folders, size, outcome):
+    def make(side, _):
+        document = folders.google(("copy", 8 if side == "new" else 10))
+        (row,) = document["benchmarks"]
+        row["bytes_per_second"] = (size if side == "new" else 1000) / (row["real_time"] * 1e-6)
+        return document
+
+    folders.five(make)
+    verdict = folders.compare()
+    assert verdict.outcome == outcome
+    assert ("handles 500 bytes" in said(verdict, "less-work")) == (outcome == "broken")
+
+
+@pytest.mark.parametrize("lacking", [[0], [4], [0, 1, 2, 3]])
+def test_a_benchmark_that_some_repeats_lack_is_no_pass(folders, lacking):
+    def make(side, n):
+        is_absent = side == "new" and n in lacking
+        return folders.google(("copy", 10), *([] if is_absent else [("sort", 20)]))
+
+    folders.five(make)
+    verdict = folders.compare()
+    assert outcomes(verdict) == {"copy": "pass", "sort": "broken"}
+    assert f"run{lacking[0]}.json does not" in said(verdict, "repeat-missing")
+    assert f"in {len(lacking)} of 5 runs" in said(verdict, "repeat-missing")
+    assert folders.compare("copy").outcome == "pass"
+    assert (
+        perfgate.compare(folders.root / "old", perfgate.load(folders.root / "new")).exit_code == 4
+    )
+    with pytest.raises(InputError, match="the baseline's runs differ: sort"):
+        folders.compare(old="new", new="old")
+
+
+def test_a_benchmark_that_was_added_to_the_baseline_later_needs_only_a_note(folders):
+    def make(side, n):
+        added = [("sort", 20)] if n or side == "new" else []
+        return folders.google(("copy", 10), *added, date=f"2026-06-0{n + 1}T00:00:00")
+
+    folders.five(make)
+    verdict = folders.compare()
+    assert (verdict.outcome, said(verdict, "repeat-missing")) == (
+        "pass",
+        "not all runs of the baseline have sort",
+    )
+
+
+@pytest.mark.parametrize("lacking", [0, 4])
+def test_a_metric_that_one_repeat_lacks_is_no_pass(folders, lacking):
+    folders.five(
+        lambda side, n: folders.nvbench(batch=0 if (side, n) == ("new", lacking) else 2e-6)
+    )
+    verdict = folders.compare()
+    assert verdict.outcome == "broken"
+    assert "throughput: another repeat has it" in said(verdict, "repeat-missing")
+
+
+def test_a_models_file_that_is_missing_is_no_pass(folders):
+    write_models(folders)
+    assert folders.compare().outcome == "pass"
+    (folders.root / "new/rep2/large.jsonl").unlink()
+    assert "large.gguf: it has 4 runs" in said(folders.compare(), "repeat-missing")
+    assert folders.compare().outcome == "broken"
+    (folders.root / "old/rep2/large.jsonl").unlink()
+    assert folders.compare().outcome == "pass"
+    for file in folders.root.glob("new/*/large.jsonl"):
+        file.unlink()
+    assert "large.gguf: the baseline has it" in said(folders.compare(), "result-missing")
+
+
+def test_appended_output_that_stops_short_is_no_pass(folders):
+    for n in range(4):
+        folders.write(f"old/{n}.jsonl", *(folders.llama(*model) for model in MODELS.items()))
+    rows = [folders.llama(*model) for _ in range(4) for model in MODELS.items()]
+    folders.write("new", *rows)
+    assert folders.compare().outcome == "pass"
+    folders.write("new", *rows[:-1])
+    assert folders.compare().outcome == "broken"
+
+
+NODES = ["gpu01", "gpu02", "gpu03", "gpu04"]
+
+
+@pytest.fixture
+def fleet(folders):
+    for day in range(6):
+        folders.own(f"old/{day}.json", NODES, day)
+    for day in range(3):
+        folders.own(f"new/{day}.json", NODES, 10 + day)
+    assert folders.compare().outcome == "pass"
+    return folders
+
+
+def test_nodes_that_the_candidate_lacks_are_named(fleet):
+    fleet.own("one.json", NODES[:1])
+    verdict = fleet.compare(new="one.json")
+    assert verdict.outcome == "broken"
+    assert {f.node for f in verdict.findings if f.code == "result-missing"} == set(NODES[1:])
+
+
+@pytest.mark.parametrize(
+    ("lack", "message"),
+    [({"nodes": NODES[:3]}, "no results of h100 / gpu04"), ({"has_rate": False}, "throughput")],
+)
+def test_a_node_or_a_series_that_one_of_our_own_repeats_lacks_is_no_pass(fleet, lack, message):
+    fleet.own("new/1.json", **{"nodes": NODES} | lack)
+    verdict = fleet.compare()
+    assert verdict.outcome == "broken"
+    assert message in said(verdict, "repeat-missing")
+
+
+def test_a_device_that_one_repeat_holds_twice_is_no_pass(fleet):
+    fleet.own("new/1.json", [*NODES, NODES[0]])
+    assert "2 sets of results" in said(fleet.compare(), "result-doubled")
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+def test_a_doubled_file_is_refused_however_it_is_saved(folders, side):
+    folders.five(lambda *_: folders.google(("copy", 10)))
+    content = json.dumps(json.loads((folders.root / side / "run1.json").read_text()), indent=2)
+    (folders.root / side / "backup.gz").write_bytes(gzip.compress(content.encode("utf-16")))
+    with pytest.raises(InputError, match=r"same run twice: .*backup\.gz and .*run1\.json"):
+        folders.compare()
+
+
+def test_a_candidate_inside_its_own_baseline_is_refused(folders):
+    folders.five(lambda *_: folders.google(("copy", 10)))
+    (folders.root / "link.json").symlink_to("old/run1.json")
+    shutil.copy(folders.root / "old/run1.json", folders.root / "copy.json")
+    for old, new in (
+        ("old", "old/run4.json"),
+        (".", "new"),
+        ("old/*.json", "link.json"),
+        ("old", "copy.json"),
+    ):
+        with pytest.raises(InputError, match="on both sides"):
+            folders.compare(old=old, new=new)
+    assert folders.compare(old="copy.json", new="copy.json").outcome == "inconclusive"
+
+
+def test_a_glob_that_matches_nothing_is_refused(folders, project):
+    folders.five(lambda *_: folders.google(("copy", 10), ("sort", 20)))
+    for command in (["compare", "old", "new"], ["history", "old"]):
+        done = project(*command, "-k", "copy", "-k", "srot")
+        assert (done.code, "'srot'" in done.err, "Did you mean 'sort'?" in done.err) == (
+            2,
+            True,
+            True,
+        )
+
+
+def test_a_history_keeps_models_apart_and_names_a_log(folders):
+    for night in range(12):
+        for model, seconds in MODELS.items():
+            factor = 2 if model == "small" and night >= 6 else 1
+            row = folders.llama(model, seconds * factor)
+            folders.write(f"nights/{night}/{model}.jsonl", row)
+    (folders.root / "nights/0/stderr.log").write_text("loading\n")
+    found = history([folders.root / "nights"], (), None)
+    steps = {t.benchmark: len(t.changes) for t in found.trends if t.metric == "median"}
+    assert steps == {
+        f"pp512/model_filename={model}.gguf": int(model == "small") for model in MODELS
+    }
+    assert "stderr.log" in found.left_out[0]
+
+
+@with_samples
+@pytest.mark.parametrize(
+    ("case", "globs", "outcome", "benchmarks"),
+    [
+        ("llama-file-per-model", (), "regression", 3),
+        ("llama-model-vanished", (), "broken", 4),
+        ("llama-second-model-crashed", (), "broken", 1),
+        ("llama-log-beside", (), "regression", 1),
+        ("nvbench-batch-time", (), "regression", 1),
+        ("nvbench-device-index", (), "inconclusive", 1),
+        ("nvbench-jsonbin", (), "inconclusive", 1),
+        ("gbench-same-name", (), "regression", 3),
+        ("gbench-error-in-every-run", ("to_device",), "regression", 1),
+        ("gbench-work-changed", (), "broken", 1),
+    ],
+)
+def test_the_shared_cases(case, globs, outcome, benchmarks):
+    new, old = sorted((SHARED / "cases/results" / case).iterdir())
+    verdict = compare_results(*load_sides([old], [new], globs)).verdict
+    assert (verdict.outcome, len(outcomes(verdict))) == (outcome, benchmarks)
+
+
+@with_samples
+def test_real_results_split_into_files_read_as_they_do_in_one_file(folders):
+    whole = SHARED / "samples/llama-bench/strix_qwen3-32b_raw_runs.jsonl"
+    rows = [json.loads(line) for line in whole.read_text().splitlines() if line.startswith("{")]
+    for number, row in enumerate(rows):
+        folders.write(f"split/{number}.jsonl", row)
+    for path in (whole, folders.root / "split"):
+        assert len(perfgate.load(path).measurements[0].results) == 104
