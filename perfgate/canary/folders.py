@@ -1,116 +1,89 @@
-"""Judges the results that another tool gathered before and after a rollout."""
+"""`canary judge`: reads the results that another tool gathered before and after a rollout."""
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
 from perfgate.canary.before_after import judge_fleet
+from perfgate.canary.hosts import Hosts, node_of, sku_of, stem_of
 from perfgate.canary.verdict import FleetVerdict
+from perfgate.gate.likeness import with_changed_work
 from perfgate.judge.error_rates import Split
 from perfgate.judge.readings import reading_of
+from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fleet import Canary
 from perfgate.model.plan import Plan
 from perfgate.model.policy import Policy
 from perfgate.model.reading import Reading, Visit
-from perfgate.model.run import Measurement, Target
-from perfgate.store.folders import files_of
-from perfgate.store.results import load_run
+from perfgate.model.run import Measurement, Run, Target
+from perfgate.store.folders import Found, files_of, read_folder
+from perfgate.store.naming import settle_names
+from perfgate.store.results import as_run, load_run
 
-UNNAMED = "all"  # the SKU of tables that nothing else names
-_SUFFIXES = (".gz", ".xz", ".bz2", ".json", ".jsonl", ".csv", ".tsv", ".txt")
 _FILES_WORTH_A_POOL = 50
-Side = dict[str, dict[str, Visit]]  # by SKU and node
 
 
-def _node_of(file: Path) -> str:
-    while file.suffix.lower() in _SUFFIXES:
-        file = file.with_suffix("")
-    return file.name
+@dataclass(frozen=True)
+class _NodeResults:
+    """What one file says of one node. `outline` is the file's run without its samples."""
+
+    target: Target
+    visit: Visit
+    outline: Run
 
 
-def _read(policy: Policy, split: Split, file: Path) -> list[Reading] | InputError:
-    try:
-        run = load_run(file)
-    except InputError as error:
-        return error
-    several = len({one.target.node for one in run.measurements}) > 1
-    named = (
-        one if several else replace(one, target=replace(one.target, node=_node_of(file)))
-        for one in run.measurements
-    )
-    return [reading_of([one], policy, split.of_devices(len(run.measurements))) for one in named]
-
-
-def _load(path: Path, policy: Policy) -> dict[Path, list[Reading]]:
-    """A file that cannot be read stands for a node that gave no answer."""
-    files = files_of(path)
-    read = partial(_read, policy, Split(nodes=len(files)))
-    if len(files) < _FILES_WORTH_A_POOL:
-        loaded = list(map(read, files))
-    else:
-        with ProcessPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-            loaded = list(pool.map(read, files, chunksize=10))
-    if all(isinstance(one, InputError) for one in loaded) and isinstance(loaded[0], InputError):
-        raise loaded[0]
-    found = {}
-    for file, one in zip(files, loaded, strict=True):
-        if isinstance(one, InputError):
-            fault = Fault(Code.NODE_SILENT, f"{one.place}: {one.problem}")
-            one = [Reading(Measurement(Target(node=_node_of(file)), faults=(fault,)), {})]
-        found[file] = one
-    return found
-
-
-def _by_sku(root: Path, loaded: Mapping[Path, Sequence[Reading]], skus: Mapping[str, str]) -> Side:
-    side: Side = defaultdict(dict)
-    sources: dict[tuple[str, str], Path] = {}
-    for file, readings in loaded.items():
-        for reading in readings:
-            target, folder = reading.measurement.target, file.parent
-            node = str(target.node)
-            sku = target.sku or (folder.name if folder.parent == root else skus.get(node, UNNAMED))
-            if sources.setdefault((sku, node), file) != file:
-                problem = f"{sources[sku, node].name} holds results of {node} too"
-                raise InputError(problem, "Keep one file for each node.", Place(str(file)))
-            side[sku][node] = (*side[sku].get(node, ()), reading)
-    return side
+_Side = dict[str, dict[str, _NodeResults]]  # By SKU and node.
 
 
 def judge_folders(
-    before: Path, after: Path, controls: Collection[str], plan: Plan | None
+    before: Path,
+    after: Path,
+    controls: Collection[str],
+    plan: Plan | None,
+    skus: Collection[str] = (),
 ) -> FleetVerdict:
-    """Without a matrix, under the policy that the first run was measured under."""
-    if before.resolve() == after.resolve():
-        raise InputError("before and after are the same", "Name two folders.", Place(str(after)))
+    """Without a matrix, the policy is the one that the first run of `after` was measured under."""
+    _refuse_overlap(before, after)
     policy = plan.policy if plan else _policy_in(after)
-    loaded = [_load(path, policy) for path in (before, after)]
-    skus = {node: sku.name for sku in (plan.skus.values() if plan else ()) for node in sku.nodes}
-    targets = (r.measurement.target for side in loaded for own in side.values() for r in own)
-    skus |= {target.node: target.sku for target in targets if target.node and target.sku}
-    sides = [_by_sku(path, own, skus) for path, own in zip((before, after), loaded, strict=True)]
-    nodes: dict[str, list[str]] = {}
-    for sku in dict.fromkeys([*sides[0], *sides[1]]):
-        listed = plan.skus[sku].nodes if plan and sku in plan.skus else ()
-        nodes[sku] = list(dict.fromkeys([*listed, *sides[0][sku], *sides[1][sku]]))
-    known = [node for own in nodes.values() for node in own]
-    for name in sorted(set(controls) - set(known)):
-        raise InputError(f"--control: there is no result of '{name}'", suggest(name, known[:200]))
-    may_skip, today = (plan.canary if plan else Canary()).may_skip, datetime.now(UTC).date()
-    results = tuple(
-        judge_fleet(
-            *(sku, own, sides[0][sku], sides[1][sku], controls),
-            *(policy, Split(len(nodes)), may_skip, today),
+    found = [_read(path, policy) for path in (before, after)]
+    old, new = _sides((before, after), found, plan)
+    nodes = _expected_nodes(old, new, plan)
+    named_controls = _known_controls(controls, nodes)
+    if unknown := sorted(set(skus) - set(nodes)):
+        raise InputError(f"--sku: there is no SKU '{unknown[0]}'", suggest(unknown[0], nodes))
+    nodes = {sku: own for sku, own in nodes.items() if not skus or sku in skus}
+    passed_over = tuple(note.message for side in found for note in side.notes)
+    results = []
+    for sku, own in nodes.items():
+        result = judge_fleet(
+            sku,
+            own,
+            before={node: one.visit for node, one in old[sku].items()},
+            after={node: _after(old[sku].get(node), one) for node, one in new[sku].items()},
+            controls=named_controls,
+            policy=policy,
+            split=Split(len(nodes)),
+            may_skip=(plan.canary if plan else Canary()).may_skip,
+            today=datetime.now(UTC).date(),
         )
-        for sku, own in nodes.items()
-    )
-    return FleetVerdict(results, policy.false_alarm, policy.false_pass)
+        results.append(replace(result, notes=result.notes + passed_over))
+    return FleetVerdict(tuple(results), policy.false_alarm, policy.false_pass)
+
+
+def _refuse_overlap(before: Path, after: Path) -> None:
+    old, new = before.resolve(), after.resolve()
+    if old == new:
+        raise InputError("before and after are the same", "Name two folders.", Place(str(after)))
+    if old.is_relative_to(new) or new.is_relative_to(old):
+        problem = "one of the two folders lies inside the other"
+        raise InputError(problem, "Keep them side by side.", Place(str(after)))
 
 
 def _policy_in(path: Path) -> Policy:
@@ -120,3 +93,120 @@ def _policy_in(path: Path) -> Policy:
         except InputError:
             continue
     return Policy()
+
+
+def _read(path: Path, policy: Policy) -> Found[list[_NodeResults]]:
+    files = len(files_of(path))
+    keep = partial(_by_node, policy, Split(nodes=files))
+    if files < _FILES_WORTH_A_POOL:
+        return read_folder(path, keep)
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        return read_folder(path, keep, map_files=partial(pool.map, chunksize=10))
+
+
+def _by_node(
+    policy: Policy, split: Split, stored: Run | Baseline, file: Path
+) -> list[_NodeResults]:
+    """A file of one node is known by its own name, and not by the host name inside it."""
+    ((run,),) = settle_names([as_run(stored, file)])
+    has_several = len({one.target.node for one in run.measurements}) > 1
+    devices: dict[Target, list[Measurement]] = defaultdict(list)
+    for one in run.measurements:
+        node = one.target.node if has_several else stem_of(file)
+        devices[Target(one.target.sku, node)].append(one)
+    split = split.of_devices(len(run.measurements))
+    return [
+        _NodeResults(
+            target,
+            tuple(reading_of([one], policy, split) for one in own),
+            Run(tuple(map(_without_samples, own))),
+        )
+        for target, own in devices.items()
+    ]
+
+
+def _without_samples(one: Measurement) -> Measurement:
+    results = (replace(result, series={}, setup=None, telemetry={}) for result in one.results)
+    return Measurement(results=tuple(results))
+
+
+def _in_files(found: Found[list[_NodeResults]]) -> Iterator[tuple[Path, _NodeResults]]:
+    """A file that cannot be read stands for a node that gave no answer."""
+    for file, nodes in found.results.items():
+        for node in nodes:
+            yield file, node
+    for file, error in found.damaged.items():
+        fault = Fault(Code.NODE_SILENT, f"{error.place}: {error.problem}")
+        silent = Reading(Measurement(faults=(fault,)), {})
+        yield file, _NodeResults(Target(node=stem_of(file)), (silent,), Run(()))
+
+
+def _sides(
+    roots: Sequence[Path], found: Sequence[Found[list[_NodeResults]]], plan: Plan | None
+) -> list[_Side]:
+    """Each node goes by its name in the matrix, or else by the name that it had before."""
+    listed: dict[str, list[str]] = defaultdict(list)
+    for sku in plan.skus.values() if plan else ():
+        for node in sku.nodes:
+            listed[node].append(sku.name)
+    hosts, named = Hosts(listed), []
+    for root, side in zip(roots, found, strict=True):
+        own = []
+        for file, one in _in_files(side):
+            folders = file.parent.relative_to(root).parts if root in file.parents else ()
+            node = node_of(str(one.target.node), folders, hosts)
+            own.append((file, folders, replace(one, target=Target(one.target.sku, node))))
+            if one.target.sku:
+                listed[node].insert(0, one.target.sku)  # Its damaged file is of that SKU too.
+        named.append(own)
+        hosts = Hosts([*listed, *(str(one.target.node) for *_, one in own)])
+    return [_by_sku(own, listed) for own in named]
+
+
+def _by_sku(
+    named: Sequence[tuple[Path, tuple[str, ...], _NodeResults]], listed: Mapping[str, list[str]]
+) -> _Side:
+    side: _Side = defaultdict(dict)
+    sources: dict[Target, Path] = {}
+    for file, folders, one in named:
+        sku, node = sku_of(one.target, folders, listed), str(one.target.node)
+        if (other := sources.setdefault(Target(sku, node), file)) != file:
+            problem = f"{other} holds results of {node} too"
+            raise InputError(problem, "Keep one file for each node.", Place(str(file)))
+        side[sku][node] = replace(one, visit=tuple(_at(sku, node, each) for each in one.visit))
+    return side
+
+
+def _at(sku: str, node: str, reading: Reading) -> Reading:
+    target = Target(sku, node, reading.measurement.target.device)
+    return replace(reading, measurement=replace(reading.measurement, target=target))
+
+
+def _expected_nodes(before: _Side, after: _Side, plan: Plan | None) -> dict[str, list[str]]:
+    """By SKU, all that the matrix lists, and all that have a result from either time."""
+    listed = {name: sku.nodes for name, sku in plan.skus.items() if sku.nodes} if plan else {}
+    return {
+        sku: list(dict.fromkeys([*listed.get(sku, ()), *before[sku], *after[sku]]))
+        for sku in dict.fromkeys([*before, *after, *listed])
+    }
+
+
+def _known_controls(controls: Collection[str], nodes: Mapping[str, Sequence[str]]) -> set[str]:
+    known = [node for own in nodes.values() for node in own]
+    hosts, found = Hosts(known), set()
+    for name in sorted(controls):
+        if (node := hosts.find(name)) is None:
+            problem = f"--control: there is no result of '{name}'"
+            raise InputError(problem, suggest(name, known[:200]))
+        found.add(node)
+    return found
+
+
+def _after(before: _NodeResults | None, after: _NodeResults) -> Visit:
+    """The node's later visit, with a fault for each benchmark that now does less work."""
+    if before is None:
+        return after.visit
+    faults = with_changed_work(after.outline, [before.outline], [after.outline]).faults
+    first, *others = after.visit
+    measurement = replace(first.measurement, faults=(*first.measurement.faults, *faults))
+    return (replace(first, measurement=measurement), *others)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Exit, Option, Typer
 
 from perfgate.cli.options import DEFAULT_MATRIX, Candidate, Json, Matrix, OptionalMatrix, StackName
-from perfgate.cli.selection import SelectionFlags, selection_flags
+from perfgate.cli.selection import SelectionFlags, Skus, selection_flags
 from perfgate.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -95,6 +95,7 @@ def judge(
         list[str] | None,
         Option("--control", metavar="NODE", help="It stayed on the old stack. Repeatable."),
     ] = None,
+    skus: Skus = None,
     matrix: OptionalMatrix = None,
     out: Out = OUT,
     as_json: Json = False,
@@ -105,7 +106,8 @@ def judge(
     from perfgate.measure.selection import named_nodes
 
     named = set(named_nodes("--control", controls or ()))
-    _finish(judge_folders(before, after, named, common.plan_if_any(matrix)), matrix, out, as_json)
+    verdict = judge_folders(before, after, named, common.plan_if_any(matrix), skus or ())
+    _finish(verdict, matrix, out, as_json)
 
 
 @app.command()

@@ -86,7 +86,7 @@ def _gathered(results: Results) -> list[Baseline]:
 def _is_copy(earlier: Baseline, part: Baseline) -> bool:
     """Whether the part is a copy. Runs with any noise in them never agree to the last digit."""
     return any(
-        (level.error or 0) > 1e-12 and level in earlier.benchmarks[name].levels.get(metric, ())
+        level.is_noisy and level in earlier.benchmarks[name].levels.get(metric, ())
         for name, summary in part.benchmarks.items()
         if name in earlier.benchmarks
         for metric, levels in summary.levels.items()

@@ -9,7 +9,7 @@ from datetime import date
 import numpy as np
 
 from perfgate.judge.checks import Check
-from perfgate.judge.expected import as_baseline, audit
+from perfgate.judge.expected import Expected, as_baseline, audit
 from perfgate.judge.gates import hard_gates
 from perfgate.model.findings import Finding
 from perfgate.model.pairing import Pairing
@@ -90,6 +90,8 @@ def _node_change(
         for device, then in earlier.items()
     ]
     findings += audit(expected, [reading.measurement for reading in after])
+    whole_node = Expected(before[0].measurement.target.whole_node)
+    findings += audit([whole_node], [reading.measurement for reading in before])
     tables = (table_of([pair[side] for pair in pairs], checks) for side in (0, 1))
     return NodeChange(later, next(tables), next(tables), findings, runs_in(before[0]))
 

@@ -106,6 +106,10 @@ def _doubled(returned: Sequence[Measurement]) -> Iterator[Finding]:
         for name, times in Counter(result.benchmark.name for result in one.results).items():
             if times > 1:
                 yield _at(one.target, Code.RESULT_DOUBLED, f"{name} has {times} results", name)
+        for benchmark in (result.benchmark for result in one.results):
+            if len(set(benchmark.metrics)) < len(benchmark.metrics):
+                message = f"{benchmark.name} lists a metric twice"
+                yield _at(one.target, Code.RESULT_DOUBLED, message, benchmark.name)
 
 
 def _of_node(line: Expected, on_node: Sequence[Measurement]) -> Iterator[Finding]:

@@ -216,7 +216,8 @@ class Evidence:
         batches = {node: one for one in self._batches for node in one.nodes if node in nodes}
         if not batches:
             return []
-        changes = np.array([over_rows(np.nanmean, b.changes(node)) for node, b in batches.items()])
+        # A metric that one device lacks stays NaN, so that it cannot pass on the others' numbers.
+        changes = np.array([batch.changes(node).mean(axis=0) for node, batch in batches.items()])
         changes = changes.reshape(len(batches), len(self.checks))
         to_pass = self._margins_of_mean(batches, changes, self._policy.false_pass).tolist()
         to_fail = self._margins_of_mean(batches, changes, self._alphas * share).tolist()

@@ -147,8 +147,10 @@ def incomparable(baseline: Reference, candidate: Reference) -> Iterator[Finding]
         return
     earlier = identities(baseline)
     for name, now in identities(candidate).items():
-        then = earlier.get(name)
-        if then and now and (keys := differing(then, now)):
+        then = earlier.get(name, now)
+        keys = differing(then, now)
+        # An imported result may state nothing but its unit, and leaves that out for seconds.
+        if keys and ((then and now) or "unit" in keys):
             differences = "; ".join(
                 f"{key} was {seal(key, then.get(key, 'not set'))} "
                 f"and is {seal(key, now.get(key, 'not set'))}"

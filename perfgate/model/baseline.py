@@ -18,6 +18,11 @@ class Level:
     rounds: int
     samples: int
 
+    @property
+    def is_noisy(self) -> bool:
+        """Two separate runs with any noise in them never give the very same level."""
+        return (self.error or 0) > 1e-12
+
 
 @dataclass(frozen=True)
 class Summary:

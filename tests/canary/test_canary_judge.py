@@ -1,14 +1,18 @@
 """Two folders of results, with no transport."""
 
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from perfgate.canary.folders import judge_folders
+from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Target
 from perfgate.store.results import encode_run
+from tests.conftest import SHARED, with_samples
 from tests.support.runs import fingerprint, measurement, result, run, times, write_table
 
 NODES = [f"n{number:02}" for number in range(20)]
@@ -120,3 +124,121 @@ def test_the_command_its_json_and_a_cut_off_file(project):
     assert "n02.csv:2" in sku["nodes"][2]["reason"]
     assert (project.folder / "reports/canary/report.html").exists()
     assert project("canary", "judge", "before", "nowhere").code == 2
+
+
+def fleet_of(folder, size, after_of=lambda node, card: card, loaded_after="after"):
+    """One card a node, each in a run file."""
+    for side, seed, loaded in (("before", 0, "before"), ("after", 1000, loaded_after)):
+        (folder / side).mkdir()
+        for node in range(size):
+            values = times(seed + node, 10, 1, 10, process=0.002, jitter=0.01)
+            card = measurement(result("b", values, ("median",)), loaded=fingerprint(loaded))
+            path = folder / side / f"n{node}.json"
+            path.write_bytes(encode_run(run(after_of(node, card) if seed else card), path))
+
+
+def test_a_fleet_in_which_no_node_took_the_new_driver_holds(tmp_path):
+    fleet_of(tmp_path, 10, loaded_after="before")
+    sku = judged(tmp_path)
+    assert (sku.decision, sku.reason[:24]) == ("hold", "no node took a new stack")
+
+
+@pytest.mark.parametrize("copied", ["*", "n03.csv"])
+def test_results_that_are_copies_of_those_from_before_hold(tmp_path, copied):
+    tables(tmp_path)
+    for file in (tmp_path / "before").glob(copied):
+        shutil.copy(file, tmp_path / "after")
+    sku = judged(tmp_path)
+    assert (sku.decision, "are copies" in sku.reason) == ("hold", True), sku.reason
+
+
+def slower(card):
+    return replace(card, results=(result("b", 1.3 * times(7, 10, 1, 10), ("median",)),))
+
+
+def faulty(code, benchmark=None):
+    return lambda card: replace(card, faults=(Fault(code, "it failed", benchmark),))
+
+
+@pytest.mark.parametrize("bad_nodes", [1, 5])
+@pytest.mark.parametrize(
+    ("harm", "decision"),
+    [
+        (slower, "go"),
+        (faulty(Code.WRONG_RESULT, "b"), "hold"),
+        (faulty(Code.CRASH, "b"), "hold"),
+        (faulty(Code.DEVICE_MISSING), "hold"),
+        (lambda card: replace(card, fingerprint=fingerprint("after", extensions=())), "hold"),
+    ],
+)
+def test_the_allowance_is_for_slow_nodes_and_never_for_faults(tmp_path, harm, decision, bad_nodes):
+    fleet_of(tmp_path, 100, lambda node, card: harm(card) if node < bad_nodes else card)
+    sku = judged(tmp_path)
+    assert (sku.decision, sku.counts["worse"]) == (decision, bad_nodes), sku.reason
+
+
+def test_a_damaged_file_from_before_does_not_excuse_its_node(tmp_path):
+    tables(tmp_path)
+    (tmp_path / "before/n02.csv").write_text("benchmark,round,block,seconds\nb0,0,0")
+    assert judged(tmp_path).decision == "hold"
+
+
+def test_one_folder_inside_the_other_is_refused(tmp_path):
+    tables(tmp_path)
+    shutil.move(tmp_path / "after", tmp_path / "before")
+    with pytest.raises(InputError, match="inside the other"):
+        judge_folders(tmp_path / "before", tmp_path / "before/after", (), None)
+
+
+def with_matrix(project, **skus):
+    skus = {name: {"device": {"type": "gpu"}, "nodes": [nodes]} for name, nodes in skus.items()}
+    project.write("matrix.yaml", json.dumps({"version": 1, "stacks": {"s": {}}, "skus": skus}))
+
+    def decisions(*flags):
+        verdict = project("canary", "judge", "before", "after", "--json", *flags).verdict
+        return {sku["sku"]: sku["decision"] for sku in verdict["skus"]}
+
+    return decisions
+
+
+@pytest.mark.parametrize(
+    "layout", ["{}.hpc.example.csv", "{}.CSV", "rack/7/{}.csv", "{}.hpc.example/results.csv"]
+)
+def test_files_find_their_sku_however_they_are_named(project, layout):
+    tables(project.folder)
+    for file in list(project.folder.glob("*/*.csv")):
+        moved = file.parent / layout.format(file.stem.upper())
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        file.rename(moved)
+    assert with_matrix(project, big="n[00-19]")("--control", "n00.hpc.example") == {"big": "go"}
+    assert with_matrix(project, big="n[00-39]")() == {"big": "hold"}
+
+
+def test_a_sku_without_any_result_holds_unless_it_is_left_out(project):
+    tables(project.folder)
+    decisions = with_matrix(project, big="n[00-19]", small="m[1-2]")
+    assert decisions() == {"big": "go", "small": "hold"}
+    assert decisions("--sku", "big") == {"big": "go"}
+
+
+def test_less_time_for_less_work_is_no_go(tmp_path):
+    random = np.random.default_rng(0)
+    for side, size in (("before", 2000), ("after", 1000)):
+        (tmp_path / side).mkdir()
+        for node in NODES:
+            rows = [
+                {"name": "copy", "iterations": 9, "real_time": us, "cpu_time": us}
+                | {"time_unit": "us", "bytes_per_second": size / us * 1e6}
+                for us in (size**0.3 * random.normal(1, 0.002, 5)).tolist()
+            ]
+            document = {"context": {"num_cpus": 2}, "benchmarks": rows}
+            (tmp_path / side / f"{node}.json").write_text(json.dumps(document))
+    sku = judged(tmp_path)
+    assert (sku.decision, "1,000 bytes" in sku.reason) == ("hold", True), sku.reason
+
+
+@with_samples
+def test_the_shared_case_of_long_host_names(project):
+    case = SHARED / "cases/fleet/long-host-names"
+    done = project("canary", "judge", case / "before", case / "after", "-m", case / "matrix.yaml")
+    assert (done.code, "6 of 12 nodes are left out" in " ".join(done.out.split())) == (3, True)
