@@ -22,6 +22,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} could not be held against its baseline"
+      - alert: PerfgateUnfinished
+        # A watch may wait an hour for its device before it measures.
+        expr: time() - perfgate_unfinished_since_timestamp_seconds > 3 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "A watch on {{ $labels.instance }} was killed, or ended with an error"
       - alert: PerfgateStale
         # Two missed days of a daily timer.
         expr: time() - perfgate_finished_timestamp_seconds > 50 * 3600 or absent(perfgate_finished_timestamp_seconds)

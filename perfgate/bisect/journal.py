@@ -1,6 +1,5 @@
 """A bisect's folder: its journal, and the runs that later steps are compared with."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -14,12 +13,11 @@ from perfgate.gate.publish import publish
 from perfgate.model.errors import InputError
 from perfgate.model.run import Run
 from perfgate.report.next_steps import Invocation
-from perfgate.store.files import write_atomically
 from perfgate.store.journal import RESTORE, Appender, entries
-from perfgate.store.reports import BISECT, PAIR
+from perfgate.store.owned import OwnedFolder
+from perfgate.store.reports import BISECT_FILES, BISECT_RUNS, GATE_FILES, PAIR
 from perfgate.store.results import encode_run, load_run
 
-_RUNS = "runs"
 Event = Asked | Trial | Hooked | Marked
 
 
@@ -58,6 +56,10 @@ def hook_log(events: Sequence[Event]) -> HookLog:
     return log
 
 
+def _run_name(key: int, number: int) -> str:
+    return f"runs/{key}-{number}.json.gz"
+
+
 class BisectJournal:
     """Writes a bisect's folder, whose lock must be held. Given only a question, it starts anew."""
 
@@ -67,9 +69,8 @@ class BisectJournal:
         self.hooks = hook_log(events)
         is_new = len(events) == 1
         if is_new:
-            (folder / BISECT).unlink(missing_ok=True)
-            for name in (PAIR, _RUNS):
-                shutil.rmtree(folder / name, ignore_errors=True)
+            OwnedFolder(folder).remove(*BISECT_FILES, BISECT_RUNS)
+            OwnedFolder(folder).subfolder(PAIR).remove(*GATE_FILES)
         self._lines = Appender(folder, "bisect-journal", _Entry(events[0]) if is_new else None)
 
     @property
@@ -91,15 +92,12 @@ class BisectJournal:
         folder = self.folder / PAIR
         publish(folder, result.comparison, Invocation(), result.baseline, result.candidate)
 
-    def _file(self, key: int, number: int) -> Path:
-        return self.folder / _RUNS / f"{key}-{number}.json.gz"
-
     def keep(self, key: int, number: int, run: Run) -> None:
-        path = self._file(key, number)
-        write_atomically({path: encode_run(run, path)})
+        name = _run_name(key, number)
+        OwnedFolder(self.folder).write({name: encode_run(run, self.folder / name)})
 
     def runs(self, key: int) -> list[Run]:
         found: list[Run] = []
-        while (path := self._file(key, len(found))).exists():
+        while (path := self.folder / _run_name(key, len(found))).exists():
             found.append(load_run(path))
         return found

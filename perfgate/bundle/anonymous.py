@@ -39,7 +39,9 @@ def _private_names(runs: Sequence[Run]) -> dict[str, str]:
 
 def anonymous(content: T, runs: Sequence[Run]) -> T:
     """Every text in it, however deep. The runs tell which names are private."""
-    homes = [str(Path.home())]
+    homes = []
+    with suppress(RuntimeError):  # This user id has no home.
+        homes.append(str(Path.home()))
     without_names, of_code = anonymiser(homes, _private_names(runs)), anonymiser(homes, {})
 
     def scrubbed(value: Any, scrub: Scrub, key: object = None) -> Any:

@@ -17,12 +17,27 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.pairing import Pairing
 from perfgate.model.run import Measurement
 from perfgate.model.verdict import Verdict
+from perfgate.report.folder import encoded
 from perfgate.report.samples import render_samples
 from perfgate.scrubber.records import scrubbed
 from perfgate.store import documents
 from perfgate.store.baselines import file_name
 from perfgate.store.files import write_atomically
-from perfgate.store.reports import BASELINE, BISECT, CANDIDATE, PAIR, VERDICT
+from perfgate.store.owned import OwnedFolder, check_output_file
+from perfgate.store.recognition import is_zipped_bundle
+from perfgate.store.reports import (
+    BASELINE,
+    BISECT,
+    BUILD_LOGS,
+    CANDIDATE,
+    EMPTY_LOG,
+    PAIR,
+    REPRODUCER,
+    SAMPLES,
+    TIMELINE,
+    VENDOR_REPORT,
+    VERDICT,
+)
 from perfgate.store.results import load_run
 
 _FIRST = "Run `perfgate gate` or `perfgate bisect` first, or name the folder of its report."
@@ -44,7 +59,7 @@ def _logs(sides: dict[str, Measurement]) -> Iterator[tuple[str, str]]:
         }
         logs |= {fault.benchmark or "device": fault.log for fault in side.faults if fault.log}
         for name, log in logs.items():
-            yield f"build-logs/{role}-{file_name(name)}.log", f"{log or '(the log is empty)'}\n"
+            yield f"build-logs/{role}-{file_name(name)}.log", f"{log or EMPTY_LOG}\n"
 
 
 def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list[str]:
@@ -87,29 +102,27 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
     scripts = reproducer(sides, result)
     pairing = Pairing(sides.get("good"), sides["bad"])
     contents = {
-        "report.md": "\n\n".join(vendor_report(verdict, pairing, symptom, result, found)) + "\n",
-        "samples.csv": render_samples(
+        VENDOR_REPORT: "\n\n".join(vendor_report(verdict, pairing, symptom, result, found)) + "\n",
+        SAMPLES: render_samples(
             "side", [(r, replace(runs[r], measurements=(m,))) for r, m in sides.items()]
         ),
-        "timeline.json": render_timeline(
+        TIMELINE: render_timeline(
             {f"{r}: {m.stack and m.stack.label}": m for r, m in sides.items()}
         ),
         **dict(_logs(sides)),
         **{f"reproducer/{name}": script for name, script in scripts.items()},
     }
-    _write(out, {name: content.encode(errors="replace") for name, content in contents.items()})
+    _write(out, encoded(contents))
     return list(contents)
 
 
 def _write(out: Path, contents: dict[str, bytes]) -> None:
     if out.suffix.lower() == ".zip":
+        check_output_file(out, is_zipped_bundle)
         with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
             for name, content in contents.items():
                 archive.writestr(f"{out.stem}/{name}", content)
         write_atomically({out: packed.getvalue()})
         return
-    write_atomically({out / name: content for name, content in contents.items()})
     # An earlier bundle's files would go to the vendor too.
-    for file in (*out.glob("build-logs/*.log"), *out.glob("reproducer/kernel.cl")):
-        if str(file.relative_to(out)) not in contents:
-            file.unlink()
+    OwnedFolder(out).write(contents, obsolete=(*BUILD_LOGS, *REPRODUCER))

@@ -20,9 +20,10 @@ from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.plan import STORED, Plan, Sku, Stack
 from perfgate.model.units import some
 from perfgate.progress import Progress
-from perfgate.store.journal import JOURNAL
 from perfgate.store.known_good import Promotion, promote, read_known_good
 from perfgate.store.locks import alone_in
+from perfgate.store.owned import OwnedFolder
+from perfgate.store.reports import JOURNALS
 
 _BUSY = ("another controller runs this rollout", "Watch it with `perfgate canary status`.")
 
@@ -120,10 +121,7 @@ def _set_aside(earlier: Rollout, state: Path) -> None:
             Place(str(state)),
         )
     past = state / f"ended-{datetime.now(UTC):%Y%m%dT%H%M%S}"
-    past.mkdir(exist_ok=True)
-    for name in (JOURNAL, "readings"):
-        if (state / name).exists():
-            (state / name).rename(past / name)
+    OwnedFolder(state).move(*JOURNALS, to=past)
 
 
 def _promoted(plan: Plan, rollout: Rollout) -> FleetVerdict:

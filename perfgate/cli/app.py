@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from types import FrameType
 from typing import Annotated
 
@@ -20,6 +21,8 @@ from perfgate.cli import (
     setup,
     stacks,
 )
+from perfgate.cli.streams import forgive_failures, stdout_failure
+from perfgate.cli.withdrawal import withdraw_verdict
 from perfgate.model.errors import InputError, StackError
 from perfgate.model.git import ABORT, BAD, GOOD, SKIP
 from perfgate.version import __version__
@@ -81,8 +84,13 @@ def main() -> None:
             signal.signal(number, _end)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin beside a gate
     gc.set_threshold(100_000)  # or collections take a tenth of the start
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    forgive_failures()
     code = _run()
+    if problem := stdout_failure():
+        typer.echo(f"warning: {problem}", err=True)
+    if code == _EXIT_BAD_INPUT:
+        with suppress(InputError):  # The first error has been shown, and it matters more.
+            withdraw_verdict(sys.argv[1:], failed=True)
     # `git bisect run` would take any other failure for a bad commit.
     sys.exit(ABORT if _is_git_bisect() and code not in (GOOD, BAD, SKIP) else code)
 
@@ -91,8 +99,20 @@ def _is_git_bisect() -> bool:
     return "--git-bisect" in sys.argv
 
 
+def _check_home_for_completion() -> None:
+    """Typer writes the completion into the home folder, and does not check that there is one."""
+    home = os.path.expanduser("~")  # noqa: PTH111 - Path.home raises where there is none
+    if "--install-completion" in sys.argv and not os.access(home, os.W_OK):
+        raise InputError(
+            f"user id {os.getuid()} has no home folder that it can write to",
+            "Set HOME, or print the script with --show-completion.",
+        )
+
+
 def _run() -> int:
     try:
+        withdraw_verdict(sys.argv[1:])
+        _check_home_for_completion()
         app(prog_name="perfgate")
     except SystemExit as end:
         return int(end.code or 0)

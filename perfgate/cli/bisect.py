@@ -6,11 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from perfgate.cli.options import Json
+from perfgate.cli.options import BISECT_OUT, Json
 from perfgate.cli.selection import SelectionFlags, selection_flags
-from perfgate.store.reports import LATEST
-
-OUT = Path("reports/bisect")
+from perfgate.store.reports import BISECT_FILES, BISECT_RUNS, GATE_FILES, JOURNAL, LATEST, PAIR
 
 
 @selection_flags(without=("suites",))
@@ -36,7 +34,9 @@ def bisect(
     gate: Annotated[
         Path, Option(metavar="DIR", help="The report of the gate that failed.")
     ] = LATEST,
-    out: Annotated[Path, Option(metavar="DIR", help="For the journal and the report.")] = OUT,
+    out: Annotated[
+        Path, Option(metavar="DIR", help="For the journal and the report.")
+    ] = BISECT_OUT,
     as_json: Json = False,
 ) -> None:
     """Find the release that brought a fault. Exits 0 found, 3 range, 1 none, 4 broken.
@@ -47,6 +47,7 @@ def bisect(
     from perfgate.bisect import bisect, question, terminal
     from perfgate.bisect.page import publish_bisect
     from perfgate.cli import common
+    from perfgate.store.owned import OwnedFolder
 
     plan = flags.plan()
     if abort:
@@ -54,6 +55,11 @@ def bisect(
             problem = bisect.abort(plan, out, progress)
         common.say(problem or "The bisect is over.")
         raise Exit(4 if problem else 0)
+    folder = OwnedFolder(out)
+    folder.check(JOURNAL, *BISECT_FILES)
+    folder.subfolder(PAIR).check(*GATE_FILES)
+    if apply:
+        folder.check(BISECT_RUNS)
     given = question.Flags(
         stacks=[name.strip() for name in (stacks or "").split(",") if name.strip()],
         packages=packages or (),
@@ -99,7 +105,7 @@ def bundle(
     from perfgate.bundle import bundle
     from perfgate.cli import common
 
-    source = bundle.newest([folder] if folder else [LATEST, OUT])
+    source = bundle.newest([folder] if folder else [LATEST, BISECT_OUT])
     names = bundle.bundle(source, out, globs or (), private)
     entries = ", ".join(dict.fromkeys(name.partition("/")[0] for name in names))
     common.say(f"Wrote {out} from {source}: {entries}. Read report.md before you send it.")

@@ -7,15 +7,24 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option, Typer
 
-from perfgate.cli.options import DEFAULT_MATRIX, Candidate, Json, Matrix, OptionalMatrix, StackName
+from perfgate.cli.options import (
+    CANARY_OUT,
+    DEFAULT_MATRIX,
+    WATCH_OUT,
+    Candidate,
+    Json,
+    Matrix,
+    OptionalMatrix,
+    StackName,
+)
 from perfgate.cli.selection import SelectionFlags, Skus, selection_flags
 from perfgate.model.errors import InputError
+from perfgate.store.reports import CANARY_FILES, GATE_FILES, JOURNAL, JOURNALS, METRICS
 
 if TYPE_CHECKING:
     from perfgate.canary.verdict import FleetVerdict
 
 app = Typer(rich_markup_mode=None, epilog="Exit codes: 0 GO, 3 HOLD, 1 STOP; the worst SKU counts.")
-OUT = Path("reports/canary")
 Out = Annotated[Path, Option(metavar="DIR", help="For the fleet page.")]
 State = Annotated[
     Path | None, Option(metavar="DIR", help="The journal's; else rollout/ beside the matrix.")
@@ -56,21 +65,19 @@ def canary(
     ] = None,
     candidate: Candidate = None,
     state: State = None,
-    out: Out = OUT,
+    out: Out = CANARY_OUT,
     as_json: Json = False,
 ) -> None:
     """Roll a stack out over the fleet in waves, and back if it does harm."""
     if context.invoked_subcommand:
-        own = apply or baseline or candidate or state or as_json or out != OUT
+        own = apply or baseline or candidate or state or as_json or out != CANARY_OUT
         if own or flags != SelectionFlags():
             remedy = f"Put them after it: `perfgate canary {context.invoked_subcommand} ...`."
             raise InputError("flags stand before the subcommand", remedy)
         return
     from perfgate.canary import rollout, terminal
     from perfgate.cli import common
-    from perfgate.store.files import check_writable
-    from perfgate.store.journal import JOURNAL
-    from perfgate.store.reports import REPORT
+    from perfgate.store.owned import OwnedFolder
 
     chosen = flags.select()
     plan, folder = chosen.plan, _state_folder(state, flags.matrix)
@@ -81,7 +88,8 @@ def canary(
             sys.stdout.write(terminal.render_plan_json(begun, plan.canary))
         common.show(terminal.render_plan(begun, plan.canary, earlier), stderr=as_json)
         return
-    check_writable(out / REPORT)
+    OwnedFolder(folder).check(*JOURNALS)
+    OwnedFolder(out).prepare(*CANARY_FILES)
     with common.progress() as progress:
         verdict = rollout.roll_out(chosen, begun, folder, progress)
     _finish(verdict, flags.matrix, out, as_json)
@@ -97,7 +105,7 @@ def judge(
     ] = None,
     skus: Skus = None,
     matrix: OptionalMatrix = None,
-    out: Out = OUT,
+    out: Out = CANARY_OUT,
     as_json: Json = False,
 ) -> None:
     """Judge two folders of results, which any tool may gather."""
@@ -112,7 +120,10 @@ def judge(
 
 @app.command()
 def status(
-    matrix: Matrix = DEFAULT_MATRIX, state: State = None, out: Out = OUT, as_json: Json = False
+    matrix: Matrix = DEFAULT_MATRIX,
+    state: State = None,
+    out: Out = CANARY_OUT,
+    as_json: Json = False,
 ) -> None:
     """Show where the rollout stands, from its journal."""
     from perfgate.canary.rollout import journalled
@@ -127,13 +138,14 @@ def rollback(
     apply: Apply = False,
     only: Annotated[RollbackTarget | None, Option(help="Else both.")] = None,
     state: State = None,
-    out: Out = OUT,
+    out: Out = CANARY_OUT,
     as_json: Json = False,
 ) -> None:
     """Roll every touched node back, and measure it again. Exits 0 if all have recovered."""
     from perfgate.canary import rollout
     from perfgate.cli import common
     from perfgate.model.units import some
+    from perfgate.store.owned import OwnedFolder
 
     folder = _state_folder(state, flags.matrix)
     so_far = rollout.journalled(folder)
@@ -147,6 +159,7 @@ def rollback(
     chosen = SelectionFlags(
         flags.matrix, skus=list(so_far.courses), globs=list(so_far.begun.globs)
     ).select()
+    OwnedFolder(out).prepare(*CANARY_FILES)
     with common.progress() as progress:
         verdict, whole = rollout.roll_back(chosen, folder, skus, only, progress)
     _finish(verdict, flags.matrix, out, as_json, 0 if whole else 1)
@@ -160,7 +173,7 @@ def watch(
         Path, Option(metavar="FILE", help="For the metrics, such as .../textfile/perfgate.prom.")
     ],
     stack: StackName = None,
-    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = Path("reports/watch"),
+    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = WATCH_OUT,
     as_json: Json = False,
 ) -> None:
     """Compare each node with its stored baseline, for a timer to run. Exits as `gate` does."""
@@ -170,18 +183,22 @@ def watch(
     from perfgate.gate import gate, publish
     from perfgate.model.plan import STORED
     from perfgate.report.prometheus import render_prometheus
-    from perfgate.store.files import check_writable, write_atomically
-    from perfgate.store.reports import REPORT
+    from perfgate.store.files import write_atomically
+    from perfgate.store.owned import OwnedFolder, check_output_file
+    from perfgate.store.recognition import is_metrics
 
     chosen = flags.select()
-    for path in (prometheus, out / REPORT):
-        check_writable(path)
+    OwnedFolder(out).prepare(*GATE_FILES)
+    check_output_file(prometheus, is_metrics)
     with common.progress() as progress:
         result = gate.gate(chosen, STORED, stack, False, progress)
-    # The exporter runs as another user.
-    write_atomically({prometheus: render_prometheus(result.comparison, time.time())}, mode=0o644)
+    # The report has the same metrics, so the flag may well name that file.
+    if prometheus.resolve() != (out / METRICS).resolve():
+        metrics = render_prometheus(result.comparison, time.time())
+        write_atomically({prometheus: metrics}, mode=0o644)
     made_by = common.invocation(flags.matrix, out)
     report = publish.publish(out, result.comparison, made_by, None, result.candidate)
+    prometheus.chmod(0o644)  # The exporter runs as another user.
     verdicts.show_verdict(result.comparison, as_json, report, made_by)
     raise Exit(result.comparison.verdict.exit_code)
 

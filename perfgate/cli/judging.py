@@ -8,7 +8,7 @@ from typer import Argument, Context, Exit, Option
 
 from perfgate.cli.options import Candidate, Globs, Json, OptionalMatrix, Rounds, StackName
 from perfgate.cli.selection import SelectionFlags, selection_flags
-from perfgate.store.reports import LATEST
+from perfgate.store.reports import GATE_FILES, LATEST, VERDICT_FILES
 
 
 @selection_flags()
@@ -40,8 +40,7 @@ def gate(
     from perfgate.measure import selection
     from perfgate.model.errors import InputError
     from perfgate.model.git import SKIP
-    from perfgate.store.files import check_writable
-    from perfgate.store.reports import REPORT
+    from perfgate.store.owned import OwnedFolder
 
     if against and (baseline or flags.nodes):
         problem = "--against compares two revisions under one stack, on this host"
@@ -59,7 +58,7 @@ def gate(
             if not (flags.suites or flags.globs):
                 plan = revisions.without_suites(plan)
         chosen = flags.select(plan)
-        check_writable(out / REPORT)
+        OwnedFolder(out).prepare(*GATE_FILES)
         with common.progress() as progress:
             result = gate.gate(chosen, baseline, candidate, keep_going, progress)
     comparison, made_by, report = result.comparison, common.invocation(flags.matrix, out), None
@@ -89,11 +88,13 @@ def run(
     from perfgate.model.units import count
     from perfgate.model.verdict import EXIT_CODES
     from perfgate.report.terminal import findings_text
-    from perfgate.store.files import check_writable, write_atomically
+    from perfgate.store.files import write_atomically
+    from perfgate.store.owned import check_output_file
+    from perfgate.store.recognition import is_run
     from perfgate.store.results import encode_run
 
     chosen = flags.select()
-    check_writable(output)
+    check_output_file(output, is_run)
     with common.progress() as progress:
         measured = dispatch.run_stack(chosen, stack, rounds, progress)
     write_atomically({output: encode_run(measured, output)})
@@ -127,6 +128,7 @@ def compare(
     from perfgate.gate.sides import load_sides
     from perfgate.model.errors import InputError
     from perfgate.model.units import parse_fraction
+    from perfgate.store.owned import OwnedFolder
 
     if more := context.args:
         remedy = "For several files a side, name a folder, or quote a glob, as in 'old/*.json'."
@@ -137,6 +139,8 @@ def compare(
         raise InputError(f"--drift: {error}", "Write it as in --drift 2%.") from None
     plan = common.plan_if_any(matrix)
     policy = plan.policy if plan else None
+    if out:
+        OwnedFolder(out).check(*VERDICT_FILES)
     before, after = load_sides([baseline], [candidate], globs or ())
     comparison = compare_results(before, after, paired, policy, drift=stated)
     made_by, report = common.invocation(matrix, out), None

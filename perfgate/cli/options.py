@@ -8,6 +8,10 @@ from typer import Option
 from perfgate.model.errors import InputError
 
 DEFAULT_MATRIX = Path("matrix.yaml")
+BISECT_OUT = Path("reports/bisect")
+CANARY_OUT = Path("reports/canary")
+HISTORY_OUT = Path("reports/history")
+WATCH_OUT = Path("reports/watch")
 
 Matrix = Annotated[Path, Option("-m", "--matrix", metavar="FILE", help="The matrix.")]
 Globs = Annotated[

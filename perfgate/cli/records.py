@@ -1,13 +1,14 @@
 """The commands `history` and `export`."""
 
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from perfgate.cli.options import Globs, Json, OptionalMatrix
+from perfgate.cli.options import HISTORY_OUT, Globs, Json, OptionalMatrix
+from perfgate.cli.streams import write_product
+from perfgate.store.reports import HISTORY_FILES
 
 Runs = Annotated[list[Path], Argument(metavar="RUNS...", help="Result files, or folders of them.")]
 
@@ -16,7 +17,7 @@ def history(
     paths: Runs,
     matrix: OptionalMatrix = None,
     globs: Globs = None,
-    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = Path("reports/history"),
+    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = HISTORY_OUT,
     as_json: Json = False,
 ) -> None:
     """Find steps and slow drift over many runs, and plot them."""
@@ -25,7 +26,9 @@ def history(
     from perfgate.history.history import history
     from perfgate.history.page import publish_history
     from perfgate.report.terminal import plain
+    from perfgate.store.owned import OwnedFolder
 
+    OwnedFolder(out).check(*HISTORY_FILES)
     plan = common.plan_if_any(matrix)
     found = history(paths, globs or (), plan.policy if plan else None)
     common.conclude(
@@ -50,6 +53,8 @@ def export(
     from perfgate.store.files import write_atomically
     from perfgate.store.folders import read_folder
     from perfgate.store.naming import settle_names
+    from perfgate.store.owned import check_output_file
+    from perfgate.store.recognition import is_export
     from perfgate.store.results import as_run
 
     folders = [read_folder(path, as_run, with_baselines=True) for path in paths]
@@ -68,6 +73,7 @@ def export(
             common.say(said, stderr=True)
     table = render_samples("file", runs)
     if output:
+        check_output_file(output, is_export)
         write_atomically({output: table.encode()})
     else:
-        sys.stdout.write(table)
+        write_product(table)

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from typer import Option, echo
+from typer import Option
 
 from perfgate.cli.options import DEFAULT_MATRIX, Matrix
+from perfgate.cli.streams import write_product
 
 
 def init(
@@ -36,4 +37,4 @@ def schema() -> None:
     """Print the matrix's JSON Schema, for editors."""
     from perfgate.matrix.schema import json_schema
 
-    echo(json_schema(), nl=False)
+    write_product(json_schema())

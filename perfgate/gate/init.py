@@ -14,11 +14,15 @@ from perfgate.model.plan import Stack
 from perfgate.model.policy import SkuPolicy
 from perfgate.progress import Progress
 from perfgate.store.files import write_atomically
+from perfgate.store.owned import check_output_file
+from perfgate.store.recognition import is_schema
 
 
 def init(path: Path, force: bool, progress: Progress) -> list[Device]:
-    if path.exists() and not force:
+    if (path.exists() or path.is_symlink()) and not force:
         raise InputError("it exists already", "Pass --force to replace it.", Place(str(path)))
+    schema = path.parent / SCHEMA_FILE
+    check_output_file(schema, is_schema)
     with (
         ready_stacks([Stack("installed")], progress) as (ready,),
         running([StackWorker(ready, SkuPolicy().timeout)], progress) as (worker,),
@@ -29,5 +33,5 @@ def init(path: Path, force: bool, progress: Progress) -> list[Device]:
             devices = []
             progress.note(f"the node's driver could not list its devices: {error}")
     matrix = starter_matrix(devices, this_host())
-    write_atomically({path: matrix.encode(), path.with_name(SCHEMA_FILE): json_schema().encode()})
+    write_atomically({path: matrix.encode(), schema: json_schema().encode()})
     return devices

@@ -1,4 +1,4 @@
-"""Writes the report folder of a gate or a comparison."""
+"""The report folder of a gate or a comparison."""
 
 import time
 from pathlib import Path
@@ -32,17 +32,17 @@ def publish(
     baseline: Run | None,
     candidate: Run | None,
 ) -> Path:
-    """Keeps the runs that it is given. With only a candidate, an earlier gate's baseline goes."""
-    verdict, runs = comparison.verdict, {BASELINE: baseline, CANDIDATE: candidate}
-    files: dict[str, str | bytes] = {n: encode_run(run, out / n) for n, run in runs.items() if run}
-    files |= {
+    """Writes the report with the runs that are given, and returns the path of its page."""
+    verdict = comparison.verdict
+    files: dict[str, str | bytes] = {
         VERDICT: render_json(verdict),
         REPORT: render_html(comparison, candidate.started if candidate else None, made_by),
         JUNIT: render_junit(cases_of(verdict), verdict.exit_code),
         SUMMARY: markdown.within(markdown.summary(verdict, next_steps(comparison, made_by))),
         METRICS: render_prometheus(comparison, time.time()),
     }
-    report = write_report(out, files)
-    if candidate and not baseline:
-        (out / BASELINE).unlink(missing_ok=True)
-    return report
+    for name, run in ((BASELINE, baseline), (CANDIDATE, candidate)):
+        if run:
+            files[name] = encode_run(run, out / name)
+    # An earlier gate's baseline would be taken for this candidate's.
+    return write_report(out, files, obsolete=(BASELINE,) if candidate else ())

@@ -46,6 +46,9 @@ def _copy(root: Path, to: Path) -> None:
     listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
     for name in set(filter(None, _git(root, "Check the repository.", *listing).split("\0"))):
         source = root / name
+        # Git still lists the files of a folder that a link has replaced.
+        if any((root / folder).is_symlink() for folder in Path(name).parents[:-1]):
+            continue
         (to / name).parent.mkdir(parents=True, exist_ok=True)
         if source.is_symlink() or source.is_file():
             shutil.copy2(source, to / name, follow_symlinks=False)
@@ -60,6 +63,15 @@ def _keep_links_inside(tree: Path, root: Path) -> None:
         if target.is_relative_to(root) and (copy := tree / target.relative_to(root)).exists():
             link.unlink()
             link.symlink_to(copy)
+
+
+def _add_file(source: Path, tree: Path, name: Path) -> None:
+    """Copies a file into a tree. A link that is in its way goes, because it may lead outside."""
+    for part in [*reversed(name.parents), name]:
+        if (tree / part).is_symlink():
+            (tree / part).unlink()
+    (tree / name).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, tree / name)
 
 
 def _shared_paths(plan: Plan, tree: Path, matrix: Path, root: Path, label: str) -> Iterator[str]:
@@ -124,9 +136,8 @@ def against(plan: Plan, revision: str) -> Iterator[Plan]:
             _copy(root, new)
             for tree in (old, new):
                 _keep_links_inside(tree, root)
-                if not (file := tree / matrix).exists():
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy(plan.path, file)
+                if not (tree / matrix).exists():
+                    _add_file(plan.path, tree, matrix)
         except OSError as error:
             raise write_failure(Path(scratch), error) from None
         sides = ((old, matrix, root, revision), (new, matrix, root, "working tree"))

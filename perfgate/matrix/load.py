@@ -55,7 +55,11 @@ def _stack(document: Document, name: str, section: StackSection) -> Stack:
 
     def anchored(path: str) -> str:
         # It is not resolved, since a virtual environment's python must be started by its link.
-        return str(folder / Path(path).expanduser())
+        try:
+            return str(folder / Path(path).expanduser())
+        except RuntimeError:
+            problem = f"'{path}' begins with a home folder, and that user has none"
+            raise document.error(location, problem, "Write the whole path, or set HOME.") from None
 
     def if_relative(value: str) -> str:
         return anchored(value) if value.startswith(("./", "../", "~/")) else value

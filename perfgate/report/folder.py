@@ -1,16 +1,22 @@
-"""Writes a report folder. No file in it is replaced until all are written."""
+"""The writing of a report folder."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
-from perfgate.store.files import write_atomically
-from perfgate.store.reports import (
-    REPORT,
-)
+from perfgate.store.owned import OwnedFolder
+from perfgate.store.reports import REPORT
 
 
-def write_report(out: Path, files: Mapping[str, str | bytes]) -> Path:
-    """Returns the page's path."""
-    encoded = (c.encode(errors="replace") if isinstance(c, str) else c for c in files.values())
-    write_atomically(dict(zip((out / name for name in files), encoded, strict=True)))
+def encoded(files: Mapping[str, str | bytes]) -> dict[str, bytes]:
+    return {
+        name: content.encode(errors="replace") if isinstance(content, str) else content
+        for name, content in files.items()
+    }
+
+
+def write_report(
+    out: Path, files: Mapping[str, str | bytes], obsolete: tuple[str, ...] = ()
+) -> Path:
+    """Writes all of the files or none, and returns the path of the page."""
+    OwnedFolder(out).write(encoded(files), obsolete)
     return out / REPORT

@@ -24,6 +24,7 @@ MOST_BYTES = 2**31  # The limit of a file, once it is decompressed.
 MOST_PACKED = 150
 MOST_REPETITIVE = 2**26
 _ITEM_BYTES = {b"\n": 20, b"{": 50, b"[": 50}  # A row or an object costs more than its text.
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CHUNK = 2**22
 _ENCODINGS = (
     "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
@@ -123,7 +124,7 @@ def as_utf8(content: bytes) -> bytes:
 
 
 def write_failure(path: Path, error: OSError) -> InputError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    full = error.errno in FULL_DISK
     remedy = "Free some space there" if full else "Check the path and its permissions"
     return InputError(
         f"cannot write it: {error.strerror}", f"{remedy}, or write elsewhere.", Place(str(path))
@@ -134,6 +135,12 @@ def _beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.getpid()}.part")
 
 
+def _create_beside(path: Path) -> IO[bytes]:
+    """Opens a new file beside the path. What a killed process left there is not written through."""
+    _beside(path).unlink(missing_ok=True)
+    return _beside(path).open("xb")
+
+
 def check_writable(path: Path) -> None:
     """Refuses a path that cannot be written, before minutes are spent on measuring."""
     try:
@@ -141,7 +148,8 @@ def check_writable(path: Path) -> None:
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            _beside(path).write_bytes(b"\n")
+            with _create_beside(path) as file:
+                file.write(b"\n")
         finally:
             _beside(path).unlink(missing_ok=True)
     except OSError as error:
@@ -153,7 +161,7 @@ def write_atomically(files: Mapping[Path, bytes], mode: int | None = None) -> No
     try:
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with _beside(path).open("wb") as file:
+            with _create_beside(path) as file:
                 if mode is not None:
                     os.fchmod(file.fileno(), mode)
                 file.write(content)

@@ -8,9 +8,9 @@ from typing import TypeVar
 from perfgate.model.errors import InputError, Place
 from perfgate.store import documents
 from perfgate.store.files import read_bytes, write_atomically, write_failure
+from perfgate.store.reports import JOURNAL
 
 T = TypeVar("T")
-JOURNAL = "journal.jsonl"
 RESTORE = "Restore it from a copy. Its `hook` lines say which nodes were touched."
 
 

@@ -23,10 +23,8 @@ def locked(
     on_wait: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
     """Raises TimeoutError if the lock is still taken after `wait` seconds."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    descriptor = _open(path)
     try:
-        with suppress(OSError):
-            os.fchmod(descriptor, 0o666)  # whatever the umask, other users must be able to lock
         deadline, told = time.monotonic() + wait, False
         while not _try_lock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
             if time.monotonic() >= deadline:
@@ -38,6 +36,17 @@ def locked(
         yield
     finally:
         os.close(descriptor)
+
+
+def _open(path: Path) -> int:
+    """Opens or creates a lock file. One that exists may be the user's, and stays as it is."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    except FileExistsError:
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    with suppress(OSError):
+        os.fchmod(descriptor, 0o666)  # Whatever the umask, other users must be able to lock it.
+    return descriptor
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:
@@ -78,7 +87,7 @@ def device_locked(
 
 @contextmanager
 def alone_in(folder: Path, if_busy: tuple[str, str]) -> Iterator[None]:
-    """`if_busy` is the problem and its remedy."""
+    """Locks a folder, or raises an InputError with the problem and the remedy in `if_busy`."""
     with ExitStack() as held:
         try:
             folder.mkdir(parents=True, exist_ok=True)

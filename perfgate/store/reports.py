@@ -1,9 +1,37 @@
-"""The files of a report folder."""
+"""The names of the files in each kind of folder that perfgate writes."""
 
 from pathlib import Path
 
 LATEST = Path("reports/latest")
-REPORT, VERDICT, BISECT = "report.html", "verdict.json", "bisect.json"
-BASELINE, CANDIDATE = "baseline.json.gz", "candidate.json.gz"
-JUNIT, SUMMARY, METRICS = "junit.xml", "summary.md", "metrics.prom"
-PAIR = "pair"  # within a bisect's: the report of its last good and first bad stack
+
+REPORT = "report.html"
+VERDICT = "verdict.json"
+CANARY = "canary.json"
+BISECT = "bisect.json"
+HISTORY = "history.json"
+JUNIT = "junit.xml"
+SUMMARY = "summary.md"
+METRICS = "metrics.prom"
+BASELINE = "baseline.json.gz"
+CANDIDATE = "candidate.json.gz"
+
+VERDICT_FILES = (VERDICT, JUNIT, SUMMARY, METRICS, REPORT)
+GATE_FILES = (*VERDICT_FILES, BASELINE, CANDIDATE)
+CANARY_FILES = (CANARY, JUNIT, SUMMARY, METRICS, REPORT)
+BISECT_FILES = (BISECT, REPORT)
+HISTORY_FILES = (HISTORY, REPORT)
+
+PAIR = "pair"  # A bisect keeps the report of its last good and first bad stack in this folder.
+BISECT_RUNS = "runs/[0-9]*-[0-9]*.json.gz"
+READINGS = "readings/[0-9]*-*.json.gz"
+JOURNAL = "journal.jsonl"
+JOURNALS = (JOURNAL, READINGS)
+
+VENDOR_REPORT = "report.md"
+SAMPLES = "samples.csv"
+TIMELINE = "timeline.json"
+BUILD_LOGS = ("build-logs/good-*.log", "build-logs/bad-*.log")
+EMPTY_LOG = "(the log is empty)"
+KERNEL = "reproducer/kernel.cl"
+REPRODUCER = ("reproducer/run.sh", "reproducer/reproduce.py", KERNEL)
+BUNDLE_FILES = (VENDOR_REPORT, SAMPLES, TIMELINE, *BUILD_LOGS, *REPRODUCER)

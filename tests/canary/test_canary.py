@@ -16,8 +16,8 @@ from perfgate.measure.selection import read_plan, selection_of
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code
 from perfgate.model.fleet import Wave
-from perfgate.store.journal import JOURNAL
 from perfgate.store.known_good import Promotion, promote
+from perfgate.store.reports import JOURNAL
 from tests.conftest import ROOT
 from tests.support.fleet import MemoryJournal, Node, World, cards
 from tests.support.held_node import Killed, kill_at

@@ -14,13 +14,6 @@ CONTRACT = {"sku", "node", "device", "benchmark", "metric", "unit", "baseline", 
 CONTRACT |= {"change", "low", "high", "outcome"}
 
 
-@pytest.fixture
-def tables(project):
-    for name, values in {"a": times(0), "same": times(1), "slow": times(2) * 1.2}.items():
-        write_table(project.folder / f"{name}.csv", values)
-    return project
-
-
 @pytest.mark.parametrize(
     ("args", "code", "outcome"),
     [
@@ -68,9 +61,8 @@ def test_results_with_nothing_in_common_are_refused(tables):
     assert (done.code, "no benchmark in common" in done.err) == (2, True)
 
 
-def test_a_full_disk_leaves_the_old_report(tables):
+def test_a_full_disk_leaves_neither_half_a_report_nor_the_last_pass(tables):
     tables("compare", "a.csv", "same.csv", "--paired", "--out", "out")
-    before = {path: path.read_bytes() for path in (tables.folder / "out").iterdir()}
     done = tables(
         *("compare", "a.csv", "slow.csv", "--paired", "--out", "out"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
@@ -78,7 +70,7 @@ def test_a_full_disk_leaves_the_old_report(tables):
     assert done.code == 2
     assert "out/report.html: cannot write it" in done.err
     assert "Free some space" in done.err
-    assert {path: path.read_bytes() for path in (tables.folder / "out").iterdir()} == before
+    assert list((tables.folder / "out").iterdir()) == []
 
 
 @pytest.mark.parametrize(

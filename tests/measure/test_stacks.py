@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import socket
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import make_ready
 from perfgate.model.plan import Stack
 from perfgate.progress import Progress
+from tests.support.folders import is_intact, snapshot
 from tests.support.wheels import write_wheel
 
 
@@ -83,9 +85,44 @@ def test_prune_keeps_what_is_named_or_in_use_and_clears_killed_installs(site):
     assert folders(site) == []
 
 
-def test_a_pip_package_that_does_not_exist(site):
+def test_prune_and_the_limit_leave_what_the_user_keeps_in_the_cache(site):
+    stacks = site.folder / "cache/stacks"
+    for name in ("mine/a", "mine.part/a", "build-0123456789/a", ".gitignore"):
+        site.write(f"cache/stacks/{name}", "mine")
+    toy = Path(site("stacks", "path", "toy").out.strip())
+    shutil.copytree(toy, stacks / f"{toy.name}.bak")
+    shutil.copytree(toy, site.folder / "other-disk")
+    (stacks / "moved-0123456789").symlink_to(site.folder / "other-disk")
+    before = {
+        name: one for name, one in snapshot(site.folder).items() if f"{toy.name}/" not in name
+    }
+    assert before["cache/stacks/.gitignore"] == b"mine"
+    assert f"Removed 1 stack: {toy.name}." in site("stacks", "prune", "--all").out
+    site.env["PERFGATE_CACHE_LIMIT"] = "1kB"
+    assert site("stacks", "install", "toy").code == 0
+    assert is_intact(site.folder, before)
+
+
+def test_git_ignores_a_cache_only_if_it_is_perfgates_alone(site):
+    site("stacks", "install", "toy")
+    assert (site.folder / "cache/stacks/.gitignore").read_text() == "*\n"
+    site.write("stacks/mine.yaml", "mine")
+    site.env["PERFGATE_CACHE"] = "."
+    site("stacks", "install", "toy")
+    assert not (site.folder / "stacks/.gitignore").exists()
+
+
+def test_a_stack_that_lost_its_manifest_is_installed_again(site):
+    manifest = Path(site("stacks", "path", "toy").out.strip()) / cache.MANIFEST
+    manifest.unlink()
+    assert site("stacks", "install", "toy").code == 0
+    assert manifest.exists()
+
+
+@pytest.mark.parametrize("name", ["no-such-driver", "network-connector"])
+def test_a_pip_package_that_does_not_exist(site, name):
     site.env |= {"UV_DEFAULT_INDEX": site.folder.as_uri()}
-    declare(site, "pip: [no-such-driver==1.0]")
+    declare(site, f"pip: [{name}==1.0]")
     refused(site, "Check their names and versions")
 
 

@@ -16,12 +16,13 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from perfgate.measure.stacks.installers import install_conda, install_failure, install_pip
+from perfgate.measure.stacks.installers import Cause, install_conda, install_failure, install_pip
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Stack
 from perfgate.model.units import parse_size
 from perfgate.progress import Progress
 from perfgate.scrubber.text import hide, hide_by_form
+from perfgate.store.files import FULL_DISK
 from perfgate.store.locks import locked
 
 MANIFEST = "perfgate-stack.json"
@@ -29,6 +30,7 @@ MANIFEST_VERSION = 1
 DEFAULT_LIMIT = "20GiB"
 _MOST_LISTED = 3
 _STAGING = ".part"
+_STACK_NAME = re.compile(r"[\w.-]*-[0-9a-f]{10}(-[0-9a-f]{8})*")
 _MADE_BY_BUILDS = re.compile(r"\..*|build|dist|reports|__pycache__|.*\.egg-info")
 
 
@@ -61,7 +63,16 @@ def cache_limit() -> int:
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("PERFGATE_CACHE") or user_cache_path("perfgate")).resolve()
+    if named := os.environ.get("PERFGATE_CACHE"):
+        return Path(named).resolve()
+    # Without a home, platformdirs raises an error, or in older releases leaves the tilde in.
+    with suppress(RuntimeError):
+        if (root := user_cache_path("perfgate")).parts[0] != "~":
+            return root.resolve()
+    raise InputError(
+        f"user id {os.getuid()} has no home folder, so perfgate has no place for its cache",
+        "Set PERFGATE_CACHE or HOME to a folder that you can write to.",
+    )
 
 
 def prefix_of(stack: Stack) -> Path | None:
@@ -129,15 +140,20 @@ def use(stack: Stack, progress: Progress) -> Iterator[Installed | None]:
                 isinstance(error, PermissionError | NotADirectoryError)
                 or not prefix.parent.exists()
             ):
-                raise InputError(
-                    f"cannot write to the stack cache: {error.strerror}",
-                    "Set PERFGATE_CACHE to a folder that you can write to.",
-                    Place(str(prefix.parent)),
-                ) from None
-            raise install_failure(stack, str(error)) from None
+                raise _unwritable(error) from None
+            cause = Cause.FULL_DISK if error.errno in FULL_DISK else Cause.PACKAGES
+            raise install_failure(stack, str(error), cause) from None
         with suppress(OSError):
             (prefix / MANIFEST).touch()
         yield installed
+
+
+def _unwritable(error: OSError) -> InputError:
+    return InputError(
+        f"cannot write to the stack cache: {error.strerror}",
+        "Set PERFGATE_CACHE to a folder that you can write to.",
+        Place(str(cache_root() / "stacks")),
+    )
 
 
 def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
@@ -151,7 +167,11 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
         listed = f" ({', '.join(requested)})" * (len(requested) <= _MOST_LISTED)
         progress.note(f"installing {stack.name}{listed}")
         staging = _beside(prefix, _STAGING)
-        (prefix.parent / ".gitignore").write_text("*\n")  # GitLab caches only within the checkout
+        if prefix.is_symlink() or staging.is_symlink():
+            link = prefix if prefix.is_symlink() else staging
+            problem = f"stack '{stack.name}' belongs here, and this link leads to no stack"
+            raise InputError(problem, "Mend the link, or delete it.", Place(str(link)))
+        _hide_from_git(prefix.parent)
         _remove(prefix)
         _make_room(max((one.size for one in cached()), default=0), progress)
         try:
@@ -173,10 +193,17 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
         return Installed(prefix, requested, packages, size)
 
 
+def _hide_from_git(folder: Path) -> None:
+    """Lets git ignore the cache, which GitLab needs within the checkout, unless users share it."""
+    if all(_STACK_NAME.match(path.name) for path in folder.iterdir()):
+        (folder / ".gitignore").write_text("*\n")
+
+
 def _make_room(wanted: int, progress: Progress) -> None:
     """Removes the stacks that were used longest ago, but none that is in use."""
     with suppress(FileNotFoundError):  # another perfgate is doing the same
-        stacks = sorted(cached(), key=lambda one: one.last_used)
+        own = [one for one in cached() if _is_ours(one.prefix)]
+        stacks = sorted(own, key=lambda one: one.last_used)
         excess = wanted + sum(one.size for one in stacks) - cache_limit()
         for one in stacks:
             if excess > 0 and _remove_if_idle(one.prefix):
@@ -197,22 +224,46 @@ def _remove(prefix: Path) -> None:
     """The rename comes first, so that a kill never leaves half a stack under its real name."""
     staging = _beside(prefix, _STAGING)
     shutil.rmtree(staging, ignore_errors=True)
-    if prefix.exists():
+    if _is_ours(prefix):
         prefix.rename(staging)
         shutil.rmtree(staging)
 
 
-def _prefixes() -> list[Path]:
-    folders = (path for path in (cache_root() / "stacks").glob("*") if path.is_dir())
-    return sorted({path.with_name(path.name.removesuffix(_STAGING)) for path in folders})
+def _is_ours(folder: Path) -> bool:
+    """Tells whether perfgate made this folder. A link or a renamed stack is the user's."""
+    if folder.is_symlink() or not folder.is_dir():
+        return False
+    prefix = _without_staging(folder)
+    if _STACK_NAME.fullmatch(prefix.name):
+        return os.path.lexists(folder / MANIFEST) or _beside(prefix, ".install").exists()
+    return folder != prefix and _is_killed_install(folder)
+
+
+def _is_killed_install(staging: Path) -> bool:
+    has_digest = re.search(rf"-[0-9a-f]+{re.escape(_STAGING)}$", staging.name)
+    inside = {path.name for path in staging.glob("*")}
+    return bool(has_digest) and inside - {"downloads"} == {"new"}
+
+
+def _without_staging(folder: Path) -> Path:
+    return folder.with_name(folder.name.removesuffix(_STAGING))
+
+
+def _entries() -> list[Path]:
+    return sorted((cache_root() / "stacks").glob("*"))
 
 
 def cached() -> list[Installed]:
-    return [installed for prefix in _prefixes() if (installed := _read(prefix))]
+    prefixes = [path for path in _entries() if _STACK_NAME.fullmatch(path.name)]
+    return [installed for prefix in prefixes if (installed := _read(prefix))]
 
 
 def prune(keep: set[Path]) -> tuple[list[Path], list[Path]]:
     """Removes all other stacks and what killed installs left. Returns the removed and the busy."""
-    others = [prefix for prefix in _prefixes() if not (prefix in keep and _read(prefix))]
-    removed = [prefix for prefix in others if _remove_if_idle(prefix)]
+    prefixes = sorted({_without_staging(path) for path in _entries() if _is_ours(path)})
+    others = [prefix for prefix in prefixes if not (prefix in keep and _read(prefix))]
+    try:
+        removed = [prefix for prefix in others if _remove_if_idle(prefix)]
+    except OSError as error:
+        raise _unwritable(error) from None
     return removed, [prefix for prefix in others if prefix not in removed]

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from enum import StrEnum
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -19,26 +20,50 @@ from perfgate.scrubber.text import hide_output
 # Packages that need another one of their own release, and do not declare it.
 COMPANIONS = {"intel-opencl-rt": "intel-cmplr-lib-rt"}
 
+_FEWEST_FREE_BLOCKS = 256
+# Neither uv nor py-rattler has a status or an error type for these two causes. The phrases are
+# those of the system and of their HTTP library, and none can be part of a package's name.
 _NO_SPACE = re.compile(r"no space left|quota exceeded|file (too large|size limit)", re.IGNORECASE)
 _NO_NETWORK = re.compile(
-    r"error sending request|dns error|connect|timed out|network|certificate|offline", re.IGNORECASE
+    r"error sending request|dns error|connect error|connection (refused|reset|closed)|timed out"
+    r"|network (is|was|timeout|connectivity)|peer certificate|certificate verify",
+    re.IGNORECASE,
 )
 
 
-def install_failure(stack: Stack, detail: str) -> InputError:
-    kind = InputError
-    if _NO_SPACE.search(detail):
-        cause = "the disk is full"
-        remedy = "Free some space (`perfgate stacks prune`), or move the cache with PERFGATE_CACHE."
-    elif _NO_NETWORK.search(detail):
-        cause = "the package index cannot be reached"
-        remedy = (
-            "Check the network and the proxy. For an offline node, fill the cache beforehand "
-            "with `perfgate stacks install`."
-        )
-    else:
-        kind, cause = StackError, "its packages cannot be had"
-        remedy = "Check their names and versions, and that they exist for this architecture."
+class Cause(StrEnum):
+    """The reason why a stack does not install."""
+
+    FULL_DISK = "the disk is full"
+    NETWORK = "the package index cannot be reached"
+    PACKAGES = "its packages cannot be had"
+
+
+_REMEDIES = {
+    Cause.FULL_DISK: (
+        "Free some space (`perfgate stacks prune`), or move the cache with PERFGATE_CACHE."
+    ),
+    Cause.NETWORK: (
+        "Check the network and the proxy. For an offline node, fill the cache beforehand "
+        "with `perfgate stacks install`."
+    ),
+    Cause.PACKAGES: "Check their names and versions, and that they exist for this architecture.",
+}
+
+
+def cause_in(output: str) -> Cause:
+    """Reads the cause of a failure from what uv or py-rattler said."""
+    if _NO_SPACE.search(output):
+        return Cause.FULL_DISK
+    if _NO_NETWORK.search(output):
+        return Cause.NETWORK
+    return Cause.PACKAGES
+
+
+def install_failure(stack: Stack, detail: str, cause: Cause) -> InputError:
+    """Returns a StackError if the stack itself is at fault, which lets a bisect skip it."""
+    kind = StackError if cause is Cause.PACKAGES else InputError
+    remedy = _REMEDIES[cause]
     said = " ".join(hide_output(detail).split())[:600]
     return kind(f"stack '{stack.name}' does not install: {cause} ({said})", remedy, stack.place)
 
@@ -80,7 +105,8 @@ def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress)
                 uv.kill()
                 raise
         if uv.returncode:
-            raise install_failure(stack, "".join(said) or _silent_end(uv.returncode))
+            detail = "".join(said) or _silent_end(uv.returncode)
+            raise install_failure(stack, detail, cause_in(detail))
         found = distributions(path=[str(prefix)])
         return {str(canonicalize_name(package.name)): package.version for package in found}
 
@@ -134,5 +160,6 @@ def install_conda(
     try:
         return asyncio.run(solve_and_install())
     except Exception as error:  # rattler's errors share no base class
-        full = os.statvfs(downloads).f_bavail < 256
-        raise install_failure(stack, f"{error}{' (no space left)' if full else ''}") from None
+        is_full = os.statvfs(downloads).f_bavail < _FEWEST_FREE_BLOCKS
+        cause = Cause.FULL_DISK if is_full else cause_in(str(error))
+        raise install_failure(stack, str(error), cause) from None

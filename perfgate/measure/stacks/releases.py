@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from perfgate.commands import execute
-from perfgate.measure.stacks.installers import install_failure
+from perfgate.measure.stacks.installers import cause_in, install_failure
 from perfgate.model.errors import InputError
 from perfgate.model.plan import Stack
 from perfgate.progress import Progress
@@ -56,7 +56,7 @@ def _pip(stack: Stack, low: Version, folder: str) -> Iterator[str]:
         if "No solution found" in output.stderr:
             return
         if output.failure:
-            raise install_failure(stack, output.stderr)
+            raise install_failure(stack, output.stderr, cause_in(output.stderr))
         release = output.stdout.decode().strip().partition("==")[2]
         yield release
         bound += f",!={release}"
@@ -70,7 +70,7 @@ def _conda(stack: Stack, package: str, folder: Path) -> Iterator[str]:
     try:
         found = asyncio.run(gateway.query(stack.channels, platforms, [package], recursive=False))
     except Exception as error:  # rattler's errors share no base class
-        raise install_failure(stack, str(error)) from None
+        raise install_failure(stack, str(error), cause_in(str(error))) from None
     versions = {}
     for record in (record for records in found for record in records):
         try:

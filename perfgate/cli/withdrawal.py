@@ -1,0 +1,88 @@
+"""The withdrawal of the last verdict from --out, which comes before all else that a command does.
+
+After a kill or an error, nothing in the folder may still say that a driver is safe to ship. That
+includes an error in the command line, so the few flags that matter are read here, leniently,
+before typer can refuse the others.
+"""
+
+import re
+import time
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from perfgate.cli.options import CANARY_OUT, HISTORY_OUT, WATCH_OUT
+from perfgate.store import reports
+
+# The default folder of each command, and the files that hold its verdict. A bisect is not here:
+# its answer clears nothing for shipping, and a mistyped flag must not cost hours of measuring.
+_VERDICTS: dict[str, tuple[Path | None, tuple[str, ...]]] = {
+    "gate": (reports.LATEST, reports.VERDICT_FILES),
+    "compare": (None, reports.VERDICT_FILES),
+    "history": (HISTORY_OUT, reports.HISTORY_FILES),
+    "canary": (CANARY_OUT, reports.CANARY_FILES),
+    "canary watch": (WATCH_OUT, reports.VERDICT_FILES),
+}
+_CANARY_REPORTERS = {"judge", "status", "watch", "--apply"}
+_NO_VERDICT = {"-h", "--help", "--version"}
+_UNFINISHED = "perfgate_unfinished_since_timestamp_seconds"
+
+
+def withdraw_verdict(words: Sequence[str], failed: bool = False) -> None:
+    """Deletes the verdict that this command line is going to replace, if perfgate wrote it.
+
+    A canary without --apply only shows its plan, so it leaves the verdict unless it has `failed`.
+    """
+    command = words[0] if words else ""
+    if command.startswith("-"):  # A flag that stands before the command is a usage error too.
+        command = next((word for word in words if word in _VERDICTS), "")
+    if command not in _VERDICTS or _NO_VERDICT.intersection(words):
+        return
+    if command == "canary":
+        if not failed and _CANARY_REPORTERS.isdisjoint(words):
+            return
+        if _is_watch(words):
+            command = "canary watch"
+    from perfgate.store.owned import OwnedFolder
+
+    default, names = _VERDICTS[command]
+    if out := _path_after("--out", words) or default:
+        OwnedFolder(out).remove(*names)
+    if command == "canary watch" and (metrics := _path_after("--prometheus", words)):
+        _withdraw_passes(metrics)
+
+
+def _is_watch(words: Sequence[str]) -> bool:
+    """Tells the subcommand `watch` from a folder or a SKU of that name."""
+    follows_canary = words[words.index("canary") + 1 :][:1] == ["watch"]
+    return follows_canary or _path_after("--prometheus", words) is not None
+
+
+def _path_after(flag: str, words: Sequence[str]) -> Path | None:
+    """Returns the flag's last value, which is the one that typer takes."""
+    path = None
+    for previous, word in pairwise(words):
+        if previous == flag:
+            path = Path(word)
+        elif word.startswith(f"{flag}="):
+            path = Path(word.partition("=")[2])
+    return path
+
+
+def _withdraw_passes(path: Path) -> None:
+    """Takes the passes out of a watch's metrics, and says since when no watch has finished.
+
+    The failures and the finish time stay. Without them a firing alert would resolve during each
+    watch, and a node whose watch always dies would drop out of the fleet's alerts unseen.
+    """
+    from perfgate.store.files import read_bytes, write_atomically
+    from perfgate.store.recognition import is_metrics
+
+    if path.is_symlink() or not is_metrics(path):
+        return
+    text = read_bytes(path).decode(errors="replace")
+    text = re.sub(r'(?m)^(perfgate_outcome\{.*outcome="pass".*\}) 1\.0$', r"\1 0.0", text)
+    if _UNFINISHED not in text:
+        text += f"# HELP {_UNFINISHED} When the first watch that has not finished began.\n"
+        text += f"# TYPE {_UNFINISHED} gauge\n{_UNFINISHED} {time.time():.0f}\n"
+    write_atomically({path: text.encode()}, mode=0o644)
