@@ -1,4 +1,4 @@
-"""All findings and metrics of one device."""
+"""Judges one device: first the hard gates, and then each metric by the method that fits."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,24 +25,28 @@ from perfgate.model.units import count, format_percent
 from perfgate.model.verdict import Metric
 from perfgate.stats.levels import level
 
-AllSeries = dict[tuple[str, str], Series]  # by benchmark and name
+AllSeries = dict[tuple[str, str], Series]  # The key is a benchmark and the name of a series.
 
 
 @dataclass(frozen=True)
 class Terms:
+    """The policy that a judgement is made under, and how its data were gathered."""
+
     policy: Policy
     paired: bool
-    sequential: bool = False  # the data were looked at while they were gathered
-    ended: bool = True
+    sequential: bool = False  # The data were looked at while they were gathered.
+    ended: bool = True  # No more rounds will come, so the last look may be taken.
     split: Split = Split()
     today: date | None = None
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """All findings and metrics of one device."""
+
     findings: list[Finding]
     metrics: list[Metric]
-    checks: list[Check]  # one for each metric
+    checks: list[Check]  # There is one for each metric.
 
 
 def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
@@ -53,16 +57,10 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
     benchmarks = to_judge(baseline, candidate)
     checks = plan_checks(pairing.target, benchmarks, terms.policy, terms.split, terms.today)
 
-    # A fault decides all metrics of its benchmark.
-    faults: dict[str | None, Finding] = {}
-    for finding in findings:
-        if finding.outcome and (finding.benchmark or voids_device([finding])):
-            faults.setdefault(finding.benchmark, finding)
     metrics: dict[int, Metric] = {}
     for index, check in enumerate(checks):
-        name = check.benchmark.name
-        own = (fault for failed, fault in faults.items() if failed and is_below(name, failed))
-        if (fault := faults.get(None) or faults.get(name) or next(own, None)) and fault.outcome:
+        fault = _deciding_fault(check.benchmark.name, findings)
+        if fault and fault.outcome:
             metrics[index] = replace(check.blank(fault.code.value), outcome=fault.outcome)
     sound = {index: check for index, check in enumerate(checks) if index not in metrics}
     if sound:
@@ -70,15 +68,19 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
         metrics |= _measured(baseline, candidate, sound, terms, first_look)
     ordered = [_with_peak(check, metrics[index]) for index, check in enumerate(checks)]
 
-    target = pairing.target
-    findings += [
-        replace(note, sku=target.sku, node=target.node, device=target.device)
-        for note in (
-            *_caveats(baseline, candidate, terms, checks, ordered),
-            *circumstances(baseline, candidate),
-        )
-    ]
+    notes = list(_caveats(baseline, candidate, terms, checks, ordered))
+    notes += circumstances(baseline, candidate)
+    findings += [replace(note, **vars(pairing.target)) for note in notes]
     return Judgement(findings, ordered, checks)
+
+
+def _deciding_fault(benchmark: str, findings: list[Finding]) -> Finding | None:
+    """A fault of the device, of the benchmark or of its program decides all of its metrics."""
+    faults = [finding for finding in findings if finding.outcome]
+    of_device = [fault for fault in faults if voids_device([fault])]
+    own = [fault for fault in faults if fault.benchmark == benchmark]
+    above = [fault for fault in faults if fault.benchmark and is_below(benchmark, fault.benchmark)]
+    return next(iter(of_device + own + above), None)
 
 
 def _with_peak(check: Check, metric: Metric) -> Metric:
@@ -144,6 +146,7 @@ def _caveats(
     checks: list[Check],
     metrics: list[Metric],
 ) -> Iterator[Finding]:
+    """Yields the notes that qualify the metrics, and the finding that rounds were too few."""
     for metric in metrics:
         if metric.peak_share and metric.peak_share > 1:
             message = f"{metric.benchmark} runs at {metric.peak_share:.0%} of the machine's peak"

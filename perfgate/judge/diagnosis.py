@@ -1,4 +1,4 @@
-"""Why a benchmark got slower, from what was recorded beside its samples."""
+"""Says why a benchmark got slower, from what was recorded beside its samples."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +15,8 @@ from perfgate.model.run import Measurement, Result
 from perfgate.model.units import format_size, format_value
 from perfgate.model.verdict import Cause, Diagnosis, Metric
 
-MOST = 0.6  # of the added time, which a part must take to be the cause
-LITTLE = 0.1  # of the added time, below which a part is unchanged
+MOST = 0.6  # A part that takes this share of the added time is the cause.
+LITTLE = 0.1  # A part that takes less of the added time counts as unchanged.
 _BY_WORKLOAD = dict.fromkeys(("cold-build", "first-launch", "binary-load"), Cause.BUILD)
 _BY_WORKLOAD |= dict.fromkeys(("transfer", "copy"), Cause.TRANSFER)
 _BY_WORKLOAD |= dict.fromkeys(("queue-wait", "batch", "idle-cpu", "wait-cpu"), Cause.SUBMISSION)
@@ -26,11 +26,13 @@ _PARTS = {
     "queue_wait": "queue wait",
     "host": "host overhead",
 }
-Parts = dict[str, tuple[float, float]]  # seconds before and after
+Parts = dict[str, tuple[float, float]]  # Each part has its seconds before and after.
 
 
 @dataclass(frozen=True)
 class _Case:
+    """One benchmark's profiles on the two sides, and the parts of its time."""
+
     benchmark: Benchmark
     before: Profile
     after: Profile
@@ -41,13 +43,13 @@ class _Case:
         return sum(after - before for before, after in self.parts.values())
 
     def share(self, *names: str) -> float:
-        """Of the added time."""
+        """Returns the share of the added time that falls to these parts."""
         own = sum(self.parts[name][1] - self.parts[name][0] for name in names if name in self.parts)
         return own / self.added if self.added > 0 else 0.0
 
 
 def diagnose(pairing: Pairing, metrics: Sequence[Metric]) -> Iterator[Diagnosis]:
-    """For each benchmark with a metric that was measured to be worse."""
+    """Yields a diagnosis for each benchmark with a metric that was measured to be worse."""
     baseline, candidate = pairing.baseline, pairing.candidate
     worse: dict[str, list[Metric]] = {}
     for metric in metrics:
@@ -126,34 +128,19 @@ def _explain(
     benchmark, names = case.benchmark, {metric.metric for metric in worse}
     parts = case.parts if case.added > 0 else {}
     same = [name for name in parts if abs(case.share(name)) < LITTLE]
-    evidence = [f"{' and '.join(_PARTS[name] for name in same)} unchanged"] * bool(same)
+    evidence = [f"{' and '.join(_PARTS[name] for name in same)} unchanged"] if same else []
     evidence += [_from_to(_PARTS[name], *parts[name], "s") for name in parts if name not in same]
     if evidence and names <= {"p99", "p99_limit"}:
         evidence[0] = f"in the slowest 1% of calls, {evidence[0]}"
     cause = _BY_WORKLOAD.get(benchmark.workload)
-    if (
-        cause is None
-        and not any(n.startswith(("median", "p99")) for n in names)
-        and benchmark.is_gauge
-    ):
+    is_of_time = any(name.startswith(("median", "p99")) for name in names)
+    if cause is None and benchmark.is_gauge and not is_of_time:
         cause = Cause.MEMORY
     if cause is Cause.TRANSFER and case.share("queue_wait", "host") >= MOST:
         if launch := _as_slow_to_launch(case, cases):
             return Cause.SUBMISSION, [*evidence, f"{launch} is held up as long"]
     elif cause is None:
-        # A burst can slow down while single calls do not, and then their parts say nothing.
-        change = min(metric.change or 0 for metric in worse)
-        total = sum(before for before, _ in case.parts.values())
-        if not case.parts or case.added < LITTLE * change * total or case.added <= 0:
-            cause = Cause.UNKNOWN
-            evidence = [
-                "single calls are no slower" if case.parts else "no event times split it up"
-            ]
-        elif case.share("queue_wait", "host") >= MOST:
-            cause = Cause.SUBMISSION
-        else:
-            cause = Cause.KERNEL if case.share("device_time") >= MOST else Cause.UNKNOWN
-    assert cause
+        cause, evidence = _by_parts(case, worse, evidence)
     if not evidence:
         first = worse[0]
         evidence = [
@@ -166,6 +153,20 @@ def _explain(
     if cause in (Cause.KERNEL, Cause.TRANSFER, Cause.UNKNOWN) and _is_throttling(case, worse):
         cause = Cause.THROTTLING
     return cause, [*evidence, *_of_kernel(case), *_of_telemetry(case)]
+
+
+def _by_parts(case: _Case, worse: Sequence[Metric], evidence: list[str]) -> tuple[Cause, list[str]]:
+    """The cause is the part of a call that took most of the added time."""
+    if not case.parts:
+        return Cause.UNKNOWN, ["no event times split it up"]
+    # A burst can slow down while single calls do not, and then their parts say nothing.
+    change = min(metric.change or 0 for metric in worse)
+    total = sum(before for before, _ in case.parts.values())
+    if case.added < LITTLE * change * total or case.added <= 0:
+        return Cause.UNKNOWN, ["single calls are no slower"]
+    if case.share("queue_wait", "host") >= MOST:
+        return Cause.SUBMISSION, evidence
+    return Cause.KERNEL if case.share("device_time") >= MOST else Cause.UNKNOWN, evidence
 
 
 def _ratio(before: float, after: float) -> float:
@@ -196,7 +197,8 @@ def _is_throttling(case: _Case, worse: Sequence[Metric]) -> bool:
 
 def _of_kernel(case: _Case) -> Iterator[str]:
     before, after = (p.setup.kernel if p.setup else {} for p in (case.before, case.after))
-    for key in (key for key in before if after.get(key, before[key]) != before[key]):
+    changed = [key for key in before if after.get(key, before[key]) != before[key]]
+    for key in changed:
         show = str if key == "work_group_size" else format_size
         said = "largest work-group" if key == "work_group_size" else key.replace("_", " ")
         yield f"{said} from {show(before[key])} to {show(after[key])}"

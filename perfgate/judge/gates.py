@@ -1,4 +1,4 @@
-"""The hard gates, which come before statistics."""
+"""The hard gates: faults, lost capabilities and unlike sides, which need no statistics."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +19,8 @@ from perfgate.scrubber.digests import differing, seal
 # Reported memory moves with what is reserved or free, and on a CPU it is the host's.
 MEMORY_LIMITS = ("global_mem_size", "max_mem_alloc_size")
 MEMORY_SLACK, CPU_MEMORY_SLACK = 0.02, 0.25
-_WORK = ("global", "args", "parameters", "argv", "read", "unit")  # of a benchmark's identity
+# These keys of a benchmark's identity say how much work it does.
+_WORK = ("global", "args", "parameters", "argv", "read", "unit")
 
 
 def hard_gates(pairing: Pairing, waivers: Sequence[Waiver], today: date | None) -> list[Finding]:
@@ -70,19 +71,20 @@ def run_notes(run: Run) -> list[Finding]:
     ]
 
 
+def _ran_on(stack: StackRecord) -> str:
+    said = f"{stack.name} ran on {stack.backend}"
+    return f"{said} in place of {stack.fell_back_from}" if stack.fell_back_from else said
+
+
 def _allocators(before: StackRecord | None, after: StackRecord | None) -> Iterator[Finding]:
     if not before or not after:
         return
     ways = {(side.fell_back_from, side.backend) for side in (before, after)}
     if len(ways) > 1 and (before.fell_back_from or after.fell_back_from):
-        sides = " and ".join(
-            f"{side.name} ran on {side.backend}"
-            + f" in place of {side.fell_back_from}" * bool(side.fell_back_from)
-            for side in (before, after)
-        )
+        sides = f"{_ran_on(before)} and {_ran_on(after)}"
         yield Finding(Code.FELL_BACK, f"{sides}, so they are not compared", Outcome.BROKEN)
     elif before.allocator != after.allocator:
-        message = f"{after.allocator} is held against {before.allocator}"
+        message = f"{after.allocator} is compared with {before.allocator}"
         yield Finding(Code.OTHER_ALLOCATOR, message)
 
 
@@ -120,13 +122,11 @@ def _faults(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     excused = {fault.benchmark for fault in earlier}
     known = identities(baseline)
     for fault in candidate.faults:
-        blamed = not fault.code.has(Trait.UNSOUND | Trait.NEVER_BLAMED) and excused.isdisjoint(
-            {None, fault.benchmark}
-        )
-        blamed &= fault.benchmark is None or any(is_below(n, fault.benchmark) for n in known)
-        yield _finding(
-            "candidate", candidate, fault, Outcome.REGRESSION if blamed else Outcome.BROKEN
-        )
+        is_known = fault.benchmark is None or any(is_below(n, fault.benchmark) for n in known)
+        worked_before = is_known and excused.isdisjoint({None, fault.benchmark})
+        is_blamed = worked_before and not fault.code.has(Trait.UNSOUND | Trait.NEVER_BLAMED)
+        outcome = Outcome.REGRESSION if is_blamed else Outcome.BROKEN
+        yield _finding("candidate", candidate, fault, outcome)
 
 
 def _same_model(before: Fingerprint, after: Fingerprint) -> bool:
@@ -136,7 +136,7 @@ def _same_model(before: Fingerprint, after: Fingerprint) -> bool:
 
 
 def incomparable(baseline: Reference, candidate: Reference) -> Iterator[Finding]:
-    """Another model of device, other kernels or other sizes."""
+    """Finds another model of device, other kernels or other sizes."""
     before, after = baseline.fingerprint, candidate.fingerprint
     if before and after and not _same_model(before, after):
         message = (
@@ -222,9 +222,11 @@ def _capabilities(before: Device, after: Device, waivers: Sequence[Waiver]) -> I
         message = f"OpenCL C fell from {before.opencl_c} to {after.opencl_c}"
         losses.append((Code.LIMIT_LOWERED, "opencl_c", message))
     for name, was in before.limits.items():
-        slack = CPU_MEMORY_SLACK if before.type == "cpu" else MEMORY_SLACK
+        slack = 0.0
+        if name in MEMORY_LIMITS:
+            slack = CPU_MEMORY_SLACK if before.type == "cpu" else MEMORY_SLACK
         now = after.limits.get(name, was)
-        if now < was * (1 - slack * (name in MEMORY_LIMITS)):
+        if now < was * (1 - slack):
             losses.append((Code.LIMIT_LOWERED, name, f"{name} fell from {was:,} to {now:,}"))
     for code, name, message in losses:
         if waiver := next((w for w in waivers if fnmatchcase(name, w.capability or "")), None):

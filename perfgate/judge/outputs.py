@@ -1,4 +1,4 @@
-"""The few values of each output that runs and stored baselines keep, side against side."""
+"""Compares the few values of each kernel's output that runs and stored baselines keep."""
 
 from collections.abc import Iterator
 
@@ -14,13 +14,12 @@ from perfgate.scrubber.digests import same
 
 
 def _earlier(baseline: Reference, name: str) -> tuple[Setup | None, str | None]:
-    """With its arguments."""
+    """Returns the benchmark's setup under the baseline, and the arguments that it had then."""
     if isinstance(baseline, Baseline):
         summary = baseline.benchmarks.get(name)
-        known = (
-            summary and summary.profile and (summary.profile.setup, summary.identity.get("args"))
-        )
-        return known or (None, None)
+        if summary and summary.profile:
+            return summary.profile.setup, summary.identity.get("args")
+        return None, None
     results = (r for r in baseline.results if r.benchmark.name == name)
     return next(((r.setup, r.benchmark.identity.get("args")) for r in results), (None, None))
 

@@ -1,4 +1,4 @@
-"""Runs reduced to what a canary compares, and what else those say of a node."""
+"""Reduces runs to what a canary compares, and says what a node had loaded."""
 
 import hashlib
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from perfgate.stats.levels import level
 
 
 def reading_of(runs: Sequence[Measurement], policy: Policy, split: Split) -> Reading:
-    """Of one device. Limits need samples, so they are judged now, over all the runs' rounds."""
+    """Reduces one device's runs. Limits need samples, so they are judged now, over all rounds."""
     last, series = runs[-1], dict[tuple[str, str], list[Series]]()
     for result in (result for run in runs for result in run.results):
         for name, one in result.series.items():
@@ -59,7 +59,7 @@ def is_unchanged(before: Measurement, after: Measurement) -> bool:
 
 
 def loaded_by(visit: Visit) -> str:
-    """Equal for nodes that run the same stack."""
+    """Describes what a node loaded, in words that are equal for nodes with the same stack."""
     loaded = next(filter(None, (one.measurement.fingerprint for one in visit)), None)
     if loaded is None:
         return ""

@@ -1,4 +1,4 @@
-"""Runs reduced to baselines."""
+"""Reduces runs to baselines, which keep each metric's level and no samples."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -13,7 +13,7 @@ from perfgate.stats.levels import level, level_value
 
 
 def summarise(measurement: Measurement, started: datetime | None) -> Baseline:
-    """A baseline of this one run."""
+    """Returns a baseline of this one run."""
     return Baseline(
         measurement.target,
         measurement.stack,
@@ -38,7 +38,7 @@ def _summary(result: Result) -> Summary:
 
 
 def profile_of(result: Result) -> Profile | None:
-    """Other tools' results have none."""
+    """Returns what a diagnosis needs of one result. Other tools' results have none."""
     if not result.setup and not result.telemetry:
         return None
     series = {k: s for k, s in result.series.items() if k in TIME_SERIES}
@@ -59,7 +59,7 @@ def profile_of(result: Result) -> Profile | None:
 
 
 def merge(old: Baseline, new: Baseline) -> Baseline:
-    """The runs of both, which must be comparable."""
+    """Returns a baseline with the runs of both, which must be comparable."""
     benchmarks = dict(old.benchmarks)
     for name, summary in new.benchmarks.items():
         levels = dict(benchmarks[name].levels) if name in benchmarks else {}

@@ -11,10 +11,10 @@ from perfgate.scrubber.digests import hide_in_name
 
 @dataclass(frozen=True)
 class Level:
-    """One metric in one run."""
+    """One metric's value in one run."""
 
-    value: float  # in base units; for throughput, seconds a call
-    error: float | None  # standard error within the run, relative unless near zero; None if unknown
+    value: float  # It is in base units, which for a throughput are seconds a call.
+    error: float | None  # This is the standard error within the run, on the metric's scale.
     rounds: int
     samples: int
 
@@ -26,12 +26,12 @@ class Level:
 
 @dataclass(frozen=True)
 class Summary:
-    """One benchmark over the runs."""
+    """One benchmark's levels over the runs of a baseline."""
 
     identity: dict[str, str]
-    levels: dict[str, tuple[Level, ...]]  # by metric, one for each run
-    quantiles: tuple[float, ...] = ()  # of the newest run's latency, at QUANTILES, for plots
-    profile: Profile | None = None  # of the newest run
+    levels: dict[str, tuple[Level, ...]]  # Each metric has one for each run.
+    quantiles: tuple[float, ...] = ()  # Plots show these QUANTILES of the newest run's latency.
+    profile: Profile | None = None  # It is the newest run's.
     unit: str = "s"
 
 
@@ -40,12 +40,14 @@ QUANTILES = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98, 0.99, 0.995, 0.9
 
 @dataclass(frozen=True)
 class Baseline:
+    """A device's separate runs under one stack, with a summary of each benchmark."""
+
     target: Target
     stack: StackRecord | None
     fingerprint: Fingerprint | None
     runs: tuple[datetime | None, ...]
     benchmarks: dict[str, Summary] = field(default_factory=dict)
-    devices: int = 1  # how many the SKU matched on this node
+    devices: int = 1  # The SKU matched so many on this node.
     context: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""A benchmark, fully decided: both sides run exactly this."""
+"""The definition of a benchmark, and the rules by which names and globs pick one."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from perfgate.scrubber.digests import digest, hide_in_name, with_digest
 from perfgate.scrubber.records import scrubbed
 from perfgate.scrubber.text import HIDDEN
 
-BURST = 8  # calls queued at once for one sample of throughput
+BURST = 8  # So many calls are queued at once for one sample of throughput.
 
 
 def is_below(name: str, other: str) -> bool:
@@ -21,7 +21,7 @@ def is_below(name: str, other: str) -> bool:
 
 
 def matches(name: str, *globs: str) -> bool:
-    """Any of them. Brackets, as in pytest's names, may be meant as they stand."""
+    """Whether any glob picks the name. Brackets, as in pytest's names, may stand for themselves."""
     if HIDDEN in name:
         globs += tuple(map(hide_in_name, globs))
     return any(
@@ -43,39 +43,42 @@ class Variant:
 
 @dataclass(frozen=True)
 class Own:
-    """What a benchmark of the user's has that is no part of its identity."""
+    """The settings of a user's own benchmark that are no part of its identity."""
 
-    folder: str  # the matrix's
-    function: str | None = None  # FILE:NAME of a Python benchmark, or of a kernel's reference
+    folder: str  # Paths are relative to this, which is the matrix's folder.
+    # This is FILE:NAME of a Python benchmark, or of a kernel's reference.
+    function: str | None = None
     is_checked: bool = True
     rtol: float | None = None
     atol: float | None = None
     variants: tuple[Variant, ...] = ()
     build: tuple[str, ...] = ()
     timeout: float | None = None
-    paths: tuple[str, ...] = ()  # where its Python finds the project's modules
+    paths: tuple[str, ...] = ()  # Its Python finds the project's modules here.
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A benchmark with all its sizes decided, so that both sides run exactly the same."""
+
     name: str
-    workload: str = ""  # the routine that a worker runs; empty for imported results
+    workload: str = ""  # A worker runs this routine. Imported results have none.
     metrics: tuple[str, ...] = ("median", "p99")
     params: dict[str, Any] = field(default_factory=dict)
     source: str = ""
     options: str = ""
-    bytes_moved: int = 0  # per call
-    flops: int = 0  # per call
-    working_set: int = 0  # bytes of device memory, where the user chose them
-    sizes: dict[str, int] = field(default_factory=dict)  # fitted to the free memory of the day
-    needs: tuple[str, ...] = ()  # of a device's abilities
-    alone: bool = False  # measured with no other worker alive
-    fills: bool = False  # takes most of the device's memory
-    peak: float | None = None  # of its rate, by the machine file
-    ceilings: dict[str, float] = field(default_factory=dict)  # by metric, from the machine file
-    unit: str = "s"  # of what its median is of
-    sign: int = 1  # -1 where more of that is better
-    tokens: int = 0  # per call
+    bytes_moved: int = 0  # These, the flops and the tokens are the work of one call.
+    flops: int = 0
+    working_set: int = 0  # These are bytes of device memory, where the user chose them.
+    sizes: dict[str, int] = field(default_factory=dict)  # These follow the free memory.
+    needs: tuple[str, ...] = ()  # A device must have these abilities.
+    alone: bool = False  # It is measured with no other worker alive.
+    fills: bool = False  # It takes most of the device's memory.
+    peak: float | None = None  # The machine file allows no higher rate.
+    ceilings: dict[str, float] = field(default_factory=dict)  # The machine file sets these limits.
+    unit: str = "s"  # This is the unit of its samples.
+    sign: int = 1  # It is -1 where more is better.
+    tokens: int = 0
     own: Own | None = None
     digests: dict[str, str] = field(
         default_factory=dict

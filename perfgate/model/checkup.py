@@ -1,11 +1,11 @@
-"""What the doctor finds."""
+"""The results of the doctor's checks."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Health(StrEnum):
-    """From most to least in need of a look."""
+    """The result of one check, from most to least in need of a look."""
 
     FAIL = "fail"
     WARN = "warn"
@@ -15,6 +15,8 @@ class Health(StrEnum):
 
 @dataclass(frozen=True)
 class Checkup:
+    """One check: what it saw, what that means, and what to do."""
+
     topic: str
     health: Health
     saw: str
@@ -27,7 +29,7 @@ class Checkup:
 
 @dataclass(frozen=True)
 class Examination:
-    """Failures first, and among them causes before their effects. True if nothing failed."""
+    """All of a doctor's checks, with failures and their causes first. It is true if none failed."""
 
     checks: tuple[Checkup, ...]
 

@@ -1,11 +1,11 @@
-"""Whether a kernel's output is near enough to what it should be."""
+"""Decides whether a kernel's output is near enough to what it should be."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}  # by a float's bytes
+_RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}  # The key is a float's size in bytes.
 
 
 def tolerances(

@@ -9,6 +9,8 @@ from perfgate.scrubber.text import hide
 
 @dataclass(frozen=True)
 class Place:
+    """A file, and a line in it, for an error to name."""
+
     file: str
     line: int | None = None
 
@@ -32,7 +34,7 @@ class InputError(Exception):
 
 
 class StackError(InputError):
-    """This stack cannot be had, where another might."""
+    """An error that rules out one stack, where another might work."""
 
 
 def suggest(word: str, choices: Iterable[str], most: int | None = None) -> str:

@@ -1,4 +1,4 @@
-"""What differs between the two sides' stacks."""
+"""Lists what is known of each side's stack, so that reports can show what differs."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from perfgate.scrubber.digests import same
 
 @dataclass(frozen=True)
 class Fact:
+    """One property of a stack, such as a library's digest, on each side."""
+
     name: str
     baseline: str | None
     candidate: str | None

@@ -1,4 +1,4 @@
-"""What a worker really found and loaded."""
+"""The record of what a worker really found and loaded."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -17,12 +17,14 @@ ABILITIES = tuple(LACKS)
 
 @dataclass(frozen=True)
 class Device:
+    """A device as its driver describes it."""
+
     name: str
-    type: str  # cpu, gpu, accelerator or custom
+    type: str  # It is cpu, gpu, accelerator or custom.
     vendor: str
     platform: str
     driver: str
-    opencl_c: str | None  # None under another API
+    opencl_c: str | None  # Another API has none.
     compute_units: int
     extensions: tuple[str, ...] = ()
     limits: dict[str, int] = field(default_factory=dict)
@@ -30,8 +32,8 @@ class Device:
     pci: str | None = None
     api: str = "opencl"
     abilities: tuple[str, ...] = ABILITIES
-    unified: bool | None = None  # whether its memory is the host's, if the driver tells
-    caveat: str | None = None  # said in every verdict
+    unified: bool | None = None  # It says whether its memory is the host's, if the driver tells.
+    caveat: str | None = None  # Every verdict repeats it.
 
 
 Role = Literal["driver", "compiler", "runtime", "loader", "preloaded", "support"]
@@ -39,6 +41,8 @@ Role = Literal["driver", "compiler", "runtime", "loader", "preloaded", "support"
 
 @dataclass(frozen=True)
 class Library:
+    """A shared library that a worker had loaded."""
+
     path: str
     role: Role
     sha256: str
@@ -50,14 +54,17 @@ class Library:
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """A device with the libraries, modules and OS kernel under which it was measured."""
+
     device: Device
-    model: str  # the same for every card of one kind, whatever the driver calls it
+    model: str  # It is the same for every card of one kind, whatever the driver calls it.
     os_kernel: str
     modules: dict[str, str]
     libraries: tuple[Library, ...]
-    runtime: dict[str, str] = field(default_factory=dict)  # Python, numpy, the binding
+    # These are Python, numpy and the binding.
+    runtime: dict[str, str] = field(default_factory=dict)
     firmware: str | None = None
-    packages: dict[str, str] = field(default_factory=dict)  # the system's, that a pin names
+    packages: dict[str, str] = field(default_factory=dict)  # A pin names these of the system's.
 
 
 @dataclass(frozen=True)
@@ -65,15 +72,15 @@ class StackRecord:
     """A stack as it was declared and installed, with secrets left out."""
 
     name: str
-    pin: dict[str, str] = field(default_factory=dict)  # what must lead to different libraries
+    pin: dict[str, str] = field(default_factory=dict)  # Another pin must load other libraries.
     packages: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
     backend: str = "opencl"
     allocation: str = "device"
-    fell_back_from: str | None = None  # the backend that the stack asked for
+    fell_back_from: str | None = None  # This is the backend that the stack asked for.
     installer: Literal["pip", "conda"] | None = None
-    driver: str | None = None  # the library that the loader was pointed at
-    revision: str | None = None  # of the user's own code, where two are compared
+    driver: str | None = None  # The loader was pointed at this library.
+    revision: str | None = None  # It is set where two revisions of the user's code are compared.
 
     @property
     def label(self) -> str:

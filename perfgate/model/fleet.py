@@ -1,10 +1,11 @@
-"""How a matrix reaches its nodes, and how it rolls a stack out over them."""
+"""The matrix's settings for reaching its nodes, and for rolling a stack out over them."""
 
 import math
 import re
 from dataclasses import dataclass, field
 
-NODE_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)  # never an option, a path or a shell's syntax
+# A node's name can never be an option, a path or a shell's syntax.
+NODE_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 HOOKS = ("reserve", "apply", "rollback", "rollback_image", "drain", "release", "notify")
 
 
@@ -19,13 +20,15 @@ class NodeQuery:
 
 @dataclass(frozen=True)
 class Fleet:
+    """The transport that reaches the nodes, and its options."""
+
     transport: str
-    command: tuple[str, ...] = ()  # starts perfgate on a node
-    options: tuple[str, ...] = ()  # for ssh, srun or kubectl
+    command: tuple[str, ...] = ()  # It starts perfgate on a node.
+    options: tuple[str, ...] = ()  # They go to ssh, srun or kubectl.
     image: str | None = None
     parallel: int = 16
-    wait: float = 120.0  # to reach a node, or to be given it
-    deadline: float = 3600.0  # for all that one visit to a node does
+    wait: float = 120.0  # It may take so many seconds to reach a node, or to be given it.
+    deadline: float = 3600.0  # One visit to a node may take so many seconds.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Wave:
 
 @dataclass(frozen=True)
 class Canary:
+    """The waves, waits and hooks of a rollout."""
+
     waves: tuple[Wave, ...] = (Wave(count=1), Wave(share=0.1), Wave(share=1.0))
     controls: int = 3
     runs: int = 3
@@ -51,7 +56,7 @@ class Canary:
     hooks: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def targets(self, nodes: int) -> list[int]:
-        """For each wave. Each takes at least one node more than the last, while there are any."""
+        """Returns how many nodes are changed after each wave. Each wave adds at least one."""
         reached = [0]
         for wave in self.waves:
             wanted = max(wave.count, math.ceil(wave.share * nodes - 1e-9), reached[-1] + 1)

@@ -1,20 +1,22 @@
-"""What a machine file says: memory spaces, the links between them, and peaks."""
+"""The contents of a machine file: memory spaces, the links between them, and peaks."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-HOST = "host"  # the space that every machine has
+HOST = "host"  # Every machine has this space.
 
 
 @dataclass(frozen=True)
 class Figure:
-    value: int  # bytes, or bytes or FLOPs a second
-    source: str | None = None  # None is unverified
+    """A size or a rate, with the source that states it."""
+
+    value: int  # It counts bytes, or bytes or FLOPs a second.
+    source: str | None = None  # Without one, the figure is unverified.
 
 
 @dataclass(frozen=True)
 class Space:
-    """A discrete space exists once for each device. A unified one is the host's memory too."""
+    """A pool of memory. Each device has its own discrete one; a unified one is the host's too."""
 
     name: str
     kind: Literal["discrete", "unified"]
@@ -24,19 +26,21 @@ class Space:
 
 @dataclass(frozen=True)
 class Link:
-    """A space linked to itself stands for the link between two devices."""
+    """A connection between two spaces. One from a space to itself joins two devices."""
 
     between: tuple[str, str]
     via: str
-    bandwidth: Figure | None = None  # one way
+    bandwidth: Figure | None = None  # It counts one direction.
 
 
 @dataclass(frozen=True)
 class Machine:
+    """One kind of node, as its machine file describes it."""
+
     name: str
     title: str
-    device_names: tuple[str, ...]  # globs for any part of what a driver calls the device
-    devices: int | None  # None where a node may have any number
+    device_names: tuple[str, ...]  # These globs match any part of what a driver calls the device.
+    devices: int | None  # Without it, a node may have any number.
     spaces: tuple[Space, ...]
     links: tuple[Link, ...]
     fp32: Figure | None = None
@@ -47,6 +51,6 @@ class Machine:
         return self.spaces[0]
 
     def link(self, other: str) -> Link | None:
-        """From a device's memory to that space."""
+        """Returns the link from a device's memory to that space."""
         ends = sorted((self.memory.name, other))
         return next((link for link in self.links if sorted(link.between) == ends), None)

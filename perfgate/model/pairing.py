@@ -1,4 +1,4 @@
-"""A device's two sides."""
+"""The two sides that are compared on a device."""
 
 from dataclasses import dataclass
 

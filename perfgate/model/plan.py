@@ -1,4 +1,4 @@
-"""What a matrix asks for."""
+"""The plan is a matrix after it has been read and checked."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,19 +14,21 @@ STORED = "stored"
 
 @dataclass(frozen=True)
 class Expect:
-    """Globs that what was loaded must match."""
+    """The globs that what a stack loads must match."""
 
     driver: str | None = None
     platform: str | None = None
     kernel: str | None = None
-    modules: dict[str, str] = field(default_factory=dict)  # name: version
-    libraries: dict[str, str] = field(default_factory=dict)  # file name or path: SHA-256 prefix
+    modules: dict[str, str] = field(default_factory=dict)  # Each name has its version.
+    libraries: dict[str, str] = field(default_factory=dict)  # Each file has its SHA-256's prefix.
     firmware: str | None = None
-    packages: dict[str, str] = field(default_factory=dict)  # the system's; name: version
+    packages: dict[str, str] = field(default_factory=dict)  # These are the system's packages.
 
 
 @dataclass(frozen=True)
 class Stack:
+    """A driver with all that is pinned beside it, and the way to start a worker under it."""
+
     name: str
     pip: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
@@ -42,12 +44,14 @@ class Stack:
     spirv: bool = False
     expect: Expect = field(default_factory=Expect)
     place: Place | None = None
-    exact: bool = False  # `pip` is all that is installed, whatever those packages ask for
-    may_be_twin: bool = False  # other packages may turn out to hold the very same files
+    exact: bool = False  # Only `pip` is installed, whatever those packages ask for.
+    may_be_twin: bool = False  # Other packages may turn out to hold the very same files.
 
 
 @dataclass(frozen=True)
 class DeviceSelector:
+    """The properties by which a SKU picks its devices."""
+
     type: str | None = None
     vendor: str | None = None
     name: str | None = None
@@ -59,7 +63,7 @@ class DeviceSelector:
 
 @dataclass(frozen=True)
 class Condition:
-    """Each key that is given needs one of its globs to match the host."""
+    """The hosts that a SKU applies to. Each key that is given needs one of its globs to match."""
 
     arch: tuple[str, ...] = ()
     os: tuple[str, ...] = ()
@@ -69,6 +73,8 @@ class Condition:
 
 @dataclass(frozen=True)
 class Sku:
+    """One kind of device or node, with its stacks and the benchmarks that it runs."""
+
     name: str
     device: DeviceSelector
     baseline: str | None = None
@@ -81,8 +87,8 @@ class Sku:
     options: str = ""
     variants: dict[str, Variant] = field(default_factory=dict)
     machine: Machine | None = None
-    query: NodeQuery | None = None  # in place of `nodes`
-    resources: dict[str, int] = field(default_factory=dict)  # to ask the scheduler for
+    query: NodeQuery | None = None  # It stands in place of `nodes`.
+    resources: dict[str, int] = field(default_factory=dict)  # The scheduler is asked for these.
     place: Place | None = None
 
 
@@ -94,22 +100,22 @@ class Revision:
     commit: str
     benchmarks: tuple[Benchmark, ...]
     skus: dict[str, Sku]
-    shared: tuple[str, ...] = ()  # ignored files of the checkout, which both sides name
+    shared: tuple[str, ...] = ()  # Both sides name these ignored files of the checkout.
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a matrix asks for."""
+
     path: Path
     stacks: dict[str, Stack]
     skus: dict[str, Sku]
     benchmarks: tuple[Benchmark, ...] = ()
     policy: Policy = field(default_factory=Policy)
-    benchmark_globs: tuple[tuple[str, Place], ...] = ()  # wherever rules and waivers use one
+    benchmark_globs: tuple[tuple[str, Place], ...] = ()  # Rules and waivers use these.
     fleet: Fleet | None = None
     canary: Canary = field(default_factory=Canary)
-    earlier: Revision | None = (
-        None  # what the baseline runs, where it is not what the candidate does
-    )
+    earlier: Revision | None = None  # Under --against, the baseline runs this revision.
 
     @property
     def baselines(self) -> Path:

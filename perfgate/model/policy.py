@@ -1,4 +1,4 @@
-"""What counts as a regression, and how sure a verdict must be."""
+"""The policy says what counts as a regression, and how sure a verdict must be."""
 
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -33,17 +33,17 @@ class Limit:
 
 @dataclass(frozen=True)
 class Rules:
-    """How one benchmark is judged."""
+    """The tolerances, metrics and limits by which one benchmark is judged."""
 
     tolerance: float = 0.05
-    throughput_tolerance: float | None = None  # None is `tolerance`
+    throughput_tolerance: float | None = None  # Without it, `tolerance` holds.
     p99_tolerance: float = 0.25
-    cpu_tolerance: float = 0.25  # cores
-    slope_tolerance: float = 0.1  # bytes for each byte asked for
-    footprint_tolerance: float = 64 * 2**20  # bytes
-    leak_tolerance: float = 16 * 2**10  # bytes a cycle
-    handle_tolerance: float = 0.1  # files or threads a cycle
-    metrics: tuple[str, ...] | None = None  # None gates all that the benchmark has
+    cpu_tolerance: float = 0.25  # This is in cores.
+    slope_tolerance: float = 0.1  # This is in bytes for each byte asked for.
+    footprint_tolerance: float = 64 * 2**20  # This is in bytes.
+    leak_tolerance: float = 16 * 2**10  # This is in bytes a cycle.
+    handle_tolerance: float = 0.1  # This is in files or threads a cycle.
+    metrics: tuple[str, ...] | None = None  # Without it, all of a benchmark's are gated.
     limits: tuple[Limit, ...] = ()
 
 
@@ -79,13 +79,15 @@ class Waiver:
 
 @dataclass(frozen=True)
 class SkuPolicy:
+    """The part of the policy that may differ from SKU to SKU."""
+
     rules: Rules = Rules()
     overrides: tuple[Override, ...] = ()
     budget: float = 90.0
     timeout: float = 60.0
     schedule: Literal["duel", "solo"] = "duel"
     on_inconclusive: Literal["fail", "warn"] = "fail"
-    drift: float | None = None  # between separate runs, where the user knows it
+    drift: float | None = None  # The user may state how much separate runs differ.
     card_spread: float = 0.02
 
     def rules_for(self, benchmark: str) -> Rules:
@@ -102,6 +104,8 @@ class SkuPolicy:
 
 @dataclass(frozen=True)
 class Policy:
+    """The two error rates, each SKU's rules, and the waivers."""
+
     false_alarm: float = 0.01
     false_pass: float = 0.05
     default: SkuPolicy = SkuPolicy()
@@ -112,7 +116,7 @@ class Policy:
         return self.skus.get(sku or "", self.default)
 
     def with_each(self, **changes: Any) -> "Policy":
-        """The same changes for every SKU."""
+        """Makes the same changes for every SKU."""
         return replace(
             self,
             default=replace(self.default, **changes),

@@ -1,4 +1,4 @@
-"""What is recorded beside a benchmark's samples, to say why it changed."""
+"""The details that are recorded beside a benchmark's samples, to say why it changed."""
 
 from dataclasses import dataclass, field
 from enum import IntFlag
@@ -6,12 +6,12 @@ from typing import Any
 
 
 class Throttle(IntFlag):
-    """What holds a device's clock down. An idle one is not throttled."""
+    """The reasons for which a device's clock is held down. An idle device is not throttled."""
 
     POWER = 1
     HEAT = 2
-    HARDWARE = 4  # a brake from outside the chip, such as the power supply's
-    SETTING = 8  # clocks that an administrator has set
+    HARDWARE = 4  # Something outside the chip brakes it, such as the power supply.
+    SETTING = 8  # An administrator has set the clocks.
 
     def __str__(self) -> str:
         return ", ".join(str(reason.name).lower() for reason in self)
@@ -33,7 +33,7 @@ TELEMETRY = {
 class Output:
     """Evenly spaced values of a buffer, with None for what is not finite."""
 
-    argument: int  # from 1
+    argument: int  # It counts from 1.
     values: tuple[float | None, ...]
     rtol: float
     atol: float
@@ -41,22 +41,22 @@ class Output:
 
 @dataclass(frozen=True)
 class Setup:
-    """How a benchmark came to run, as of the trial."""
+    """The facts that the trial learned about a benchmark's build, arguments and outputs."""
 
     build_seconds: float | None = None
     build_log: str = ""
-    kernel: dict[str, int] = field(default_factory=dict)  # what the compiler made of it
+    kernel: dict[str, int] = field(default_factory=dict)  # The compiler reports these.
     arguments: tuple[dict[str, Any], ...] = ()
-    bytes_to_device: int = 0  # of one call of a transfer; else of the inputs
-    bytes_to_host: int = 0  # or of the outputs that were checked
-    outputs: tuple[Output, ...] = ()  # of a kernel that has no reference
+    bytes_to_device: int = 0  # These are one call's of a transfer, or else the inputs'.
+    bytes_to_host: int = 0  # These are one call's of a transfer, or else the checked outputs'.
+    outputs: tuple[Output, ...] = ()  # Only a kernel that has no reference keeps any.
 
 
 @dataclass(frozen=True)
 class Profile:
     """One side of one benchmark, in as few numbers as a stored baseline can keep."""
 
-    medians: dict[str, float]  # of its times and its telemetry
-    throttled: float | None = None  # the share of rounds
-    reasons: int = 0  # a Throttle
+    medians: dict[str, float]  # They are of its times and its telemetry.
+    throttled: float | None = None  # This is a share of the rounds.
+    reasons: int = 0  # These are the bits of a Throttle.
     setup: Setup | None = None

@@ -1,4 +1,4 @@
-"""What a canary keeps of one visit to a node: each device's levels, without their samples."""
+"""A canary's record of one visit to a node: each device's levels, without their samples."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,8 @@ class Reading:
     """A device's separate runs of one stack, without their samples."""
 
     measurement: Measurement
-    levels: dict[str, dict[str, tuple[Level, ...]]]  # by benchmark and metric, one for each run
+    # Each benchmark's metrics have one level for each run.
+    levels: dict[str, dict[str, tuple[Level, ...]]]
     limits: tuple[Metric, ...] = ()
 
     def __post_init__(self) -> None:
@@ -25,7 +26,7 @@ class Reading:
         object.__setattr__(self, "levels", named)
 
 
-Visit = tuple[Reading, ...]  # a node's devices, at one time
+Visit = tuple[Reading, ...]  # A visit has all of a node's devices, at one time.
 
 
 def faults_of(visit: Visit) -> list[Fault]:

@@ -1,4 +1,4 @@
-"""What was measured on one side."""
+"""A run holds all that was measured on one side, down to each sample."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -92,7 +92,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Target:
-    """Where a measurement was made. An imported table does not say."""
+    """The SKU, node and device of a measurement. An imported table may name none."""
 
     sku: str | None = None
     node: str | None = None
@@ -108,7 +108,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Measurement:
-    """One device under one stack."""
+    """The results and faults of one device under one stack."""
 
     target: Target = Target()
     stack: StackRecord | None = None
@@ -116,24 +116,26 @@ class Measurement:
     results: tuple[Result, ...] = ()
     faults: tuple[Fault, ...] = ()
     seconds: float | None = None
-    devices: int = 1  # how many the SKU matched on this node
-    notes: tuple[Fault, ...] = ()  # what the user should know, and changes no outcome
+    devices: int = 1  # The SKU matched so many on this node.
+    notes: tuple[Fault, ...] = ()  # The user should know these, but they change no outcome.
     context: dict[str, str] = field(default_factory=dict)  # What another tool says of its run.
     granted: int | None = None  # How many devices a scheduler or a variable gave the SKU.
 
 
 @dataclass(frozen=True)
 class Run:
+    """The measurements of all devices under one side's stacks, as a run file stores them."""
+
     measurements: tuple[Measurement, ...]
     started: datetime | None = None
-    duel: str | None = None  # shared by the two sides of one gate: paired, and looked at on the way
+    duel: str | None = None  # The two sides of one gate share it, which shows that they are paired.
     policy: Policy | None = None
     perfgate: str | None = None
-    left_out: dict[str, str] = field(default_factory=dict)  # SKUs, and why
+    left_out: dict[str, str] = field(default_factory=dict)  # Each SKU here has its reason.
 
     @property
     def day(self) -> date | None:
-        """In UTC. Waivers expire by this, and not by when a verdict is asked for."""
+        """The day in UTC. Waivers expire by it, and not by when a verdict is asked for."""
         return self.started.astimezone(UTC).date() if self.started else None
 
     @property

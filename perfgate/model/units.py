@@ -1,4 +1,4 @@
-"""Quantities as people write them, to and from base units."""
+"""Converts quantities as people write them to base units, and back."""
 
 import math
 import re
@@ -114,7 +114,8 @@ def format_change(change: float | None) -> str:
 def format_difference(difference: float, unit: str) -> str:
     """Of a metric that is near zero; short, since the levels beside it carry the unit."""
     if unit in ("B", "B/cycle"):
-        return "+" * (difference > -0.5) + format_size(difference)
+        sign = "+" if difference > -0.5 else ""
+        return sign + format_size(difference)
     return f"{difference:+z.2f}"
 
 

@@ -1,4 +1,4 @@
-"""The answer of a gate or a comparison."""
+"""A verdict is the answer of a gate or a comparison."""
 
 import math
 from collections import Counter
@@ -30,13 +30,13 @@ class Metric:
     low: float | None = None
     high: float | None = None
     outcome: Outcome = Outcome.INCONCLUSIVE
-    confidence: float | None = None  # of each end of the interval
-    tolerance: float | None = None  # a fraction, or in `unit` where `change` is null
-    difference: float | None = None  # in `unit`, where `change` is null
+    confidence: float | None = None  # It holds for each end of the interval.
+    tolerance: float | None = None  # It is a fraction, or in `unit` where `change` is null.
+    difference: float | None = None  # It is in `unit`, and set where `change` is null.
     difference_low: float | None = None
     difference_high: float | None = None
-    limit: float | None = None  # in `unit`; `change` is then against the limit
-    peak_share: float | None = None  # the candidate's rate over the machine file's
+    limit: float | None = None  # It is in `unit`, and `change` is then against the limit.
+    peak_share: float | None = None  # This is the candidate's rate over the machine file's.
     rounds: int = 0
     samples: int = 0
     waiver: str | None = None
@@ -76,7 +76,7 @@ class Metric:
 
 
 class Cause(StrEnum):
-    """In the order in which they are looked for."""
+    """The places where a regression may lie, in the order in which they are looked for."""
 
     DEVICE = "device"
     BUILD = "build"
@@ -90,7 +90,7 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Where one benchmark's regression lies, and the evidence."""
+    """The cause of one benchmark's regression, and the evidence for it."""
 
     sku: str | None
     node: str | None
@@ -106,6 +106,8 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The outcome, with all findings and metrics that led to it and its two error rates."""
+
     outcome: Outcome
     findings: tuple[Finding, ...]
     metrics: tuple[Metric, ...]
@@ -126,5 +128,5 @@ class Cell:
 
     metric: str
     outcome: Outcome
-    change: float | None  # a fraction, or the difference of a metric near zero
-    tolerances: float | None  # the change, in units of what is allowed
+    change: float | None  # It is a fraction, or the difference of a metric near zero.
+    tolerances: float | None  # This is the change in units of what is allowed.

@@ -1,4 +1,4 @@
-"""Intervals and the sequential rule, as pure functions of arrays.
+"""The statistical methods, as pure functions of arrays.
 
-scipy loads each part on first use, so what judges nothing does not pay for it.
+scipy loads each part on first use, so a command that judges nothing does not pay for it.
 """

@@ -1,4 +1,4 @@
-"""From two sides' paired samples to differences: log ratios, or plain ones for levels near zero."""
+"""Paired differences between two sides: log ratios, or plain differences for levels near zero."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ from perfgate.stats.groups import group_means, group_medians, group_quantiles, m
 from perfgate.stats.means import mean_interval
 from perfgate.stats.ranks import rank_interval
 
-TAIL_SAMPLES = 25  # rounds with fewer are joined with the next, or their "p99" would be a median
-CAUCHY_WIDTH = 1.6  # tolerances
+TAIL_SAMPLES = 25  # A round with fewer joins the next, or its "p99" would be a median.
+CAUCHY_WIDTH = 1.6  # This is in tolerances.
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,14 @@ class Contrast:
 
     differences: Floats
     round_starts: Ints
-    robust: bool  # about the typical round; otherwise about the mean, in which every round counts
+    robust: bool  # It is about the typical round, and not the mean, in which every round counts.
 
     @property
     def rounds(self) -> int:
         return len(self.round_starts)
 
     def interval(self, error_rate: float) -> tuple[float, float, float]:
+        """Returns the estimate and its ends, by signed ranks or else by Student's t."""
         if not self.robust:
             return mean_interval(self.differences, error_rate)
         counts = np.diff(self.round_starts, append=len(self.differences))
@@ -36,7 +37,7 @@ class Contrast:
     def strict_interval(
         self, low: float, high: float, error_rate: float, tolerance: float
     ) -> tuple[float, float]:
-        """Widens an interval until its ends hold at a far smaller error rate."""
+        """Widens an interval by Fisher's randomization test, to hold at a far smaller rate."""
         scale = CAUCHY_WIDTH * tolerance if self.robust else None
         return (
             proven_low(self.differences, self.round_starts, low, error_rate, scale),
@@ -45,7 +46,7 @@ class Contrast:
 
 
 def align(baseline: Series, candidate: Series) -> tuple[Series, Series]:
-    """The blocks that both sides have."""
+    """Keeps the blocks that both sides have."""
     if np.array_equal(baseline.rounds, candidate.rounds) and np.array_equal(
         baseline.blocks, candidate.blocks
     ):
@@ -55,13 +56,14 @@ def align(baseline: Series, candidate: Series) -> tuple[Series, Series]:
 
 
 def resolution(*sides: Series) -> float:
-    """A floor for times: half the timer's step, where a coarse timer reads zero."""
+    """Returns a floor for times: half the timer's step, where a coarse timer reads zero."""
     if all(side.values.min() > 0 for side in sides):
         return 0.0
     return min(float(side.values.min(where=side.values > 0, initial=1.0)) for side in sides) / 2
 
 
 def median_contrast(baseline: Series, candidate: Series) -> Contrast:
+    """Compares each block's median."""
     before, after = (group_medians(side.values, side.counts) for side in (baseline, candidate))
     floor = resolution(baseline, candidate)
     ratios = LOG.of_levels(after, floor) - LOG.of_levels(before, floor)
@@ -92,6 +94,7 @@ def round_tails(baseline: Series, candidate: Series) -> tuple[Floats, Floats]:
 
 
 def tail_contrast(baseline: Series, candidate: Series) -> Contrast:
+    """Compares each round's p99."""
     before, after = round_tails(baseline, candidate)
     return Contrast(after - before, np.arange(len(after)), robust=False)
 

@@ -1,4 +1,4 @@
-"""Intervals for a new run against a few earlier ones, where runs drift apart by themselves.
+"""Prediction intervals for a new run against a few earlier ones, which drift by themselves.
 
 Five runs say little about one metric's drift. So drift is split into a part that all metrics have
 in common, which needs no correction for their number, and a part of each metric's own, whose
@@ -57,7 +57,7 @@ def estimate_drift(levels: Floats) -> list[Drift]:
 
 
 def _fit_prior(variances: Floats, degrees: int) -> tuple[float, float]:
-    """The typical variance and how alike the variances are, from the moments of their logs."""
+    """Fits a scaled inverse chi-squared prior to the variances, by the method of moments."""
     half = degrees / 2
     logs = np.log(variances) - scipy.special.digamma(half) + math.log(half)
     excess = float(logs.var(ddof=1) - scipy.special.polygamma(1, half))
@@ -66,13 +66,12 @@ def _fit_prior(variances: Floats, degrees: int) -> tuple[float, float]:
     prior_half = scipy.optimize.brentq(
         lambda x: float(scipy.special.polygamma(1, x)) - excess, 1e-3, 1e4
     )
-    return math.exp(
-        logs.mean() + scipy.special.digamma(prior_half) - math.log(prior_half)
-    ), 2 * prior_half
+    log_prior = logs.mean() + scipy.special.digamma(prior_half) - math.log(prior_half)
+    return math.exp(log_prior), 2 * prior_half
 
 
 def _independent_rows(residuals: Floats) -> float:
-    """Metrics that move together tell no more about the drift than one of them does."""
+    """Returns the effective sample size: metrics that move together count as one."""
     rows, runs = residuals.shape
     unit = residuals / np.maximum(np.linalg.norm(residuals, axis=1, keepdims=True), 1e-300)
     mean_square = (float(((unit.T @ unit) ** 2).sum()) - rows) / (rows * (rows - 1))

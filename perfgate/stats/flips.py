@@ -13,7 +13,7 @@ from perfgate.model.run import Floats, Ints
 
 _STEPS = np.concatenate(([1e-12], np.geomspace(1e-4, 30, 63)))
 _FINE_STEPS = 16
-_NEAR = 32  # most answers lie within these steps, and the far ones converge slowly
+_NEAR = 32  # Most answers lie within these steps, and the far ones converge slowly.
 _NEWTON_STEPS = 30
 
 
@@ -59,7 +59,7 @@ def proven_low(
         refuted = flip_chance(np.add.reduceat(centred, round_starts, axis=1)) <= error_rate
         return int(refuted.argmax()) if refuted.any() else None
 
-    shifts = start - _STEPS * max(scale or 1, 1)  # differences may be in bytes
+    shifts = start - _STEPS * max(scale or 1, 1)  # The differences may be in bytes.
     found = first_refuted(shifts[:_NEAR])
     found = first_refuted(shifts) if found is None else found
     if found is None:

@@ -1,4 +1,4 @@
-"""One side's own level: for unpaired comparisons, and against absolute limits."""
+"""Estimates one side's own level, for unpaired comparisons and for absolute limits."""
 
 import math
 
@@ -12,7 +12,7 @@ from perfgate.stats.contrasts import resolution, share_above
 from perfgate.stats.groups import group_means, group_medians, group_quantiles, merge_starts
 from perfgate.stats.means import mean_interval
 
-TAIL_SAMPLES = 200  # enough that a p99 does not depend on how many samples a round had
+TAIL_SAMPLES = 200  # With these, a p99 does not depend on how many samples a round had.
 BATCHES = 5
 
 
@@ -39,6 +39,7 @@ def level_value(series: Series, metric: str) -> float:
 
 
 def level(series: Series, metric: str) -> Level:
+    """Returns a metric's level in one run, with its standard error by the method of batch means."""
     rounds, samples = len(series.round_starts), len(series.values)
     stretches = series
     if rounds == 1:
@@ -67,7 +68,10 @@ def typical_interval(values: Floats, error_rate: float) -> tuple[float, float, f
 
 
 def pooled_p99_interval(series: Series, error_rate: float) -> tuple[float, float, float]:
-    """The p99 of all samples, between the times that surely more and surely under 1% exceed."""
+    """Returns the p99 of all samples, and its ends by Woodruff's method over the rounds.
+
+    The ends are the times that surely more than 1% of the samples exceed, and surely fewer.
+    """
     low, high = 0.0, math.inf
     for time in np.quantile(
         series.values, 1 - np.geomspace(1, 1e-5, 200), method="higher"

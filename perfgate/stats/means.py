@@ -1,4 +1,4 @@
-"""Student's interval for an untrimmed mean."""
+"""Student's t-interval for a mean."""
 
 import math
 

@@ -1,8 +1,9 @@
-"""An exact interval for the centre of one difference a round: Winsorized signed ranks.
+"""An exact interval for the centre of paired differences, by Winsorized Wilcoxon signed ranks.
 
-Ranks above a cap all score the cap, so a wild round counts, but no more than an ordinary large
-one. The statistic equals the number of positive averages of two order statistics that lie less
-than the cap apart, so the interval's ends are order statistics of those averages.
+Ranks above a cap all score the cap, so a wild round counts, but no more than an ordinary large one.
+The statistic equals the number of positive Walsh averages of two order statistics that lie less
+than the cap apart. So the estimate (after Hodges and Lehmann) and the interval's ends are order
+statistics of those averages.
 """
 
 import math
@@ -14,8 +15,8 @@ import scipy
 from perfgate.model.run import Floats, Ints
 
 CAP_SHARE = 0.4
-MAX_CAP = 200  # keeps the averages linear in the rounds
-EXACT_UP_TO = 200  # rounds; beyond, the normal curve is as good
+MAX_CAP = 200  # It keeps the number of averages linear in the rounds.
+EXACT_UP_TO = 200  # With more rounds, the normal approximation is as good.
 
 
 def _cap(rounds: int) -> int:

@@ -47,7 +47,7 @@ def test_one_allocator_against_another(project):
     done = project.gate("alloc.cycle-1m")
     assert (done.code, done.faults) == (0, [])
     assert (
-        done.notes["other-allocator"] == "sycl shared memory is held against opencl device memory"
+        done.notes["other-allocator"] == "sycl shared memory is compared with opencl device memory"
     )
 
 
