@@ -7,6 +7,7 @@ from pathlib import Path
 
 from perfgate.gate import copies, likeness
 from perfgate.gate.gaps import Gap, Labelled, find_gaps, find_shortfalls, with_gaps
+from perfgate.judge.expected import audit
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError, Place
@@ -164,8 +165,10 @@ def _note_on_fewer(gaps: Sequence[Gap], side: str) -> list[Fault]:
 
 
 def _refuse_unsound_baseline(side: _Side, gaps: Sequence[Gap]) -> None:
-    """Refuses separate runs with a fault, or with a gap that nothing explains."""
+    """Refuses a doubled result, and separate runs with a fault or a gap that nothing explains."""
     for label, run in side.runs:
+        if doubled := audit([], run.measurements):
+            raise InputError(doubled[0].message, doubled[0].remedy, Place(label))
         if run.faults and len(side.stored) > 1:
             problem = f"this run of the baseline has a fault: {_said(run.faults[0])}"
             remedy = "Leave that run out, or pick the other benchmarks with -k."

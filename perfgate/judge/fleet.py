@@ -24,6 +24,7 @@ from perfgate.judge.differences import (
 from perfgate.judge.error_rates import Split, device_alphas
 from perfgate.judge.rule import Estimate, around, decide, judge_estimate
 from perfgate.judge.unpaired import GROSS_FACTOR, UNKNOWN_DRIFT
+from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Finding, Outcome
 from perfgate.model.policy import Policy
 from perfgate.model.reading import Visit
@@ -55,9 +56,7 @@ class Evidence:
     def __init__(
         self, sku: str, first: Visits, policy: Policy, split: Split, today: date | None = None
     ) -> None:
-        results = (r for visit in first.values() for one in visit for r in one.measurement.results)
-        benchmarks = list({result.benchmark.name: result.benchmark for result in results}.values())
-        checks = plan_checks(Target(sku), benchmarks, policy, split, today)
+        checks = plan_checks(Target(sku), _benchmarks_in(first), policy, split, today)
         self.checks = [replace(check, shows_gains=False) for check in checks if not check.limit]
         self._policy, self._own, self._today = policy, policy.of(sku), today
         self._alphas = np.array([check.alpha for check in self.checks])
@@ -272,6 +271,16 @@ class Evidence:
         tolerances, change = self.largest_drift()
         said = f"the controls moved by up to {format_change(change)}, which is taken off"
         return (said,) if tolerances > 1 else ()
+
+
+def _benchmarks_in(visits: Visits) -> list[Benchmark]:
+    """Each benchmark that any device has, with each metric that any device has of it."""
+    known: dict[str, Benchmark] = {}
+    readings = [reading for visit in visits.values() for reading in visit]
+    for benchmark in (result.benchmark for one in readings for result in one.measurement.results):
+        metrics = known.get(benchmark.name, benchmark).metrics + benchmark.metrics
+        known[benchmark.name] = replace(benchmark, metrics=tuple(dict.fromkeys(metrics)))
+    return list(known.values())
 
 
 def _limits(visit: Visit) -> list[Metric]:
