@@ -7,6 +7,7 @@ from typing import Literal
 from perfgate.model.findings import Code, Trait
 from perfgate.model.run import Target
 from perfgate.model.verdict import Metric
+from perfgate.scrubber.digests import hide_in_name
 
 # A trial compares a release with the good end, or the final pair, or a mix of that pair.
 Purpose = Literal["step", "confirm", "mix"]
@@ -82,6 +83,10 @@ class Asked:
     definition: str  # A digest of the stacks, the benchmarks and the policy.
     gate_saw: Code | None = field(default=None, compare=False)  # A fault that may be a rare one.
     event: Literal["asked"] = "asked"
+
+    def __post_init__(self) -> None:
+        # The journal holds no secrets, and a resumed job must still equal its first entry.
+        object.__setattr__(self, "globs", tuple(map(hide_in_name, self.globs)))
 
 
 @dataclass(frozen=True)

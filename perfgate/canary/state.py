@@ -8,6 +8,7 @@ from perfgate.canary.verdict import UPGRADED, Decision, FleetVerdict, NodeResult
 from perfgate.fleet.events import Hook, Hooked, Marked
 from perfgate.fleet.node_states import HookLog
 from perfgate.model.verdict import Metric
+from perfgate.scrubber.digests import hide_in_name
 
 Phase = Literal["before", "after", "restored"]
 BatchKind = Literal["change", "recheck", "undo"]
@@ -33,6 +34,10 @@ class Begun:
     false_pass: float
     globs: tuple[str, ...] = ()
     event: Literal["begun"] = "begun"
+
+    def __post_init__(self) -> None:
+        # The journal holds no secrets, and a resumed job must still equal its first entry.
+        object.__setattr__(self, "globs", tuple(map(hide_in_name, self.globs)))
 
 
 @dataclass(frozen=True)

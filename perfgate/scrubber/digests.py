@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from perfgate.scrubber.patterns import secret_spans
+from perfgate.scrubber.patterns import Span, secret_spans
 from perfgate.scrubber.text import (
     HIDDEN,
     hide,
@@ -23,6 +23,8 @@ from perfgate.scrubber.text import (
 _SEALED = re.compile(r"(.*) \(digest ([\da-f]{10})\)", re.DOTALL)
 # After a sweep's value may come the next one, or the name of one of the program's numbers.
 _OWN_PART = re.compile(r"/(?=\w+=|[a-z_-]+$)")
+# The names that end in a secret, and where it stands. A fault or a glob has only the name to go by.
+_SWEPT: dict[str, Span] = {}
 
 
 @lru_cache(maxsize=4096)
@@ -87,18 +89,26 @@ def differing(
     return [key for key in {**one, **other} if not same(one.get(key), other.get(key), may_rotate)]
 
 
+def _swept_secrets(name: str, command: Sequence[str]) -> list[Span]:
+    for secret in filter(is_distinctive, secrets_in(command)):
+        for found in re.finditer(rf"(?<==){re.escape(secret)}(?=/|$)", name):
+            _SWEPT[name[: found.end()]] = found.span()
+    starts = (name[: found.start()] for found in re.finditer("/|$", name))
+    return [_SWEPT[start] for start in starts if start in _SWEPT]
+
+
 def hide_in_name(name: str, command: Sequence[str] = ()) -> str:
     """Hides the secrets in a benchmark's name, each behind its own digest so that two stay two.
 
     A sweep puts its values into the name, and only the `command` may show that one is a secret.
     """
     spans = secret_spans(name)
-    for secret in filter(is_distinctive, secrets_in(command) if "=" in name else ()):
-        spans += [found.span() for found in re.finditer(rf"(?<==){re.escape(secret)}(?=/|$)", name)]
+    if "=" in name:
+        spans += _swept_secrets(name, command)
     for start, end in reversed(merged(spans)):
         secret = name[start:end]
         if name[start - 1 : start] == "=":
             secret = _OWN_PART.split(secret)[0]
-        if not is_mark(name[start:end]):
+        if secret != "*" and not is_mark(name[start:end]):
             name = f"{name[:start]}{HIDDEN}~{digest(secret)}{name[start + len(secret) :]}"
     return name

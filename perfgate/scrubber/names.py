@@ -30,8 +30,8 @@ _SETTING = re.compile(
     r"|(?:[iuf]|fp|bf|aes|rsa)\d{1,4}|(?:u?int|b?float|double|half|string)\d{0,3}(?:_t)?",
     re.IGNORECASE,
 )
-# A shell or a sweep fills these in later.
-_PLACEHOLDER = re.compile(r"\$[A-Z_][A-Z\d_]*|\$?\{\w+\}|\$\(.*")
+# A shell, a sweep or a glob fills these in later.
+_PLACEHOLDER = re.compile(r"\$[A-Z_][A-Z\d_]*|\$?\{\w+\}|\$\(.*|\*(?:/.*)?")
 
 
 def holds_secret(name: str, value: str) -> bool:

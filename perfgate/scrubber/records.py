@@ -30,6 +30,8 @@ def _scrubbed(value: Any, field: object) -> Any:
     if field in _KEPT or value is None or isinstance(value, int | float):
         return value
     if type(value) is str:
+        if field in ("stack", "sku", "node"):
+            return value
         if field in _BENCHMARK_NAMES:
             return hide_in_name(value)
         return hide(value) if field in _PROSE or not _NAME.fullmatch(value) else value
@@ -56,8 +58,8 @@ def _of_sweep(name: str, value: object) -> object:
 
 
 def remember_all(content: object, field: object = None) -> None:
-    """Remembers the secrets in a plan, so that they are hidden when a program echoes them."""
-    if field in ("source", "nodes"):
+    """Remembers the secrets in a plan or a run, so that they are hidden where they are echoed."""
+    if field in _KEPT or field in ("nodes", "message", "log", "build_log"):
         return
     if isinstance(content, str):
         remember([content])

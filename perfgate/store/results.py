@@ -7,6 +7,7 @@ from pathlib import Path
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
 from perfgate.model.run import Run
+from perfgate.scrubber.records import remember_all
 from perfgate.store import documents
 from perfgate.store.files import as_utf8, read_bytes
 from perfgate.store.formats import llama_bench
@@ -50,9 +51,13 @@ def result_in(content: bytes, path: Path) -> Run | Baseline:
         raise InputError("it holds several files", remedy, Place(str(path)))
     if kind not in ("run", "baseline"):
         raise UnknownFormat(f"this {kind} holds no samples", remedy, Place(str(path)))
+    result: Run | Baseline
     if kind == "run":
-        return documents.validated(Run, found[0], path)
-    return documents.validated(Baseline, found[0], path)
+        result = documents.validated(Run, found[0], path)
+    else:
+        result = documents.validated(Baseline, found[0], path)
+    remember_all(result)  # An earlier release stored secrets, and logs that echo them.
+    return result
 
 
 def as_run(result: Run | Baseline, path: Path) -> Run:

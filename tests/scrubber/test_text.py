@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from perfgate.commands import execute
 from perfgate.model.benchmark import Benchmark, matches
+from perfgate.scrubber.digests import hide_in_name
 from perfgate.scrubber.text import (
     hide,
     hide_output,
@@ -145,3 +146,4 @@ def test_a_glob_may_spell_out_the_secret_in_a_name():
     name = Benchmark("get/password=made-up-1/wall-time").name
     assert matches(name, "get/password=made-up-1") and matches(name, "get/password=*")
     assert not matches(name, "get/password=made-up-2")
+    assert hide_in_name("get/password=*/wall-time") == "get/password=*/wall-time"

@@ -181,6 +181,7 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
                 packages = install_pip(stack, new, downloads, progress)
             else:
                 packages = install_conda(stack, new, prefix, downloads, progress)
+            _hide_urls(new)
             size = _size_of(new)
             manifest = {"version": MANIFEST_VERSION, "requested": requested}
             manifest |= {"packages": packages, "size": size}
@@ -197,6 +198,15 @@ def _hide_from_git(folder: Path) -> None:
     """Lets git ignore the cache, which GitLab needs within the checkout, unless users share it."""
     if all(_STACK_NAME.match(path.name) for path in folder.iterdir()):
         (folder / ".gitignore").write_text("*\n")
+
+
+def _hide_urls(prefix: Path) -> None:
+    """Installers note where each package came from, and CI systems upload the cache."""
+    for note in (*prefix.glob("*.dist-info/direct_url.json"), *prefix.glob("conda-meta/*.json")):
+        text = note.read_text(encoding="utf-8")
+        hidden = re.sub(r'\w+://[^"]+', lambda url: hide_by_form(url[0]), text)
+        if hidden != text:
+            note.write_text(hidden, encoding="utf-8")
 
 
 def _make_room(wanted: int, progress: Progress) -> None:
