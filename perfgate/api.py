@@ -1,4 +1,4 @@
-"""The Python interface. Each call imports what it needs, so that a probe pays for no statistics."""
+"""This is the Python interface. Each call imports only what it needs, so a probe starts quickly."""
 
 from collections.abc import Sequence
 from os import PathLike

@@ -1,4 +1,4 @@
-"""The `compare` command's job: a verdict on results that were measured earlier."""
+"""Judges results that were measured earlier, as the `compare` command does."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""What some of a side's repeats lack, though the others have it.
+"""Finds what some of a side's repeats lack, though the others have it.
 
 Runs that share a benchmark are repeats of one program. All that any of them gave is the expected
 list of each, and all programs need as many repeats.

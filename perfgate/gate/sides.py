@@ -1,4 +1,4 @@
-"""The two sides of a comparison, read from what the user named and made ready to be judged."""
+"""Reads the two sides of a comparison from what the user named, and checks their files."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,1 +1,1 @@
-"""The history: steps and slow drift over many stored runs."""
+"""This package finds steps and slow drift over many stored runs."""

@@ -1,4 +1,4 @@
-"""The `history` command's job: many runs, read in the order in which they were made."""
+"""Reads many runs in the order in which they were made, and builds their history."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The history page."""
+"""Renders a history as an HTML page, with a plot of each metric."""
 
 from pathlib import Path
 
@@ -11,16 +11,14 @@ from perfgate.report.folder import write_report
 from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
 from perfgate.report.plots import BOTTOM, LEFT, RIGHT, TOP, Plot
-from perfgate.store.reports import (
-    REPORT,
-)
+from perfgate.store.reports import REPORT
 
 MOST_PLOTS = 120
 
 
 def _plot(history: History, trend: Trend) -> Plot:
     low, high = min(*trend.values, *trend.fitted), max(*trend.values, *trend.fitted)
-    # Noise must not fill the plot.
+    # The plot spans at least two tolerances, so that noise does not look like a change.
     least = 2 * trend.tolerance * (1 if trend.is_absolute else high)
     margin = max(0.08 * (high - low), (least - (high - low)) / 2, 1e-30)
     last = max(len(history.runs) - 1, 1)

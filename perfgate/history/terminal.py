@@ -1,4 +1,4 @@
-"""A history, for a terminal and for programs."""
+"""Renders a history as lines for a terminal, and as JSON for programs."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -28,7 +28,7 @@ def title(trend: Trend) -> str:
 
 
 def events(history: History, trend: Trend) -> Iterator[tuple[bool, str]]:
-    """Each with whether it is for the worse."""
+    """A sentence on each step and drift, after whether it is for the worse."""
 
     def size(value: float) -> str:
         return scale_of(trend.metric).format_change(value, trend.unit)

@@ -1,4 +1,4 @@
-"""Each metric's level in each run, and where it changed."""
+"""Works out each metric's level in each run, and where that level changed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +30,8 @@ class Observed:
 def levels_of(measurement: Measurement, policy: Policy) -> Iterator[Observed]:
     results = {result.benchmark.name: result for result in measurement.results}
     benchmarks, facts = [r.benchmark for r in results.values()], facts_of(measurement)
-    facts |= {"node": measurement.target.node} if measurement.target.node else {}
+    if measurement.target.node:
+        facts |= {"node": measurement.target.node}
     for check in plan_checks(measurement.target, benchmarks, policy):
         series = results[check.benchmark.name].series.get(check.series)
         if series and not check.limit and not check.too_few_samples(len(series.values)):
@@ -41,38 +42,48 @@ def levels_of(measurement: Measurement, policy: Policy) -> Iterator[Observed]:
 def _differences(before: dict[str, str], after: dict[str, str]) -> tuple[str, ...]:
     keys = differing(before, after)
     said = [f"{key} {before.get(key, 'none')} to {after.get(key, 'none')}" for key in keys]
-    return (
-        *said[:_MOST_FACTS],
-        *[f"and {len(said) - _MOST_FACTS} more"] * (len(said) > _MOST_FACTS),
-    )
+    if len(said) > _MOST_FACTS:
+        said[_MOST_FACTS:] = [f"and {len(said) - _MOST_FACTS} more"]
+    return tuple(said)
 
 
 def _trend(target: Target, runs: Sequence[tuple[int, Observed]], alpha: float) -> Trend:
-    check = runs[-1][1].check
-    raw, sign = np.array([level.value for _, level in runs]), check.kind.sign
-    scale = check.scale
+    numbers = [number for number, _ in runs]
+    levels = [level for _, level in runs]
+    check = levels[-1].check
+    scale, sign = check.scale, check.kind.sign
+    raw = np.array([level.value for level in levels])
     scaled = sign * scale.of_levels(raw, floor=1e-30)
-    fit = fit_changes(scaled, scale.of_change(check.tolerance) / 2, alpha)
+    fit = fit_changes(scaled, smallest=scale.of_change(check.tolerance) / 2, alpha=alpha)
     fitted = scale.to_levels(sign * fit.values)
+    changes = [
+        Change(
+            run=numbers[at],
+            size=scale.to_change(step),
+            stack=_differences(levels[at - 1].facts, levels[at].facts),
+        )
+        for at, step in fit.steps.items()
+    ]
     return Trend(
-        *(target, check.benchmark.name, check.metric, check.unit, not scale.is_relative),
-        *(check.tolerance, tuple(number for number, _ in runs)),
-        tuple(map(check.shown, raw.tolist())),
-        tuple(map(check.shown, fitted.tolist())),
-        tuple(
-            Change(
-                runs[at][0],
-                scale.to_change(step),
-                _differences(runs[at - 1][1].facts, runs[at][1].facts),
-            )
-            for at, step in fit.steps.items()
-        ),
-        None if fit.slope is None else scale.to_change(fit.slope),
+        target=target,
+        benchmark=check.benchmark.name,
+        metric=check.metric,
+        unit=check.unit,
+        is_absolute=not scale.is_relative,
+        tolerance=check.tolerance,
+        runs=tuple(numbers),
+        values=tuple(map(check.shown, raw.tolist())),
+        fitted=tuple(map(check.shown, fitted.tolist())),
+        changes=tuple(changes),
+        drift=None if fit.slope is None else scale.to_change(fit.slope),
     )
 
 
 def trends(runs: Sequence[Sequence[Observed]], false_alarm: float) -> list[Trend]:
-    """CI runners change their names, so nodes are told apart only where their runs overlap."""
+    """One trend for each metric of each device, the worst first.
+
+    CI runners change their names, so nodes are told apart only where their runs overlap in time.
+    """
     spans: dict[Target, list[int]] = {}
     for number, levels in enumerate(runs):
         for target in {level.check.target for level in levels}:

@@ -1,1 +1,1 @@
-"""From matrix.yaml to a Plan."""
+"""This package reads matrix.yaml and machine files, checks them, and builds a Plan."""

@@ -1,4 +1,4 @@
-"""Holds a SKU's benchmarks and device against its machine file."""
+"""Checks a SKU's benchmarks and its device against its machine file."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,8 +12,8 @@ from perfgate.model.metrics import is_of_host
 from perfgate.model.plan import Sku
 from perfgate.model.units import count, format_size
 
-MIRROR_CEILING = 0.5  # host bytes for each byte of discrete memory
-CAPACITY_SLACK = 0.2  # drivers keep up to an eighth of a card for themselves
+MIRROR_CEILING = 0.5  # The host bytes that each byte of discrete memory may take.
+CAPACITY_SLACK = 0.2  # Drivers keep up to an eighth of a card for themselves.
 
 
 def _exactly(size: int) -> str:
@@ -55,14 +55,14 @@ def admit(sku: Sku, benchmarks: Sequence[Benchmark]) -> None:
 
 
 def mismatches(machine: Machine, device: Device, found: int) -> Iterator[str]:
-    """How a device, of so many on the node, is not what the file says."""
+    """Each way in which the device differs from its machine file. The node has `found` devices."""
     name, memory = device.name.lower(), machine.memory
     if machine.device_names and not any(
         fnmatchcase(name, f"*{glob.lower()}*") for glob in machine.device_names
     ):
         yield f"the device is {device.name}, and {machine.name} describes {machine.title}"
     reported, stated = device.limits.get("global_mem_size"), memory.capacity.value
-    # Of unified memory a driver reports whatever share it likes.
+    # A driver may report any share of unified memory, so only discrete memory is checked.
     if reported and memory.kind == "discrete" and abs(reported / stated - 1) > CAPACITY_SLACK:
         yield f"the device has {format_size(reported)}, and {machine.name} {format_size(stated)}"
     if device.unified is not None and device.unified != (memory.kind == "unified"):
@@ -83,7 +83,7 @@ def _peak(machine: Machine, benchmark: Benchmark, devices: int) -> Figure | None
 
 
 def informed(machine: Machine, benchmark: Benchmark, devices: int, allocation: str) -> Benchmark:
-    """With its peak and, where a host mirror would be a fault, a ceiling on that."""
+    """The benchmark with its peak rate, and with a ceiling where a host mirror would be a fault."""
     ceilings = {}
     if benchmark.workload == "mirror" and machine.memory.kind == "discrete":
         # Shared and host memory are meant to take the host's.

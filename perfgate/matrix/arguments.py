@@ -1,4 +1,4 @@
-"""The arguments of the user's kernels."""
+"""Reads and checks the arguments of the user's kernels."""
 
 import hashlib
 from typing import Any, get_args
@@ -23,6 +23,7 @@ _FORMS = (
 
 
 def argument(point: Point, index: int, arg: dict[str, Any]) -> dict[str, Any]:
+    """One argument as a worker takes it: a scalar, a buffer, a file or local memory."""
     at = ("args", index)
     form = next((key for key in _KEYS if key in arg), None)
     if form is None and len(arg) == 1 and "count" not in arg:
@@ -63,10 +64,10 @@ def _fill(point: Point, at: Location, kind: str, arg: dict[str, Any]) -> dict[st
     fill = point.text(written).lower() if isinstance(written, str) else written
     made: dict[str, Any] = {"seed": point.size(arg["seed"] or 2**32, *at)} if "seed" in arg else {}
     if fill == "uniform":
-        whole = not kind.startswith("float")
+        is_whole = not kind.startswith("float")
         low = _fitting(point, at, kind, arg.get("low", 0))
-        high = point.number(arg.get("high", 100 if whole else 1), *at)
-        _fitting(point, at, kind, high - whole)
+        high = point.number(arg.get("high", 100 if is_whole else 1), *at)
+        _fitting(point, at, kind, high - 1 if is_whole else high)
         if low >= high:
             raise point.error(at, "`low` is not below `high`", "Values stay below `high`.")
         return made | {"fill": fill, "low": low, "high": high}
@@ -86,7 +87,7 @@ def _file(point: Point, at: Location, name: str) -> dict[str, Any]:
         array = np.lib.format.open_memmap(path, mode="r")
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    except Exception as error:  # numpy's parser of headers raises many kinds
+    except Exception as error:  # numpy's parser of headers raises many kinds.
         why = error.strerror if isinstance(error, OSError) else f"not an array of numbers ({error})"
         remedy = "Save it with numpy.save. Paths are relative to the matrix."
         raise point.error(at, f"cannot read {name}: {why}", remedy) from None

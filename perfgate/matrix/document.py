@@ -1,5 +1,6 @@
 """Reads YAML as plain data, with the line and the spelling of every value kept for messages."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ MAX_BYTES = 2**21
 MAX_VALUES = 200_000  # This and the next count each use of an alias.
 MAX_CHARACTERS = 2**22
 MAX_DEPTH = 32
+_PASTED_SPACE = re.compile(r"(?:^ *-?|:)[\xa0\u202f]")  # It stands where YAML needs a space.
 
 
 @dataclass
@@ -79,8 +81,13 @@ def _syntax_error(path: Path, text: str, error: YAMLError) -> InputError:
         if error.context and error.context_mark:
             problem += f" ({error.context}, from line {error.context_mark.line + 1})"
     remedy = "Check the indentation and brackets, and quote values with * : # { or %."
-    if line and "\t" in "".join(text.splitlines()[line - 1 : line]):
+    lines = text.split("\n")[:line] if line else [""]
+    if "\t" in lines[-1]:
         remedy = "Indent with spaces: YAML does not allow tabs."
+    elif lines[-1].lstrip().startswith("```"):
+        remedy = "Remove the lines with ```, which came with a copy from Markdown."
+    elif pasted := [n for n, one in enumerate(lines, start=1) if _PASTED_SPACE.search(one)]:
+        remedy = f"Line {pasted[-1]} has a no-break space, as pasted text may: type a plain one."
     return InputError(f"this is not valid YAML: {problem}", remedy, Place(str(path), line))
 
 

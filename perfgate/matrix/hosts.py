@@ -1,4 +1,4 @@
-"""Lists of nodes in Slurm's notation, and whether a SKU applies to a host."""
+"""Expands lists of nodes in Slurm's notation, and says whether a SKU applies to a host."""
 
 import re
 from dataclasses import dataclass

@@ -58,7 +58,7 @@ class _MachineFile(Section):
 
 
 def machine_files(folder: Path) -> dict[str, Path]:
-    """By name. The user's replace shipped ones."""
+    """Each machine file by its name. One of the user's replaces a shipped one of that name."""
     return {
         path.stem: path
         for place in (SHIPPED, folder / "machines")
@@ -70,13 +70,17 @@ def machine_files(folder: Path) -> dict[str, Path]:
 def find_machine(
     name: str, folder: Path, place: Place | None = None, within: tuple[Path, ...] = ()
 ) -> Machine:
-    """`folder` is the matrix's. `within` are the files that are `like` this one."""
+    """The machine of this name or path, for the matrix in `folder`.
+
+    `within` holds the files that led to this one by their `like` keys.
+    """
     known = {key.lower(): path for key, path in machine_files(folder).items()}
     path = known.get(name.lower())
     if name.lower().endswith(_SUFFIXES):
         path = (within[-1].parent if within else folder) / name
     elif path in within[-1:]:
-        path = SHIPPED / f"{name.lower()}.yaml"  # the user's file amends the one that it replaces
+        # The user's file amends the shipped one that it replaces.
+        path = SHIPPED / f"{name.lower()}.yaml"
     if path is None or not path.is_file():
         remedy = "Check the path." if path else suggest(name, known)
         raise InputError(f"there is no machine file '{name}'", remedy, place)
@@ -84,7 +88,7 @@ def find_machine(
         raise InputError("machine files are `like` each other in a circle", "Break it.", place)
     document = read_document(path, "docs/machines.md shows one.")
     file = validated(document, _MachineFile, "docs/machines.md")
-    base = Machine("", "", (), None, (), ())
+    base = Machine(name="", title="", device_names=(), devices=None, spaces=(), links=())
     if file.like:
         base = find_machine(file.like, folder, document.place("like"), (*within, path))
     return _checked(document, _on_top_of(base, file, path.stem), file)
@@ -102,13 +106,13 @@ def _on_top_of(base: Machine, file: _MachineFile, name: str) -> Machine:
     own = [Link((k.between[0], k.between[1]), k.via, _figure(k.bandwidth)) for k in file.links]
     links = {frozenset(link.between): link for link in (*base.links, *own)}
     return Machine(
-        name,
-        file.title or base.title or name,
-        tuple(file.device_names) or base.device_names,
-        file.devices or base.devices,
-        tuple(spaces.values()),
-        tuple(links.values()),
-        _figure(file.fp32) or base.fp32,
+        name=name,
+        title=file.title or base.title or name,
+        device_names=tuple(file.device_names) or base.device_names,
+        devices=file.devices or base.devices,
+        spaces=tuple(spaces.values()),
+        links=tuple(links.values()),
+        fp32=_figure(file.fp32) or base.fp32,
     )
 
 

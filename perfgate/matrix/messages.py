@@ -60,6 +60,9 @@ def _explain(
     if kind == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return document.error(location, f"{path} cannot be '{value}'", suggest(str(value), choices))
+    if kind == "int_type" and isinstance(value, str) and value.isdecimal():
+        problem = f"{path} must be a whole number, and in quotes it is text"
+        return document.error(location, problem, f"Write {value} without quotes.")
     if kind in _SHAPES:
         return document.error(location, f"{path} must be {_SHAPES[kind]}", reference)
     if kind.startswith("date_"):
@@ -71,7 +74,7 @@ def _explain(
 
 
 def _in_document(document: Document, reported: Location) -> Location:
-    """Pydantic adds steps of its own, such as the branch of a union."""
+    """The location without the steps that pydantic adds, such as the branch of a union."""
     location: Location = ()
     for step in reported:
         if (*location, step) in document.lines:
@@ -104,5 +107,5 @@ def _keys_at(section: type[Section], location: Location) -> list[str]:
             return list(fields)
         annotation = fields[str(step)].annotation
         if any(get_origin(one) in (dict, list) for one in (annotation, *get_args(annotation))):
-            next(steps)  # the user's own name, or an index
+            next(steps)  # This step is the user's own name, or an index.
         section = next(_sections_in(annotation))

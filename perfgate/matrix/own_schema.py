@@ -1,4 +1,4 @@
-"""What a matrix may say of the user's own benchmarks."""
+"""These classes say what a matrix may hold about the user's own benchmarks."""
 
 from typing import Annotated, Any, Literal
 
@@ -17,13 +17,13 @@ class CheckSection(Section):
     """How a kernel's outputs are checked."""
 
     reference: Function | None = None
-    """It gets the kernel's arguments, and returns the outputs. Else the baseline's count."""
+    """Returns the right outputs for the arguments. Without it, the baseline's outputs are right."""
     rtol: Closeness | None = None
     atol: Closeness | None = None
 
 
 class AbilitySection(Section):
-    """In place of the benchmark's own, on a device that has all that it requires."""
+    """A variant of a kernel, which runs on a device that has all that the variant requires."""
 
     requires: Many[Word]
     source: Word | None = None
@@ -33,6 +33,8 @@ class AbilitySection(Section):
 
 
 class NumberSection(Section):
+    """One number that is read from a command's output."""
+
     pattern: Word
     """A regular expression, whose one group is the number."""
     unit: Word
@@ -41,7 +43,7 @@ class NumberSection(Section):
 
 
 class _OrPlain:
-    """For a mapping in whose place one plain value may stand. That is read as None."""
+    """Lets one plain value stand in place of a mapping, and reads that value as None."""
 
     def __init__(self, plain: object) -> None:
         self._plain = plain
@@ -68,11 +70,11 @@ class BenchmarkSection(Section):
     options: str = ""
     variants: list[AbilitySection] = []
     check: Annotated[CheckSection | None, _OrPlain(False)] = CheckSection()
-    """Or false."""
+    """How the outputs are checked, or false to leave them unchecked."""
     python: Function | None = None
     """It gets the device, sets up, and returns what to time."""
     bytes: Amount = None
-    """Moved by one call. With this or `flops`, throughput is gated too."""
+    """The bytes that one call moves. With this or `flops`, throughput is gated too."""
     flops: Amount = None
     command: Argv = []
     read: Annotated[dict[Name, NumberSection] | None, _OrPlain("results")] = {}
@@ -82,6 +84,6 @@ class BenchmarkSection(Section):
     build: Argv = []
     """Runs once for each side, before a command or a suite."""
     timeout: Seconds | None = None
-    """For one run of a command or a suite. The default is the policy's."""
+    """How long one run of a command or a suite may take. The default is the policy's."""
     sweep: dict[SweepName, Many[int | float | str]] = {}
     """One benchmark for each combination of these values."""

@@ -1,4 +1,4 @@
-"""The matrix's policy and waivers."""
+"""Builds the policy and the waivers that a matrix states."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,12 +37,13 @@ def _layered(base: SkuPolicy, section: SkuPolicySection) -> SkuPolicy:
 
 def build_policy(document: Document, matrix: Matrix) -> Policy:
     default = _layered(SkuPolicy(), matrix.policy)
+    waivers = [_waiver(document, matrix, n, section) for n, section in enumerate(matrix.waivers)]
     return Policy(
-        matrix.policy.false_alarm,
-        matrix.policy.false_pass,
-        default,
-        {name: _layered(default, sku.policy) for name, sku in matrix.skus.items()},
-        tuple(_waiver(document, matrix, n, section) for n, section in enumerate(matrix.waivers)),
+        false_alarm=matrix.policy.false_alarm,
+        false_pass=matrix.policy.false_pass,
+        default=default,
+        skus={name: _layered(default, sku.policy) for name, sku in matrix.skus.items()},
+        waivers=tuple(waivers),
     )
 
 
@@ -64,6 +65,7 @@ def _waiver(document: Document, matrix: Matrix, index: int, section: WaiverSecti
 
 
 def benchmark_globs(document: Document, matrix: Matrix) -> Iterator[tuple[str, Place]]:
+    """Each glob by which a rule or a waiver names benchmarks, and where it stands."""
     for glob in matrix.policy.benchmarks:
         yield glob, document.place("policy", "benchmarks", glob)
     for name, sku in matrix.skus.items():

@@ -1,4 +1,4 @@
-"""What a matrix may say. The JSON Schema for editors is made from these classes."""
+"""These classes say what a matrix may hold. The JSON Schema for editors is made from them."""
 
 import json
 from datetime import date
@@ -78,7 +78,7 @@ class StackSection(Section):
 
 
 class DeviceSection(Section):
-    """Every device that matches is measured. Names match any part, in any case."""
+    """Which devices to measure. A name matches any part of theirs, in any case."""
 
     type: Annotated[Literal["cpu", "gpu", "accelerator"], LOWER] | None = None
     vendor: Word | None = None
@@ -96,6 +96,8 @@ class WhenSection(Section):
 
 
 class VariantSection(Section):
+    """What replaces a part of a benchmark on this SKU."""
+
     source: Word | None = None
     kernel: Word | None = None
     options: str | None = None
@@ -103,6 +105,8 @@ class VariantSection(Section):
 
 
 class RulesSection(Section):
+    """How much worse each kind of metric may get."""
+
     tolerance: Tolerance | None = None
     """For the median and throughput. The default is 5%."""
     throughput_tolerance: Tolerance | None = None
@@ -122,12 +126,16 @@ class RulesSection(Section):
 
 
 class OverrideSection(RulesSection):
+    """The rules for the benchmarks that match one glob."""
+
     metrics: Many[MetricName] | None = None
     """Gate only these."""
     limits: Many[LimitText] = []
 
 
 class SkuPolicySection(RulesSection):
+    """How strictly, and for how long, a SKU is gated."""
+
     budget: Seconds | None = None
     """Measuring time for each device. The default is 90s."""
     timeout: Seconds | None = None
@@ -143,6 +151,8 @@ class SkuPolicySection(RulesSection):
 
 
 class PolicySection(SkuPolicySection):
+    """How strictly, and for how long, all SKUs are gated."""
+
     false_alarm: ErrorRate = 0.01
     """How often a clean suite may end in `regression`."""
     false_pass: ErrorRate = 0.05
@@ -150,6 +160,8 @@ class PolicySection(SkuPolicySection):
 
 
 class SkuSection(Section):
+    """One kind of device, with the stacks that are compared on it."""
+
     device: DeviceSection
     baseline: Name | None = None
     """A stack, or `stored` for what is under baselines/."""
@@ -160,20 +172,20 @@ class SkuSection(Section):
     """The lowest OpenCL C version that will do."""
     when: WhenSection = WhenSection()
     nodes: Many[Word] = []
-    """Host names and ranges such as gpu[01-40]."""
+    """Host names, ranges and lists as sinfo prints them, such as gpu[01-40],gpu47."""
     partition: Name | None = None
-    """In place of `nodes`: those of a Slurm partition."""
+    """In place of `nodes`, take the nodes of this Slurm partition."""
     feature: Name | None = None
-    """In place of `nodes`: those with a Slurm feature."""
+    """In place of `nodes`, take the nodes with this Slurm feature."""
     label: Word | None = None
-    """In place of `nodes`: those that a Kubernetes label selector matches."""
+    """In place of `nodes`, take the nodes that this Kubernetes label selector matches."""
     resources: dict[Word, Count] = {}
     """What to ask Slurm or Kubernetes for, such as {gpu: 8} or {nvidia.com/gpu: 8}."""
     machine: Word | None = None
     """A name from `perfgate machines`, or the path of a machine file."""
     suites: Many[Annotated[Suite, LOWER]] = ["default"]
     options: str = ""
-    """Added to every build."""
+    """Options that are added to every build."""
     variants: dict[Word, VariantSection] = {}
     policy: SkuPolicySection = SkuPolicySection()
 
@@ -204,9 +216,9 @@ class FleetSection(Section):
     parallel: Count | None = None
     """How many nodes measure at once. The default is 16."""
     wait: Seconds | None = None
-    """To reach a node, or to be given it. The default is 2min."""
+    """How long to wait to reach a node, or to be given it. The default is 2min."""
     deadline: Seconds | None = None
-    """For one visit to a node. The default is 1h."""
+    """How long one visit to a node may take. The default is 1h."""
 
 
 class HooksSection(Section):
@@ -222,26 +234,28 @@ class HooksSection(Section):
 
 
 class CanarySection(Section):
+    """How a new stack is rolled out over the nodes, in waves."""
+
     waves: Annotated[list[WaveText], Field(min_length=1)] | None = None
-    """How many of a SKU's nodes have the new stack after each. The default is [1, 10%, 100%]."""
+    """How many of a SKU's nodes have the new stack after each wave. By default, [1, 10%, 100%]."""
     controls: Annotated[int, Field(ge=0, le=100, strict=True)] | None = None
     """Unchanged nodes that are measured beside each batch. The default is 3."""
     runs: Annotated[int, Field(ge=2, le=100, strict=True)] | None = None
     """Separate runs before, and again after. The default is 3."""
     rounds: Annotated[int, Field(ge=2, strict=True)] | None = None
-    """In each run. The default is 20."""
+    """The rounds in each run. The default is 20."""
     soak: Pause | None = None
-    """Between waves. The default is 10min."""
+    """The pause between waves. The default is 10min."""
     max_out: Count | None = None
     """Nodes that may be reserved or drained at once. The default is 10."""
     may_skip: Fraction | None = None
     """The share of a SKU's nodes that a GO may leave out. The default is 10%."""
     idle_wait: Pause | None = None
-    """For a reserved node's devices to fall idle. The default is 10min."""
+    """How long to wait for a reserved node's devices to fall idle. The default is 10min."""
     reboot_wait: Pause | None = None
-    """For a node to come back with the stack that it was given. The default is 15min."""
+    """How long a node may take to come back with its new stack. The default is 15min."""
     hook_timeout: Seconds | None = None
-    """The default is 30min."""
+    """How long a hook may run. The default is 30min."""
     hooks: HooksSection = HooksSection()
 
 

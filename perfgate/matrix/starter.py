@@ -1,4 +1,4 @@
-"""The commented matrix that `perfgate init` writes."""
+"""Composes the commented matrix that `perfgate init` writes."""
 
 import json
 import re

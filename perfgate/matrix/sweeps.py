@@ -1,4 +1,4 @@
-"""One point of a sweep, whose values fill in a benchmark's sizes and texts."""
+"""Expands a sweep into points, whose values fill in a benchmark's sizes and texts."""
 
 import ast
 import operator
@@ -27,8 +27,10 @@ _ARITHMETIC = "Write a number, or arithmetic with + - * / ** on numbers and the 
 
 @dataclass(frozen=True)
 class Point:
+    """One combination of a sweep's values, with the place of its benchmark in the matrix."""
+
     document: Document
-    location: Location  # of the benchmark
+    location: Location
     values: Mapping[str, Any]
 
     @property
@@ -40,9 +42,12 @@ class Point:
         return self.document.error((*self.location, *at), problem, remedy)
 
     def text(self, written: str) -> str:
+        """The text with each `{name}` of the sweep filled in."""
         return re.sub(r"\{(\w+)\}", lambda m: str(self.values.get(m[1], m[0])), written)
 
     def number(self, written: object, *at: str | int) -> int | float:
+        """The value of a number, or of arithmetic on the sweep's names. No code is run."""
+
         def value_of(node: ast.expr) -> Any:
             match node:
                 case ast.Constant(value=value):

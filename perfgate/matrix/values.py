@@ -1,4 +1,4 @@
-"""The types of the values in a matrix or a machine file, as people write them."""
+"""These types read the values of a matrix or a machine file as people write them."""
 
 import re
 import shlex

@@ -1,1 +1,1 @@
-"""Files that perfgate reads and writes."""
+"""This package reads and writes files: perfgate's own, and other tools' results."""

@@ -1,4 +1,4 @@
-"""baselines/<sku>/<node>-<device>.json"""
+"""Reads and writes stored baselines, which are kept as baselines/<sku>/<node>-<device>.json."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from perfgate.store.results import load_result
 
 
 def file_name(name: str | None) -> str:
-    """Names come from run files too, and must not lead out of the folder."""
+    """The name made safe for a path. It may come from a run file, and must not leave the folder."""
     return re.sub(r"[^\w.+@=-]|^\.", "_", name or "unknown")[:200]
 
 
@@ -39,7 +39,7 @@ def write_baselines(folder: Path, baselines: Iterable[Baseline]) -> list[Path]:
 
 
 def _readable(baseline: Baseline) -> bytes:
-    """One line for each innermost object or list of numbers, which makes for short diffs."""
+    """The JSON with one line for each innermost object or list, which keeps diffs short."""
     text = documents.encode("baseline", baseline, indent=1).decode()
     flat = r'\{\n\s*"(?:value|path)":[^{}]*\}|\[\n[\s\d.,e+-]*\]'
     return re.sub(flat, lambda match: re.sub(r"\n\s*", " ", match[0]), text).encode()

@@ -1,4 +1,4 @@
-"""perfgate's own JSON files. Each names its format and version, and loading runs no code."""
+"""Encodes and decodes perfgate's own JSON files, each of which names its format and version."""
 
 import json
 from dataclasses import fields, is_dataclass
@@ -26,8 +26,9 @@ def _to_json(value: object) -> Any:
         blocks = np.stack([value.rounds, value.blocks, value.counts], axis=1)
         nano = np.rint(value.values * 1e9)
         samples = {"values": value.values.tolist()}
+        # Most times are whole nanoseconds, and integers are half as long in the file.
         if np.abs(nano).max() < 2**40 and (nano / 1e9 == value.values).all():
-            samples = {"nano": nano.astype(np.int64).tolist()}  # half as long, as most times are
+            samples = {"nano": nano.astype(np.int64).tolist()}
         return {"round_block_count": blocks.tolist()} | samples
     if isinstance(value, date):
         return value.isoformat()
@@ -69,7 +70,7 @@ def encode_with_secrets(kind: str, content: object, indent: int | None = None) -
 
 
 def parse_all(content: bytes, path: Path) -> list[Any]:
-    """Ours or another tool's."""
+    """Every JSON document in the content, whether it is perfgate's or another tool's."""
     try:
         return documents_in(content.decode(errors="replace"), path, _from_json)
     except (ValueError, TypeError, KeyError, OverflowError):
@@ -78,7 +79,7 @@ def parse_all(content: bytes, path: Path) -> list[Any]:
 
 
 def kind_of_document(document: Any, path: Path) -> str | None:
-    """None, unless it is one of ours."""
+    """The kind of one of perfgate's own documents, such as `run`, or None for any other."""
     kind = document.get("format") if isinstance(document, dict) else None
     if not isinstance(kind, str) or not kind.startswith("perfgate-"):
         return None

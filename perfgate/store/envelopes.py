@@ -1,4 +1,4 @@
-"""A node's answer as lines of text, which survive banners, merged logs and a cut connection.
+"""Wraps a node's answer in lines of text that survive banners, merged logs and a cut connection.
 
 Each line starts with the request's own tag. The first gives perfgate's version, and the last a
 count and a checksum: without that one, nothing is believed.
@@ -10,12 +10,12 @@ import hashlib
 import re
 import zlib
 
-_LINE = 3000  # bytes; container logs split longer lines
-MOST_BYTES = 2**29  # unpacked
+_LINE = 3000  # Bytes in a line. Container logs would split much longer ones.
+MOST_BYTES = 2**29  # The limit of an answer, once it is decompressed.
 
 
 class Garbled(Exception):
-    pass
+    """An answer that is cut off or damaged, and so cannot be believed."""
 
 
 def seal(tag: str, version: str, content: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Reading and writing whole files, so that a kill or a full disk leaves each old or new."""
+"""Reads and writes whole files, so that a kill or a full disk never leaves half of one."""
 
 import bz2
 import errno

@@ -1,4 +1,4 @@
-"""The results that a path stands for, in folders that also hold logs and dumps."""
+"""Finds and reads the results under a path, in folders that also hold logs and dumps."""
 
 import glob
 import re

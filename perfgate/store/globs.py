@@ -1,4 +1,4 @@
-"""The benchmarks of stored results that -k picks."""
+"""Picks the benchmarks of stored results that match the globs of -k."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""JSON as programs print it: after log lines, or as one document a line."""
+"""Finds JSON as programs print it: between log lines, or as one document on each line."""
 
 import json
 import re
@@ -26,7 +26,7 @@ def _line(text: str, position: int) -> int:
 def documents_in(
     text: str, path: Path, hook: Callable[[dict[str, Any]], Any] | None = None
 ) -> list[Any]:
-    """A line between them is skipped only if it holds no piece of JSON."""
+    """The documents in the text. A line between them is skipped only if it holds no JSON."""
     decoder, found, position = json.JSONDecoder(object_hook=hook), list[Any](), 0
     while True:
         start = _START.search(text, position)

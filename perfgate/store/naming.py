@@ -1,4 +1,4 @@
-"""Names for other tools' benchmarks, made of all that tells them apart.
+"""Names other tools' benchmarks by all that tells them apart.
 
 One file cannot say what its benchmarks must be told from: `pp512` is a whole name until another
 file has `pp512` of another model. So each result keeps its origin, and names are settled once

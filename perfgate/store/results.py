@@ -1,4 +1,4 @@
-"""Result files of any known format, told apart by their content."""
+"""Reads a result file of any known format, which it tells from the content."""
 
 import gzip
 import re
@@ -35,7 +35,7 @@ def result_in(content: bytes, path: Path) -> Run | Baseline:
             if "n_prompt" in table.names:
                 rows = llama_bench.rows_of_table(table)
                 return read_foreign(rows, path) if rows else llama_bench.read([], path)
-        from perfgate.store.table import read_table  # pandas is slow to import
+        from perfgate.store.table import read_table  # pandas is slow to import.
 
         return read_table(content, path)
     found = documents.parse_all(content, path)

@@ -1,4 +1,4 @@
-"""The one reader of tables whose cells are separated by commas, semicolons, tabs or bars."""
+"""Reads every table whose cells are separated by commas, semicolons, tabs or bars."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from perfgate.model.errors import InputError, Place
 if TYPE_CHECKING:
     import pandas as pd
 
-HEADER_WITHIN = 65536  # bytes
+HEADER_WITHIN = 65536  # The header must start within this many bytes.
 # What a spreadsheet calls a row that sums up others, as in "Total" or "copy Average".
 TOTAL_LABEL = re.compile(
     r"(?:.*\s)?(?:(?:sub)?totals?|sum|average|avg|mean|summe|gesamt(?:ergebnis)?|mittelwert"

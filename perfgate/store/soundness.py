@@ -1,4 +1,4 @@
-"""Values that have the right type in a stored file, and that perfgate could not have written."""
+"""Finds values in a stored file that have the right type, but that perfgate never writes."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +29,8 @@ def unsound_values(content: object) -> Iterator[str]:
             for result in content.results:
                 yield from _in_result(result)
         case Run():
-            yield from _in_policy(content.policy) if content.policy else ()
+            if content.policy:
+                yield from _in_policy(content.policy)
             yield from unsound_values(content.measurements)
         case tuple():
             for part in content:
@@ -45,7 +46,7 @@ def _in_levels(name: str, unit: str, metrics: Mapping[str, Sequence[Level]]) -> 
 
 
 def _can_be(metric: str, unit: str, level: Level) -> bool:
-    """`unit` is the benchmark's, which stands in place of seconds."""
+    """Whether the level is possible. `unit` is the benchmark's, which may not be seconds."""
     kind = kind_of(metric)
     largest = 1e9 if kind.unit == unit == "s" else 1e18
     lowest = 0 if kind.scale.is_relative else -largest
@@ -66,10 +67,8 @@ def _in_result(result: Result) -> Iterator[str]:
         yield f"a throttle reason of {benchmark.name}"
     for name, series in result.series.items():
         positive = name in TIME_SERIES or (is_metric(name) and not kind_of(name).may_be_negative)
-        negative = positive and series.values.min() < 0
-        if negative or (
-            name in TIME_SERIES and benchmark.unit == "s" and series.values.max() >= 1e9
-        ):
+        in_seconds = name in TIME_SERIES and benchmark.unit == "s"
+        if (positive and series.values.min() < 0) or (in_seconds and series.values.max() >= 1e9):
             yield f"a sample of {benchmark.name}"
 
 

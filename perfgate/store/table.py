@@ -1,4 +1,4 @@
-"""The plain table of samples, with the columns benchmark, round, block and seconds."""
+"""Reads the plain table of samples, whose columns are benchmark, round, block and seconds."""
 
 import re
 from itertools import pairwise

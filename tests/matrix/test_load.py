@@ -250,6 +250,21 @@ def test_the_repositorys_matrix_has_one_sku_for_each_host(arch, sku):
     assert [one.name for one in skus if not why_left_out(one, Host("n", "linux", arch))] == [sku]
 
 
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        (f"```yaml\n{MATRIX}```\n", "Remove the lines with ```"),
+        (MATRIX.replace("version: ", "version:\xa0"), "Line 1 has a no-break space"),
+        (MATRIX.replace("baseline: ", "baseline:\xa0"), "Line 9 has a no-break space"),
+        (MATRIX + 'canary: {controls: "3"}', "Write 3 without quotes"),
+    ],
+    ids=range(4),
+)
+def test_what_pasting_or_a_template_did_to_a_matrix_is_named(load, text, remedy):
+    with pytest.raises(InputError, match=remedy):
+        load(text)
+
+
 def test_nodes_expand_and_match_short_host_names(load):
     assert expand_nodes("r[1-2]n[09-10,3]") == ["r1n09", "r1n10", "r1n3", "r2n09", "r2n10", "r2n3"]
     sku = load(MATRIX.replace("    baseline", '    nodes: "gpu[01-40]"\n    baseline')).skus["cpu"]

@@ -1,1 +1,1 @@
-"""One reader for each other tool's results."""
+"""This package has one reader for each other tool whose results perfgate opens."""

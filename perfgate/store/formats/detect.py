@@ -1,4 +1,4 @@
-"""The choice of a reader for another tool's JSON, by its content."""
+"""Chooses the reader for another tool's JSON by its content."""
 
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,8 @@ def read_foreign(document: Any, path: Path) -> Run:
     top = document if isinstance(document, dict) else {}
     rows = top.get("benchmarks", top.get("results", [top])) if top else document
     rows = [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
-    for reader in (reader for reader in _READERS if reader.fits(top, rows)):
+    reader = next((reader for reader in _READERS if reader.fits(top, rows)), None)
+    if reader:
         try:
             run: Run = reader.read(document, path)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:

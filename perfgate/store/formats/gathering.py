@@ -1,4 +1,4 @@
-"""What the readers share: checked numbers, gathered by benchmark and by process."""
+"""Checks the numbers that a reader finds, and gathers them by benchmark and by process."""
 
 import math
 import unicodedata

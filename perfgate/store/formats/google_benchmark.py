@@ -1,4 +1,4 @@
-"""Google Benchmark's JSON. A file is one process, and its repetitions are that one's samples."""
+"""Reads Google Benchmark's JSON. A file is one process, and its repetitions are the samples."""
 
 import re
 import statistics

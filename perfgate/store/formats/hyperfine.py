@@ -1,4 +1,4 @@
-"""hyperfine's --export-json. Each of its times is a process."""
+"""Reads hyperfine's --export-json, in which each time is one process."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""llama-bench's JSON, JSON Lines and CSV. A test that comes again is another process's."""
+"""Reads llama-bench's JSON, JSON Lines and CSV. A test that comes again is another process."""
 
 import re
 from pathlib import Path, PurePosixPath

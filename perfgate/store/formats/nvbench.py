@@ -1,4 +1,4 @@
-"""nvbench's JSON, in its layouts before and from 1.0. It has each state's mean, and no samples."""
+"""Reads nvbench's JSON, from before and since 1.0. It has each state's mean, and no samples."""
 
 import re
 from collections.abc import Iterator

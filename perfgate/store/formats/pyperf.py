@@ -1,4 +1,4 @@
-"""pyperf's JSON. Each of its runs is a process."""
+"""Reads pyperf's JSON, in which each run is one process."""
 
 from pathlib import Path
 from typing import Any

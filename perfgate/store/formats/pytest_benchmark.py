@@ -1,4 +1,4 @@
-"""pytest-benchmark's --benchmark-json and --benchmark-save. A file is one process."""
+"""Reads pytest-benchmark's --benchmark-json and --benchmark-save. A file is one process."""
 
 from pathlib import Path
 from typing import Any
