@@ -12,7 +12,7 @@ from common import table
 from suites import as_run, planted, recordings, simulated, slower, stretch
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from perfgate.bisect.bisection import Found, Mark
+from perfgate.bisect.bisection import BisectOutcome, Mark
 from perfgate.gate.compare import compare_results
 from perfgate.gate.gate import GateResult
 from perfgate.model.errors import StackError
@@ -44,6 +44,11 @@ def bisect(noise, levels, loads, random):
     return found, measured, all(trial.mark is not Mark.UNSURE for trial in found.trials)
 
 
+def holds(answer, culprit):
+    """Whether the answer's release or range has the culprit."""
+    return bool(answer.first_bad) and int(answer.last_good) < culprit <= int(answer.first_bad)
+
+
 def study(noises, step, cases, random):
     counts, most = Counter(), 0
     for case in range(cases):
@@ -51,18 +56,20 @@ def study(noises, step, cases, random):
         loads[[0, -1]] = True
         levels = np.where(np.arange(RELEASES) >= culprit, 1 + step, 1)
         answer, measured, clear = bisect(noises[case % len(noises)], levels, loads, random)
-        found, can = answer.outcome is Found.FOUND, loads[culprit] and loads[culprit - 1]
-        right = (
-            step and answer.first_bad and int(answer.last_good) < culprit <= int(answer.first_bad)
-        )
-        counts.update(can=int(can), found=int(found and can and bool(right)))
-        counts.update(
-            wrong=int(found and not right), missed=int(bool(answer.first_bad and not right))
-        )
-        most = max(most, measured) if clear else most
+        is_found = answer.outcome is BisectOutcome.FOUND
+        is_right = step > 0 and holds(answer, culprit)
+        if loads[culprit] and loads[culprit - 1]:
+            counts["can be found"] += 1
+            counts["found"] += is_found and is_right
+        if answer.first_bad and not is_right:
+            counts["wrong culprit or range"] += 1
+            counts["wrong culprit"] += is_found
+        if clear:
+            most = max(most, measured)
     return [
-        f"{counts['found'] / counts['can']:.1%}" if step else "",
-        *(f"{counts[key] / cases:.1%}" for key in ("wrong", "missed")),
+        f"{counts['found'] / counts['can be found']:.1%}" if step else "",
+        f"{counts['wrong culprit'] / cases:.1%}",
+        f"{counts['wrong culprit or range'] / cases:.1%}",
         most,
     ]
 

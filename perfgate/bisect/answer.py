@@ -1,11 +1,11 @@
-"""A bisect's answer, from its trials."""
+"""Builds a bisect's answer from its trials, and puts the reason for it into words."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from perfgate.bisect.bisection import Asked, Bisection, Found, Mark, Point, Symptom, Trial
-from perfgate.bisect.intermittent import amended, one_in
-from perfgate.bisect.search import Conclusion, History, Move, belief
+from perfgate.bisect.bisection import Asked, Bisection, BisectOutcome, Mark, Point, Symptom, Trial
+from perfgate.bisect.intermittent import processes_per_failure, reconciled
+from perfgate.bisect.search import Conclusion, History, Move, majority
 from perfgate.bisect.symptoms import metric_of, sought_in, steps_between
 from perfgate.model.findings import Outcome
 from perfgate.model.policy import Policy
@@ -13,110 +13,124 @@ from perfgate.model.units import count, some
 
 
 def history_of(asked: Asked, trials: Sequence[Trial]) -> History:
+    """The trials of releases as the search sees them, with indices in place of names."""
     index = asked.stacks.index
     return [
         (Move(index(trial.stack), index(trial.base), trial.purpose == "confirm"), trial.mark)
-        for trial in amended(trials)
+        for trial in reconciled(trials)
         if trial.purpose != "mix"
     ]
-
-
-def _points(asked: Asked, trials: Sequence[Trial], sought: Symptom | None) -> list[Point]:
-    points = [Point(asked.stacks[0], Mark.GOOD, "the good end")]
-    for name in asked.stacks[1:]:
-        if own := [trial for trial in trials if (trial.stack, trial.purpose) == (name, "step")]:
-            mark = belief([trial.mark for trial in own]) or Mark.UNSURE
-            last = next((trial for trial in reversed(own) if trial.mark is mark), own[-1])
-            metric = metric_of(sought, last.metrics) if sought else None
-            points.append(Point(name, mark, last.reason, metric))
-    return points
 
 
 def answer(
     asked: Asked, trials: Sequence[Trial], conclusion: Conclusion | None, policy: Policy
 ) -> Bisection:
-    """Without a conclusion, what is known so far."""
-    symptoms = sought_in(trials)
-    medians = (m for trial in trials for m in trial.metrics if m.metric == "median")
-    plotted = next(iter(symptoms), None) or next(
-        (Symptom(m.target, m.benchmark, m) for m in medians), None
-    )
-    points = _points(asked, amended(trials), plotted)
+    """Without a conclusion, the answer is `broken` and holds what is known so far."""
+    points = _points(asked, reconciled(trials), _symptom_to_plot(trials))
     so_far = Bisection(
-        *(Found.BROKEN, "", asked, policy.false_alarm, policy.false_pass),
+        outcome=BisectOutcome.BROKEN,
+        reason="",
+        asked=asked,
+        false_alarm=policy.false_alarm,
+        false_pass=policy.false_pass,
         points=tuple(points),
         trials=tuple(trials),
     )
     if conclusion is None:
         return so_far
     if conclusion.last_good is None or conclusion.first_bad is None:
-        return replace(
-            so_far, outcome=conclusion.outcome, reason=_of_ends(asked, points[-1], trials)
-        )
+        reason = _reason_for_ends(asked, points[-1], trials)
+        return replace(so_far, outcome=conclusion.outcome, reason=reason)
+
+    sought, *others = sought_in(trials)
     good, bad = asked.stacks[conclusion.last_good], asked.stacks[conclusion.first_bad]
-    wait = one_in(trials)
-    rare = f"; the fault shows in about one process of {wait}" if wait else ""
-    shown: dict[object, Symptom] = {}
-    if conclusion.is_confirmed:
-        shown = {
-            symptom.key: symptom
-            for trial in trials
-            if (trial.base, trial.stack, trial.purpose) == (good, bad, "confirm")
-            for symptom in trial.symptoms
-        }
+    shown = _symptoms_of_pair(trials, good, bad) if conclusion.is_confirmed else {}
+    reason = _reason_for_pair(asked, conclusion, points, sought)
+    if processes := processes_per_failure(trials):
+        reason += f"; the fault shows in about one process of {processes}"
     return replace(
         so_far,
         outcome=conclusion.outcome,
-        reason=_of_pair(asked, conclusion, points, symptoms[0]) + rare,
+        reason=reason,
         last_good=good,
         first_bad=bad,
-        symptom=shown.get(symptoms[0].key, symptoms[0]),
-        with_it=tuple(shown[one.key] for one in symptoms[1:] if one.key in shown),
-        elsewhere=tuple(one for one in symptoms[1:] if one.key not in shown),
-        steps=tuple(steps_between(points, symptoms[0])),
+        symptom=shown.get(sought.key, sought),
+        with_it=tuple(shown[one.key] for one in others if one.key in shown),
+        elsewhere=tuple(one for one in others if one.key not in shown),
+        steps=tuple(steps_between(points, sought)),
     )
 
 
-def _of_ends(asked: Asked, end: Point, trials: Sequence[Trial]) -> str:
+def _symptom_to_plot(trials: Sequence[Trial]) -> Symptom | None:
+    """The sought symptom, or else the first median that was measured."""
+    if symptoms := sought_in(trials):
+        return symptoms[0]
+    medians = (metric for trial in trials for metric in trial.metrics if metric.metric == "median")
+    return next((Symptom(one.target, one.benchmark, one) for one in medians), None)
+
+
+def _points(asked: Asked, trials: Sequence[Trial], plotted: Symptom | None) -> list[Point]:
+    points = [Point(asked.stacks[0], Mark.GOOD, "the good end")]
+    for name in asked.stacks[1:]:
+        if own := [trial for trial in trials if (trial.stack, trial.purpose) == (name, "step")]:
+            mark = majority([trial.mark for trial in own]) or Mark.UNSURE
+            last = next((trial for trial in reversed(own) if trial.mark is mark), own[-1])
+            metric = metric_of(plotted, last.metrics) if plotted else None
+            points.append(Point(name, mark, last.reason, metric))
+    return points
+
+
+def _symptoms_of_pair(trials: Sequence[Trial], good: str, bad: str) -> dict[object, Symptom]:
+    return {
+        symptom.key: symptom
+        for trial in trials
+        if (trial.base, trial.stack, trial.purpose) == (good, bad, "confirm")
+        for symptom in trial.symptoms
+    }
+
+
+def _reason_for_ends(asked: Asked, bad_end: Point, trials: Sequence[Trial]) -> str:
+    """Why there is nothing to search between the two ends."""
     good, bad = asked.stacks[0], asked.stacks[-1]
-    if end.mark is Mark.SKIPPED:
-        turn = f", or add --fix if {good} is the bad one" * (not asked.fix)
-        return f"{bad} cannot be compared with {good}: {end.reason}. Choose other ends{turn}"
-    on = f" on {some(asked.globs)}" * bool(asked.globs)
-    if end.mark is Mark.UNSURE:
-        return f"{bad} is not shown to be worse than {good}{on}, but {end.reason}. Raise --budget"
-    measured = (metric for trial in trials if trial.stack == bad for metric in trial.metrics)
-    if better := next((m for m in measured if m.outcome is Outcome.IMPROVED), None):
-        turn = "Swap the ends, or " + ("leave out --fix" if asked.fix else "add --fix")
-        return f"{bad} is no worse than {good}, and better on {better.benchmark}. {turn}"
+    if bad_end.mark is Mark.SKIPPED:
+        reason = f"{bad} cannot be compared with {good}: {bad_end.reason}. Choose other ends"
+        return reason if asked.fix else f"{reason}, or add --fix if {good} is the bad one"
+    on = f" on {some(asked.globs)}" if asked.globs else ""
+    if bad_end.mark is Mark.UNSURE:
+        not_worse = f"{bad} is not shown to be worse than {good}{on}"
+        return f"{not_worse}, but {bad_end.reason}. Raise --budget"
+    own = [trial for trial in trials if trial.stack == bad]
+    better = [one for trial in own for one in trial.metrics if one.outcome is Outcome.IMPROVED]
+    if better:
+        remedy = "Swap the ends, or " + ("leave out --fix" if asked.fix else "add --fix")
+        return f"{bad} is no worse than {good}, and better on {better[0].benchmark}. {remedy}"
     within = f"{bad} is shown to be within tolerance of {good}{on}"
     if asked.gate_saw:
-        rounds = count(sum(trial.clean_rounds for trial in trials if trial.stack == bad), "round")
+        rounds = count(sum(trial.clean_rounds for trial in own), "round")
         unseen = f"the gate's {asked.gate_saw} did not come in {rounds}"
         return f"{within}, and {unseen}. If it is rarer, run this again; or check the node"
-    more = "" if asked.sweep else ". For a fault that came and went, add --sweep"
-    return within + more
+    return within if asked.sweep else f"{within}. For a fault that came and went, add --sweep"
 
 
-def _of_pair(asked: Asked, conclusion: Conclusion, points: Sequence[Point], sought: Symptom) -> str:
+def _reason_for_pair(
+    asked: Asked, conclusion: Conclusion, points: Sequence[Point], sought: Symptom
+) -> str:
+    """Names the release, or else the range and why it is no narrower."""
     assert conclusion.last_good is not None
-    good, *between, bad = asked.stacks[conclusion.last_good : (conclusion.first_bad or 0) + 1]
-    older, newer = (bad, good) if asked.fix else (good, bad)
-    said = f"it is fixed in {good}, after {bad}"
-    said = said if asked.fix else f"the first bad is {bad}, and the last good {good}"
-    if conclusion.outcome is Found.FOUND:
-        return said
-    doubts = [
-        f"{some(names)} {why}"
-        for mark, why in (
-            (Mark.SKIPPED, "could not be measured"),
-            (Mark.UNSURE, "stayed undecided"),
-        )
-        if (names := [p.stack for p in points if p.stack in between and p.mark is mark])
-    ]
+    assert conclusion.first_bad is not None
+    good, *between, bad = asked.stacks[conclusion.last_good : conclusion.first_bad + 1]
+    if conclusion.outcome is BisectOutcome.FOUND:
+        if asked.fix:
+            return f"it is fixed in {good}, after {bad}"
+        return f"the first bad is {bad}, and the last good {good}"
+
+    doubts = []
+    for mark, why in ((Mark.SKIPPED, "could not be measured"), (Mark.UNSURE, "stayed undecided")):
+        if names := [one.stack for one in points if one.stack in between and one.mark is mark]:
+            doubts.append(f"{some(names)} {why}")
     if not conclusion.is_confirmed:
-        crept = ", so it may have crept in" * bool(sought.metric)
+        crept = ", so it may have crept in" if sought.metric else ""
         doubts.append(f"side by side the two are not shown to differ{crept}")
-    return (
-        f"it {'is fixed' if asked.fix else 'came'} between {older} and {newer}; {'; '.join(doubts)}"
-    )
+    if asked.fix:
+        return f"it is fixed between {bad} and {good}; {'; '.join(doubts)}"
+    return f"it came between {good} and {bad}; {'; '.join(doubts)}"

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from perfgate.bisect.answer import answer, history_of
-from perfgate.bisect.bisection import Asked, Bisection, Component, Found, Mark, Trial
-from perfgate.bisect.intermittent import amended
+from perfgate.bisect.bisection import Asked, Bisection, BisectOutcome, Component, Mark, Trial
+from perfgate.bisect.intermittent import reconciled
 from perfgate.bisect.journal import BisectJournal, Event, hook_log, read_events
 from perfgate.bisect.mixes import Mixes
 from perfgate.bisect.search import UNSURE_TRIES, History, Move, bounds, next_move, steps_left
@@ -54,10 +54,10 @@ class Search:
                 return answer(self._asked, self._journal.trials, move, self._plan.policy)
             base, stack = names[move.base], self._plan.stack(names[move.index])
             if move.confirms:
-                self._tell(self._trials.make(base, stack, "confirm"))
+                self._report(self._trials.make(base, stack, "confirm"))
             else:
                 trial = self._trials.make(base, stack, "step")
-                self._tell(trial, self._what_is_left())
+                self._report(trial, self._what_is_left())
 
     def find_component(self, found: Bisection) -> Bisection:
         """Adds to the answer which of the final pair's differences carry the fault."""
@@ -67,10 +67,11 @@ class Search:
 
         def mark_of_mix(factors: tuple[str, ...]) -> Mark:
             stack = mixes.with_bad(factors)
-            marks = [t.mark for t in amended(self._journal.trials) if t.stack == stack.name]
+            earlier = reconciled(self._journal.trials)
+            marks = [trial.mark for trial in earlier if trial.stack == stack.name]
             while set(marks) <= {Mark.UNSURE} and len(marks) < UNSURE_TRIES:
                 trial = self._trials.make(pair.base, stack, "mix")
-                self._tell(trial)
+                self._report(trial)
                 marks.append(trial.mark)
             return marks[-1]
 
@@ -80,7 +81,10 @@ class Search:
         carries = [factor for factor in left if factor not in to_load]
         others = [factor for factor in mixes.factors if factor not in left]
         component = Component(
-            mixes.described(carries), mixes.described(to_load), mixes.described(others), is_smallest
+            carries=mixes.described(carries),
+            to_load=mixes.described(to_load),
+            others=mixes.described(others),
+            is_smallest=is_smallest,
         )
         return replace(
             found, component=component if carries else None, trials=tuple(self._journal.trials)
@@ -104,9 +108,9 @@ class Search:
         ends = " and ".join(names[index] for index in sorted(pair, reverse=self._asked.fix))
         return f"between {ends}, about {count(left, 'step')} left"
 
-    def _tell(self, trial: Trial, left: str = "") -> None:
-        said = trial_line(trial, next(iter(self._trials.symptoms), None))
-        self._progress.note(f"{said}; {left}" if left else said)
+    def _report(self, trial: Trial, left: str = "") -> None:
+        line = trial_line(trial, next(iter(self._trials.symptoms), None))
+        self._progress.note(f"{line}; {left}" if left else line)
         self._progress.heading = f"{left}: " if left else ""
 
 
@@ -124,10 +128,12 @@ def bisect(
         search = Search(selection, journal, measure, brief)
         try:
             found = search.find_release()
-            if found.outcome is Found.FOUND and with_component and not node:
+            if found.outcome is BisectOutcome.FOUND and with_component and not node:
                 found = search.find_component(found)
             if node and (problem := _hand_back(node, folder)):
-                found = replace(found, outcome=Found.BROKEN, reason=f"{found.reason}. {problem}")
+                found = replace(
+                    found, outcome=BisectOutcome.BROKEN, reason=f"{found.reason}. {problem}"
+                )
         except Halted as halted:
             return search.broken(f"{halted}. {_how_to_go_on(node)}")
         except (SystemExit, InputError):

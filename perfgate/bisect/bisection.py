@@ -1,4 +1,4 @@
-"""A bisect's question, its trials and its answer."""
+"""The data of a bisect: its question, its trials and its answer. Field names are stored keys."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -19,10 +19,10 @@ class Mark(StrEnum):
     GOOD = "good"
     BAD = "bad"
     UNSURE = "unsure"
-    SKIPPED = "skipped"  # It does not install or load, or has another fault.
+    SKIPPED = "skipped"  # It does not install or load, has another fault, or lacks a result.
 
 
-class Found(StrEnum):
+class BisectOutcome(StrEnum):
     """How a bisect ended: with one release, a range of them, no fault, or no answer."""
 
     FOUND = "found"
@@ -31,7 +31,12 @@ class Found(StrEnum):
     BROKEN = "broken"
 
 
-_EXIT_CODES = {Found.FOUND: 0, Found.RANGE: 3, Found.NONE: 1, Found.BROKEN: 4}
+_EXIT_CODES = {
+    BisectOutcome.FOUND: 0,
+    BisectOutcome.RANGE: 3,
+    BisectOutcome.NONE: 1,
+    BisectOutcome.BROKEN: 4,
+}
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,7 @@ class Component:
 class Bisection:
     """A bisect's answer, which bisect.json holds."""
 
-    outcome: Found
+    outcome: BisectOutcome
     reason: str
     asked: Asked
     false_alarm: float

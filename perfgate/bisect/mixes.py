@@ -1,4 +1,4 @@
-"""Stacks that are the good one with some of the bad one's packages and settings."""
+"""Builds mixes, which are the good stack with some of the bad one's packages and settings."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -13,43 +13,71 @@ _ALL_PACKAGES = "the packages"
 
 
 def _requirements(stack: Stack, versions: Mapping[str, str]) -> dict[str, str]:
-    """One for each installed package. A file or URL is on no index, so it stays as it was given."""
+    """Pins each installed package. A file or URL is on no index, so it stays as it was given."""
     direct = {package_of(one): one for one in stack.pip if "/" in one}
     return {name: direct.get(name, f"{name}=={version}") for name, version in versions.items()}
 
 
+def _differing_packages(good: Stack, bad: Stack, pins: Sequence[Mapping[str, str]]) -> list[str]:
+    """Those that a stack names come first. Where packages cannot be mixed, all count as one."""
+    named = [package_of(one) for stack in (bad, good) for one in stack.pip or stack.conda]
+    if None not in named and (bool(good.pip), good.channels) == (bool(bad.pip), bad.channels):
+        return sorted(_differing(*pins), key=lambda name: name not in named)
+    if (good.pip, good.conda, good.channels) == (bad.pip, bad.conda, bad.channels):
+        return []
+    return [_ALL_PACKAGES]
+
+
 class Mixes:
+    """The differences between two stacks, called factors, and the mix for any set of them.
+
+    `versions` holds the packages that were installed for each stack. `factors` gives each factor's
+    change in words. The likeliest causes come first, which are also those that need no install.
+    """
+
     def __init__(self, good: Stack, bad: Stack, versions: Sequence[Mapping[str, str]]) -> None:
-        self._good, self._bad = good, bad
-        self._pins = [_requirements(*side) for side in zip((good, bad), versions, strict=True)]
-        named = [package_of(one) for stack in (bad, good) for one in stack.pip or stack.conda]
-        self._env = _differing(good.env, bad.env)
+        old_versions, new_versions = versions
+        self._good = good
+        self._bad = bad
+        self._pins = [_requirements(good, old_versions), _requirements(bad, new_versions)]
+        self._variables = {f"env {name}": name for name in _differing(good.env, bad.env)}
         self._settings = [key for key in _SETTINGS if getattr(good, key) != getattr(bad, key)]
-        self._packages = sorted(_differing(*self._pins), key=lambda name: name not in named)
-        if None in named or (bool(good.pip), good.channels) != (bool(bad.pip), bad.channels):
-            same = (good.pip, good.conda, good.channels) == (bad.pip, bad.conda, bad.channels)
-            self._packages = [] if same else [_ALL_PACKAGES]
-        # The likeliest first, and among them those that need no install.
-        self.factors = {f"env {k}": _change(good.env.get(k), bad.env.get(k), k) for k in self._env}
-        self.factors |= {k: _change(getattr(good, k), getattr(bad, k)) for k in self._settings}
-        self.factors |= {k: _change(versions[0].get(k), versions[1].get(k)) for k in self._packages}
+        self._packages = _differing_packages(good, bad, self._pins)
+        self.factors: dict[str, str] = {}
+        for factor, name in self._variables.items():
+            self.factors[factor] = _change(good.env.get(name), bad.env.get(name), name)
+        for key in self._settings:
+            self.factors[key] = _change(getattr(good, key), getattr(bad, key))
+        for name in self._packages:
+            self.factors[name] = _change(old_versions.get(name), new_versions.get(name))
 
     def described(self, factors: Collection[str]) -> tuple[str, ...]:
         return tuple(f"{factor} {self.factors[factor]}".strip() for factor in factors)
 
     def with_bad(self, factors: Collection[str]) -> Stack:
+        """The good stack, with these factors as the bad one has them."""
         good, bad = self._good, self._bad
-        changes: dict[str, Any] = {k: getattr(bad, k) for k in self._settings if k in factors}
-        changes["env"] = _mixed(good.env, bad.env, [k for k in self._env if f"env {k}" in factors])
-        packages = [name for name in self._packages if name in factors]
+        settings: dict[str, Any] = {
+            key: getattr(bad, key) for key in self._settings if key in factors
+        }
+        variables = [name for factor, name in self._variables.items() if factor in factors]
+        return replace(
+            self._with_packages([name for name in self._packages if name in factors]),
+            name=f"{good.name} with the {', '.join(factors)} of {bad.name}",
+            env=_mixed(good.env, bad.env, variables),
+            expect=Expect(),
+            **settings,
+        )
+
+    def _with_packages(self, packages: list[str]) -> Stack:
+        good, bad = self._good, self._bad
         if packages == self._packages:
-            changes |= {"pip": bad.pip, "conda": bad.conda, "channels": bad.channels}
-        elif packages:
-            pins = _mixed(self._pins[0], self._pins[1], packages)
-            wanted = tuple(pins[name] for name in sorted(pins, key=lambda n: n not in packages))
-            changes |= {"conda": wanted} if good.conda else {"pip": wanted, "exact": True}
-        name = f"{good.name} with the {', '.join(factors)} of {bad.name}"
-        return replace(good, name=name, expect=Expect(), **changes)
+            return replace(good, pip=bad.pip, conda=bad.conda, channels=bad.channels)
+        if not packages:
+            return good
+        pins = _mixed(self._pins[0], self._pins[1], packages)
+        wanted = tuple(pins[name] for name in sorted(pins, key=lambda name: name not in packages))
+        return replace(good, conda=wanted) if good.conda else replace(good, pip=wanted, exact=True)
 
 
 def _differing(good: Mapping[str, str], bad: Mapping[str, str]) -> list[str]:

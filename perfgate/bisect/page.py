@@ -1,11 +1,11 @@
-"""The bisect page."""
+"""Renders a bisect's page, and writes its report folder."""
 
 from datetime import UTC, datetime
 from pathlib import Path
 
-from perfgate.bisect import terminal as bisect
-from perfgate.bisect.bisection import Bisection, Found, Mark
-from perfgate.bisect.terminal import bisect_steps, render_bisect_json
+from perfgate.bisect import terminal
+from perfgate.bisect.bisection import Bisection, BisectOutcome, Mark, Point
+from perfgate.bisect.terminal import bisect_steps, in_time_order, render_bisect_json
 from perfgate.report import plots
 from perfgate.report.folder import write_report
 from perfgate.report.html import render_page
@@ -15,7 +15,11 @@ from perfgate.store.reports import (
     REPORT,
 )
 
-TONES = {Found.FOUND: "regression", Found.RANGE: "inconclusive", Found.BROKEN: "broken"}
+TONES = {
+    BisectOutcome.FOUND: "regression",
+    BisectOutcome.RANGE: "inconclusive",
+    BisectOutcome.BROKEN: "broken",
+}
 MARKS = {
     Mark.GOOD: ("pass", "✓"),
     Mark.BAD: ("regression", "✕"),
@@ -24,25 +28,29 @@ MARKS = {
 }
 
 
-def render_bisect_html(found: Bisection, at: datetime, made_by: Invocation) -> str:
+def _rows(found: Bisection) -> list[Point | list[str]]:
+    """A row for each release that was tried, and one for each stretch of those that were not."""
     points = {point.stack: point for point in found.points}
-    metrics = [point.metric for point in found.points if point.metric]
-    # A stretch of releases that were not measured takes one row.
-    rows: list[object] = []
-    for name in found.asked.stacks[:: -1 if found.asked.fix else 1]:
+    rows: list[Point | list[str]] = []
+    for name in in_time_order(found, found.asked.stacks):
         if name in points:
             rows.append(points[name])
         elif rows and isinstance(rows[-1], list):
             rows[-1].append(name)
         else:
             rows.append([name])
+    return rows
+
+
+def render_bisect_html(found: Bisection, at: datetime, made_by: Invocation) -> str:
+    metrics = [point.metric for point in found.points if point.metric]
     return render_page(
         "bisect.html",
         found=found,
-        words=bisect,
+        words=terminal,
         tone=TONES.get(found.outcome, "note"),
         marks=MARKS,
-        rows=rows,
+        rows=_rows(found),
         plotted=next(iter(metrics), None),
         axis=plots.ChangeAxis([metric for metric in metrics if metric.change is not None]),
         steps=bisect_steps(found, made_by),

@@ -1,10 +1,11 @@
-"""From flags and the last gate to the stacks, the benchmarks and the node of a bisect."""
+"""Turns the flags and the last gate into a bisect's question: its stacks, benchmarks and node."""
 
 import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -18,7 +19,7 @@ from perfgate.measure.stacks.installers import package_of
 from perfgate.measure.stacks.releases import as_version, releases
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Trait
-from perfgate.model.plan import Expect, Plan, Stack
+from perfgate.model.plan import Expect, Plan, Sku, Stack
 from perfgate.model.units import some
 from perfgate.model.verdict import Verdict
 from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
@@ -32,6 +33,8 @@ _HOW = "Give --stacks A,B,C, or --package NAME --good VERSION --bad VERSION."
 
 @dataclass(frozen=True)
 class Flags:
+    """What the command line says about a bisect. The last gate supplies the rest."""
+
     stacks: Sequence[str] = ()
     packages: Sequence[str] = ()
     good: str | None = None
@@ -46,149 +49,221 @@ class Flags:
 
 
 @dataclass(frozen=True)
-class _RedGate:
+class _FailedGate:
+    """What the last gate's report says about its worst SKU."""
+
     sku: str
     node: str | None
     benchmarks: tuple[str, ...]
-    stacks: tuple[str | None, ...]
-    fault: Code | None  # one that may spare some processes
+    baseline: str | None
+    candidate: str | None
+    rare_fault: Code | None  # Its worst symptom, if that may spare some processes.
 
 
-def _red_gate(folder: Path, plan: Plan, skus: Sequence[str]) -> _RedGate | None:
-    """The worst of this matrix's SKUs in that report."""
+class _Ends(NamedTuple):
+    """The two stacks that the last gate compared, or else those of the SKU."""
+
+    baseline: Stack | None
+    candidate: Stack | None
+
+
+def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[Selection, Asked]:
+    """Returns what to measure, whose plan has a stack for each release, and the question."""
+    failed = _failed_gate(gate, plan, flags.skus)
+    skus, globs = flags.skus, flags.globs
+    if failed and not skus:
+        skus = [failed.sku]
+    if failed and failed.benchmarks and not globs:
+        globs = failed.benchmarks
+        progress.note(f"the gate in {gate} failed on {some(globs)}")
+    selection = selection_of(plan, skus, globs, flags.nodes, flags.here)
+    sku = _only_sku(selection)
+    nodes = selection.nodes.get(sku.name, ())
+    node = failed.node if failed and failed.node in nodes else next(iter(nodes), None)
+
+    stacks, fix = _stacks(plan, flags, _ends(plan, sku, failed), progress)
+    if flags.apply:
+        _require_provable(plan, stacks)
+        known_good_stack(plan, sku)  # Refuses now, while the last bisect's report is still there.
+    else:
+        _require_loadable(stacks)
+    asked = Asked(
+        sku=sku.name,
+        node=node,
+        stacks=tuple(stack.name for stack in stacks),
+        globs=tuple(globs),
+        fix=fix,
+        sweep=flags.sweep,
+        on_system=flags.apply,
+        definition=_definition(plan, sku, stacks, globs),
+        gate_saw=failed.rare_fault if failed else None,
+    )
+    searched = {stack.name: replace(stack, may_be_twin=not flags.apply) for stack in stacks}
+    selection = replace(
+        selection,
+        plan=replace(plan, stacks=plan.stacks | searched),
+        left_out={},
+        nodes={sku.name: (node,)} if node else {},
+    )
+    return selection, asked
+
+
+def _definition(plan: Plan, sku: Sku, stacks: Sequence[Stack], globs: Sequence[str]) -> str:
+    """The digest by which a journal is known. If it changes, no half-done bisect resumes.
+
+    It hashes a repr(), so a new field of a stack or a policy must stay out of that while unset.
+    """
+    settings = [replace(stack, place=None) for stack in stacks], plan.policy.with_each(budget=1)
+    work = [(one.name, one.identity) for one in select(plan, sku, globs)], sku.device
+    return hashlib.sha256(repr((settings, work)).encode()).hexdigest()
+
+
+def _failed_gate(folder: Path, plan: Plan, skus: Sequence[str]) -> _FailedGate | None:
     if not (folder / VERDICT).exists():
         return None
     symptoms = symptoms_of(documents.load(Verdict, folder / VERDICT))
     symptoms = [symptom for symptom in symptoms if symptom.target.sku in (skus or plan.skus)]
     if not symptoms:
         return None
-    sku, node = symptoms[0].target.sku, symptoms[0].target.node
-
-    def stack_in(file: Path) -> str | None:
-        sides = load_run(file).measurements if file.exists() else ()
-        return next((m.stack.name for m in sides if m.stack and m.target.sku == sku), None)
-
-    stacks = tuple(stack_in(folder / file) for file in (BASELINE, CANDIDATE))
-    names = dict.fromkeys(s.benchmark for s in symptoms if s.benchmark and s.target.sku == sku)
+    worst = symptoms[0]
+    sku = str(worst.target.sku)
+    names = [one.benchmark for one in symptoms if one.benchmark and one.target.sku == sku]
+    failed = _FailedGate(
+        sku=sku,
+        node=worst.target.node,
+        benchmarks=tuple(dict.fromkeys(names)),
+        baseline=_stack_in(folder / BASELINE, sku),
+        candidate=_stack_in(folder / CANDIDATE, sku),
+        rare_fault=worst.code if worst.code and worst.code.has(Trait.INTERMITTENT) else None,
+    )
+    # Another matrix's gate may have left the report there.
     known = [*built_in(ANY_DEVICE), *plan.benchmarks]
-    # Another matrix's gate may have left it there.
-    if stacks[1] not in plan.stacks or not all(any(is_named(b, n) for b in known) for n in names):
-        return None
-    code = symptoms[0].code
-    fault = code if code and code.has(Trait.INTERMITTENT) else None
-    return _RedGate(str(sku), node, tuple(names), stacks, fault)
+    has_benchmarks = all(any(is_named(one, name) for one in known) for name in names)
+    return failed if has_benchmarks and failed.candidate in plan.stacks else None
 
 
-def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[Selection, Asked]:
-    """The scope's plan has the stacks."""
-    red = _red_gate(gate, plan, flags.skus)
-    skus, globs = flags.skus or ([red.sku] if red else []), flags.globs
-    if red and red.benchmarks and not globs:
-        globs = red.benchmarks
-        progress.note(f"the gate in {gate} failed on {some(globs)}")
-    selection = selection_of(plan, skus, globs, flags.nodes, flags.here)
-    if len(selection.skus) != 1:
-        said = "; ".join(f"{sku}: {why}" for sku, why in selection.left_out.items())
-        problem = (
-            f"a bisect is of one SKU, and {len(selection.skus) or f'none ({said})'} apply here"
-        )
-        raise InputError(problem, "Choose one with --sku.", Place(str(plan.path)))
-    (sku,) = selection.skus
-    nodes = selection.nodes.get(sku.name, ())
-    node = red.node if red and red.node in nodes else next(iter(nodes), None)
-    named = zip(red.stacks if red else (None, None), (sku.baseline, sku.candidate), strict=True)
-    ends = [plan.stacks.get(gated or own or "") for gated, own in named]
-    stacks, fix = _stacks(plan, flags, ends, progress)
-    _check_way(plan, stacks, flags.apply)
-    if flags.apply:
-        known_good_stack(plan, sku)  # Refuses now, while the last bisect's report is still there.
-    basis = [replace(stack, place=None) for stack in stacks], plan.policy.with_each(budget=1)
-    works = [(b.name, b.identity) for b in select(plan, sku, globs)], sku.device
-    asked = Asked(
-        *(sku.name, node, tuple(stack.name for stack in stacks), tuple(globs)),
-        *(fix, flags.sweep, flags.apply, hashlib.sha256(repr((basis, works)).encode()).hexdigest()),
-        gate_saw=red.fault if red else None,
+def _stack_in(file: Path, sku: str) -> str | None:
+    measurements = load_run(file).measurements if file.exists() else ()
+    return next(
+        (one.stack.name for one in measurements if one.stack and one.target.sku == sku), None
     )
-    own = {stack.name: replace(stack, may_be_twin=not flags.apply) for stack in stacks}
-    plan = replace(plan, stacks=plan.stacks | own)
-    return replace(
-        selection, plan=plan, left_out={}, nodes={sku.name: (node,)} if node else {}
-    ), asked
 
 
-def _stacks(
-    plan: Plan, flags: Flags, ends: Sequence[Stack | None], progress: Progress
-) -> tuple[list[Stack], bool]:
-    """From the good end to the bad one, and whether that is backward in time."""
+def _only_sku(selection: Selection) -> Sku:
+    if len(selection.skus) == 1:
+        return selection.skus[0]
+    left_out = "; ".join(f"{sku}: {why}" for sku, why in selection.left_out.items())
+    how_many = len(selection.skus) or f"none ({left_out})"
+    raise InputError(
+        f"a bisect is of one SKU, and {how_many} apply here",
+        "Choose one with --sku.",
+        Place(str(selection.plan.path)),
+    )
+
+
+def _ends(plan: Plan, sku: Sku, failed: _FailedGate | None) -> _Ends:
+    baseline, candidate = sku.baseline, sku.candidate
+    if failed:
+        baseline, candidate = failed.baseline or baseline, failed.candidate
+    return _Ends(plan.stacks.get(baseline or ""), plan.stacks.get(candidate or ""))
+
+
+def _stacks(plan: Plan, flags: Flags, ends: _Ends, progress: Progress) -> tuple[list[Stack], bool]:
+    """The stacks from the good end to the bad one, and whether that is backward in time."""
     if flags.stacks:
-        if flags.packages or flags.good or flags.bad:
-            raise InputError("--stacks does not go with --package, --good or --bad", _HOW)
-        if len(set(flags.stacks)) < max(len(flags.stacks), 2):
-            raise InputError(
-                "--stacks takes two or more different stacks", "List them oldest first."
-            )
-        stacks = [plan.stack(name) for name in flags.stacks]
-        return stacks[::-1] if flags.fix else stacks, flags.fix
-    pinned = [_pinned(stack) if stack else {} for stack in ends]
-    moved = [name for name, version in pinned[0].items() if pinned[1].get(name, version) != version]
-    packages = [canonicalize_name(one.removeprefix("conda:")) for one in flags.packages] or moved
-    if not packages and (flags.good or flags.bad):
-        packages = list(pinned[1])[:1]
-    if not packages:
-        if not (ends[0] and ends[1]) or ends[0] == ends[1]:
-            raise InputError("there is nothing to bisect between", _HOW)
-        return [ends[0], ends[1]], False
-    good, bad = (
-        given or own.get(packages[0])
-        for given, own in zip((flags.good, flags.bad), pinned, strict=True)
-    )
+        return _listed_stacks(plan, flags), flags.fix
+    if packages := _packages(flags, ends):
+        return _release_stacks(plan, flags, ends, packages, progress)
+    if not ends.baseline or not ends.candidate or ends.baseline == ends.candidate:
+        raise InputError("there is nothing to bisect between", _HOW)
+    return [ends.baseline, ends.candidate], False
+
+
+def _listed_stacks(plan: Plan, flags: Flags) -> list[Stack]:
+    if flags.packages or flags.good or flags.bad:
+        raise InputError("--stacks does not go with --package, --good or --bad", _HOW)
+    if len(set(flags.stacks)) < max(len(flags.stacks), 2):
+        raise InputError("--stacks takes two or more different stacks", "List them oldest first.")
+    stacks = [plan.stack(name) for name in flags.stacks]
+    return stacks[::-1] if flags.fix else stacks
+
+
+def _packages(flags: Flags, ends: _Ends) -> list[str]:
+    """The packages whose releases are searched: those named, or those that the ends pin apart."""
+    if flags.packages:
+        return [canonicalize_name(one.removeprefix("conda:")) for one in flags.packages]
+    old, new = _pinned_versions(ends.baseline), _pinned_versions(ends.candidate)
+    moved = [name for name in old if name in new and new[name] != old[name]]
+    if not moved and (flags.good or flags.bad):
+        return list(new)[:1]
+    return moved
+
+
+def _release_stacks(
+    plan: Plan, flags: Flags, ends: _Ends, packages: Sequence[str], progress: Progress
+) -> tuple[list[Stack], bool]:
+    package = packages[0]
+    good = flags.good or _pinned_versions(ends.baseline).get(package)
+    bad = flags.bad or _pinned_versions(ends.candidate).get(package)
     if not good or not bad or as_version(good) == as_version(bad):
-        raise InputError(f"{packages[0]} needs two versions to bisect between", _HOW)
+        raise InputError(f"{package} needs two versions to bisect between", _HOW)
     fix = as_version(good) > as_version(bad)
     if flags.fix and not fix:
         raise InputError("a fix comes after the fault", "Give the later version as --good.")
-    like = _template(plan, ends, packages, any(p.startswith("conda:") for p in flags.packages))
+    from_conda = any(one.startswith("conda:") for one in flags.packages)
+    template = _template(plan, ends, package, from_conda)
     oldest, newest = sorted((good, bad), key=as_version)
-    versions = releases(like, packages[0], oldest, newest, progress)
-    progress.note(
-        f"{packages[0]} has {len(versions)} releases from {versions[0]} to {versions[-1]}"
-    )
-    stacks = [_at_release(like, packages, version) for version in versions]
-    return stacks[::-1] if fix else stacks, fix
+    versions = releases(template, package, oldest, newest, progress)
+    progress.note(f"{package} has {len(versions)} releases from {versions[0]} to {versions[-1]}")
+    stacks = [_at_release(template, packages, version) for version in versions]
+    if fix:
+        stacks.reverse()
+    return stacks, fix
 
 
-def _pinned(stack: Stack) -> dict[str, str]:
-    pins = (re.fullmatch(r"[^=<>!~]+==?\s*(\d[\w.]*)", one) for one in stack.pip or stack.conda)
-    return {name: pin[1] for pin in pins if pin and (name := package_of(pin[0]))}
+def _pinned_versions(stack: Stack | None) -> dict[str, str]:
+    if stack is None:
+        return {}
+    versions = {}
+    for requirement in stack.pip or stack.conda:
+        pin = re.fullmatch(r"[^=<>!~]+==?\s*(\d[\w.]*)", requirement)
+        if pin and (name := package_of(requirement)):
+            versions[name] = pin[1]
+    return versions
 
 
-def _template(
-    plan: Plan, ends: Sequence[Stack | None], packages: Sequence[str], from_conda: bool
-) -> Stack:
+def _template(plan: Plan, ends: _Ends, package: str, from_conda: bool) -> Stack:
     """A stack that has the package lends its settings and its other packages to each release."""
-    for stack in (*reversed(ends), *plan.stacks.values()):
-        fits = stack and (stack.conda or not from_conda)
-        if stack and fits and packages[0] in map(package_of, stack.pip or stack.conda):
+    for stack in (ends.candidate, ends.baseline, *plan.stacks.values()):
+        if stack is None or (from_conda and not stack.conda):
+            continue
+        if package in map(package_of, stack.pip or stack.conda):
             return stack
-    return Stack("", conda=(packages[0],)) if from_conda else Stack("", pip=(packages[0],))
+    return Stack("", conda=(package,)) if from_conda else Stack("", pip=(package,))
 
 
-def _at_release(like: Stack, packages: Sequence[str], version: str) -> Stack:
-    others = [one for one in like.pip or like.conda if package_of(one) not in packages]
-    wanted = (*(f"{package}=={version}" for package in packages), *others)
-    stack = replace(like, name=version, expect=Expect(), place=None)
-    return replace(stack, conda=wanted) if like.conda else replace(stack, pip=wanted)
+def _at_release(template: Stack, packages: Sequence[str], version: str) -> Stack:
+    wanted = [f"{package}=={version}" for package in packages]
+    wanted += [one for one in template.pip or template.conda if package_of(one) not in packages]
+    stack = replace(template, name=version, expect=Expect(), place=None)
+    if template.conda:
+        return replace(stack, conda=tuple(wanted))
+    return replace(stack, pip=tuple(wanted))
 
 
-def _check_way(plan: Plan, stacks: Sequence[Stack], apply: bool) -> None:
-    if apply:
-        require_hooks(plan, "apply", "rollback")
-        for stack in (stack for stack in stacks if stack.expect == Expect()):
-            problem = f"stack '{stack.name}' expects nothing, so no step could prove it loaded"
-            raise InputError(problem, "Give it an `expect`, such as its driver.", stack.place)
-    elif len({repr(replace(s, name="", expect=Expect(), place=None)) for s in stacks}) == 1 and any(
-        stack.expect != stacks[0].expect for stack in stacks
-    ):
+def _require_provable(plan: Plan, stacks: Sequence[Stack]) -> None:
+    """With --apply, hooks must load each stack, and the node must be able to show that they did."""
+    require_hooks(plan, "apply", "rollback")
+    if unproved := [stack for stack in stacks if stack.expect == Expect()]:
+        problem = f"stack '{unproved[0].name}' expects nothing, so no step could prove it loaded"
+        raise InputError(problem, "Give it an `expect`, such as its driver.", unproved[0].place)
+
+
+def _require_loadable(stacks: Sequence[Stack]) -> None:
+    """Without --apply, the stacks must differ in something that perfgate itself can load."""
+    first, *others = (replace(one, name="", expect=Expect(), place=None) for one in stacks)
+    load_the_same = all(other == first for other in others)
+    if load_the_same and any(stack.expect != stacks[0].expect for stack in stacks):
         raise InputError(
             "these stacks differ only in what they expect, so the node itself must be changed",
             "Add --apply to have the canary's hooks install each of them on it.",

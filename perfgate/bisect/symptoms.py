@@ -1,129 +1,182 @@
-"""What a bisect looks for, and what one comparison says of it."""
+"""Says what a bisect looks for, and decides whether one comparison is good or bad."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 from perfgate.bisect.bisection import Mark, Point, Step, Symptom, Trial
 from perfgate.model.benchmark import is_below
-from perfgate.model.findings import Outcome, Trait
+from perfgate.model.findings import Finding, Outcome, Trait
 from perfgate.model.metrics import LEADING_METRICS, kind_of
 from perfgate.model.pairing import Comparison
 from perfgate.model.policy import Override, Rules, SkuPolicy
 from perfgate.model.run import Measurement, Target
+from perfgate.model.units import count
 from perfgate.model.verdict import Metric, Verdict
 
-_ANYTHING = Rules(
-    **{key: 1e15 for key in vars(Rules()) if key.endswith("tolerance")},  # type: ignore[arg-type]
-    metrics=LEADING_METRICS,
-)
+_NO_BOUND: dict[str, Any] = {key: 1e15 for key in vars(Rules()) if key.endswith("tolerance")}
+_PASS_ANYTHING = Rules(metrics=LEADING_METRICS, **_NO_BOUND)
 
 
 def symptoms_of(verdict: Verdict) -> list[Symptom]:
-    """Faults, then each benchmark's clearest metric, then lost capabilities."""
-    faults = [
+    """All that is worse: faults, then each benchmark's clearest metric, then lost capabilities."""
+    found = [
         Symptom(
-            Target(f.sku, f.node, f.device),
-            f.benchmark,
-            code=f.code,
-            message=f.message,
-            capability=f.capability,
+            Target(finding.sku, finding.node, finding.device),
+            finding.benchmark,
+            code=finding.code,
+            message=finding.message,
+            capability=finding.capability,
         )
-        for f in verdict.findings
-        if f.outcome is Outcome.REGRESSION
+        for finding in verdict.findings
+        if finding.outcome is Outcome.REGRESSION
     ]
-    worse: dict[tuple[Target, str], Metric] = {}
-    measured = [m for m in verdict.metrics if m.measured_worse]
-    # A tail is the noisiest guide, and a median the surest.
-    for metric in sorted(measured, key=lambda m: m.metric.startswith("p99")):
-        if (metric.target, metric.benchmark) not in worse or metric.metric == "median":
-            worse[metric.target, metric.benchmark] = metric
-    return [
-        *sorted((s for s in faults if not s.is_capability), key=lambda s: not s.benchmark),
-        *(Symptom(target, name, metric) for (target, name), metric in worse.items()),
-        *(symptom for symptom in faults if symptom.is_capability),
-    ]
+    faults = [symptom for symptom in found if not symptom.is_capability]
+    faults.sort(key=lambda symptom: not symptom.benchmark)
+    capabilities = [symptom for symptom in found if symptom.is_capability]
+    return faults + _slowdowns(verdict) + capabilities
+
+
+def _slowdowns(verdict: Verdict) -> list[Symptom]:
+    """One for each benchmark of a device. A median is the surest guide, and a tail the noisiest."""
+    worse = [metric for metric in verdict.metrics if metric.measured_worse]
+    clearest: dict[tuple[Target, str], Metric] = {}
+    for metric in sorted(worse, key=lambda metric: metric.metric.startswith("p99")):
+        if (metric.target, metric.benchmark) not in clearest or metric.metric == "median":
+            clearest[metric.target, metric.benchmark] = metric
+    return [Symptom(metric.target, metric.benchmark, metric) for metric in clearest.values()]
+
+
+def _first_bad(trials: Sequence[Trial]) -> Trial | None:
+    return next((trial for trial in trials if trial.mark is Mark.BAD), None)
 
 
 def sought_in(trials: Sequence[Trial]) -> tuple[Symptom, ...]:
-    """Those of the first bad comparison. The search follows the first of them."""
-    return next((trial.symptoms for trial in trials if trial.mark is Mark.BAD), ())
+    """The symptoms of the first bad comparison. The search follows the first of them."""
+    trial = _first_bad(trials)
+    return trial.symptoms if trial else ()
 
 
-def _tolerance(metric: Metric) -> float:
+def devices_in(trials: Sequence[Trial]) -> int:
+    """How many devices the first bad comparison had. Their names may change with the driver."""
+    trial = _first_bad(trials)
+    if trial is None:
+        return 1
+    devices = {metric.device for metric in trial.metrics}
+    devices |= {symptom.target.device for symptom in trial.symptoms}
+    return max(len(devices - {None}), 1)
+
+
+def _scaled_tolerance(metric: Metric) -> float:
     return metric.scale.of_change(metric.tolerance or Rules().tolerance)
 
 
-def _bar(metric: Metric) -> float:
-    """A step's tolerance, scaled: between no change and the ends', yet low enough for a part."""
-    own, whole = _tolerance(metric), metric.scaled_interval[0]
-    return max(own, min(2 * whole / 3, max(whole / 4, 3 * own)))
+def _step_tolerance(metric: Metric) -> float:
+    """The tolerance of a step, which lies between the policy's and the change between the ends.
+
+    Far from both it is decided quickly, yet it must be low enough to catch a part of the change.
+    """
+    tolerance, change = _scaled_tolerance(metric), metric.scaled_interval[0]
+    wanted = min(max(change / 4, 3 * tolerance), 2 * change / 3)
+    return metric.scale.to_change(max(wanted, tolerance))
 
 
 def narrowed(policy: SkuPolicy, symptoms: Sequence[Symptom]) -> SkuPolicy:
-    """Gates only the symptoms. For a fault, anything passes once it has had rounds to show in."""
+    """A policy that gates only the symptoms. For a fault, any speed passes."""
     overrides = []
-    for symptom in reversed(symptoms):
+    for symptom in reversed(symptoms):  # A later override wins.
         if metric := symptom.metric:
             rules = policy.rules_for(metric.benchmark)
             limits = tuple(one for one in rules.limits if f"{one.on}_limit" == metric.metric)
-            own = Override(metric.benchmark, metrics=(metric.metric,), limits=limits)
+            tolerances: dict[str, Any] = {}
             if metric.limit is None:
-                rule = kind_of(metric.metric).rule
-                own = replace(own, **{rule: metric.scale.to_change(_bar(metric))})  # type: ignore[arg-type]
-            overrides.append(own)
-    return replace(policy, rules=_ANYTHING, overrides=tuple(overrides))
+                tolerances[kind_of(metric.metric).rule] = _step_tolerance(metric)
+            overrides.append(
+                Override(metric.benchmark, metrics=(metric.metric,), limits=limits, **tolerances)
+            )
+    return replace(policy, rules=_PASS_ANYTHING, overrides=tuple(overrides))
 
 
-def mark_of(comparison: Comparison, sought: Symptom | None) -> tuple[Mark, str]:
-    """Until a symptom is known, any regression is bad."""
-    verdict = comparison.verdict
+def mark_of(comparison: Comparison, symptoms: Sequence[Symptom], devices: int) -> tuple[Mark, str]:
+    """Marks a comparison that was asked for these symptoms on so many devices, and says why.
+
+    It is bad if it shows the first symptom or, while none is known, any regression. It is good
+    only if all that was asked for came back.
+    """
+    verdict, sought = comparison.verdict, next(iter(symptoms), None)
     shown = symptoms_of(verdict)
     if shown and (sought is None or sought.key in [one.key for one in shown]):
         return Mark.BAD, ""
-    benchmark = sought and sought.benchmark
-    obstacles = [
-        finding
-        for finding in verdict.findings
-        if finding.outcome in (Outcome.REGRESSION, Outcome.BROKEN)
-        and not finding.code.has(Trait.CAPABILITY)
-        and (not benchmark or not finding.benchmark or is_below(benchmark, finding.benchmark))
-    ]
-    if obstacles:
-        # Once the base has been measured, a fault of its own says nothing about this stack.
-        sides = [pairing.baseline for pairing in comparison.pairings]
-        of_base = sought and any(isinstance(side, Measurement) and side.faults for side in sides)
-        said = f"{obstacles[0].code}: {obstacles[0].message}"
-        return Mark.UNSURE if of_base else Mark.SKIPPED, said
+    if obstacles := [one for one in verdict.findings if _is_obstacle(one, symptoms)]:
+        reason = f"{obstacles[0].code}: {obstacles[0].message}"
+        # Once the base has been measured well, a fault of its own says nothing about this stack.
+        if sought and _base_has_fault(comparison):
+            return Mark.UNSURE, reason
+        return Mark.SKIPPED, reason
+
+    metrics = list(verdict.metrics)
+    if sought and sought.benchmark:
+        metrics = [one for one in metrics if is_below(one.benchmark, sought.benchmark)]
+    if (returned := len({metric.device for metric in metrics})) < devices:
+        what = sought.benchmark if sought and sought.benchmark else "a result"
+        return Mark.SKIPPED, f"{what} came back from {returned} of {count(devices, 'device')}"
     if sought and sought.code:
-        ran = any(metric.rounds for metric in verdict.metrics)
-        return (Mark.GOOD, "") if ran else (Mark.UNSURE, "the budget allowed no round")
-    own = [m for m in verdict.metrics if sought is None or metric_of(sought, [m])]
-    undecided = [metric for metric in own if metric.outcome is Outcome.INCONCLUSIVE]
-    if undecided:
-        first = undecided[0]
-        return Mark.UNSURE, f"{first.benchmark} {first.metric}: {first.note}"
-    return (Mark.GOOD, "") if own else (Mark.SKIPPED, "it did not give that metric")
+        if len({metric.device for metric in metrics if metric.rounds}) < devices:
+            return Mark.UNSURE, "the budget allowed no round"
+        return Mark.GOOD, ""
+    if sought:
+        metrics = [metric for metric in metrics if metric_of(sought, [metric])]
+    for metric in metrics:
+        if metric.outcome not in (Outcome.PASS, Outcome.IMPROVED):
+            return Mark.UNSURE, f"{metric.benchmark} {metric.metric}: {metric.note or 'worse'}"
+    return (Mark.GOOD, "") if metrics else (Mark.SKIPPED, "it did not give that metric")
+
+
+def _is_obstacle(finding: Finding, symptoms: Sequence[Symptom]) -> bool:
+    """Whether it kept something that the trial asked for from being measured."""
+    if finding.outcome not in (Outcome.REGRESSION, Outcome.BROKEN):
+        return False
+    if finding.code.has(Trait.CAPABILITY):
+        return False
+    if not finding.benchmark or not symptoms or not symptoms[0].benchmark:
+        return True
+    # A program may give other numbers too, and a fault in one of those does no harm.
+    asked = [symptom.benchmark for symptom in symptoms if symptom.benchmark]
+    failed = finding.benchmark
+    return any(is_below(name, failed) or is_below(failed, name) for name in asked)
+
+
+def _base_has_fault(comparison: Comparison) -> bool:
+    bases = (pairing.baseline for pairing in comparison.pairings)
+    return any(isinstance(base, Measurement) and base.faults for base in bases)
 
 
 def metric_of(sought: Symptom, metrics: Sequence[Metric]) -> Metric | None:
-    keyed = (m for m in metrics if Symptom(m.target, m.benchmark, m).key == sought.key)
-    return next(keyed, None)
+    """The one of these metrics that the symptom is about."""
+    for metric in metrics:
+        if Symptom(metric.target, metric.benchmark, metric).key == sought.key:
+            return metric
+    return None
 
 
 def steps_between(points: Sequence[Point], sought: Symptom) -> Iterator[Step]:
-    """The first point is the good end, against which the others were measured."""
-    if not sought.metric or sought.metric.limit is not None:
-        decided = [point for point in points if point.mark in (Mark.GOOD, Mark.BAD)]
-        for before, after in pairwise(decided):
-            if before.mark is not after.mark:
-                yield Step(before.stack, after.stack, after.mark is Mark.BAD, None)
+    """Each change between neighbouring points. The first point is the good end."""
+    if sought.metric and sought.metric.limit is None:
+        yield from _steps_of_metric(points, sought.metric)
         return
+    decided = [point for point in points if point.mark in (Mark.GOOD, Mark.BAD)]
+    for before, after in pairwise(decided):
+        if before.mark is not after.mark:
+            yield Step(before.stack, after.stack, worse=after.mark is Mark.BAD, size=None)
+
+
+def _steps_of_metric(points: Sequence[Point], metric: Metric) -> Iterator[Step]:
     levels = [(points[0].stack, (0.0, 0.0, 0.0))]
     levels += [(point.stack, point.metric.scaled_interval) for point in points[1:] if point.metric]
-    for (first, old), (second, new) in pairwise(levels):
-        size = new[0] - old[0]
+    for (before, (old, old_low, old_high)), (after, (new, new_low, new_high)) in pairwise(levels):
         # A large change itself moves with the machine's state, by more than its interval.
-        least = max(_tolerance(sought.metric), min(old[0], new[0]) / 8)
-        if abs(size) > least and (new[1] > old[2] or new[2] < old[1]):
-            yield Step(first, second, size > 0, sought.metric.scale.to_change(size))
+        least = max(_scaled_tolerance(metric), min(old, new) / 8)
+        are_apart = new_low > old_high or new_high < old_low
+        if abs(new - old) > least and are_apart:
+            yield Step(before, after, worse=new > old, size=metric.scale.to_change(new - old))

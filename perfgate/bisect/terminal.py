@@ -1,20 +1,35 @@
-"""A bisect, for a terminal and for programs."""
+"""Puts a bisect into words for a terminal, and into JSON for programs."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from textwrap import shorten
+from typing import TypeVar
 
 from rich.console import RenderableType
 
-from perfgate.bisect.bisection import Bisection, Found, Mark, Point, Step, Symptom, Trial
+from perfgate.bisect.bisection import (
+    Bisection,
+    BisectOutcome,
+    Component,
+    Mark,
+    Step,
+    Symptom,
+    Trial,
+)
 from perfgate.model.units import format_percent
 from perfgate.report import wording
 from perfgate.report.json import dump
 from perfgate.report.next_steps import Invocation
 from perfgate.report.terminal import plain, table
 
-_STYLES = {Found.FOUND: "bold green", Found.RANGE: "bold yellow", Found.BROKEN: "bold magenta"}
+T = TypeVar("T")
+
+_STYLES = {
+    BisectOutcome.FOUND: "bold green",
+    BisectOutcome.RANGE: "bold yellow",
+    BisectOutcome.BROKEN: "bold magenta",
+}
 _MARKS = {Mark.GOOD: "green", Mark.BAD: "bold red", Mark.UNSURE: "yellow", Mark.SKIPPED: "dim"}
 
 
@@ -23,6 +38,7 @@ def symptom_text(symptom: Symptom) -> str:
 
 
 def trial_line(trial: Trial, sought: Symptom | None) -> str:
+    """One trial in one line, with the size of the sought symptom or the reason for its mark."""
     against = f" against {trial.base}" if trial.purpose == "confirm" else ""
     line = f"{trial.stack}{against}: {trial.mark}"
     detail = _detail(trial, sought)
@@ -41,40 +57,49 @@ def _detail(trial: Trial, sought: Symptom | None) -> str:
     return trial.reason
 
 
-def in_time_order(found: Bisection) -> list[Point]:
-    return list(found.points[:: -1 if found.asked.fix else 1])
+def in_time_order(found: Bisection, items: Sequence[T]) -> list[T]:
+    """Puts the oldest first. A search for a fix keeps its releases in the opposite order."""
+    return list(reversed(items) if found.asked.fix else items)
 
 
-def step_text(found: Bisection, step: Step) -> str:
-    metric, size, fix = found.symptom and found.symptom.metric, step.size, found.asked.fix
-    older, newer = (step.after, step.before) if fix else (step.before, step.after)
-    said = "worse" if step.worse != fix else "better"
-    if metric and size is not None:
-        forward = metric.scale.to_change(-metric.scale.of_change(size)) if fix else size
-        said += f", {metric.scale.format_change(forward, metric.unit)}"
-    return f"from {older} to {newer}: {said}"
+def _step_text(found: Bisection, step: Step) -> str:
+    metric = found.symptom.metric if found.symptom else None
+    older, newer = in_time_order(found, [step.before, step.after])
+    is_worse = not step.worse if found.asked.fix else step.worse
+    text = f"from {older} to {newer}: {'worse' if is_worse else 'better'}"
+    if metric is None or step.size is None:
+        return text
+    size = step.size
+    if found.asked.fix:
+        size = metric.scale.to_change(-metric.scale.of_change(size))
+    return f"{text}, {metric.scale.format_change(size, metric.unit)}"
+
+
+def _component_text(component: Component) -> str:
+    text = " and ".join(component.carries)
+    if component.to_load:
+        text += f", which loads only with {' and '.join(component.to_load)}"
+    if not component.is_smallest:
+        text += "; smaller mixes did not load or were not decided"
+    return text
 
 
 def findings_of(found: Bisection) -> Iterator[tuple[str, str]]:
-    """Each with its label."""
+    """All that the bisect learned besides the release, as pairs of a label and a text."""
     if found.symptom:
         yield "symptom", symptom_text(found.symptom)
-    if component := found.component:
-        doubt = "" if component.is_smallest else "; smaller mixes did not load or were not decided"
-        beside = f", which loads only with {' and '.join(component.to_load)}"
-        yield (
-            "component",
-            " and ".join(component.carries) + beside * bool(component.to_load) + doubt,
-        )
-        if component.others:
-            yield "not needed", ", ".join(component.others)
+    if found.component:
+        yield "component", _component_text(found.component)
+        if found.component.others:
+            yield "not needed", ", ".join(found.component.others)
     for symptom in found.with_it:
         yield "with it", symptom_text(symptom)
     for symptom in found.elsewhere:
-        again = f"; bisect it with -k {symptom.benchmark}" * bool(symptom.benchmark)
+        again = f"; bisect it with -k {symptom.benchmark}" if symptom.benchmark else ""
         yield "elsewhere", symptom_text(symptom) + again
-    for step in found.steps[:: -1 if found.asked.fix else 1] if len(found.steps) > 1 else ():
-        yield "step", step_text(found, step)
+    if len(found.steps) > 1:
+        for step in in_time_order(found, found.steps):
+            yield "step", _step_text(found, step)
 
 
 def error_rates(found: Bisection) -> str:
@@ -93,7 +118,7 @@ def render_bisect(found: Bisection) -> Iterator[RenderableType]:
             wording.interval(point.metric) if point.metric else "",
             shorten(point.reason, 100),
         )
-        for point in in_time_order(found)
+        for point in in_time_order(found, found.points)
     ]
     yield table(("stack", "", "change", "interval", ""), rows, ("change", "interval"))
     yield plain("")
@@ -103,7 +128,7 @@ def render_bisect(found: Bisection) -> Iterator[RenderableType]:
 
 def closing_line(found: Bisection) -> RenderableType:
     label = plain(found.outcome.upper(), _STYLES.get(found.outcome, "bold"))
-    rates = "" if found.outcome is Found.BROKEN else f" ({error_rates(found)})"
+    rates = "" if found.outcome is BisectOutcome.BROKEN else f" ({error_rates(found)})"
     return label + plain(f": {found.reason}{rates}.")
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from perfgate.bisect.bisection import Mark, Purpose, Symptom, Trial
-from perfgate.bisect.intermittent import amended, clean_rounds, has_fault, rounds_wanted
+from perfgate.bisect.intermittent import clean_rounds, has_fault, reconciled, rounds_wanted
 from perfgate.bisect.journal import BisectJournal
-from perfgate.bisect.symptoms import mark_of, narrowed, sought_in, symptoms_of
+from perfgate.bisect.symptoms import devices_in, mark_of, narrowed, sought_in, symptoms_of
 from perfgate.fleet.change import HookFailed
 from perfgate.gate.gate import GateResult, gate
 from perfgate.measure.benchmarks import select
@@ -19,7 +19,7 @@ from perfgate.progress import Progress
 
 
 class Halted(Exception):
-    """The node is in a trouble that says nothing about any stack, so the bisect cannot go on."""
+    """The node is in trouble that says nothing about any stack, so the bisect cannot go on."""
 
 
 @dataclass(frozen=True)
@@ -54,67 +54,79 @@ class Trials:
     def symptoms(self) -> tuple[Symptom, ...]:
         return sought_in(self._journal.trials)
 
-    def _selection_for(self, stack: Stack, symptoms: Sequence[Symptom], effort: int) -> Selection:
-        selection, plan, sku = self._selection, self._selection.plan, self._selection.skus[0]
-        own, globs = plan.policy.of(sku.name), selection.globs
-        own = replace(own, budget=own.budget * 2**effort)
-        if symptoms:
-            own = narrowed(own, symptoms)
-            named = tuple(dict.fromkeys(s.benchmark for s in symptoms if s.benchmark))
-            globs = named or (select(plan, sku, globs)[0].name,)
-        policy = replace(plan.policy, skus={sku.name: own})
-        plan = replace(plan, policy=policy, stacks=plan.stacks | {stack.name: stack})
-        return replace(selection, plan=plan, globs=globs)
-
     def make(self, base: str, stack: Stack, purpose: Purpose) -> Trial:
         """Compares the stack with the base. Each earlier undecided try doubles the budget."""
-        same = [t for t in amended(self._journal.trials) if (t.base, t.stack) == (base, stack.name)]
-        effort = sum(trial.mark is Mark.UNSURE for trial in same)
+        earlier = self._journal.trials
+        undecided_tries = sum(
+            (trial.base, trial.stack, trial.mark) == (base, stack.name, Mark.UNSURE)
+            for trial in reconciled(earlier)
+        )
         symptoms = self.symptoms if purpose == "confirm" else self.symptoms[:1]
         order = TrialOrder(
-            selection=self._selection_for(stack, symptoms, effort),
+            selection=self._selection_for(stack, symptoms, budget_factor=2**undecided_tries),
             base=base,
             stack=stack.name,
             confirms=purpose == "confirm",
             keep_going=len(symptoms) > 1,
-            rounds=rounds_wanted(self._journal.asked, self._journal.trials, stack.name),
+            rounds=rounds_wanted(self._journal.asked, earlier, stack.name),
         )
+        unmeasured = Trial(base, stack.name, purpose, Mark.SKIPPED)
         try:
             result = self._measure(order)
-        except (StackError, HookFailed) as error:
-            why = error.problem if isinstance(error, StackError) else str(error)
-            trial = Trial(base, stack.name, purpose, Mark.SKIPPED, why)
+        except StackError as error:
+            self._journal.record(replace(unmeasured, reason=error.problem))
+        except HookFailed as error:
+            self._journal.record(replace(unmeasured, reason=str(error)))
         else:
-            trial = self._marked(Trial(base, stack.name, purpose, Mark.UNSURE), result)
-        self._journal.record(trial)
-        return next(t for t in reversed(amended(self._journal.trials)) if t.stack == stack.name)
+            self._journal.record(self._marked(unmeasured, result, symptoms))
+        trials = reconciled(self._journal.trials)
+        return next(trial for trial in reversed(trials) if trial.stack == stack.name)
 
-    def _marked(self, trial: Trial, result: GateResult) -> Trial:
-        verdict, sought = result.comparison.verdict, next(iter(self.symptoms), None)
-        for finding in verdict.findings:
-            if finding.code.has(Trait.HALTS_BISECT):
-                raise Halted(f"{finding.code}: {finding.message}. {finding.remedy.rstrip('.')}")
-        mark, reason = mark_of(result.comparison, sought)
-        if mark is Mark.BAD and (trial.purpose == "confirm" or sought is None):
+    def _selection_for(
+        self, stack: Stack, symptoms: Sequence[Symptom], budget_factor: int
+    ) -> Selection:
+        plan, sku, globs = self._selection.plan, self._selection.skus[0], self._selection.globs
+        own = plan.policy.of(sku.name)
+        own = replace(own, budget=own.budget * budget_factor)
+        if symptoms:
+            own = narrowed(own, symptoms)
+            named = tuple(dict.fromkeys(one.benchmark for one in symptoms if one.benchmark))
+            # A symptom of the whole device shows on any benchmark, so one is enough.
+            globs = named or (select(plan, sku, globs)[0].name,)
+        policy = replace(plan.policy, skus={sku.name: own})
+        plan = replace(plan, policy=policy, stacks=plan.stacks | {stack.name: stack})
+        return replace(self._selection, plan=plan, globs=globs)
+
+    def _marked(self, trial: Trial, result: GateResult, symptoms: Sequence[Symptom]) -> Trial:
+        verdict = result.comparison.verdict
+        if halting := [one for one in verdict.findings if one.code.has(Trait.HALTS_BISECT)]:
+            finding = halting[0]
+            raise Halted(f"{finding.code}: {finding.message}. {finding.remedy.rstrip('.')}")
+        mark, reason = mark_of(result.comparison, symptoms, devices_in(self._journal.trials))
+        if mark is Mark.BAD and (trial.purpose == "confirm" or not symptoms):
             self._journal.keep_pair(result)
-        measured = tuple(metric for metric in verdict.metrics if metric.rounds)
-        shown = tuple(symptoms_of(verdict))
-        fault = sought or next(iter(shown), None)
-        if fault and fault.code and (mark is not Mark.BAD or has_fault(result.candidate, fault)):
-            clean = clean_rounds(result.candidate, fault)
-            in_base = has_fault(result.baseline, fault)
-            trial = replace(trial, clean_rounds=clean, in_base=in_base)
-        elif mark is Mark.GOOD and not fault:
-            trial = replace(trial, clean_rounds=clean_rounds(result.candidate, None))
-        return replace(
+        trial = replace(
             trial,
             mark=mark,
             reason=reason,
-            metrics=measured,
-            symptoms=shown,
+            metrics=tuple(metric for metric in verdict.metrics if metric.rounds),
+            symptoms=tuple(symptoms_of(verdict)),
             packages=(_packages(result.baseline), _packages(result.candidate)),
         )
+        return _with_clean_rounds(trial, result, next(iter(symptoms or trial.symptoms), None))
+
+
+def _with_clean_rounds(trial: Trial, result: GateResult, sought: Symptom | None) -> Trial:
+    """Adds what the trial says about how rare a fault is."""
+    if sought is None:
+        if trial.mark is Mark.GOOD:
+            return replace(trial, clean_rounds=clean_rounds(result.candidate, None))
+    elif sought.code and (trial.mark is not Mark.BAD or has_fault(result.candidate, sought)):
+        clean = clean_rounds(result.candidate, sought)
+        return replace(trial, clean_rounds=clean, in_base=has_fault(result.baseline, sought))
+    return trial
 
 
 def _packages(run: Run | None) -> dict[str, str]:
-    return next((one.stack.packages for one in (run.measurements if run else ()) if one.stack), {})
+    measurements = run.measurements if run else ()
+    return next((one.stack.packages for one in measurements if one.stack), {})

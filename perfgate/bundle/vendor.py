@@ -66,7 +66,7 @@ def vendor_report(
                 point.mark,
                 wording.change(point.metric) if point.metric else point.reason,
             )
-            for point in bisect.in_time_order(found)
+            for point in bisect.in_time_order(found, found.points)
         )
         yield table(("release", "", f"against {found.asked.stacks[0]}"), rows)
     if result and (benchmark := result.benchmark).source:

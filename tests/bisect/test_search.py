@@ -5,7 +5,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfgate.bisect.bisection import Found, Mark
+from perfgate.bisect.bisection import BisectOutcome, Mark
 from perfgate.bisect.search import Move, next_move
 from perfgate.bisect.subsets import smallest_set
 
@@ -35,7 +35,7 @@ def test_clear_answers_take_few_stacks(case):
     bad, culprit = case
     answer, history = search(bad)
     assert (answer.outcome, answer.last_good, answer.first_bad) == (
-        Found.FOUND,
+        BisectOutcome.FOUND,
         culprit - 1,
         culprit,
     )
@@ -47,12 +47,12 @@ def test_clear_answers_take_few_stacks(case):
 def test_one_wrong_and_one_unsure_answer_change_nothing(case, wrong_at, unsure_at):
     bad, culprit = case
     answer, _ = search(bad, wrong_at=wrong_at, unsure_at=[unsure_at])
-    assert (answer.outcome, answer.first_bad) == (Found.FOUND, culprit)
+    assert (answer.outcome, answer.first_bad) == (BisectOutcome.FOUND, culprit)
 
 
 @given(st.integers(2, 70), st.none() | st.integers(0, 9))
 def test_flat_data_have_no_culprit_whatever_one_answer_says(releases, wrong_at):
-    assert search([False] * releases, wrong_at=wrong_at)[0].outcome is Found.NONE
+    assert search([False] * releases, wrong_at=wrong_at)[0].outcome is BisectOutcome.NONE
 
 
 @given(one_step(), st.sets(st.integers(1, 68)))
@@ -63,7 +63,9 @@ def test_skipped_releases_leave_the_narrowest_range(case, skipped):
     usable = [index for index in range(len(bad)) if index not in skipped]
     ends = max(n for n in usable if n < culprit), min(n for n in usable if n >= culprit)
     assert (answer.last_good, answer.first_bad) == ends
-    assert answer.outcome is (Found.FOUND if ends == (culprit - 1, culprit) else Found.RANGE)
+    assert answer.outcome is (
+        BisectOutcome.FOUND if ends == (culprit - 1, culprit) else BisectOutcome.RANGE
+    )
 
 
 @given(st.lists(st.booleans(), max_size=30))
@@ -75,14 +77,14 @@ def test_in_any_history_it_finds_a_real_step_and_a_sweep_the_first(middle):
 
 
 def test_an_end_that_does_not_load_is_broken():
-    assert search([False, True, True], skipped={2})[0].outcome is Found.BROKEN
+    assert search([False, True, True], skipped={2})[0].outcome is BisectOutcome.BROKEN
 
 
 def test_a_change_that_creeps_in_is_a_range():
     history = []
     while isinstance(move := next_move(9, history), Move):
         history.append((move, Mark.BAD if move.index - move.base >= 4 else Mark.GOOD))
-    assert (move.outcome, move.first_bad, move.is_confirmed) == (Found.RANGE, 4, False)
+    assert (move.outcome, move.first_bad, move.is_confirmed) == (BisectOutcome.RANGE, 4, False)
 
 
 @given(st.sets(st.sampled_from("abcdef"), min_size=1, max_size=3))

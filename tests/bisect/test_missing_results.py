@@ -1,0 +1,106 @@
+"""A trial that lacks something that it was asked for is never good."""
+
+from dataclasses import replace
+from itertools import product
+
+import pytest
+
+from perfgate.bisect.bisection import Mark
+from perfgate.gate.gate import GateResult
+from perfgate.judge.device import Terms
+from perfgate.judge.pairing import pair_up
+from perfgate.judge.suite import judge_suite
+from perfgate.model.findings import Code, Fault
+from perfgate.model.run import Run, Target
+from tests.support import runs
+from tests.support.bisects import search
+
+RELEASES, CULPRIT = 5, 2
+TIMES = runs.times(0, 20, 1, 4, process=0.001)
+FAULTS = {
+    "crash": (Fault(Code.CRASH, "it died", "b"),),
+    "lost device": (Fault(Code.DEVICE_LOST, "it fell off the bus"),),
+}
+
+
+def device(name, symptom=None):
+    """The symptom is always that of benchmark `b`, or of the whole device."""
+    results = [
+        runs.result("b", TIMES * 2 if symptom == "slowdown" else TIMES, ("median",)),
+        runs.result("other", TIMES, ("median",)),
+    ]
+    if symptom in FAULTS:  # It comes in the first process, so nothing is measured.
+        results = [replace(result, series={}) for result in results]
+    return runs.measurement(
+        *results,
+        target=Target("cpu", "n", name),
+        loaded=runs.fingerprint(extensions=() if symptom == "lost extension" else ("cl_a",)),
+        faults=FAULTS.get(symptom, ()),
+    )
+
+
+def without_device(devices):
+    return devices[:1]
+
+
+def without_benchmark(devices):
+    return [devices[0], replace(devices[1], results=devices[1].results[1:])]
+
+
+def without_samples(devices):
+    empty = replace(devices[1].results[0], series={})
+    return [devices[0], replace(devices[1], results=(empty, *devices[1].results[1:]))]
+
+
+def bisected(symptom, lose=None, at=CULPRIT, on_both_sides=False):
+    """The second device is the one that goes bad, and the one that loses its results."""
+
+    def side(release):
+        return [device("gpu0"), device("gpu1", symptom if int(release) >= CULPRIT else None)]
+
+    def asked_for(devices, names):
+        return tuple(
+            replace(one, results=tuple(r for r in one.results if r.benchmark.name in names))
+            for one in devices
+        )
+
+    def measure(order):
+        before, after = side(order.base), side(order.stack)
+        if lose and int(order.stack) == at:
+            after = lose(side(0))
+            before = lose(before) if on_both_sides else before
+        # A step measures one benchmark, and `b` stands for whichever that is.
+        names = ["b"] if order.selection.globs else ["b", "other"]
+        before, after = asked_for(before, names), asked_for(after, names)
+        terms = Terms(order.selection.plan.policy, paired=True, sequential=True)
+        comparison = judge_suite(pair_up(before, after, paired=True), terms, {})
+        return GateResult(comparison, Run(before, runs.TODAY), Run(after, runs.TODAY))
+
+    return search(RELEASES, measure)
+
+
+SYMPTOMS = ("slowdown", "crash", "lost device", "lost extension")
+LOSSES = (without_device, without_benchmark, without_samples)
+
+
+@pytest.mark.parametrize("symptom", SYMPTOMS)
+def test_with_all_results_the_culprit_is_found(symptom):
+    found = bisected(symptom)
+    assert (found.outcome, found.last_good, found.first_bad) == ("found", "1", "2")
+
+
+@pytest.mark.parametrize(
+    ("symptom", "lose", "on_both_sides"), list(product(SYMPTOMS, LOSSES, (False, True)))
+)
+def test_a_culprit_whose_results_are_missing_is_not_cleared(symptom, lose, on_both_sides):
+    found = bisected(symptom, lose, on_both_sides=on_both_sides)
+    marks = {trial.mark for trial in found.trials if trial.stack == "2"}
+    assert marks in ({Mark.SKIPPED}, {Mark.UNSURE})
+    assert (found.outcome, found.last_good, found.first_bad) == ("range", "1", "3")
+
+
+@pytest.mark.parametrize("lose", LOSSES)
+def test_a_bad_end_whose_results_are_missing_is_not_within_tolerance(lose):
+    found = bisected(None, lose, at=RELEASES - 1)
+    assert Mark.GOOD not in {trial.mark for trial in found.trials if trial.stack == "4"}
+    assert "within tolerance" not in found.reason
