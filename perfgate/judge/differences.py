@@ -11,7 +11,7 @@ import numpy as np
 from perfgate.judge.checks import Check
 from perfgate.judge.expected import Expected, as_baseline, audit
 from perfgate.judge.gates import hard_gates
-from perfgate.model.findings import Finding
+from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pairing import Pairing
 from perfgate.model.policy import Policy
 from perfgate.model.reading import Reading, Visit, faults_of
@@ -69,6 +69,16 @@ class NodeChange:
         return np.asarray(self.after[LEVEL] - self.before[LEVEL])
 
 
+def _lost_metrics(then: Reading, now: Reading, checks: Sequence[Check]) -> Iterator[Finding]:
+    """A node's mean passes over a device without a level, so that device's loss must be said."""
+    for check in checks:
+        name, metric = check.benchmark.name, check.metric
+        if then.levels.get(name, {}).get(metric) and not now.levels.get(name, {}).get(metric):
+            message = f"{name} {metric}: it was measured before, and did not come back"
+            place = vars(now.measurement.target)
+            yield Finding(Code.RESULT_MISSING, message, Outcome.BROKEN, benchmark=name, **place)
+
+
 def _node_change(
     before: Visit, after: Visit, checks: Sequence[Check], policy: Policy, today: date | None
 ) -> NodeChange:
@@ -92,6 +102,8 @@ def _node_change(
     findings += audit(expected, [reading.measurement for reading in after])
     whole_node = Expected(before[0].measurement.target.whole_node)
     findings += audit([whole_node], [reading.measurement for reading in before])
+    if not findings:
+        findings += [lost for then, now in pairs for lost in _lost_metrics(then, now, checks)]
     tables = (table_of([pair[side] for pair in pairs], checks) for side in (0, 1))
     return NodeChange(later, next(tables), next(tables), findings, runs_in(before[0]))
 

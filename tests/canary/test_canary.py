@@ -145,6 +145,46 @@ def test_what_holds_a_rollout(world, reason, touched):
     assert reason in verdict.skus[0].reason
 
 
+def without_device(visit):
+    return visit[:1]
+
+
+def with_device_twice(visit):
+    return visit[0], visit[0]
+
+
+def without_benchmark(visit):
+    first, last = visit
+    measurement = replace(last.measurement, results=last.measurement.results[1:])
+    levels = {name: own for name, own in last.levels.items() if name != "b0"}
+    return first, replace(last, measurement=measurement, levels=levels)
+
+
+def without_metric(visit):
+    first, last = visit
+    return first, replace(last, levels=last.levels | {"b0": {}})
+
+
+@pytest.mark.parametrize(
+    "lose", [without_device, with_device_twice, without_benchmark, without_metric]
+)
+@pytest.mark.parametrize("losers", [{"a3"}, {"a1", "a2", "a3", "a4", "a5"}], ids=["one", "all"])
+def test_a_node_whose_results_are_missing_under_the_new_stack_does_not_keep_it(lose, losers):
+    world = fleet(5)
+    read = world.read
+
+    def lossy(sku, node, stack):
+        visit = read(sku, node, stack)
+        return lose(visit) if node in losers and stack == "new" else visit
+
+    world.read = lossy
+    (sku,) = world.roll_out().skus
+    assert {world.nodes[node].stack for node in losers} == {"old"}
+    assert losers & statuses(sku).keys()
+    # A GO may leave one node of five out, and must then name it.
+    assert sku.decision != "go" or sku.reason.endswith("not passed: a3")
+
+
 def test_noise_that_could_hide_a_regression_holds_before_the_large_wave():
     world = fleet()
     for node in world.nodes.values():
