@@ -20,8 +20,6 @@ import numpy as np
 import pandas as pd
 from common import perfgate, table
 
-from perfgate.report.next_steps import Invocation
-
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from perfgate.canary.before_after import judge_fleet
 from perfgate.canary.page import render_fleet_html
@@ -30,6 +28,7 @@ from perfgate.canary.verdict import FleetVerdict
 from perfgate.judge.error_rates import Split
 from perfgate.model.policy import Policy
 from perfgate.model.run import Target
+from perfgate.report.next_steps import Invocation
 from perfgate.store.results import encode_run
 from tests.support import runs
 from tests.support.fleet import Node, World, cards
@@ -95,10 +94,8 @@ def speed(args):
         start = time.perf_counter()
         sku = judge_fleet("a", list(nodes), *sides, (), Policy(), Split(), 0.1, None)
         verdict = FleetVerdict((sku,), 0.01, 0.05)
-        page, _ = (
-            render_fleet_html(verdict, datetime.now(UTC), Invocation()),
-            render_fleet_json(verdict),
-        )
+        page = render_fleet_html(verdict, datetime.now(UTC), Invocation())
+        render_fleet_json(verdict)
         assert sku.decision == "go"
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         took = f"{time.perf_counter() - start:.1f} s"

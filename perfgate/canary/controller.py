@@ -38,11 +38,13 @@ class Controller:
         }
 
     def roll_out(self) -> None:
+        """Runs each wave on all SKUs before the next, from wherever the journal stands."""
         if self._rollout.finished:
             self._journal.record(Marked("reopened"))
         self._finish_what_was_cut_off(list(self._rollout.courses))
-        for sku in filter(self._rollout.is_stopped, self._rollout.courses):
-            self._undo(sku, retry=False)
+        for sku in self._rollout.courses:
+            if self._rollout.is_stopped(sku):
+                self._undo(sku, retry=False)
         waves = len(self._canary.waves)
         for wave in range(1, waves + 1):
             for sku in self._undecided():
@@ -106,7 +108,7 @@ class Controller:
         # The last nodes stay on the old stack as controls for as long as they can.
         spare = len(waiting) - controls if len(waiting) > controls else len(waiting)
         size = min(wanted, room - controls, spare) if upgraded else 1
-        others = [*reversed(waiting[size:]), *upgraded]
+        others = list(reversed(waiting[size:])) + list(upgraded)
         return waiting[:size], others[:controls]
 
     def _wants_a_second_node(self, sku: str) -> bool:

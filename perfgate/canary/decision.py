@@ -35,7 +35,7 @@ def _named(nodes: Sequence[NodeResult]) -> str:
 def stop(nodes: Collection[NodeResult], metrics: Sequence[Metric], alpha: float) -> Ruling | None:
     """STOP if the stack is shown to do harm, which always takes two nodes.
 
-    `alpha` is the SKU's share of the false alarms. The count of failed nodes gets a binomial test.
+    `alpha` is the SKU's share of the false alarms. Failed nodes get an exact binomial test.
     """
     harmed, failed = _having(nodes, Status.HARMED), _having(nodes, *FAILED)
     upgraded = _having(nodes, *UPGRADED)
@@ -45,13 +45,13 @@ def stop(nodes: Collection[NodeResult], metrics: Sequence[Metric], alpha: float)
         return Ruling(Decision.STOP, f"it harms {_named(harmed)}{spared}: {harmed[0].reason}")
     chance = chance_of_so_many(len(failed), tried, BAD_NODE_RATE)
     if len(failed) >= 2 and chance <= count_alpha(alpha, len(failed)):
-        said = f"{len(failed)} of {tried} nodes failed, too many for bad luck ({_named(failed)})"
-        return Ruling(Decision.STOP, f"{said}: {failed[0].reason}")
+        reason = f"{len(failed)} of {tried} nodes failed, too many for bad luck ({_named(failed)})"
+        return Ruling(Decision.STOP, f"{reason}: {failed[0].reason}")
     worse = [metric for metric in metrics if metric.outcome is Outcome.REGRESSION]
     if worse and len(upgraded) >= 2:
         size = format_change(worse[0].change) if worse[0].change else "worse"
-        said = f"{worse[0].benchmark} {worse[0].metric} is {size} over {len(upgraded)} nodes"
-        return Ruling(Decision.STOP, said)
+        reason = f"{worse[0].benchmark} {worse[0].metric} is {size} over {len(upgraded)} nodes"
+        return Ruling(Decision.STOP, reason)
     return None
 
 
@@ -75,17 +75,17 @@ def halt(nodes: Collection[NodeResult], may_skip: float) -> Ruling | None:
 def doubt(nodes: Collection[NodeResult], metrics: Sequence[Metric]) -> Ruling | None:
     """HOLD if the evidence is too thin for a large wave, or for a GO."""
     if harmed := _having(nodes, Status.HARMED):
-        said = f"it harms {_named(harmed)}, and no second node confirms that: {harmed[0].reason}"
-        return Ruling(Decision.HOLD, said)
+        reason = f"it harms {_named(harmed)}, and no second node confirms that: {harmed[0].reason}"
+        return Ruling(Decision.HOLD, reason)
     if not _having(nodes, *UPGRADED) or not metrics:
         failed = _having(nodes, *FAILED)
         why = f"; {failed[0].node}: {failed[0].reason}" if failed else ""
         return Ruling(Decision.HOLD, f"no node is shown to be sound under the new stack{why}")
-    if open_ones := [metric for metric in metrics if metric.outcome.rank < Outcome.IMPROVED.rank]:
-        first = open_ones[0]
+    if unproved := [metric for metric in metrics if metric.outcome.rank < Outcome.IMPROVED.rank]:
+        first = unproved[0]
         return Ruling(
             Decision.HOLD,
-            f"{len(open_ones)} of {count(len(metrics), 'metric')} not shown to be within "
+            f"{len(unproved)} of {count(len(metrics), 'metric')} not shown to be within "
             f"tolerance, such as {first.benchmark} {first.metric}: {first.note or 'worse'}",
         )
     return None
@@ -93,7 +93,9 @@ def doubt(nodes: Collection[NodeResult], metrics: Sequence[Metric]) -> Ruling | 
 
 def go(nodes: Collection[NodeResult], metrics: Sequence[Metric]) -> Ruling:
     """GO, for a SKU that no other rule has decided."""
-    upgraded, aside = _having(nodes, *UPGRADED), _having(nodes, *LEFT_OUT, Status.WORSE)
+    upgraded, not_passed = _having(nodes, *UPGRADED), _having(nodes, *LEFT_OUT, Status.WORSE)
     which = f"all {len(metrics)} metrics are" if len(metrics) > 1 else "the one metric is"
-    said = f"{which} shown to be within tolerance over {len(upgraded)} of {len(nodes)} nodes"
-    return Ruling(Decision.GO, said + (f"; not passed: {_named(aside)}" if aside else ""))
+    reason = f"{which} shown to be within tolerance over {len(upgraded)} of {len(nodes)} nodes"
+    return Ruling(
+        Decision.GO, reason + (f"; not passed: {_named(not_passed)}" if not_passed else "")
+    )

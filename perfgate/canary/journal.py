@@ -50,10 +50,12 @@ class Journal:
         self._folder = folder
         self._writing = threading.Lock()
         self._visits: dict[tuple[int, Phase], Mapping[str, Visit]] = {}
-        self._lines = Appender(
-            folder, "journal", _Entry(rollout) if isinstance(rollout, Begun) else None
-        )
-        self.rollout = Rollout(rollout) if isinstance(rollout, Begun) else rollout
+        first_entry = None
+        if isinstance(rollout, Begun):
+            first_entry = _Entry(rollout)
+            rollout = Rollout(rollout)
+        self._lines = Appender(folder, "journal", first_entry)
+        self.rollout = rollout
 
     def record(self, event: Event) -> None:
         with self._writing:  # The rollout must take the events in the order of the file.

@@ -1,12 +1,12 @@
-"""The fleet page."""
+"""Renders the fleet page: each SKU's decision, its waves, and a heat map of its nodes."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import datetime
 
-from perfgate.canary import terminal as fleet
+from perfgate.canary import terminal
 from perfgate.canary.exports import fleet_steps
-from perfgate.canary.verdict import Decision, FleetVerdict, SkuResult, Status
+from perfgate.canary.verdict import Decision, FleetVerdict, NodeResult, SkuResult, Status
 from perfgate.model.findings import Outcome
 from perfgate.model.metrics import kind_of
 from perfgate.model.units import some
@@ -14,7 +14,7 @@ from perfgate.model.verdict import Cell
 from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
 
-MOST_CELLS = 100_000  # of all heat maps together; the worst nodes come first
+MOST_CELLS = 100_000  # All heat maps together have no more. The worst nodes come first.
 TONES = {Decision.STOP: "regression", Decision.HOLD: "inconclusive", Decision.GO: "pass"}
 
 
@@ -23,18 +23,28 @@ def _benchmarks(sku: SkuResult) -> list[str]:
 
 
 def _waves(sku: SkuResult) -> list[tuple[int, list[str], str]]:
-    waves = defaultdict(list)
+    """Each wave's number, its nodes, and how many of them have each status."""
+    by_wave = defaultdict(list)
     for node in sku.nodes:
         if node.wave:
-            waves[node.wave].append(node)
-    return [
-        (
-            number,
-            [node.node for node in nodes],
-            ", ".join(f"{n} {status}" for status, n in Counter(x.status for x in nodes).items()),
-        )
-        for number, nodes in sorted(waves.items())
-    ]
+            by_wave[node.wave].append(node)
+    waves = []
+    for number, nodes in sorted(by_wave.items()):
+        counts = Counter(node.status for node in nodes)
+        tally = ", ".join(f"{times} {status}" for status, times in counts.items())
+        waves.append((number, [node.node for node in nodes], tally))
+    return waves
+
+
+def _heat_map_rows(sku: SkuResult, most_cells: int) -> list[NodeResult]:
+    statuses = list(Status)
+
+    def worst_first(node: NodeResult) -> tuple[int, float]:
+        largest_change = max(cell.tolerances or 0 for cell in node.cells.values())
+        return statuses.index(node.status), -largest_change
+
+    measured = sorted((node for node in sku.nodes if node.cells), key=worst_first)
+    return measured[: most_cells // max(len(_benchmarks(sku)), 1)]
 
 
 def _text(cell: Cell) -> str:
@@ -45,7 +55,7 @@ def _text(cell: Cell) -> str:
 
 
 def _shade(cell: Cell) -> str:
-    """A class: failed, or by how many halves of the tolerance it is worse or better."""
+    """The cell's CSS class: failed, or worse or better by so many halves of the tolerance."""
     if cell.outcome is Outcome.REGRESSION:
         return "x"
     halves = max(min(int(2 * (cell.tolerances or 0)), 2), -1)
@@ -53,19 +63,7 @@ def _shade(cell: Cell) -> str:
 
 
 def render_fleet_html(verdict: FleetVerdict, at: datetime, made_by: Invocation) -> str:
-    order = list(Status)
     worst_first = sorted(verdict.skus, key=lambda sku: list(Decision).index(sku.decision))
-
-    def rows(sku: SkuResult) -> list[object]:
-        measured = sorted(
-            (node for node in sku.nodes if node.cells),
-            key=lambda n: (
-                order.index(n.status),
-                -max(c.tolerances or 0 for c in n.cells.values()),
-            ),
-        )
-        return list(measured[: MOST_CELLS // (len(verdict.skus) * max(len(_benchmarks(sku)), 1))])
-
     return render_page(
         "fleet.html",
         verdict=replace(verdict, skus=tuple(worst_first)),
@@ -73,11 +71,11 @@ def render_fleet_html(verdict: FleetVerdict, at: datetime, made_by: Invocation) 
         command=str(made_by),
         steps=fleet_steps(verdict, made_by),
         tones=TONES,
-        fleet=fleet,
+        fleet=terminal,
         some=some,
         benchmarks_of=_benchmarks,
         waves_of=_waves,
-        rows_of=rows,
+        rows_of=lambda sku: _heat_map_rows(sku, MOST_CELLS // len(verdict.skus)),
         text=_text,
         shade=_shade,
     )

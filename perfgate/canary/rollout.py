@@ -66,7 +66,10 @@ def _old_stack(plan: Plan, sku: Sku, new: str, earlier: Rollout | None) -> str:
 
 def _definition(old: Stack, new: Stack, sku: Sku) -> str:
     """The digest by which a journal is known. If it changes, no half-done rollout resumes."""
-    pins = [(s.pip, s.conda, s.icd, sorted(s.env.items()), vars(s.expect)) for s in (old, new)]
+    pins = [
+        (stack.pip, stack.conda, stack.icd, sorted(stack.env.items()), vars(stack.expect))
+        for stack in (old, new)
+    ]
     return hashlib.sha256(repr((pins, sku.suites)).encode()).hexdigest()[:16]
 
 
@@ -79,11 +82,13 @@ def journalled(state: Path) -> Rollout:
 
 def _is_same(earlier: Rollout, begun: Begun) -> bool:
     """Whether it is the same rollout. The nodes may differ: it keeps those that it began with."""
-    ours, theirs = ({replace(c, nodes=()) for c in one.courses} for one in (earlier.begun, begun))
-    return ours == theirs and earlier.begun.globs == begun.globs
+    old_courses = {replace(course, nodes=()) for course in earlier.begun.courses}
+    new_courses = {replace(course, nodes=()) for course in begun.courses}
+    return old_courses == new_courses and earlier.begun.globs == begun.globs
 
 
 def roll_out(selection: Selection, begun: Begun, state: Path, progress: Progress) -> FleetVerdict:
+    """Makes the rollout. If the folder holds the same one half done, it goes on with that."""
     require_hooks(selection.plan, "apply", "rollback")
     with alone_in(state, _BUSY):
         earlier = read_rollout(state)
@@ -102,7 +107,9 @@ def roll_out(selection: Selection, begun: Begun, state: Path, progress: Progress
                 "on, or `perfgate canary rollback --apply` to undo it."
             )
             raise
-        return _promoted(selection.plan, journal.rollout)
+        verdict = journal.rollout.verdict()
+        _record_known_good(selection.plan, verdict)
+        return verdict
 
 
 def _set_aside(earlier: Rollout, state: Path) -> None:
@@ -124,25 +131,26 @@ def _set_aside(earlier: Rollout, state: Path) -> None:
     OwnedFolder(state).move(*JOURNALS, to=past)
 
 
-def _promoted(plan: Plan, rollout: Rollout) -> FleetVerdict:
-    """Returns the verdict, after writing each whole GO, or its undoing, to known-good.json."""
-    verdict, known = rollout.verdict(), read_known_good(plan.path.parent)
+def _record_known_good(plan: Plan, verdict: FleetVerdict) -> None:
+    """Writes each GO over all of a SKU's nodes, or the undoing of one, to known-good.json."""
+    promotions = read_known_good(plan.path.parent)
     for sku in verdict.skus:
-        stack = known[sku.sku].stack if sku.sku in known else None
-        if sku.decision is Decision.GO and not sku.counts[Status.WAITING] and stack != sku.new:
-            good, loaded = sku.new, next(n.loaded for n in sku.nodes if n.status in UPGRADED)
-        elif sku.decision is Decision.STOP and stack == sku.new:
-            good, loaded = sku.old, next((n.loaded for n in sku.nodes if n.recovery), "")
+        is_promoted = sku.sku in promotions and promotions[sku.sku].stack == sku.new
+        if sku.decision is Decision.GO and not sku.counts[Status.WAITING] and not is_promoted:
+            stack = sku.new
+            loaded = next(node.loaded for node in sku.nodes if node.status in UPGRADED)
+        elif sku.decision is Decision.STOP and is_promoted:
+            stack = sku.old
+            loaded = next((node.loaded for node in sku.nodes if node.recovery), "")
         else:
             continue
-        promote(plan.path.parent, sku.sku, Promotion(str(good), loaded, datetime.now(UTC)))
-    return verdict
+        promote(plan.path.parent, sku.sku, Promotion(str(stack), loaded, datetime.now(UTC)))
 
 
 def chosen_skus(rollout: Rollout, names: Sequence[str]) -> list[str]:
-    for name in names:
-        if name not in rollout.courses:
-            raise InputError(f"the rollout has no SKU '{name}'", suggest(name, rollout.courses))
+    if unknown := [name for name in names if name not in rollout.courses]:
+        remedy = suggest(unknown[0], rollout.courses)
+        raise InputError(f"the rollout has no SKU '{unknown[0]}'", remedy)
     return list(names or rollout.courses)
 
 
@@ -153,7 +161,8 @@ def roll_back(
     require_hooks(selection.plan, "rollback_image" if only == "image" else "rollback")
     with alone_in(state, _BUSY):
         journal = Journal(state, journalled(state))
-        whole = Controller(selection.plan, journal, NodeAccess(selection, progress)).roll_back(
-            skus, only
-        )
-        return _promoted(selection.plan, journal.rollout), whole
+        controller = Controller(selection.plan, journal, NodeAccess(selection, progress))
+        all_are_back = controller.roll_back(skus, only)
+        verdict = journal.rollout.verdict()
+        _record_known_good(selection.plan, verdict)
+        return verdict, all_are_back

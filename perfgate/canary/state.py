@@ -116,7 +116,10 @@ class Rollout:
     def __init__(self, begun: Begun) -> None:
         self.begun = begun
         self.courses = {course.sku: course for course in begun.courses}
-        self.nodes = {c.sku: {name: NodeResult(name) for name in c.nodes} for c in begun.courses}
+        self.nodes = {
+            course.sku: {name: NodeResult(name) for name in course.nodes}
+            for course in begun.courses
+        }
         self.batches: list[Batch] = []
         self.hooks = HookLog()
         self.measured: set[tuple[int, Phase]] = set()
@@ -146,7 +149,8 @@ class Rollout:
                 self._reopen()
 
     def _reopen(self) -> None:
-        self.decided = {k: v for k, v in self.decided.items() if v.decision is Decision.STOP}
+        """Forgets each GO and HOLD, and gives the nodes that were left out another turn."""
+        self.decided = {sku: entry for sku, entry in self.decided.items() if self.is_stopped(sku)}
         for sku in self.courses.keys() - self.decided.keys():
             for name in self.having(sku, *_RETRIED):
                 if name not in self.hooks.changed | self.hooks.drained:
@@ -164,8 +168,10 @@ class Rollout:
 
     def assessment(self, sku: str) -> Closed:
         """The entry with the newest metrics over all the nodes that have been changed."""
-        numbers = [b.number for b in self.batches_of(sku, "change") if b.number in self.closed]
-        return self.closed[numbers[-1]] if numbers else Closed(-1)
+        for batch in reversed(self.batches_of(sku, "change")):
+            if batch.number in self.closed:
+                return self.closed[batch.number]
+        return Closed(batch=-1)
 
     def is_stopped(self, sku: str) -> bool:
         return sku in self.decided and self.decided[sku].decision is Decision.STOP
@@ -201,7 +207,7 @@ class Rollout:
             nodes=tuple(self.nodes[sku].values()),
             metrics=assessment.metrics,
             slow_before=assessment.slow_before,
-            notes=(*self._notes_on(course), *assessment.notes),
+            notes=tuple(self._notes_on(course)) + assessment.notes,
         )
 
     def _notes_on(self, course: Course) -> list[str]:

@@ -1,7 +1,8 @@
-"""A canary's verdict and its plan, for a terminal and for programs."""
+"""Puts a canary's verdict and its plan into words for a terminal, and into JSON for programs."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from rich.console import RenderableType
 
@@ -34,6 +35,7 @@ def tally(sku: SkuResult) -> str:
 
 
 def troubled(sku: SkuResult) -> list[NodeResult]:
+    """The nodes that need a look, the worst first."""
     order = list(Status)
     nodes = (node for node in sku.nodes if node.status not in _QUIET)
     return sorted(nodes, key=lambda node: order.index(node.status))
@@ -61,25 +63,33 @@ def render_fleet(verdict: FleetVerdict) -> Iterator[RenderableType]:
         label = plain(f"{sku.decision.upper():4}", _STYLES[sku.decision])
         yield label + plain(f" {sku.sku}{stacks}: {sku.reason}")
         yield plain(f"     {tally(sku)}", "dim")
-        groups = defaultdict(list)
-        for node in troubled(sku):
-            reason = (
-                node.reason if node.status not in (Status.UNDECIDED, Status.ROLLED_BACK) else ""
-            )
-            groups[node.status, "; ".join(filter(None, [reason, recovery(node)]))].append(node.node)
-        for (status, why), names in list(groups.items())[:MOST_GROUPS]:
-            yield plain(f"     {status} {some(names, MOST_NAMES)}" + f": {why}" * bool(why))
+        lines = _lines_of_troubled(sku)
+        for line in lines[:MOST_GROUPS]:
+            yield plain(f"     {line}")
         if sku.counts[Status.UNDECIDED]:
-            yield plain(
-                "     an undecided node has too much noise or too few samples by itself", "dim"
-            )
-        if len(groups) > MOST_GROUPS:
+            meaning = "an undecided node has too much noise or too few samples by itself"
+            yield plain(f"     {meaning}", "dim")
+        if len(lines) > MOST_GROUPS:
             yield plain("     the report and --json name the rest", "dim")
         if sku.slow_before:
             slow = [f"{node} ({why})" for node, why in sku.slow_before.items()]
             yield plain(f"     slow before: {some(slow)}")
         for note in sku.notes:
             yield plain(f"     {note}", "dim")
+
+
+def _lines_of_troubled(sku: SkuResult) -> list[str]:
+    """One line for all nodes that have the same status for the same reason."""
+    groups = defaultdict(list)
+    for node in troubled(sku):
+        reason = "" if node.status in (Status.UNDECIDED, Status.ROLLED_BACK) else node.reason
+        why = "; ".join(part for part in (reason, recovery(node)) if part)
+        groups[node.status, why].append(node.node)
+    lines = []
+    for (status, why), names in groups.items():
+        line = f"{status} {some(names, MOST_NAMES)}"
+        lines.append(f"{line}: {why}" if why else line)
+    return lines
 
 
 def closing_line(verdict: FleetVerdict) -> RenderableType:
@@ -103,7 +113,7 @@ def render_fleet_json(verdict: FleetVerdict) -> str:
 
 def _waves(course: Course, canary: Canary) -> list[Sequence[str]]:
     ends = canary.targets(len(course.nodes))
-    return [course.nodes[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    return [course.nodes[start:end] for start, end in pairwise([0, *ends])]
 
 
 def render_plan(begun: Begun, canary: Canary, journal: str | None) -> Iterator[RenderableType]:
@@ -112,7 +122,8 @@ def render_plan(begun: Begun, canary: Canary, journal: str | None) -> Iterator[R
         yield plain(f"{course.sku}: {size}, from {course.old} to {course.new}", "bold")
         for number, nodes in enumerate(_waves(course, canary), start=1):
             yield plain(f"  wave {number}: {some(nodes, MOST_NAMES) or 'none'}")
-        controls = course.nodes[:0:-1][: min(canary.controls, canary.max_out - 1)]
+        from_the_last = list(reversed(course.nodes[1:]))
+        controls = from_the_last[: min(canary.controls, canary.max_out - 1)]
         yield plain(f"  controls, changed last: {some(controls) or 'none'}")
     for name in HOOKS:
         yield plain(f"{name}: {' '.join(canary.hooks.get(name, ['(no hook)']))}", "dim")

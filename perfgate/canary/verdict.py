@@ -9,7 +9,7 @@ from perfgate.model.verdict import Cell, Metric
 
 
 class Decision(StrEnum):
-    """From worst to best."""
+    """What a canary decides for a SKU, from worst to best."""
 
     STOP = "stop"
     HOLD = "hold"
@@ -17,18 +17,18 @@ class Decision(StrEnum):
 
 
 class Status(StrEnum):
-    """From most to least in need of a look."""
+    """What has become of a node, from most to least in need of a look."""
 
-    HARMED = "harmed"  # worse under the new stack, and better again without it
-    WORSE = "worse"  # than before, and not measured after a rollback
-    LOST = "lost"  # touched, and not in a known state since
-    BAD_NODE = "bad-node"  # as bad after its rollback
-    STALE = "stale"  # the new stack was not shown to be loaded
-    SILENT = "silent"
-    FAULTY = "faulty"  # before it was touched
+    HARMED = "harmed"  # It was worse under the new stack, and better again without it.
+    WORSE = "worse"  # It is worse than before, and was not measured after a rollback.
+    LOST = "lost"  # It was touched, and has not been in a known state since.
+    BAD_NODE = "bad-node"  # It was just as bad after its rollback.
+    STALE = "stale"  # It was not shown to load the new stack, or could not be judged under it.
+    SILENT = "silent"  # It did not answer before it was touched.
+    FAULTY = "faulty"  # It had a fault before it was touched.
     CHANGING = "changing"
-    UNDECIDED = "undecided"
-    ROLLED_BACK = "rolled-back"
+    UNDECIDED = "undecided"  # It is shown to be neither within tolerance nor beyond it.
+    ROLLED_BACK = "rolled-back"  # It had not failed, and followed its SKU's STOP.
     PASSED = "passed"
     CONTROL = "control"
     WAITING = "waiting"
@@ -42,25 +42,29 @@ _EXIT_CODES = {Decision.STOP: 1, Decision.HOLD: 3, Decision.GO: 0}
 
 @dataclass(frozen=True)
 class NodeResult:
+    """What became of one node."""
+
     node: str
     status: Status = Status.WAITING
     reason: str = ""
-    wave: int | None = None  # from 1
-    recovery: Outcome | None = None  # after a rollback, against its own baseline
-    loaded: str = ""  # what it was last seen to run
+    wave: int | None = None  # The first wave is 1.
+    recovery: Outcome | None = None  # How it compared with its own baseline after a rollback.
+    loaded: str = ""  # What it was last seen to run.
     cells: dict[str, Cell] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class SkuResult:
+    """The decision for one SKU, with the results behind it."""
+
     sku: str
     decision: Decision
     reason: str
     old: str | None
     new: str | None
     nodes: tuple[NodeResult, ...]
-    metrics: tuple[Metric, ...] = ()  # over the nodes that keep the new stack
-    slow_before: dict[str, str] = field(default_factory=dict)  # by node
+    metrics: tuple[Metric, ...] = ()  # They are over the nodes that keep the new stack.
+    slow_before: dict[str, str] = field(default_factory=dict)  # The reason for each such node.
     notes: tuple[str, ...] = ()
 
     @property
@@ -70,6 +74,8 @@ class SkuResult:
 
 @dataclass(frozen=True)
 class FleetVerdict:
+    """The decisions for all SKUs, which canary.json holds. The worst of them counts."""
+
     skus: tuple[SkuResult, ...]
     false_alarm: float
     false_pass: float

@@ -20,7 +20,7 @@ from perfgate.model.plan import Expect, Plan, Sku
 from perfgate.model.reading import Visit, faults_of
 from perfgate.store.known_good import FILE, read_known_good
 
-_POLLS = 10  # within one `reboot_wait`, at the least
+_POLLS = 10  # A node is asked at least so often within one `reboot_wait`.
 _LONGEST_PAUSE = 15.0
 
 

@@ -13,11 +13,15 @@ def require_hooks(plan: Plan, *names: str) -> None:
     if missing := [name for name in names if name not in plan.canary.hooks]:
         remedy = "Add it under `canary: {hooks: ...}`; docs/canary.md shows some."
         raise InputError(f"there is no {missing[0]} hook", remedy, Place(str(plan.path)))
-    for name, (program, *_) in plan.canary.hooks.items():
-        path = str(plan.path.parent.resolve() / program) if "/" in program else program
-        if not shutil.which(path):
-            remedy = "Check its path, which is relative to the matrix, and that it is executable."
-            raise InputError(f"the {name} hook cannot run {program}", remedy, Place(str(plan.path)))
+    for name, argv in plan.canary.hooks.items():
+        _require_program(plan, name, argv[0])
+
+
+def _require_program(plan: Plan, hook: str, program: str) -> None:
+    path = str(plan.path.parent.resolve() / program) if "/" in program else program
+    if not shutil.which(path):
+        remedy = "Check its path, which is relative to the matrix, and that it is executable."
+        raise InputError(f"the {hook} hook cannot run {program}", remedy, Place(str(plan.path)))
 
 
 def run_hook(
@@ -30,7 +34,8 @@ def run_hook(
     values, argv = {"node": node, "sku": sku, "stack": stack}, plan.canary.hooks[name]
     for key, value in values.items():
         argv = tuple(word.replace(f"{{{key}}}", value) for word in argv)
-    env = {f"PERFGATE_{k.upper()}": v for k, v in (values | {"message": message}).items()}
+    env = {f"PERFGATE_{key.upper()}": value for key, value in values.items()}
+    env["PERFGATE_MESSAGE"] = message
     output = execute(
         argv, plan.canary.hook_timeout, env=env, cwd=plan.path.parent.resolve(), lifetime=HOOK
     )

@@ -1,4 +1,4 @@
-"""journal.jsonl, which only grows. An entry is on the disk before `append` returns."""
+"""Reads and writes journal.jsonl, the write-ahead log of a job that can resume after a kill."""
 
 import os
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ RESTORE = "Restore it from a copy. Its `hook` lines say which nodes were touched
 
 
 def entries(folder: Path, kind: type[T]) -> Iterator[tuple[T, Place]]:
+    """Each whole entry of the folder's journal, with its line for a message."""
     path = folder / JOURNAL
     # A line without its end was being written at a kill, so its action never began.
     lines = read_bytes(path).split(b"\n")[:-1] if path.exists() else []
@@ -27,7 +28,10 @@ def entries(folder: Path, kind: type[T]) -> Iterator[tuple[T, Place]]:
 
 
 class Appender:
-    """For one thread that holds the folder's lock. With a first entry, it starts anew."""
+    """Adds entries to a journal, each of which is on the disk before `append` returns.
+
+    Only one thread may use it, with the folder's lock held. Given a first entry, it starts anew.
+    """
 
     def __init__(self, folder: Path, kind: str, first: object | None) -> None:
         self._path = folder / JOURNAL
@@ -40,7 +44,8 @@ class Appender:
         line = documents.encode(self._kind, entry)
         try:
             with self._path.open("r+b") as file:
-                file.truncate(file.seek(self._end))
+                file.seek(self._end)
+                file.truncate()  # Drops a line that a kill cut off.
                 file.write(line)
                 file.flush()
                 os.fsync(file.fileno())

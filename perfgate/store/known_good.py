@@ -1,4 +1,4 @@
-"""known-good.json, beside the matrix: the stack that each SKU was last promoted to."""
+"""Keeps known-good.json, which names the stack that each SKU was last promoted to."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +12,8 @@ FILE = "known-good.json"
 
 @dataclass(frozen=True)
 class Promotion:
+    """A stack that became a SKU's known-good one, what its nodes then loaded, and when."""
+
     stack: str
     loaded: str
     at: datetime
