@@ -11,6 +11,7 @@ from perfgate.history.trends import Observed, levels_of, trends
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError, Place
+from perfgate.model.findings import Code
 from perfgate.model.policy import Policy
 from perfgate.model.run import Run
 from perfgate.store.folders import read_folder
@@ -42,6 +43,8 @@ def history(paths: Sequence[Path], globs: Sequence[str], policy: Policy | None) 
         for fault in run.faults:
             subject = fault.benchmark or "all"
             left_out.append(f"{file.path}: {subject}: {fault.code}: {fault.message}")
+        notes = (note for one in run.measurements for note in one.notes)
+        left_out += [note.message for note in notes if note.code is Code.PASSED_OVER]
         entries.append(Entry(str(file.path), run.started))
         levels.append([o for o in own if not globs or matches(o.check.benchmark.name, *globs)])
     refuse_unmatched(globs, names)

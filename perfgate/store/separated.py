@@ -44,7 +44,9 @@ class Table:
         """The rows and columns, each numbered from 0. An empty cell is a missing value."""
         import pandas as pd  # It is slow to import, and JSON needs none of it.
 
-        body = io.BytesIO(self.content)
+        # A table that was copied from Markdown may end in the fence of its code block.
+        fence = self.content.rfind(b"\n```", -16)
+        body = io.BytesIO(self.content if fence < 0 else self.content[: fence + 1])
         body.seek(self.body_start)
         first_row = _cells(body.readline(HEADER_WITHIN), self.delimiter)
         body.seek(self.body_start)

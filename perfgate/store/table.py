@@ -16,6 +16,7 @@ from perfgate.model.run import Floats, Ints, Measurement, Result, Run, Series
 from perfgate.model.units import some
 from perfgate.store.formats.detect import KNOWN, UnknownFormat
 from perfgate.store.separated import TOTAL_LABEL, Table, tables_with
+from perfgate.store.spellings import plain_text, without_thousands
 
 _UNITS = {
     "seconds": 1.0, "second": 1.0, "sec": 1.0, "s": 1.0, "milliseconds": 1e-3, "ms": 1e-3,
@@ -47,8 +48,7 @@ def read_table(content: bytes, path: Path) -> Run:
     times = _numbers(table, frame["time"]) * unit
     rounds = _whole_numbers(table, frame["round"])
     blocks = _whole_numbers(table, frame["block"]) if "block" in columns else rounds * 0
-    # Spaces around a name, or how its accents are encoded, do not make another benchmark.
-    merged, labels = pd.factorize(names.cat.categories.astype(str).str.strip().str.normalize("NFC"))
+    merged, labels = pd.factorize(names.cat.categories.astype(str).map(plain_text))
     codes = merged[names.cat.codes.to_numpy()]
     notes = []
     if totals:
@@ -138,7 +138,10 @@ def _refuse_thousands(table: Table, written: "pd.Series[Any]") -> None:
 def _numbers(table: Table, written: "pd.Series[Any]") -> Floats:
     values = written
     if written.dtype.kind not in "fiu":
-        if table.delimiter == ",":
+        plain = without_thousands("\n".join(str(cell).strip() for cell in written.tolist()))
+        if plain and len(cells := plain.split("\n")) == len(written):
+            values = pd.to_numeric(pd.Series(cells), errors="coerce")
+        elif table.delimiter == ",":
             values = pd.to_numeric(written.astype(str).str.strip(), errors="coerce")
         else:
             _refuse_thousands(table, written)

@@ -1,12 +1,9 @@
 """Checks the numbers that a reader finds, and gathers them by benchmark and by process."""
 
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -18,6 +15,7 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Measurement, Run, Series
 from perfgate.store.files import AGAIN
 from perfgate.store.naming import Imported, Origin, Role, settled_origins
+from perfgate.store.spellings import plain_text, time_of
 
 _FOLDERS = ("folder", "folder_2", "folder_3")
 PROGRAM_ROLES = {"program": Role.SUBJECT} | dict.fromkeys(_FOLDERS, Role.HINT)
@@ -62,8 +60,8 @@ class Gathering:
         """The benchmark of this origin. Another `instance` is another one of the same name."""
         if not isinstance(origin.name, str) or not origin.name.strip():
             raise self.error(f"one of its benchmarks is named {origin.name!r}")
-        settings = {key: _plain(value) for key, value in origin.settings.items()}
-        origin = replace(origin, name=_plain(origin.name), settings=settings)
+        settings = {key: plain_text(value) for key, value in origin.settings.items()}
+        origin = replace(origin, name=plain_text(origin.name), settings=settings)
         identity = origin.name, tuple(settings.items())
         entry = self._entries.setdefault((identity, instance), Entry(origin, unit, tokens))
         if entry.unit != unit:
@@ -125,6 +123,10 @@ class Gathering:
             has = "only a summary of each benchmark" if self._has_summaries else "samples"
             said = f"{self._tool} gives {has}, from one process: the spread between processes"
             notes.append(Fault(Code.THIN_EVIDENCE, f"{said} and the tail are unknown"))
+        time = time_of(str(started)) if started else None
+        if started and not time:
+            said = f"{self._path}: its date, {str(started)[:50]}, is ambiguous or no date"
+            notes.append(Fault(Code.PASSED_OVER, said))
         measurement = Measurement(
             results=tuple(_result(origin, entry) for origin, entry in named),
             faults=tuple(
@@ -135,11 +137,7 @@ class Gathering:
             notes=tuple(notes),
             context={"tool": self._tool} | {k: str(v) for k, v in context.items() if v},
         )
-        return Run((measurement,), _time(started))
-
-
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip().encode(errors="replace").decode())
+        return Run((measurement,), time)
 
 
 def _series(processes: list[list[float]]) -> Series:
@@ -157,11 +155,3 @@ def _result(origin: Origin, entry: Entry) -> Imported:
     if has_rate:
         series["throughput"] = _series([entry.burst]) if entry.burst else series["latency"]
     return Imported(benchmark, series, origin=origin, repeats=entry.repeats)
-
-
-def _time(written: object) -> datetime | None:
-    """The time in UTC. One without a zone is taken to be in UTC already."""
-    with suppress(ValueError, OverflowError):
-        time = datetime.fromisoformat(str(written))
-        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
-    return None

@@ -9,6 +9,7 @@ from perfgate.store.files import AGAIN
 from perfgate.store.formats.gathering import Gathering
 from perfgate.store.naming import Origin, Role
 from perfgate.store.separated import TOTAL_LABEL, Table
+from perfgate.store.spellings import plain_text, without_thousands
 
 TOOL = "llama-bench"
 _RESULTS = {"test_time", "avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts"}
@@ -37,7 +38,9 @@ def rows_of_table(table: Table) -> list[dict[str, Any]]:
         if row["avg_ns"].lower() == "avg_ns" or TOTAL_LABEL.fullmatch(cells[0]):
             continue
         if all(row[name] for name in needed):
-            rows.append(row)
+            if not re.search(r"\d", row["avg_ns"]):
+                raise table.error(number, f"avg_ns is '{row['avg_ns']}'", "Remove this row.")
+            rows.append(row | {"avg_ns": without_thousands(row["avg_ns"]) or row["avg_ns"]})
         # A log line has few cells, and a test's row starts with a commit.
         elif any(cells[6:]) or re.fullmatch(r"[0-9a-f]{7,}", cells[0]):
             raise table.error(number, "this row lacks its last cells: it may be cut off", AGAIN)
@@ -49,7 +52,8 @@ def _setting(row: dict[str, Any], key: str) -> str:
     value = row.get(key)
     if key == "model_filename":
         return PurePosixPath(str(value).replace("\\", "/")).name
-    text = " ".join(str(int(value) if isinstance(value, bool) else value).split())
+    text = " ".join(plain_text(str(value)).split())
+    text = {"true": "1", "false": "0"}.get(text.lower(), text)
     return f"{float(text):g}" if re.fullmatch(r"-?\d{1,5}\.\d+", text) else text
 
 
