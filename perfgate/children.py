@@ -1,4 +1,4 @@
-"""Child processes that end when perfgate does, however it ends."""
+"""This module starts child processes that end when perfgate does, however it ends."""
 
 import errno
 import marshal

@@ -1,4 +1,4 @@
-"""Programs that run to their end, with a deadline and a bound on what they may print."""
+"""This module runs a program to its end, with a deadline and a limit on what it may print."""
 
 import os
 import subprocess

@@ -1,1 +1,1 @@
-"""The bundle: a regression written up for the driver's vendor, with a reproducer."""
+"""A bundle describes a regression to the driver's vendor, and includes a reproducer."""

@@ -1,4 +1,4 @@
-"""Runs and verdicts without who measured them, and where."""
+"""This module removes from runs and verdicts who measured them, and where."""
 
 import getpass
 import re
@@ -38,14 +38,17 @@ def _private_names(runs: Sequence[Run]) -> dict[str, str]:
 
 
 def anonymous(content: T, runs: Sequence[Run]) -> T:
-    """Every text in it, however deep. The runs tell which names are private."""
+    """Anonymises every text in `content`, however deep. The runs tell which names are private."""
     homes = []
     with suppress(RuntimeError):  # This user id has no home.
         homes.append(str(Path.home()))
     without_names, of_code = anonymiser(homes, _private_names(runs)), anonymiser(homes, {})
 
     def scrubbed(value: Any, scrub: Scrub, key: object = None) -> Any:
-        scrub = of_code if key in _CODE else without_names if key in _COMMANDS else scrub
+        if key in _CODE:
+            scrub = of_code
+        elif key in _COMMANDS:
+            scrub = without_names
         if type(value) is str:
             return scrub(value)
         if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""From a gate's or a bisect's report to what a vendor asks for."""
+"""This module makes a bundle from the report folder of a gate or a bisect."""
 
 import io
 import zipfile
@@ -40,13 +40,16 @@ from perfgate.store.reports import (
 )
 from perfgate.store.results import load_run
 
-_FIRST = "Run `perfgate gate` or `perfgate bisect` first, or name the folder of its report."
+_NO_REPORT_REMEDY = (
+    "Run `perfgate gate` or `perfgate bisect` first, or name the folder of its report."
+)
 
 
 def newest(folders: Sequence[Path]) -> Path:
+    """Returns the folder whose report was written last."""
     marks = [f / name for f in folders for name in (BISECT, VERDICT) if (f / name).exists()]
     if not marks:
-        raise InputError("there is no report here", _FIRST, Place(str(folders[0])))
+        raise InputError("there is no report here", _NO_REPORT_REMEDY, Place(str(folders[0])))
     return max(marks, key=lambda path: path.stat().st_mtime).parent
 
 
@@ -63,13 +66,13 @@ def _logs(sides: dict[str, Measurement]) -> Iterator[tuple[str, str]]:
 
 
 def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list[str]:
-    """Returns the names of its files. `out` is a folder, or a .zip."""
+    """Writes the bundle into `out`, a folder or a .zip, and returns the names of its files."""
     found = documents.load(Bisection, folder / BISECT) if (folder / BISECT).exists() else None
     source = folder / PAIR if found else folder
     if found and not found.first_bad:
         remedy = "Bisect with other ends, or name the folder of a gate that found a regression."
         raise InputError("that bisect found nothing to report", remedy, Place(str(folder)))
-    verdict = documents.load(Verdict, source / VERDICT, _FIRST)
+    verdict = documents.load(Verdict, source / VERDICT, _NO_REPORT_REMEDY)
     files = {"good": source / BASELINE, "bad": source / CANDIDATE}
     runs = {role: load_run(path) for role, path in files.items() if role == "bad" or path.exists()}
     if any(one.stack and one.stack.revision for one in runs["bad"].measurements):
@@ -93,7 +96,9 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
         if one.target == symptom.target
     }
     if "bad" not in sides:
-        raise InputError("its runs are not those of its verdict", _FIRST, Place(str(source)))
+        raise InputError(
+            "its runs are not those of its verdict", _NO_REPORT_REMEDY, Place(str(source))
+        )
     # A fault may have kept the bad side from saying how the kernel is called.
     results = [
         r for side in sides.values() for r in side.results if r.benchmark.name == symptom.benchmark

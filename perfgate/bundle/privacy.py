@@ -1,4 +1,4 @@
-"""Leaves out of a text who and where it was measured."""
+"""This module removes home folders, names and serial numbers from a text."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -9,7 +9,7 @@ _SERIAL = re.compile(r"(?i)\b(serial[ _]?(?:number|no)?\s*[:=]\s*)[\w-]+")
 
 
 def anonymiser(homes: Iterable[str], names: Mapping[str, str]) -> Callable[[str], str]:
-    """`names` are whole words, each with what stands in its place."""
+    """Returns a function that anonymises a text. `names` maps whole words to their stand-ins."""
     longest_first = sorted(filter(None, names), key=len, reverse=True)
     words = re.compile(
         rf"(?<![^\W_])(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})(?![^\W_])"

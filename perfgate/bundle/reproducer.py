@@ -1,4 +1,4 @@
-"""Scripts that show a fault without perfgate."""
+"""This module writes the scripts that show a fault without perfgate."""
 
 import shlex
 from collections.abc import Mapping
@@ -10,11 +10,22 @@ from perfgate.model.run import Measurement, Result
 from perfgate.scrubber.digests import without_digest
 from perfgate.scrubber.text import HIDDEN
 
-_MODES = dict.fromkeys(("cold-build", "first-launch", "binary-load"), "build")
-_MODES |= {"transfer": "transfer", "copy": "copy", "allocation": "allocation", "largest": "largest"}
-_MODES |= {"python": "python"}
-_MODES |= dict.fromkeys(("mirror", "footprint"), "memory")
-_MODES |= dict.fromkeys(("allocation-leak", "build-leak", "context-leak"), "leak")
+# The part of reproduce.py.j2 that stands for each workload.
+_MODES = {
+    "cold-build": "build",
+    "first-launch": "build",
+    "binary-load": "build",
+    "transfer": "transfer",
+    "copy": "copy",
+    "allocation": "allocation",
+    "largest": "largest",
+    "python": "python",
+    "mirror": "memory",
+    "footprint": "memory",
+    "allocation-leak": "leak",
+    "build-leak": "leak",
+    "context-leak": "leak",
+}
 _STOPWATCH = (
     "import resource, subprocess, sys, time; start = time.time(); "
     "status = subprocess.call(sys.argv[1:]); "
@@ -24,7 +35,7 @@ _STOPWATCH = (
 
 
 def _quoted(word: str) -> str:
-    """A home folder and the stack's own stay for the shell to fill in."""
+    """Quotes a word, but lets the shell fill in the home folder and the stack's folder."""
     quoted = "'" + word.replace("'", "'\\''") + "'"
     if "~/" not in word and "{prefix}" not in word:
         return shlex.quote(word)
@@ -43,7 +54,10 @@ def _variables(stack: StackRecord) -> list[str]:
 
 
 def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[str, str]:
-    """By file name. The sides are `good` and `bad`. Without a result, it lists the devices."""
+    """Returns the scripts by file name, for the sides `good` and `bad`.
+
+    Without a result, the script only lists the devices.
+    """
     environment = Environment(
         loader=PackageLoader("perfgate.report"),
         undefined=StrictUndefined,
@@ -57,7 +71,9 @@ def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[
         mode = _MODES.get(benchmark.workload, "kernel" if benchmark.source else "theirs")
     command = None
     if benchmark and benchmark.is_program:
-        first = ["{python}", "-m", "pytest", "--benchmark-only"] * (benchmark.workload == "pytest")
+        first = []
+        if benchmark.workload == "pytest":
+            first = ["{python}", "-m", "pytest", "--benchmark-only"]
         values = {"{python}": "python3", "{results}": "results.json", "{device}": "0"}
         command = [values.get(word, word) for word in (*first, *benchmark.params["argv"])]
         if benchmark.params["read"] == {}:
@@ -65,7 +81,8 @@ def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[
     loaded = next((side.fingerprint for side in sides.values() if side.fingerprint), None)
     stacks = {role: side.stack for role, side in sides.items() if side.stack}
     if "bad" in stacks and not stacks["bad"].driver:
-        stacks = {"good": stacks["bad"]} | stacks  # a stored baseline's is the node's own too
+        # A stored baseline was measured with the node's own driver too.
+        stacks = {"good": stacks["bad"]} | stacks
     values_of_both = {
         "mode": mode,
         "benchmark": benchmark,
@@ -80,4 +97,6 @@ def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[
     files = {"run.sh": environment.get_template("run.sh.j2").render(values_of_both)}
     if mode != "theirs":
         files["reproduce.py"] = environment.get_template("reproduce.py.j2").render(values_of_both)
-    return files | ({"kernel.cl": benchmark.source} if benchmark and benchmark.source else {})
+    if benchmark and benchmark.source:
+        files["kernel.cl"] = benchmark.source
+    return files

@@ -1,4 +1,4 @@
-"""Both sides' blocks and telemetry as Chrome's trace events, which Perfetto opens."""
+"""This module writes blocks and telemetry as Chrome's trace events, which Perfetto opens."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -30,7 +30,7 @@ def _events(result: Result, process: int) -> Iterator[dict[str, Any]]:
 
 
 def render_timeline(sides: Mapping[str, Measurement]) -> str:
-    """One slice for each block, with the medians of its samples."""
+    """Returns a trace that has one slice for each block, with the medians of its samples."""
     events: list[dict[str, Any]] = []
     for process, (label, side) in enumerate(sides.items(), start=1):
         events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": label}})

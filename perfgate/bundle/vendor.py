@@ -1,4 +1,4 @@
-"""The report that a driver's vendor asks for."""
+"""This module writes report.md, which answers the questions that a driver's vendor asks."""
 
 import re
 from collections.abc import Iterator
@@ -35,8 +35,9 @@ def vendor_report(
     names = [stack.label if stack else "the stored baseline" for stack in (good, bad)]
     yield f"# {text(bisect.symptom_text(symptom))}"
     searched = found is not None and found.first_bad == names[1]
-    labels = ("Last good", "First bad") if searched else ("Good", "Bad")
-    labels = ("Fixed in", "Last bad") if searched and found and found.asked.fix else labels
+    labels = ("Good", "Bad")
+    if found and searched:
+        labels = ("Fixed in", "Last bad") if found.asked.fix else ("Last good", "First bad")
     yield "\n".join(f"- {label}: {text(name)}" for label, name in zip(labels, names, strict=True))
     if found:
         lines = [("bisect", found.reason), *bisect.findings_of(found)]
@@ -49,7 +50,8 @@ def vendor_report(
         yield metrics_table(worse, with_allowed=False)
         how = "in separate runs" if verdict.method == "unpaired" else "in turns, on one device"
         timed = "Times are the host's, from enqueue to finish"
-        timed = "The numbers are a program's" if result and result.benchmark.is_program else timed
+        if result and result.benchmark.is_program:
+            timed = "The numbers are a program's"
         yield (
             f"Both were measured {how}, over {max(m.rounds for m in worse)} fresh processes each. "
             f"{timed}; {wording.error_rates(verdict)}."
@@ -58,7 +60,8 @@ def vendor_report(
         yield f"Where {text(diagnosis.benchmark)} loses it: {text(wording.why(diagnosis))}."
     for finding in (finding for finding in verdict.findings if finding.outcome):
         yield f"**{finding.code}**: {text(finding.message)}"
-        yield from [block(finding.log)] * bool(finding.log)
+        if finding.log:
+            yield block(finding.log)
     if found and len(found.points) > 2:
         rows = (
             (
@@ -119,11 +122,8 @@ def _not_included(benchmark: Benchmark) -> list[str]:
     if benchmark.is_program:
         return ["those that the command in it uses"]
     files = [arg["file"] for arg in benchmark.params.get("args", ()) if "file" in arg]
-    files += (
-        [f"{benchmark.params['python'].rpartition(':')[0]} and what it needs"]
-        if benchmark.workload == "python"
-        else []
-    )
+    if benchmark.workload == "python":
+        files.append(f"{benchmark.params['python'].rpartition(':')[0]} and what it needs")
     return files + [
         f"the header {name}"
         for name in re.findall(r"(?m)^\s*#\s*include\s*(\S+)", benchmark.source)

@@ -1,4 +1,4 @@
-"""The entry point. Commands import what they need when they run, which keeps --help quick."""
+"""This is the entry point. Commands import what they need as they run, so --help is quick."""
 
 import gc
 import os
@@ -82,8 +82,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:
             signal.signal(number, _end)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin beside a gate
-    gc.set_threshold(100_000)  # or collections take a tenth of the start
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin.
+    gc.set_threshold(100_000)  # Otherwise collections take a tenth of the start.
     forgive_failures()
     code = _run()
     if problem := stdout_failure():

@@ -1,4 +1,4 @@
-"""The commands `baseline accept`, `baseline list` and `baseline show`."""
+"""This module defines the commands `baseline accept`, `baseline list` and `baseline show`."""
 
 from pathlib import Path
 from typing import Annotated

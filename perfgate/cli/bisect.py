@@ -1,4 +1,4 @@
-"""The commands `bisect` and `bundle`."""
+"""This module defines the commands `bisect` and `bundle`."""
 
 from functools import partial
 from pathlib import Path

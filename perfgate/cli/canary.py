@@ -1,4 +1,4 @@
-"""The command `canary` with its subcommands, and the agent that runs on a node."""
+"""This module defines `canary` with its subcommands, and the agent that runs on a node."""
 
 import sys
 from enum import StrEnum

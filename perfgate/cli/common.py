@@ -1,4 +1,4 @@
-"""What the commands share once they run: the console, progress and the closing lines."""
+"""This module holds what running commands share: the console, progress and closing lines."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +15,7 @@ from perfgate.progress import Progress
 from perfgate.report.next_steps import Invocation
 from perfgate.report.terminal import plain
 
-LOG_WIDTH = 200  # a CI log has no width of its own
+LOG_WIDTH = 200  # A CI log has no width of its own.
 _BAR_WIDTH = 20
 
 

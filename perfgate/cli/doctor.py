@@ -1,4 +1,4 @@
-"""The command `doctor`."""
+"""This module defines the command `doctor`."""
 
 import sys
 from pathlib import Path

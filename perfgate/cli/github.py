@@ -1,4 +1,4 @@
-"""A verdict as the summary and the annotations of a step of GitHub Actions."""
+"""This module adds a verdict to the summary and the annotations of a GitHub Actions step."""
 
 import os
 import sys

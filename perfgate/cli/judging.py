@@ -1,4 +1,4 @@
-"""The commands `gate`, `run`, `compare` and `calibrate`."""
+"""This module defines the commands `gate`, `run`, `compare` and `calibrate`."""
 
 from dataclasses import asdict, replace
 from pathlib import Path

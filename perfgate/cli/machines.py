@@ -1,4 +1,4 @@
-"""The commands `machines list`, `machines show` and `machines check`."""
+"""This module defines the commands `machines list`, `machines show` and `machines check`."""
 
 from typing import Annotated
 

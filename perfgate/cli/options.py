@@ -1,4 +1,4 @@
-"""The flags that several commands share. Those that make a Selection are in selection.py."""
+"""This module declares the shared flags, except those that selection.py declares."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The commands `history` and `export`."""
+"""This module defines the commands `history` and `export`."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The flags that select SKUs, nodes and benchmarks, and the Selection that they stand for."""
+"""This module declares the flags that select SKUs, nodes and benchmarks."""
 
 import inspect
 from collections.abc import Callable

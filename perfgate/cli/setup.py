@@ -1,4 +1,4 @@
-"""The commands `init` and `schema`."""
+"""This module defines the commands `init` and `schema`."""
 
 from typing import Annotated
 
@@ -24,7 +24,7 @@ def init(
     if devices:
         common.say(
             f"Wrote {matrix}. Next, store a baseline with `perfgate baseline accept{flag}`; "
-            f"then `perfgate gate{flag}` holds this node against it."
+            f"then `perfgate gate{flag}` compares this node with it."
         )
     else:
         common.say(

@@ -1,4 +1,4 @@
-"""The commands `stacks list`, `stacks install`, `stacks path` and `stacks prune`."""
+"""This module defines `stacks list`, `stacks install`, `stacks path` and `stacks prune`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Standard streams whose failure costs neither the report nor the exit code."""
+"""This module keeps a failure of stdout or stderr from costing a report or an exit code."""
 
 import errno
 import io

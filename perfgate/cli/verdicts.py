@@ -1,4 +1,4 @@
-"""The verdict of a gate or a canary, as the terminal and GitHub show it."""
+"""This module shows the verdict of a gate or a canary in the terminal and on GitHub."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Stored baselines, for a terminal."""
+"""This module shows stored baselines in a terminal."""
 
 import statistics
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,9 @@ from perfgate.report.terminal import plain, table
 def overview(baselines: Iterable[Baseline]) -> RenderableType:
     rows = [
         (
-            *(part or "" for part in vars(one.target).values()),
+            one.target.sku or "",
+            one.target.node or "",
+            one.target.device or "",
             one.stack.name if one.stack else "",
             facts_of(one).get("driver", ""),
             str(len(one.benchmarks)),
@@ -47,8 +49,8 @@ def details(title: str, baseline: Baseline) -> Iterator[RenderableType]:
                     else format_value(spread, kind.unit)
                 )
             shown = format_value(mean, summary.unit if metric == "median" else kind.unit)
-            rows.append(
-                (name, metric, shown + "/call" * (metric == "throughput"), drift, str(len(values)))
-            )
+            if metric == "throughput":
+                shown += "/call"
+            rows.append((name, metric, shown, drift, str(len(values))))
     header = ("benchmark", "metric", "level", "drift between runs", "runs")
     yield table(header, rows, header[2:])

@@ -1,4 +1,4 @@
-"""A gate's outcome as `git bisect run` reads it, where any ordinary failure marks a commit bad."""
+"""This module turns a gate's outcome into an exit code for `git bisect run`."""
 
 from perfgate.model.findings import Outcome, Trait
 from perfgate.model.git import ABORT, BAD, GOOD, SKIP
@@ -7,14 +7,18 @@ from perfgate.model.run import Measurement
 
 
 def git_bisect_code(comparison: Comparison) -> int:
+    """Returns the exit code. Git would take any ordinary failure for a bad commit."""
     verdict = comparison.verdict
     codes = {finding.code for finding in verdict.findings if finding.outcome}
     baselines = [p.baseline for p in comparison.pairings if isinstance(p.baseline, Measurement)]
     # Another revision, or a baseline without its device, is as broken for every commit.
-    if any(code.has(Trait.UNSOUND | Trait.HALTS_GIT_BISECT) for code in codes) or any(
+    baseline_is_broken = any(
         not fault.benchmark or (side.stack and side.stack.revision)
         for side in baselines
         for fault in side.faults
+    )
+    if baseline_is_broken or any(
+        code.has(Trait.UNSOUND | Trait.HALTS_GIT_BISECT) for code in codes
     ):
         return ABORT
     slower = any(m.measured_worse for m in verdict.metrics)

@@ -1,4 +1,4 @@
-"""The report folder of a gate or a comparison."""
+"""This module writes the report folder of a gate or a comparison."""
 
 import time
 from pathlib import Path

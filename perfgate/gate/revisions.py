@@ -1,4 +1,4 @@
-"""Copies of a git revision and of the working tree, so that neither side runs in the checkout."""
+"""This module copies a git revision and the working tree, so no side runs in the checkout."""
 
 import os
 import re
@@ -18,6 +18,7 @@ from perfgate.model.plan import Plan, Revision
 from perfgate.store.files import write_failure
 
 _TIMEOUT = 600.0
+_SUBMODULE_MODE = "160000"
 
 
 def _git(folder: Path, remedy: str, *args: str, **env: str) -> str:
@@ -28,21 +29,21 @@ def _git(folder: Path, remedy: str, *args: str, **env: str) -> str:
 
 
 def _export(root: Path, commit: str, to: Path) -> None:
-    """Through an index of its own. Unlike an archive, this leaves no file out."""
+    """Checks a commit out through a separate index. Unlike an archive, that omits no file."""
     index, remedy = {"GIT_INDEX_FILE": f"{to}.index"}, "Check the repository with `git fsck`."
     to.mkdir()
     _git(root, remedy, "read-tree", "--no-sparse-checkout", commit, **index)
     _git(root, remedy, "checkout-index", "--all", f"--prefix={to}/", **index)
     for entry in _git(root, remedy, "ls-files", "--stage", "-z", **index).split("\0"):
         about, _, name = entry.partition("\t")
-        if about.startswith("160000") and (root / name / ".git").exists():
+        if about.startswith(_SUBMODULE_MODE) and (root / name / ".git").exists():
             shutil.rmtree(to / name, ignore_errors=True)
             _export(root / name, about.split()[1], to / name)
     Path(f"{to}.index").unlink(missing_ok=True)
 
 
 def _copy(root: Path, to: Path) -> None:
-    """What git tracks or does not ignore. An ignored build would be the same on both sides."""
+    """Copies what git does not ignore. An ignored build would be the same on both sides."""
     listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
     for name in set(filter(None, _git(root, "Check the repository.", *listing).split("\0"))):
         source = root / name
@@ -57,7 +58,7 @@ def _copy(root: Path, to: Path) -> None:
 
 
 def _keep_links_inside(tree: Path, root: Path) -> None:
-    """An absolute link into the checkout would give both sides the working tree's file."""
+    """Points absolute links at the copy, or both sides would get the working tree's file."""
     for link in [path for path in tree.rglob("*") if path.is_symlink()]:
         target = link.readlink()
         if target.is_relative_to(root) and (copy := tree / target.relative_to(root)).exists():
@@ -75,14 +76,14 @@ def _add_file(source: Path, tree: Path, name: Path) -> None:
 
 
 def _shared_paths(plan: Plan, tree: Path, matrix: Path, root: Path, label: str) -> Iterator[str]:
-    """Of the checkout, benchmarks may name only what git ignores, such as large data."""
+    """Yields the checkout's paths that benchmarks name, and refuses any that git tracks."""
     document = read_document(tree / matrix, "")
     texts = [
         (location, written)
         for location, written in document.spellings.items()
         if location[0] == "benchmarks" or {"variants", "options"} & set(location[2:3])
     ]
-    for one in plan.benchmarks:  # a kernel keeps the names of its headers
+    for one in plan.benchmarks:  # A kernel's source keeps the names of its headers.
         sources = [one.source, *(v.source or "" for v in (one.own.variants if one.own else ()))]
         texts += [(("benchmarks", one.name.partition("/")[0]), source) for source in sources]
     for name, sku in plan.skus.items():
@@ -99,7 +100,7 @@ def _shared_paths(plan: Plan, tree: Path, matrix: Path, root: Path, label: str) 
 
 
 def _plan_in(tree: Path, matrix: Path, root: Path, label: str) -> Plan:
-    """A project that is installed as editable would be imported from the checkout on both sides."""
+    """Reads a copy's matrix, and makes even an editable install import from that copy."""
     try:
         plan = read_plan(tree / matrix)
     except InputError as error:
@@ -118,7 +119,7 @@ def _plan_in(tree: Path, matrix: Path, root: Path, label: str) -> Plan:
 
 @contextmanager
 def against(plan: Plan, revision: str) -> Iterator[Plan]:
-    """The stacks, the policy and the SKUs' devices stay the working tree's."""
+    """Adds a revision to the plan. The stacks, policy and devices stay the working tree's."""
     folder = plan.path.parent.resolve()
     root = Path(
         _git(folder, "Keep the matrix in a git repository.", "rev-parse", "--show-toplevel")
@@ -129,7 +130,7 @@ def against(plan: Plan, revision: str) -> Iterator[Plan]:
     )
     matrix = (folder / plan.path.name).relative_to(root)
     with tempfile.TemporaryDirectory(prefix="perfgate-", ignore_cleanup_errors=True) as scratch:
-        # Of one length, since a path's length moves a process's stack.
+        # The names are equally long, because a path's length moves a process's stack.
         old, new = Path(scratch).resolve() / "old", Path(scratch).resolve() / "new"
         try:
             _export(root, commit, old)
@@ -140,11 +141,11 @@ def against(plan: Plan, revision: str) -> Iterator[Plan]:
                     _add_file(plan.path, tree, matrix)
         except OSError as error:
             raise write_failure(Path(scratch), error) from None
-        sides = ((old, matrix, root, revision), (new, matrix, root, "working tree"))
-        then, now = (_plan_in(*side) for side in sides)
-        shared = tuple(
-            dict.fromkeys([*_shared_paths(then, *sides[0]), *_shared_paths(now, *sides[1])])
-        )
+        then = _plan_in(old, matrix, root, label=revision)
+        now = _plan_in(new, matrix, root, label="working tree")
+        paths = list(_shared_paths(then, old, matrix, root, label=revision))
+        paths += _shared_paths(now, new, matrix, root, label="working tree")
+        shared = tuple(dict.fromkeys(paths))
         earlier = Revision(revision, commit[:12], then.benchmarks, then.skus, shared)
         yield replace(plan, benchmarks=now.benchmarks, earlier=earlier)
 
@@ -155,7 +156,7 @@ def has_file(revision: str, file: Path) -> bool:
 
 
 def without_suites(plan: Plan) -> Plan:
-    """The built-in benchmarks are the same code on both sides, unless a SKU changes them."""
+    """Drops the built-in benchmarks, which are equal on both sides unless a SKU changes them."""
     assert plan.earlier
     adapted = {name for name, sku in plan.skus.items() if sku.variants or sku.options}
     if not (plan.benchmarks or plan.earlier.benchmarks or adapted):

@@ -1,1 +1,1 @@
-"""A verdict, shown to people and programs."""
+"""This package shows a verdict to people and to programs."""

@@ -1,4 +1,4 @@
-"""GitHub's workflow commands, which show on a run and its pull request."""
+"""This module writes GitHub's workflow commands, which annotate a run and its pull request."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ from perfgate.model.findings import Outcome
 from perfgate.report.cases import Case
 from perfgate.report.wording import printable
 
-MOST = 10  # that GitHub shows for a step
+MOST = 10  # GitHub shows no more annotations for one step.
 
 
 def _escaped(text: str, also: str = "") -> str:

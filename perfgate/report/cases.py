@@ -1,7 +1,7 @@
-"""A gate's or a canary's verdict as test cases, which is how CI systems show it."""
+"""This module turns a verdict into test cases, which is how CI systems show it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from perfgate.model.findings import Outcome
@@ -12,7 +12,10 @@ from perfgate.report import wording
 
 @dataclass(frozen=True)
 class Case:
-    """CI systems follow a case by its names, so those hold no version and no number that moves."""
+    """One test case of a report.
+
+    CI systems follow a case by its names, so those hold no version and no number that changes.
+    """
 
     group: str
     name: str
@@ -22,7 +25,7 @@ class Case:
 
 
 def _unique(cases: Iterable[Case]) -> list[Case]:
-    """GitLab keeps only the first of two with one name."""
+    """Numbers the cases that share a name, because GitLab would keep only the first."""
     seen: Counter[tuple[str, str]] = Counter()
     unique = []
     for case in cases:
@@ -44,21 +47,29 @@ def _of_metric(group: str, metric: Metric, why: str = "") -> Case:
 
 
 def cases_of(verdict: Verdict) -> list[Case]:
-    places = {m.target for m in verdict.metrics}
-    one_each = len({place.sku for place in places}) == len(places)
+    """Returns one case for each failed hard gate and for each metric."""
+    targets = {metric.target for metric in verdict.metrics}
+    one_device_per_sku = len({target.sku for target in targets}) == len(targets)
 
     def group(target: Target) -> str:
         # A runner's host name changes from build to build.
-        return (target.sku if one_each else str(target)) or "results"
+        return (target.sku if one_device_per_sku else str(target)) or "results"
 
-    def every() -> Iterator[Case]:
-        for f in (finding for finding in verdict.findings if finding.outcome):
-            assert f.outcome
-            name, detail = f"{f.benchmark or 'device'} {f.code}", f"{f.remedy}\n{f.log}".strip()
-            yield Case(group(Target(f.sku, f.node, f.device)), name, f.outcome, f.message, detail)
-        why = {(d.target, d.benchmark): wording.why(d) for d in verdict.diagnoses}
-        for m in verdict.metrics:
-            own = why.get((m.target, m.benchmark), "")
-            yield _of_metric(group(m.target), m, own * (m.outcome is Outcome.REGRESSION))
-
-    return _unique(every())
+    cases = []
+    for finding in verdict.findings:
+        if finding.outcome:
+            case = Case(
+                group=group(Target(finding.sku, finding.node, finding.device)),
+                name=f"{finding.benchmark or 'device'} {finding.code}",
+                outcome=finding.outcome,
+                message=finding.message,
+                detail=f"{finding.remedy}\n{finding.log}".strip(),
+            )
+            cases.append(case)
+    causes = {(one.target, one.benchmark): wording.why(one) for one in verdict.diagnoses}
+    for metric in verdict.metrics:
+        why = ""
+        if metric.outcome is Outcome.REGRESSION:
+            why = causes.get((metric.target, metric.benchmark), "")
+        cases.append(_of_metric(group(metric.target), metric, why))
+    return _unique(cases)

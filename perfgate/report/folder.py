@@ -1,4 +1,4 @@
-"""The writing of a report folder."""
+"""This module writes the files of a report into their folder."""
 
 from collections.abc import Mapping
 from pathlib import Path

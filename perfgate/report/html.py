@@ -1,4 +1,4 @@
-"""One offline HTML page, without scripts."""
+"""This module renders a report as one HTML page, which works offline and has no scripts."""
 
 import re
 from collections import defaultdict
@@ -23,15 +23,20 @@ from perfgate.report.slopes import slope_plots
 from perfgate.scrubber.text import hide
 from perfgate.version import __version__
 
-MOST_DEVICES, MOST_BENCHMARKS, MOST_PLOTS = 24, 300, 60  # the worst; verdict.json has all
+# The page shows this many of the worst, and verdict.json has them all.
+MOST_DEVICES = 24
+MOST_BENCHMARKS = 300
+MOST_PLOTS = 60
 MOST_ON_TOP = 4
 
 
 @dataclass(frozen=True)
 class DeviceView:
+    """The section of the page that shows one device."""
+
     title: str
     sides: str
-    benchmarks: dict[str, list[Metric]]  # worst first
+    benchmarks: dict[str, list[Metric]]  # The worst come first.
     left_off: int
     median_only: list[str]
     axis: plots.ChangeAxis
@@ -48,10 +53,12 @@ def _prose(text: str) -> Markup:
 
 
 def _side_name(side: Measurement | Baseline | None) -> str:
-    name = side.stack.label if side and side.stack else "file" if side else "nothing"
-    return (
-        f"{name} (stored, {count(len(side.runs), 'run')})" if isinstance(side, Baseline) else name
-    )
+    if side is None:
+        return "nothing"
+    name = side.stack.label if side.stack else "file"
+    if isinstance(side, Baseline):
+        return f"{name} (stored, {count(len(side.runs), 'run')})"
+    return name
 
 
 def _view(pairing: Pairing, metrics: list[Metric]) -> DeviceView:
@@ -91,7 +98,7 @@ def _worst_benchmarks(verdict: Verdict) -> list[tuple[str, list[Metric], Diagnos
     with_place = len({metric.target for metric in verdict.metrics}) > 1
     return [
         (
-            name + f" on {target}" * with_place,
+            f"{name} on {target}" if with_place else name,
             sorted(own, key=lambda m: m.metric),
             why.get((target, name)),
         )
@@ -126,7 +133,7 @@ def render_html(comparison: Comparison, started: datetime | None, made_by: Invoc
 
 
 def _without_secrets(value: object) -> str:
-    """Markup is made of values that have been through here."""
+    """Hides the secrets in a value. Markup is made of values that have been through here."""
     return value if isinstance(value, Markup) else hide(str(value))
 
 

@@ -1,4 +1,4 @@
-"""The verdict for programs."""
+"""This module renders a verdict as JSON, for programs to read."""
 
 import json
 from typing import Any

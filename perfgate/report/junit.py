@@ -1,4 +1,4 @@
-"""JUnit XML, as GitLab and Jenkins read it."""
+"""This module renders test cases as the JUnit XML that GitLab and Jenkins read."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from perfgate.report.wording import printable
 
 
 def render_junit(cases: Sequence[Case], exit_code: int) -> bytes:
-    """What is undecided fails, unless the policy forgives it."""
+    """Returns the XML. An undecided case is a failure only if it is why the build fails."""
     tags = {Outcome.REGRESSION: "failure", Outcome.BROKEN: "error"}
     tags[Outcome.INCONCLUSIVE] = "failure" if exit_code == 3 else "skipped"
     counts = Counter(tags.get(case.outcome) for case in cases)

@@ -1,4 +1,4 @@
-"""Machine files, for a terminal."""
+"""This module shows machine files in a terminal."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -21,7 +21,10 @@ def _figures(machine: Machine) -> Iterator[tuple[str, Figure | None, str]]:
 
 
 def _cell(figure: Figure | None, unit: str) -> str:
-    return format_value(figure.value, unit) + " ?"[not figure.source] if figure else "– "
+    if figure is None:
+        return "– "
+    mark = " " if figure.source else "?"
+    return format_value(figure.value, unit) + mark
 
 
 def overview(machines: Iterable[Machine]) -> RenderableType:
@@ -47,12 +50,13 @@ def overview(machines: Iterable[Machine]) -> RenderableType:
 def details(machine: Machine) -> Iterator[RenderableType]:
     devices = f"{count(machine.devices, 'device')} a node" if machine.devices else "each device"
     yield plain(f"{machine.name}: {machine.title}, {devices}", "bold")
-    rows = [
-        (name, format_value(one.value, unit), f"{one.value:,}", one.source or "unverified")
-        if one
-        else (name, "–", "", "")
-        for name, one, unit in _figures(machine)
-    ]
+    rows = []
+    for name, figure, unit in _figures(machine):
+        if figure:
+            value, source = format_value(figure.value, unit), figure.source or "unverified"
+            rows.append((name, value, f"{figure.value:,}", source))
+        else:
+            rows.append((name, "–", "", ""))
     yield table(("figure", "value", "exactly", "source"), rows, ("value", "exactly"))
 
 

@@ -1,4 +1,4 @@
-"""Summaries for a pull request, worst first."""
+"""This module renders a verdict as Markdown for a pull request, with the worst first."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,19 +8,19 @@ from perfgate.model.units import count, format_value
 from perfgate.model.verdict import Metric, Verdict
 from perfgate.report import wording
 
-MOST_BYTES = 60_000  # a comment holds 65,536 characters
+MOST_BYTES = 60_000  # A comment on GitHub holds 65,536 characters.
 MOST_ROWS = 100
 _SPECIAL = re.compile(r"[\\`*\[\]<>&|~$!#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def text(value: object) -> str:
-    """Never markup, a link or a mention."""
+    """Escapes a value, so that it is never read as markup, a link or a mention."""
     line = " ".join(wording.printable(str(value)).split())
     return _SPECIAL.sub(lambda match: f"\\{match[0]}", line).replace("@", "@\u2060")
 
 
 def block(content: str, language: str = "") -> str:
-    """A kernel's source stays as it is written."""
+    """Returns a fenced block. A kernel's source stays as it is written."""
     shown = wording.without_controls(content) if language == "c" else wording.printable(content)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
     return f"{fence}{language}\n{shown.strip()}\n{fence}"
@@ -32,7 +32,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def within(parts: Iterable[str], most: int = MOST_BYTES) -> str:
-    """Cut between two parts, so that no table or fence is left open."""
+    """Joins as many whole parts as fit into `most` bytes, so that no table or fence stays open."""
     kept, cut = [], "The rest is in report.html."
     for part in parts:
         most -= len(part.encode()) + 2
@@ -46,19 +46,26 @@ def within(parts: Iterable[str], most: int = MOST_BYTES) -> str:
 def metrics_table(
     metrics: Sequence[Metric], with_place: bool = False, with_allowed: bool = True
 ) -> str:
-    header = ["", *["where"] * with_place, "benchmark", "metric", "baseline", "candidate", "change"]
-    rows = (
-        [
-            f"{wording.SYMBOLS[m.outcome]} {m.outcome}",
-            *[m.target] * with_place,
-            *(m.benchmark[:200], wording.metric_name(m)),
-            *(format_value(m.baseline, m.unit), format_value(m.candidate, m.unit)),
-            *(wording.change(m), wording.interval(m), *[wording.allowed(m)] * with_allowed),
-        ]
-        for m in metrics[:MOST_ROWS]
-    )
-    more = f"\n\n{len(metrics) - MOST_ROWS} more are in verdict.json." * (len(metrics) > MOST_ROWS)
-    return table([*header, "interval", *["allowed"] * with_allowed], rows) + more
+    shown = metrics[:MOST_ROWS]
+    columns: dict[str, list[object]] = {
+        "": [f"{wording.SYMBOLS[m.outcome]} {m.outcome}" for m in shown],
+        "where": [m.target for m in shown],
+        "benchmark": [m.benchmark[:200] for m in shown],
+        "metric": [wording.metric_name(m) for m in shown],
+        "baseline": [format_value(m.baseline, m.unit) for m in shown],
+        "candidate": [format_value(m.candidate, m.unit) for m in shown],
+        "change": [wording.change(m) for m in shown],
+        "interval": [wording.interval(m) for m in shown],
+        "allowed": [wording.allowed(m) for m in shown],
+    }
+    if not with_place:
+        del columns["where"]
+    if not with_allowed:
+        del columns["allowed"]
+    made = table(list(columns), zip(*columns.values(), strict=True))
+    if len(metrics) > len(shown):
+        made += f"\n\n{len(metrics) - len(shown)} more are in verdict.json."
+    return made
 
 
 def summary(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> Iterator[str]:

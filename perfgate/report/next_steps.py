@@ -1,4 +1,4 @@
-"""What to run after a verdict."""
+"""This module suggests the commands to run after a verdict."""
 
 import math
 import shlex
@@ -17,30 +17,31 @@ class Invocation:
     """The command that made a report."""
 
     words: tuple[str, ...] = ()
-    matrix: Path | None = None  # unless it is the usual one
+    matrix: Path | None = None  # None if it is the default one.
     out: Path | None = None
 
     def __str__(self) -> str:
         return shlex.join(["perfgate", *self.words]) if self.words else ""
 
     def command(self, *words: str) -> str:
-        return shlex.join(["perfgate", *words, *["-m", str(self.matrix)] * bool(self.matrix)])
+        """Returns another command for the same matrix."""
+        if self.matrix:
+            words += ("-m", str(self.matrix))
+        return shlex.join(["perfgate", *words])
 
 
 def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, str]]:
-    """Each is a purpose and a command."""
+    """Returns what to run after a gate, each as a purpose and a command."""
     verdict, steps = comparison.verdict, []
     if made_by.words[:1] != ("gate",) or verdict.outcome is Outcome.PASS:
         return []
     codes = {finding.code for finding in verdict.findings if finding.outcome}
     causes = {diagnosis.cause for diagnosis in verdict.diagnoses}
-    if any(code.has(Trait.SEE_DOCTOR) for code in codes) or causes & {
-        Cause.DEVICE,
-        Cause.THROTTLING,
-    }:
+    blames_node = Cause.DEVICE in causes or Cause.THROTTLING in causes
+    if blames_node or any(code.has(Trait.SEE_DOCTOR) for code in codes):
         steps.append(("check the node", made_by.command("doctor")))
     live = [p.baseline for p in comparison.pairings if isinstance(p.baseline, Measurement)]
-    folder = [str(made_by.out)] * (made_by.out != LATEST)
+    folder = [] if made_by.out == LATEST else [str(made_by.out)]
     revision = next((side.stack.revision for side in live if side.stack), None)
     if verdict.outcome is Outcome.REGRESSION and revision:
         gate = made_by.command("gate", "--against", revision, "--git-bisect")
@@ -49,7 +50,8 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
             steps.append(("find the commit", command))
     elif verdict.outcome is Outcome.REGRESSION:
         if live:
-            bisect = made_by.command("bisect", *(["--gate", *folder] if folder else []))
+            flags = ["--gate", *folder] if folder else []
+            bisect = made_by.command("bisect", *flags)
             steps.append(("find the release and the component", bisect))
         steps.append(("write the vendor's report", shlex.join(["perfgate", "bundle", *folder])))
     elif verdict.outcome is Outcome.INCONCLUSIVE:

@@ -1,4 +1,4 @@
-"""What an operator writes down of each benchmark: build, times, bytes and the card's state."""
+"""The operator's log lists each benchmark's build, times, bytes and the state of the card."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from perfgate.model.units import format_size, format_value
 
 @dataclass(frozen=True)
 class LogEntry:
+    """The row of one benchmark on one side."""
+
     benchmark: str
     side: str
     cells: dict[str, str]

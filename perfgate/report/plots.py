@@ -1,4 +1,4 @@
-"""The geometry of the report's plots, which the template draws as SVG."""
+"""This module works out the geometry of the plots that the template draws as SVG."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,9 @@ _CHANGE_TICKS = {
     49: "50×",
 }
 _PERCENTILE_TICKS = {0.01: "p1", 0.5: "p50", 0.9: "p90", 0.99: "p99", 0.999: "p99.9"}
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 300, 170, 56, 274, 10, 148
+WIDTH, HEIGHT = 300, 170
+LEFT, RIGHT = 56, 274
+TOP, BOTTOM = 10, 148
 
 
 def _stretch(change: float) -> float:
@@ -33,7 +35,7 @@ def _stretch(change: float) -> float:
 
 
 class ChangeAxis:
-    """Positions in percent of the plot's width."""
+    """The axis of relative changes, which gives positions in percent of the plot's width."""
 
     def __init__(self, metrics: Sequence[Metric]) -> None:
         values = [
@@ -60,8 +62,10 @@ class ChangeAxis:
 
 @dataclass(frozen=True)
 class Plot:
+    """A line chart, in the coordinates of its SVG."""
+
     title: str
-    lines: dict[str, str]  # SVG points, by side
+    lines: dict[str, str]  # Each side's points.
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     caption: str
@@ -84,7 +88,7 @@ def _quantiles(side: Measurement | Baseline | None, benchmark: str) -> Sequence[
     return ()
 
 
-def _parts(side: Measurement | Baseline | None, benchmark: str, series: str) -> str | None:
+def _median_time(side: Measurement | Baseline | None, benchmark: str, series: str) -> str | None:
     for result in side.results if isinstance(side, Measurement) else ():
         if result.benchmark.name == benchmark and series in result.series:
             return format_value(float(np.median(result.series[series].values)), "s")
@@ -92,7 +96,7 @@ def _parts(side: Measurement | Baseline | None, benchmark: str, series: str) -> 
 
 
 def distribution(pairing: Pairing, benchmark: str) -> Plot | None:
-    """Time by percentile, both axes stretched so that the tail shows."""
+    """Plots time by percentile, on a log and a logit axis so that the tail shows."""
     sides = {"baseline": pairing.baseline, "candidate": pairing.candidate}
     curves = {
         role: [math.log10(max(value, 1e-9)) for value in values]
@@ -112,9 +116,10 @@ def distribution(pairing: Pairing, benchmark: str) -> Plot | None:
     unit = next((r.benchmark.unit for r in results if r.benchmark.name == benchmark), "s")
     captions = []
     for series in ("queue_wait", "device_time"):
-        before, after = (_parts(side, benchmark, series) for side in sides.values())
+        before, after = (_median_time(side, benchmark, series) for side in sides.values())
         if after:
-            captions.append(f"{series.replace('_', ' ')} {f'{before} → ' if before else ''}{after}")
+            times = f"{before} → {after}" if before else after
+            captions.append(f"{series.replace('_', ' ')} {times}")
     return Plot(
         benchmark,
         {
@@ -130,7 +135,7 @@ def distribution(pairing: Pairing, benchmark: str) -> Plot | None:
 
 
 def _round_times(low: float, high: float) -> list[float]:
-    """The finest set of round numbers between two exponents that does not crowd the axis."""
+    """Returns the finest round numbers between two exponents that do not crowd the axis."""
     ticks: list[float] = []
     for steps in ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 2, 3, 5), (1, 2, 5), (1, 3), (1,)):
         times = (

@@ -1,4 +1,4 @@
-"""A verdict for node_exporter's textfile collector. deploy/alerts.yaml has rules for it."""
+"""This module renders a verdict for node_exporter. deploy/alerts.yaml has rules for it."""
 
 from collections import Counter
 from functools import partial
@@ -33,7 +33,8 @@ def render_prometheus(comparison: Comparison, finished: float) -> bytes:
     worst = {pairing.target: Outcome.PASS for pairing in comparison.pairings}
     faults = [(Target(f.sku, f.node, f.device), f.code, f.outcome) for f in verdict.findings]
     seen = [(metric.target, metric.outcome) for metric in verdict.metrics]
-    for target, outcome in seen + [(target, outcome) for target, _, outcome in faults if outcome]:
+    seen += [(target, outcome) for target, _, outcome in faults if outcome]
+    for target, outcome in seen:
         if outcome in _OUTCOMES and outcome.rank < worst.get(target, Outcome.PASS).rank:
             worst[target] = outcome
     for target, own in worst.items():
@@ -43,7 +44,6 @@ def render_prometheus(comparison: Comparison, finished: float) -> bytes:
         findings.labels(*_labels(target, code)).set(number)
     for metric in verdict.metrics:
         if metric.change is not None:
-            changes.labels(*_labels(metric.target, metric.benchmark, metric.metric)).set(
-                metric.change
-            )
+            labels = _labels(metric.target, metric.benchmark, metric.metric)
+            changes.labels(*labels).set(metric.change)
     return generate_latest(registry)

@@ -1,4 +1,4 @@
-"""Samples as CSV."""
+"""This module renders the samples of runs as one CSV table."""
 
 from collections.abc import Sequence
 
@@ -9,14 +9,16 @@ from perfgate.report.wording import printable
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Puts a quote before a text that starts like a formula, which a spreadsheet would run."""
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    if value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + printable(value)
+    return printable(value)
 
 
 def render_samples(column: str, runs: Sequence[tuple[str, Run]]) -> str:
-    """The first column names the run that each row is from."""
+    """Returns the table. Its first column names the run that each row is from."""
     frames = [run.to_frame().assign(**{column: name}) for name, run in runs]
     frame = pd.concat([one for one in frames if len(one)] or frames)
     for name in (column, "sku", "node", "device", "stack", "driver", "benchmark", "series", "unit"):

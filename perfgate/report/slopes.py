@@ -1,4 +1,4 @@
-"""The geometry of memory taken against memory asked for."""
+"""This module plots the memory that a driver took against the memory that was asked for."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ Points = list[tuple[float, float]]
 
 
 def _points(side: object, benchmark: str, signal: str) -> Points:
-    """The median over the rounds, at each size."""
+    """Returns the median over the rounds of the memory taken at each size."""
     for result in side.results if isinstance(side, Measurement) else ():
         asked, taken = (result.series.get(name) for name in ("asked", f"{signal}_taken"))
         if result.benchmark.name == benchmark and asked and taken:
@@ -27,7 +27,8 @@ def _points(side: object, benchmark: str, signal: str) -> Points:
 
 
 def _ticks(top: float) -> list[int]:
-    step = 1 << int(top / 2).bit_length() - 1 if top >= 2 else 1
+    """Returns a few ticks that lie a power of two apart."""
+    step = 2 ** max(int(top / 2).bit_length() - 1, 0)
     return list(range(0, int(top) + 1, step))
 
 

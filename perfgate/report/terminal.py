@@ -1,4 +1,4 @@
-"""The verdict for a terminal: findings, a table with the worst first, and one sentence."""
+"""This module shows a verdict in a terminal, as a table, the findings and one sentence."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,11 @@ from perfgate.model.units import format_value
 from perfgate.model.verdict import Metric, Verdict
 from perfgate.report import wording
 
-MOST_ROWS, MOST_NOTES, MOST_FINDINGS, MOST_LOGS, LOG_LINES = 50, 6, 30, 4, 12
+MOST_ROWS = 50
+MOST_NOTES = 6
+MOST_FINDINGS = 30
+MOST_LOGS = 4
+LOG_LINES = 12
 STYLES = {
     Outcome.REGRESSION: "bold red",
     Outcome.BROKEN: "bold magenta",
@@ -24,7 +28,7 @@ STYLES = {
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Never read as markup."""
+    """Returns text that is never read as markup, or as a command to a CI runner."""
     return Text(wording.for_log(text), style)
 
 
@@ -50,7 +54,7 @@ def findings_text(findings: Sequence[Finding], with_place: bool) -> Iterator[Ren
         alone = not with_place and not finding.code.has(Trait.NAMES_NODE)
         place = "" if alone or not finding.outcome else str(where)
         label = plain(f"{finding.code}: ", STYLES[finding.outcome] if finding.outcome else "dim")
-        yield label + plain(f"{place}: " * bool(place) + finding.message)
+        yield label + plain(f"{place}: {finding.message}" if place else finding.message)
         if finding.log and finding.log not in logged and len(logged) < MOST_LOGS:
             logged.add(finding.log)
             lines = [line for line in finding.log.splitlines() if line.strip()]
@@ -89,7 +93,7 @@ def _metrics_table(metrics: Sequence[Metric], with_place: bool, width: int) -> T
 
 
 def _notes(verdict: Verdict) -> Iterator[Text]:
-    """Why metrics are undecided matters only when nothing worse has settled the outcome."""
+    """Names the waivers, and says why metrics are undecided if nothing worse has happened."""
     for metric in verdict.metrics:
         if metric.waiver:
             yield plain(f"{metric.benchmark} {metric.metric}: waiver {metric.waiver}", "dim")
@@ -107,7 +111,7 @@ def _notes(verdict: Verdict) -> Iterator[Text]:
 
 
 def render_terminal(verdict: Verdict, width: int) -> Iterator[RenderableType]:
-    """All but the closing sentence."""
+    """Yields all of the verdict but its closing sentence."""
     places = {metric.target for metric in verdict.metrics}
     places |= {Target(f.sku, f.node, f.device) for f in verdict.findings if f.outcome}
     with_place = len(places) > 1
@@ -119,7 +123,7 @@ def render_terminal(verdict: Verdict, width: int) -> Iterator[RenderableType]:
         counts = ", ".join(f"{number} {outcome}" for outcome, number in rest.items())
         yield plain(f"not shown: {counts}; --json lists all", "dim")
     for diagnosis in verdict.diagnoses[:MOST_NOTES]:
-        where = f" on {diagnosis.node} {diagnosis.device}" * with_place
+        where = f" on {diagnosis.node} {diagnosis.device}" if with_place else ""
         yield plain(f"why {diagnosis.benchmark}{where}: ", "bold") + plain(wording.why(diagnosis))
     yield from _notes(verdict)
     yield from findings_text(verdict.findings, with_place)

@@ -1,4 +1,4 @@
-"""The sentences and cells that every report shares."""
+"""This module holds the sentences and table cells that all reports share."""
 
 import re
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ _CAUSES = {
     Cause.THROTTLING: "the card is throttled",
     Cause.UNKNOWN: "cause unknown",
 }
-# Also what reverses text, and what XML or UTF-8 cannot hold.
+# These are the control characters, those that reverse text, and those that XML cannot hold.
 _CONTROL = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -47,12 +47,12 @@ _SIGNALS = {"rss": "RSS", "system": "MemAvailable", "drm": "DRM fdinfo", "heap":
 
 
 def printable(text: str) -> str:
-    """The text as any report may show it: without secrets, and without control characters."""
+    """Returns the text as any report may show it, without secrets or control characters."""
     return without_controls(hide(text))
 
 
 def without_controls(text: str) -> str:
-    """Names and logs come from drivers and files, and must not steer a terminal."""
+    """Replaces control characters, so that a name or a driver's log cannot steer a terminal."""
     return _CONTROL.sub("?", text)
 
 
@@ -65,7 +65,7 @@ def why(diagnosis: Diagnosis) -> str:
 
 
 def without_repeats(findings: Sequence[Finding]) -> list[Finding]:
-    """A note that holds for each device of a SKU is said once."""
+    """Keeps only one of the equal notes that the devices of a SKU have."""
     return list({f if f.outcome else (f.code, f.sku, f.message): f for f in findings}.values())
 
 
@@ -120,20 +120,25 @@ def what_happened(metric: Metric) -> str:
     if metric.change is None or not (metric.unit == "s" or metric.unit.endswith("/s")):
         fell = (metric.candidate or 0) < (metric.baseline or 0)
         return f"{subject} {'fell' if fell else 'rose'} from {before} to {after}"
-    size = f"{metric.change + 1:.1f} times" if metric.change >= 1 else f"{metric.change:.0%}"
-    if metric.change < 0.1:
+    if metric.change >= 1:
+        size = f"{metric.change + 1:.1f} times"
+    elif metric.change >= 0.1:
+        size = f"{metric.change:.0%}"
+    else:
         size = f"{metric.change:.1%}"
     return f"{subject} is {size} slower ({before} to {after})"
 
 
 def headline(verdict: Verdict) -> str:
-    """One sentence, without the outcome's name."""
+    """Sums the verdict up in one sentence, without the name of its outcome."""
     total, counts = count(len(verdict.metrics), "metric"), verdict.counts
     causes = [finding for finding in verdict.findings if finding.outcome is verdict.outcome]
     if verdict.outcome is Outcome.PASS:
-        extras = [f"{counts[Outcome.IMPROVED]} improved"] * bool(counts[Outcome.IMPROVED])
-        waived = sum(bool(metric.waiver) for metric in verdict.metrics)
-        extras += [f"{waived} under a waiver"] * bool(waived)
+        extras = []
+        if improved := counts[Outcome.IMPROVED]:
+            extras.append(f"{improved} improved")
+        if waived := [metric for metric in verdict.metrics if metric.waiver]:
+            extras.append(f"{len(waived)} under a waiver")
         which = f"all {total} are" if len(verdict.metrics) > 1 else "the one metric is"
         aside = f" ({', '.join(extras)})" if extras else ""
         return f"{which} shown to be within tolerance{aside}"
@@ -147,9 +152,11 @@ def headline(verdict: Verdict) -> str:
     slower = [m for m in verdict.metrics if m.measured_worse and m.outcome is verdict.outcome]
     # The median is what people mean by slower, so it speaks first.
     slower.sort(key=lambda metric: metric.metric != "median")
-    said = [what_happened(metric) for metric in slower[:1]] + [
-        cause.message for cause in causes[:1]
-    ]
+    said = []
+    if slower:
+        said.append(what_happened(slower[0]))
+    if causes:
+        said.append(causes[0].message)
     more = len(slower[1:]) + len(causes[1:])
     return "; ".join(said) + (f", with {count(more, 'more failure')}" if more else "")
 
@@ -157,7 +164,7 @@ def headline(verdict: Verdict) -> str:
 def stopped_early(verdict: Verdict) -> str | None:
     undecided = [m for m in verdict.metrics if m.outcome is Outcome.INCONCLUSIVE and m.rounds]
     slower = {(m.target, m.rounds) for m in verdict.metrics if m.outcome is Outcome.REGRESSION}
-    # One that was measured for longer met the budget, and not the regression.
+    # A metric with more rounds than the regression had was stopped by the budget.
     if verdict.method == "sequential" and any((m.target, m.rounds) in slower for m in undecided):
         return (
             f"{count(len(undecided), 'metric')} stayed undecided. "

@@ -1,4 +1,4 @@
-"""Locks between perfgate processes. The kernel drops them when their holder dies."""
+"""These locks keep perfgate processes apart. The kernel drops one when its holder dies."""
 
 import fcntl
 import os

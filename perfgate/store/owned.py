@@ -1,4 +1,4 @@
-"""Output files and folders, of which perfgate replaces and deletes only what it wrote.
+"""This module lets perfgate replace and delete only the output that it wrote itself.
 
 A hidden record in each folder holds the digests of those files. A file with other content is the
 user's, whatever its name, and so is every link. An empty file may be replaced, because that is what

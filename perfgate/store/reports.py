@@ -1,4 +1,4 @@
-"""The names of the files in each kind of folder that perfgate writes."""
+"""This module names the files in each kind of folder that perfgate writes."""
 
 from pathlib import Path
 

@@ -1,1 +1,1 @@
-"""Driver stacks: installed into a cache, and turned into a worker's command line."""
+"""This package installs driver stacks into a cache, and prepares workers to load them."""

@@ -1,4 +1,4 @@
-"""The cache of installed stacks. A stack is either all there or not there."""
+"""The cache holds the installed stacks. Each is either all there or not there."""
 
 import hashlib
 import json
@@ -36,10 +36,12 @@ _MADE_BY_BUILDS = re.compile(r"\..*|build|dist|reports|__pycache__|.*\.egg-info"
 
 @dataclass(frozen=True)
 class Installed:
+    """A stack's folder in the cache, and the packages in it."""
+
     prefix: Path
     requested: tuple[str, ...]
     packages: dict[str, str]
-    recorded_size: int  # 0 where the manifest has none
+    recorded_size: int  # It is 0 where the manifest has no size.
 
     @cached_property
     def size(self) -> int:
@@ -76,14 +78,15 @@ def cache_root() -> Path:
 
 
 def prefix_of(stack: Stack) -> Path | None:
-    """Stacks that ask for the same packages share a folder, whatever their names."""
+    """Returns a stack's folder, which all stacks with the same packages share."""
     if not stack.pip and not stack.conda:
         return None
     root = cache_root() / "stacks"
     # Conda writes the folder's path into its files, and wheels may be built for one Python.
     basis: list[object]
     basis = [stack.channels, str(root)] if stack.conda else [stack.python or sys.version_info[:2]]
-    basis += ["exact"] * stack.exact
+    if stack.exact:
+        basis.append("exact")
     key = json.dumps([sorted(stack.pip), sorted(stack.conda), platform.machine(), basis])
     label = re.sub(r"[^\w.]+", "-", hide_by_form((stack.pip or stack.conda)[0]))[:40]
     name = f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
@@ -95,7 +98,7 @@ def prefix_of(stack: Stack) -> Path | None:
 
 
 def _stamp(path: Path) -> str:
-    """A wheel or a source tree on this disk is another stack once it has changed."""
+    """Returns the digest of a local wheel or source tree, so that a change makes a new stack."""
     digest = hashlib.sha256()
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         parts = file.relative_to(path).parts
@@ -164,7 +167,7 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
         if installed := _read(prefix):
             return installed
         requested = tuple(map(hide, stack.pip or stack.conda))
-        listed = f" ({', '.join(requested)})" * (len(requested) <= _MOST_LISTED)
+        listed = f" ({', '.join(requested)})" if len(requested) <= _MOST_LISTED else ""
         progress.note(f"installing {stack.name}{listed}")
         staging = _beside(prefix, _STAGING)
         if prefix.is_symlink() or staging.is_symlink():
@@ -186,7 +189,7 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
             manifest = {"version": MANIFEST_VERSION, "requested": requested}
             manifest |= {"packages": packages, "size": size}
             (new / MANIFEST).write_text(json.dumps(manifest, indent=1, sort_keys=True))
-            os.sync()  # or a power cut could leave a whole-looking stack of empty files
+            os.sync()  # Otherwise a power cut could leave a stack of empty files.
             new.rename(prefix)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -211,7 +214,7 @@ def _hide_urls(prefix: Path) -> None:
 
 def _make_room(wanted: int, progress: Progress) -> None:
     """Removes the stacks that were used longest ago, but none that is in use."""
-    with suppress(FileNotFoundError):  # another perfgate is doing the same
+    with suppress(FileNotFoundError):  # Another perfgate is doing the same.
         own = [one for one in cached() if _is_ours(one.prefix)]
         stacks = sorted(own, key=lambda one: one.last_used)
         excess = wanted + sum(one.size for one in stacks) - cache_limit()
@@ -231,7 +234,7 @@ def _remove_if_idle(prefix: Path) -> bool:
 
 
 def _remove(prefix: Path) -> None:
-    """The rename comes first, so that a kill never leaves half a stack under its real name."""
+    """Renames a stack and then deletes it, so that a kill leaves no half under its real name."""
     staging = _beside(prefix, _STAGING)
     shutil.rmtree(staging, ignore_errors=True)
     if _is_ours(prefix):

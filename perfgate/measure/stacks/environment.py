@@ -1,11 +1,11 @@
-"""From a stack to the command line and environment of its workers."""
+"""This module turns a stack into the command line and the environment of its workers."""
 
 import os
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from perfgate.measure.plugins import BACKENDS, PROBES, plugins
 from perfgate.measure.process import Command
@@ -31,7 +31,7 @@ NODE_DRIVER = ("OCL_ICD_VENDORS", "RUSTICL_ENABLE")
 # Set by oneAPI's setvars.sh, and how SYCL finds the node's CPU driver.
 NODE_SYCL_DRIVER = ("OCL_ICD_FILENAMES",)
 OVER_OPENCL = ("opencl", "sycl")
-# Their keys ignore the environment, so a shared cache could serve one side the other's binary.
+# The keys of these caches ignore the environment, so one side could get the other's binary.
 COMPILE_CACHES = (
     "XDG_CACHE_HOME", "POCL_CACHE_DIR", "NEO_CACHE_DIR", "SYCL_CACHE_DIR", "CUDA_CACHE_PATH",
     "AMD_COMGR_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "TMPDIR",
@@ -43,13 +43,15 @@ BOOTSTRAP = Path(bootstrap.__file__)
 
 @dataclass(frozen=True)
 class ReadyStack:
+    """An installed stack, with all that is needed to start a worker on it."""
+
     stack: Stack
     installed: Installed | None
-    driver: str | None  # the library that the loader is pointed at
+    driver: str | None  # The library that the loader is pointed at.
     scratch: Path
     command: Command
-    greeting: dict[str, Any]  # tells a worker what to load
-    fell_back: tuple[str, str] | None = None  # from which backend, and why
+    greeting: dict[str, Any]  # The first message, which tells a worker what to load.
+    fell_back: tuple[str, str] | None = None  # The backend that failed, and why.
 
     def fallen_back(self, why: str) -> "ReadyStack":
         stack = self.stack
@@ -77,7 +79,7 @@ class ReadyStack:
         pin |= {f"expect.libraries.{name}": digest for name, digest in expect.libraries.items()}
         settings = {f"env.{name}": value for name, value in stack.env.items()}
         settings |= {"launcher": " ".join(stack.launcher), "python": stack.python or ""}
-        settings |= {"kernels": "SPIR-V" * stack.spirv}
+        settings |= {"kernels": "SPIR-V" if stack.spirv else ""}
         shown = {f"env.{name}": hide_variable(name, value) for name, value in stack.env.items()}
         shown["launcher"] = " ".join(hide_words(stack.launcher))
         prefix = str(self.installed.prefix) if self.installed else "{prefix}"
@@ -94,25 +96,35 @@ class ReadyStack:
             allocation=stack.allocation,
             fell_back_from=self.fell_back[0] if self.fell_back else None,
             driver=self.driver and self.driver.replace(prefix, "{prefix}"),
-            installer="pip" if stack.pip else "conda" if stack.conda else None,
+            installer=_installer(stack),
         )
 
 
+def _installer(stack: Stack) -> Literal["pip", "conda"] | None:
+    if stack.pip:
+        return "pip"
+    return "conda" if stack.conda else None
+
+
 def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> ReadyStack:
-    """`scratch` is an empty folder that no other side uses."""
+    """Prepares a stack for its workers. `scratch` is an empty folder that no other side uses."""
     driver = _driver(stack, installed)
-    of_node = (*NODE_DRIVER, *(NODE_SYCL_DRIVER if stack.backend == "sycl" else ()))
-    inherited = (*INHERITED, *(() if driver else of_node), *stack.pass_env)
+    inherited = list(INHERITED)
+    if not driver:
+        inherited += NODE_DRIVER
+        if stack.backend == "sycl":
+            inherited += NODE_SYCL_DRIVER
+    inherited += stack.pass_env
     env = {name: os.environ[name] for name in inherited if name in os.environ}
     env |= dict.fromkeys(COMPILE_CACHES, str(scratch))
     env |= {
         "PYOPENCL_NO_CACHE": "1",
-        "OPENBLAS_NUM_THREADS": "1",  # its idle threads spin
+        "OPENBLAS_NUM_THREADS": "1",  # Its idle threads would spin.
         # Without bytecode a worker takes three times as long to start.
         "PYTHONPYCACHEPREFIX": str(cache_root() / "bytecode"),
     }
     if stack.backend == "sycl":
-        env["DPCTL_VERBOSITY"] = "error"  # its exceptions give no reason
+        env["DPCTL_VERBOSITY"] = "error"  # Its exceptions give no reason.
     if driver:
         env |= _pointing_at(driver, stack.backend, scratch)
     env |= stack.env

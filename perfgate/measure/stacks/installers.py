@@ -1,4 +1,4 @@
-"""Fills a folder with a stack's packages, through uv or py-rattler."""
+"""This module fills a folder with a stack's packages, through uv or py-rattler."""
 
 import os
 import re
@@ -73,7 +73,7 @@ def _silent_end(status: int) -> str:
 
 
 def package_of(requirement: str) -> str | None:
-    """The name in a pip requirement or a conda spec. A folder has none."""
+    """Returns the name in a pip requirement or a conda spec. A folder has none."""
     if requirement.endswith(".whl") and " @ " not in requirement:
         requirement = Path(requirement).name.partition("-")[0]
     name = re.match(r"(?:\S+::)?(\w[\w.-]*)(?:$|[\s\[=<>!~@;])", requirement)
@@ -81,14 +81,17 @@ def package_of(requirement: str) -> str | None:
 
 
 def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress) -> dict[str, str]:
-    """Returns the installed versions."""
+    """Installs a stack's wheels into `prefix`, and returns the version of each package."""
     from uv import find_uv_bin
 
     def install(*requirements: str) -> dict[str, str]:
         argv = [find_uv_bin(), "pip", "install", "--no-progress", "--color=never"]
         argv += ["--python", stack.python or sys.executable, "--target", str(prefix)]
-        # A cache of our own, deleted afterwards, so that pruning a stack really frees its space.
-        argv += ["--cache-dir", str(downloads), *["--no-deps"] * stack.exact, "--", *requirements]
+        # This cache is deleted afterwards, so that pruning a stack really frees its space.
+        argv += ["--cache-dir", str(downloads)]
+        if stack.exact:
+            argv.append("--no-deps")
+        argv += ["--", *requirements]
         # uv would apply the settings of whatever project the gate happens to run in.
         env = {**os.environ, "UV_NO_WRAP": "1"}  # A secret on two lines would not be recognised.
         with Child(argv, env, stderr=subprocess.PIPE, cwd=prefix.parent) as uv:
@@ -152,14 +155,14 @@ def install_conda(
             alternative_target_prefix=final,
             cache_dir=downloads / "packages",
             show_progress=False,
-            reporter=Reporter(),  # type: ignore[abstract]  # the other callbacks do nothing
+            reporter=Reporter(),  # type: ignore[abstract]  # The other callbacks do nothing.
         )
         return {record.name.normalized: str(record.version) for record in records}
 
     progress.status(f"{stack.name}: resolving")
     try:
         return asyncio.run(solve_and_install())
-    except Exception as error:  # rattler's errors share no base class
+    except Exception as error:  # The errors of rattler share no base class.
         is_full = os.statvfs(downloads).f_bavail < _FEWEST_FREE_BLOCKS
         cause = Cause.FULL_DISK if is_full else cause_in(str(error))
         raise install_failure(stack, str(error), cause) from None

@@ -1,4 +1,4 @@
-"""A package's published releases, from the index that its installer uses."""
+"""This module lists a package's releases, from the index that its installer uses."""
 
 import asyncio
 import sys
@@ -26,7 +26,7 @@ def as_version(text: str) -> Version:
 
 
 def releases(like: Stack, package: str, first: str, last: str, progress: Progress) -> list[str]:
-    """From the first to the last, which are the oldest and the newest, as the index spells them."""
+    """Returns the releases from `first` to `last`, oldest first, as the index spells them."""
     low, high, found = as_version(first), as_version(last), []
     with tempfile.TemporaryDirectory(prefix="perfgate-") as folder:
         named = replace(like, name=package, place=None)
@@ -37,14 +37,14 @@ def releases(like: Stack, package: str, first: str, last: str, progress: Progres
                 progress.status(f"listing the releases of {package}: {release}")
             if Version(release) >= high:
                 break
-    for end in (end for end in (low, high) if end not in map(Version, found)):
+    if missing := [end for end in (low, high) if end not in map(Version, found)]:
         between = f"Between them it has {', '.join(found)}." if found else "Check its name."
-        raise InputError(f"{package} has no release {end} for this machine", between)
+        raise InputError(f"{package} has no release {missing[0]} for this machine", between)
     return found
 
 
 def _pip(stack: Stack, low: Version, folder: str) -> Iterator[str]:
-    """uv lists no releases, but it finds each next one, with the user's own indexes."""
+    """Yields the releases by asking uv for each next one, because it cannot list them."""
     from uv import find_uv_bin
 
     argv = [find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-deps", "--no-header"]
@@ -69,7 +69,7 @@ def _conda(stack: Stack, package: str, folder: Path) -> Iterator[str]:
     platforms = [rattler.Platform.current(), rattler.Platform("noarch")]
     try:
         found = asyncio.run(gateway.query(stack.channels, platforms, [package], recursive=False))
-    except Exception as error:  # rattler's errors share no base class
+    except Exception as error:  # The errors of rattler share no base class.
         raise install_failure(stack, str(error), cause_in(str(error))) from None
     versions = {}
     for record in (record for records in found for record in records):
