@@ -62,6 +62,16 @@ def read_bytes(path: Path, if_missing: str = "Check the path.", most: int = MOST
     return content
 
 
+def start_of_large(path: Path, size: int) -> bytes | None:
+    """The first `size` bytes of a far larger file, unless it is compressed or unreadable."""
+    with suppress(OSError):
+        if path.stat().st_size > 8 * size:
+            with path.open("rb") as file:
+                start = file.read(size)
+            return None if start.startswith(tuple(_OPENERS)) else start
+    return None
+
+
 def _too_large(limit: str, place: Place) -> InputError:
     remedy = "Check that it is the right file. docs/limits.md has the limits."
     return InputError(f"it is larger than {limit}", remedy, place)

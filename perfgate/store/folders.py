@@ -13,7 +13,7 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run
 from perfgate.model.units import some
-from perfgate.store.files import as_utf8, read_bytes
+from perfgate.store.files import as_utf8, read_bytes, start_of_large
 from perfgate.store.formats.detect import UnknownFormat
 from perfgate.store.json_text import holds_json
 from perfgate.store.reports import BASELINE, CANDIDATE, JUNIT, METRICS, REPORT, SUMMARY, VERDICT
@@ -29,7 +29,7 @@ _OF_RESULTS = re.compile(
     rb'"(?:benchmarks|real_time|num_cpus|machine_info|exit_codes|avg_ns|round_block_count)"\s*:'
     rb'|"perfgate-(?:run|baseline)"|\bbuild_commit"?\s*[:,;\t]|\A\s*\{\s*"(?:context|results)"\s*:'
 )
-_HEAD = 2**20  # This many bytes of an unread file are searched for those words.
+_HEAD = 2**20  # A file's format, or one of those words, must show within this many bytes.
 _MOST_NAMED = 20
 
 
@@ -143,13 +143,25 @@ def read_folder(
 
 
 def _read(keep: Callable[[Run | Baseline, Path], T], file: Path) -> T | _Unread:
-    content = b""
+    content = start_of_large(file, _HEAD) or b""
     try:
+        if content:
+            _refuse_unknown_format(content, file)
         content = read_bytes(file)
         return keep(result_in(content, file), file)
     except InputError as error:
         head = as_utf8(content[:_HEAD])
         return _Unread(file, error, holds_json(head), bool(_OF_RESULTS.search(head)))
+
+
+def _refuse_unknown_format(start: bytes, file: Path) -> None:
+    """A format shows at the start of a file, so a large log or dump need not be read whole."""
+    try:
+        result_in(start, file)
+    except UnknownFormat:
+        raise
+    except InputError:
+        return  # The start of a result is cut off, as was to be expected.
 
 
 def _suffix(file: Path) -> str:

@@ -2,8 +2,12 @@
 
 import gzip
 import json
+import random
 import shutil
+import tracemalloc
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 import numpy as np
 import pytest
@@ -179,6 +183,22 @@ def test_logs_and_dumps_are_passed_over_with_a_note(folders):
     assert all(name in said(verdict, "passed-over") for name in beside)
 
 
+def test_a_huge_dump_is_passed_over_unread_and_a_large_result_is_read_whole(folders):
+    folders.five(lambda *_: folders.google(("copy", 10)))
+    folders.write("new/run0.json", {"padding": "x" * 9_000_000} | folders.google(("copy", 10)))
+    with (folders.root / "new/trace.nsys-rep").open("wb") as file:
+        file.truncate(2**30)
+    tracemalloc.start()
+    try:
+        _, candidate = load_sides([folders.root / "old"], [folders.root / "new"])
+        assert tracemalloc.get_traced_memory()[1] < 200e6
+    finally:
+        tracemalloc.stop()
+    (only,) = candidate.measurements
+    assert len(only.results[0].series["latency"].values) == 5
+    assert "trace.nsys-rep" in only.notes[0].message
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [("run5.json", ""), ("run5.json", "Segmentation fault"), ("log", '{"benchmarks": [{"na')],
@@ -350,6 +370,41 @@ def test_a_candidate_inside_its_own_baseline_is_refused(folders):
         with pytest.raises(InputError, match="on both sides"):
             folders.compare(old=old, new=new)
     assert folders.compare(old="copy.json", new="copy.json").outcome == "inconclusive"
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+@pytest.mark.parametrize(
+    "change", ["remove file", "double file", "remove row", "double row", "rename row", "empty"]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_no_one_change_to_a_passing_folder_is_silent(folders, side, change, seed):
+    for program in ("add", "mul"):
+        make = partial(folders.google, ("copy", 10), (program, 20), program=program)
+        folders.five(lambda *_, make=make: make(), f"rep{{n}}/{program}.json")
+    clean = folders.compare()
+    assert (clean.outcome, clean.findings) == ("pass", ())
+    choose = random.Random(f"{side}{change}{seed}").choice
+    file = choose(sorted(folders.root.glob(f"{side}/*/*")))
+    document = json.loads(file.read_text())
+    rows = document["benchmarks"]
+    row = choose(rows)
+    match change:
+        case "remove row":
+            rows.remove(row)
+        case "double row":
+            rows.append(row | {"family_index": 9})
+        case "rename row":
+            row["name"] = "other"
+        case "double file":
+            shutil.copy(file, file.with_name("again.json"))
+    file.write_text("" if change == "empty" else json.dumps(document))
+    if change == "remove file":
+        file.unlink()
+    if (side, change) == ("old", "remove file"):
+        assert "not all runs of the baseline have" in said(folders.compare(), "repeat-missing")
+        return
+    with suppress(InputError):
+        assert folders.compare().outcome == "broken"
 
 
 def test_a_glob_that_matches_nothing_is_refused(folders, project):
