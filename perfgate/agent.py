@@ -66,7 +66,9 @@ def _perform(request: Request[Job[object]]) -> Reply[object]:
     sku = request.plan.skus[request.job.sku]
     if why := why_left_out(sku, this_host()):
         return Reply(left_out=why)
-    selection = Selection(request.plan, (sku,), request.globs, left_out={})
+    selection = Selection(
+        request.plan, (sku,), request.globs, left_out={}, resources=request.resources
+    )
     # The agent keeps its own deadline, since the end of an ssh client does not end its command.
     signal.signal(signal.SIGALRM, _give_up)
     signal.alarm(math.ceil(request.deadline))

@@ -43,11 +43,12 @@ def accept(
     if files and (stack or rounds or selects):
         problem = "flags such as --sku, -k and --budget are for measuring, not for run files"
         raise InputError(problem, "Leave out either them or the files.")
-    if files:
-        accepted = baselines.accept(plan.baselines, {str(f): load_run(f) for f in files}, replace)
-    else:
-        chosen = flags.select(plan)
-        with common.progress() as progress:
+    with common.progress() as progress:
+        if files:
+            loaded = {str(file): load_run(file) for file in files}
+            accepted = baselines.accept(plan.baselines, loaded, replace, progress)
+        else:
+            chosen = flags.select(plan)
             accepted = baselines.measure_and_accept(chosen, stack, runs, rounds, replace, progress)
     for path, baseline in accepted.items():
         short = ", ".join(n for n in baseline.benchmarks if baseline.runs_of(n) < MIN_RUNS)

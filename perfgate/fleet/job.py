@@ -59,6 +59,7 @@ class Request(Generic[J]):
     job: J
     globs: tuple[str, ...]
     deadline: float
+    resources: dict[str, int]  # The transport asks its scheduler for these.
 
 
 @dataclass(frozen=True)

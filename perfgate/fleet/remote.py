@@ -53,7 +53,8 @@ def ask(selection: Selection, node: str, job: Job[R]) -> Answer[R]:
         fleet=None,
         canary=Canary(),
     )
-    request = Request(needed, job, selection.globs, transport.fleet.deadline)
+    resources = sku.resources if transport.asks_for_resources else {}
+    request = Request(needed, job, selection.globs, transport.fleet.deadline, resources)
     reply = _open_reply(tag, transport.run(node, sku, encode_request(tag, request)), job)
     if isinstance(reply, Reply) and transport.may_stray:
         names = {name for host in reply.hosts for name in (host, host.partition(".")[0])}

@@ -1,17 +1,22 @@
-"""Stores runs as baselines. Nothing else ever changes one."""
+"""`baseline accept` stores runs as baselines. Nothing else ever changes one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from perfgate.fleet.dispatch import run_stack
+from perfgate.judge.expected import Expected, audit
 from perfgate.judge.gates import incomparable, loaded_alike, run_findings
+from perfgate.judge.pairing import Baselines
 from perfgate.judge.summaries import merge, summarise
 from perfgate.measure.selection import Selection
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
-from perfgate.model.run import Run
+from perfgate.model.run import Measurement, Run, Target
 from perfgate.progress import Progress
 from perfgate.store.baselines import baseline_path, read_baselines, write_baselines
+from perfgate.store.files import write_failure
+from perfgate.store.results import load_result
 
 
 def measure_and_accept(
@@ -26,25 +31,39 @@ def measure_and_accept(
     for number in range(1, runs + 1):
         progress.note(f"run {number} of {runs}")
         measured[f"run {number}"] = run_stack(selection, stack, rounds, progress)
-        _joined(selection.plan.baselines, measured, replace)  # refuses after one run, not after all
-    return accept(selection.plan.baselines, measured, replace)
+        _joined(selection.plan.baselines, measured, replace)  # A refusal need not wait for all.
+    return accept(selection.plan.baselines, measured, replace, progress)
 
 
-def accept(folder: Path, runs: Mapping[str, Run], replace: bool) -> dict[Path, Baseline]:
+def accept(
+    folder: Path, runs: Mapping[str, Run], replace: bool, progress: Progress | None = None
+) -> dict[Path, Baseline]:
     """Adds the runs, each under a name for messages. All are stored, or none."""
     accepted = _joined(folder, runs, replace)
     write_baselines(folder, accepted.values())
+    if replace:
+        for path in _of_vanished_devices(folder, runs):
+            try:
+                path.unlink()
+            except OSError as error:
+                raise write_failure(path, error) from None
+            if progress:
+                progress.note(f"removed {path}, since its node no longer has that device")
     return accepted
 
 
 def _joined(folder: Path, runs: Mapping[str, Run], replace: bool) -> dict[Path, Baseline]:
     accepted: dict[Path, Baseline] = {}
+    stored: dict[Path, Baseline] = {}
+    if not replace:
+        for sku in {one.target.sku for run in runs.values() for one in run.measurements}:
+            stored |= read_baselines(folder, sku)
     for name, run in runs.items():
-        for new in _summaries(name, run):
+        summaries = _summaries(name, run)
+        _refuse_fewer_devices(name, run, list(stored.values()), list(accepted.values()))
+        for new in summaries:
             path = baseline_path(folder, new.target)
-            earlier = accepted.get(path)
-            if earlier is None and not replace:
-                earlier = read_baselines(folder, new.target.sku).get(path)
+            earlier = accepted.get(path) or stored.get(path)
             if earlier and run.started in earlier.runs:
                 remedy = "Only separate runs measure drift: make another with `perfgate run`."
                 raise InputError(f"this run is in {path} already", remedy, Place(name))
@@ -58,14 +77,56 @@ def _joined(folder: Path, runs: Mapping[str, Run], replace: bool) -> dict[Path, 
 
 
 def _summaries(name: str, run: Run) -> list[Baseline]:
-    for finding in run_findings(run)[:1]:
-        problem = f"this cannot be a baseline: {finding.code}: {finding.message}"
-        raise InputError(problem, finding.remedy, Place(name))
+    if findings := run_findings(run):
+        problem = f"this cannot be a baseline: {findings[0].code}: {findings[0].message}"
+        raise InputError(problem, findings[0].remedy, Place(name))
     if not all(measurement.fingerprint for measurement in run.measurements):
         problem = "it does not say which device and driver it measured"
         remedy = "Use a file from `perfgate run`. For tables, give `compare` a folder of them."
         raise InputError(problem, remedy, Place(name))
     return [summarise(measurement, run.started) for measurement in run.measurements]
+
+
+def _refuse_fewer_devices(
+    name: str, run: Run, stored: Sequence[Baseline], accepted: Sequence[Baseline]
+) -> None:
+    """A baseline that was taken while a card was gone would hide its loss from every later gate."""
+    known = Baselines(stored)
+    for node, devices in _by_node(run).items():
+        before = max((one.devices for one in accepted if one.target.whole_node == node), default=1)
+        checks = [(Expected(node, devices=before), "Run `perfgate doctor` on that node.")]
+        if baseline := known.best_for(devices[0]):
+            remedy = "Run `perfgate doctor`. If the node is meant to have fewer, pass --replace."
+            checks.append((Expected(node, devices=baseline.devices, is_of_baseline=True), remedy))
+        for expected, remedy in checks:
+            if findings := audit([expected], devices):
+                problem = f"this cannot be a baseline of {node}: {findings[0].message}"
+                raise InputError(problem, remedy, Place(name))
+
+
+def _by_node(run: Run) -> dict[Target, list[Measurement]]:
+    by_node: dict[Target, list[Measurement]] = {}
+    for one in run.measurements:
+        by_node.setdefault(one.target.whole_node, []).append(one)
+    return by_node
+
+
+def _of_vanished_devices(folder: Path, runs: Mapping[str, Run]) -> list[Path]:
+    """A job that was granted some of a node's devices cannot tell whether the others are gone."""
+    measured = [one for run in runs.values() for one in run.measurements]
+    present = {one.target for one in measured}
+    nodes = {one.target.whole_node for one in measured if one.granted is None}
+    vanished = []
+    for sku_folder in {baseline_path(folder, node).parent for node in nodes}:
+        for path in sku_folder.glob("*.json"):
+            # A file that cannot be read, or that has been renamed, may not be perfgate's own.
+            with suppress(InputError):
+                old = load_result(path)
+                if not isinstance(old, Baseline) or path != baseline_path(folder, old.target):
+                    continue
+                if old.target.whole_node in nodes and old.target not in present:
+                    vanished.append(path)
+    return sorted(vanished)
 
 
 def _differences(earlier: Baseline, new: Baseline) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 
 from perfgate.measure.benchmarks import select
 from perfgate.measure.selection import Selection
@@ -28,9 +29,12 @@ def on_each_device(
     plan, measured = selection.plan, []
     sku, timeout = plan.skus[sku_name], plan.policy.of(sku_name).timeout
     with_peers = any(one.workload == "copy" for one in select(plan, sku, selection.globs))
+    reserve = partial(
+        reserve_devices, sku, timeout=timeout, with_peers=with_peers, resources=selection.resources
+    )
     with (
         ready_stacks([plan.stack(name) for name in stacks], progress) as ready,
-        closing(reserve_devices(sku, ready, timeout, with_peers, progress)) as devices,
+        closing(reserve(ready, progress)) as devices,
     ):
         for reserved in devices:
             with closing(Telemetry(reserved.device)) as telemetry:

@@ -27,6 +27,7 @@ class Selection:
     left_out: dict[str, str]
     nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of the SKUs not run here
     transport: Transport | None = None
+    resources: dict[str, int] = field(default_factory=dict)  # A scheduler gave these to an agent.
 
 
 def this_host() -> Host:

@@ -28,6 +28,7 @@ class SideSpec:
     device_id: str = ""  # This side's driver may identify the device in a way of its own.
     selector: DeviceSelector = field(default_factory=DeviceSelector)
     peer: int | None = None  # This is the index of the SKU's next device, to which copies go.
+    granted: int | None = None  # A scheduler or a variable gave the SKU this many devices.
     revision: str | None = None
     # Where two revisions differ, this side's version of a benchmark, or None if it has none.
     versions: Mapping[str, Benchmark | None] = field(default_factory=dict)
@@ -177,6 +178,7 @@ class Side:
             tuple(self._result(own) for own in map(self.version_of, benchmarks) if own),
             self.faults,
             notes=tuple(self._notes),
+            granted=self.spec.granted,
         )
 
     def _result(self, benchmark: Benchmark) -> Result:

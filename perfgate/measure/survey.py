@@ -1,12 +1,13 @@
 """The survey gets stacks ready, finds a SKU's devices under each, and reserves them in turn."""
 
+import os
 import tempfile
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from perfgate.measure import devices
+from perfgate.measure import devices, grants
 from perfgate.measure.pins import requirement_faults
 from perfgate.measure.process import WorkerFault
 from perfgate.measure.side import SideSpec
@@ -18,6 +19,7 @@ from perfgate.model.findings import Code, Fault, Trait
 from perfgate.model.fingerprint import Device
 from perfgate.model.plan import Sku, Stack
 from perfgate.model.run import Target
+from perfgate.node.probes.cards import cards
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
 from perfgate.store.locks import DEVICE_WAIT, device_locked
@@ -41,6 +43,7 @@ class _Listing:
 
     listed: Sequence[Device] = ()
     indices: dict[str, int] = field(default_factory=dict)  # The keys are the devices' ids.
+    granted: int | None = None
     fault: Fault | None = None
 
 
@@ -68,20 +71,27 @@ def ready_stacks(stacks: Sequence[Stack], progress: Progress) -> Iterator[list[R
 
 
 def reserve_devices(
-    sku: Sku, stacks: Sequence[ReadyStack], timeout: float, with_peers: bool, progress: Progress
+    sku: Sku,
+    stacks: Sequence[ReadyStack],
+    progress: Progress,
+    *,
+    timeout: float,
+    with_peers: bool,
+    resources: Mapping[str, int],
 ) -> Generator[ReservedDevice, None, None]:
     """Yields every device that matches the SKU under any of the stacks. Close it after use.
 
     With `with_peers`, all of the devices are locked while any of them is measured.
+    `resources` is what a scheduler has given this process.
     """
     with running([StackWorker(ready, timeout) for ready in stacks], progress) as scouts:
-        listings = _list_devices(sku, scouts)
+        listings = _list_devices(sku, resources, scouts)
         for number, scout in enumerate(scouts):
             fault = listings[number].fault
             if scout.ready.stack.fallback and fault and fault.code.has(Trait.ALLOWS_FALLBACK):
                 stop_all([scout])
                 scouts[number] = StackWorker(scout.ready.fallen_back(fault.message), timeout)
-                (listings[number],) = _list_devices(sku, [scouts[number]])
+                (listings[number],) = _list_devices(sku, resources, [scouts[number]])
         if any(listing.fault for listing in listings):
             stop_all(scouts)
             yield _no_device(sku, scouts, listings)
@@ -112,7 +122,9 @@ def reserve_devices(
                 )
 
 
-def _list_devices(sku: Sku, workers: Sequence[StackWorker]) -> list[_Listing]:
+def _list_devices(
+    sku: Sku, resources: Mapping[str, int], workers: Sequence[StackWorker]
+) -> list[_Listing]:
     """All workers are started before any is waited for."""
     failed = {}
     for worker in workers:
@@ -120,18 +132,21 @@ def _list_devices(sku: Sku, workers: Sequence[StackWorker]) -> list[_Listing]:
             worker.spawn()
         except WorkerFault as error:
             failed[worker] = _Listing(fault=error.fault)
-    return [failed.get(worker) or _listing_of(sku, worker) for worker in workers]
+    return [failed.get(worker) or _listing_of(sku, resources, worker) for worker in workers]
 
 
-def _listing_of(sku: Sku, worker: StackWorker) -> _Listing:
+def _listing_of(sku: Sku, resources: Mapping[str, int], worker: StackWorker) -> _Listing:
     try:
         listed = worker.devices()
+        variables = worker.process.ask("variables", names=grants.DRIVER_VARIABLES)
     except WorkerFault as error:
         return _Listing(fault=error.fault)
     found = devices.find(sku.device, listed)
     if isinstance(found, Fault):
         return _Listing(fault=replace(found, log=worker.process.output()))
-    return _Listing(listed, found)
+    variables[grants.SLURM_COUNT] = os.environ.get(grants.SLURM_COUNT, "")
+    granted = grants.granted(listed, found.values(), variables, resources, cards().values())
+    return _Listing(listed, found, granted)
 
 
 def _no_device(
@@ -164,6 +179,7 @@ def _spec(
         device_id=next(own for own, at in listing.indices.items() if at == index),
         selector=sku.device,
         peer=next((indices[other] for other in others if other in indices), None),
+        granted=listing.granted,
         faults=tuple(requirement_faults(sku, listing.listed[index])),
     )
 

@@ -88,6 +88,10 @@ class Worker:
         self._backend = backend = self._make_backend(self._options)
         return [asdict(device) for device in backend.devices()]
 
+    def variables(self, names: list[str]) -> dict[str, str]:
+        """The values that the driver sees, which a launcher may have changed."""
+        return {name: os.environ[name] for name in names if name in os.environ}
+
     def open(self, index: int, peer: int | None, scratch: str) -> str | None:
         """Opens a device, and returns the signature of the driver's library."""
         assert self._backend

@@ -15,7 +15,10 @@ GRACE = 30.0  # seconds after the agent's own deadline, in which it can still sa
 
 
 class Transport(ABC):
-    may_stray = False  # whether a job can land on another node than the one it asked for
+    """A way to start perfgate's agent on a node, and to list the nodes that a SKU asks for."""
+
+    may_stray = False  # A job can land on another node than the one that it asked for.
+    asks_for_resources = False  # A job gets the SKU's `resources` from a scheduler.
 
     def __init__(self, fleet: Fleet, folder: Path) -> None:
         """`folder` is the matrix's. Programs run there."""

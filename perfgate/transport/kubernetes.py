@@ -19,6 +19,8 @@ _PODS += " {.status.containerStatuses[0].state.waiting.reason}{end}"
 
 
 class Kubernetes(Transport):
+    asks_for_resources = True
+
     def _kubectl(self, *args: str) -> list[str]:
         return ["kubectl", *self.fleet.options, *args]
 

@@ -13,6 +13,7 @@ def _partition(sku: Sku) -> list[str]:
 
 class Slurm(Transport):
     may_stray = True
+    asks_for_resources = True
 
     def nodes(self, sku: Sku) -> list[str]:
         argv = ["sinfo", "--noheader", "--Node", "--format=%N|%f", *_partition(sku)]

@@ -1,0 +1,120 @@
+"""A grant is a number of GPUs that a scheduler, or a variable of the environment, gives this job.
+
+It tells a GPU that is gone from one that belongs to another job. Where it is unclear which GPUs a
+grant covers, it is not used, and the node must then have as many devices as its baseline had.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, takewhile
+
+from perfgate.measure import devices
+from perfgate.model.fingerprint import Device
+from perfgate.model.plan import DeviceSelector
+
+# Slurm sets all of these on every node, so each counts only for the vendor that reads it.
+_MASKS = {
+    "NVIDIA": ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"),
+    "AMD": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+    "Intel": ("ZE_AFFINITY_MASK",),
+}
+# The other resources of these vendors are shares of a GPU, which several grants may have in common.
+_KUBERNETES_RESOURCES = {
+    "NVIDIA": ("nvidia.com/gpu",),
+    "AMD": ("amd.com/gpu",),
+    "Intel": ("gpu.intel.com/i915", "gpu.intel.com/xe"),
+}
+_SYCL_SELECTOR = "ONEAPI_DEVICE_SELECTOR"
+DRIVER_VARIABLES = (*chain.from_iterable(_MASKS.values()), _SYCL_SELECTOR)
+SLURM_COUNT = "SLURM_GPUS_ON_NODE"
+
+_ENTRY = re.compile(r"\d+(:\d+)?|(GPU|MIG)-\S+")  # An index, a GPU and its MIG instance, or a UUID.
+_SEVERAL_MIG_FROM = 570  # Before this release, NVIDIA's driver shows a process one MIG instance.
+
+
+def granted(
+    listed: Sequence[Device],
+    chosen: Collection[int],
+    variables: Mapping[str, str],
+    resources: Mapping[str, int],
+    vendors_on_bus: Collection[str],
+) -> int | None:
+    """How many devices the SKU should have, or None if nothing says so.
+
+    The driver has `listed` these devices, and the SKU has `chosen` those with these indices.
+    `resources` is what Slurm or Kubernetes was asked for.
+    """
+    own = [listed[index] for index in chosen]
+    if any(device.type != "gpu" for device in own):
+        return None
+    if own[0].api.startswith("sycl") and re.search(r"\d", variables.get(_SYCL_SELECTOR, "")):
+        return None  # The selector picks some of the granted GPUs by their numbers.
+    others = _other_gpus(listed, chosen)
+    vendor = _vendor_of(own)
+
+    # A grant also covers the GPUs that the SKU's selector leaves to other SKUs.
+    shares = []
+    if vendor:
+        of_vendor = sum(_is_from(vendor, device) for device in others)
+        shares += [grant - of_vendor for grant in _of_vendor(vendor, variables, resources)]
+    # Slurm counts GPUs of every vendor, even those that this driver cannot list.
+    if all(any(_is_from(name, device) for device in own + others) for name in vendors_on_bus):
+        discrete = sum(not device.unified for device in others)
+        shares += [grant - discrete for grant in _of_slurm(variables, resources)]
+    # If the driver lists more than a grant allows, nothing enforces that grant.
+    binding = [share for share in shares if share >= len(own)]
+    if not binding:
+        return None
+    if vendor == "NVIDIA" and _sees_one_mig_instance(own[0], variables):
+        return len(own)
+    return min(binding)
+
+
+def _is_from(vendor: str, device: Device) -> bool:
+    return devices.matches(DeviceSelector(vendor=vendor), device)
+
+
+def _vendor_of(own: Sequence[Device]) -> str | None:
+    for vendor in _MASKS:
+        if all(_is_from(vendor, device) for device in own):
+            return vendor
+    return None
+
+
+def _other_gpus(listed: Sequence[Device], chosen: Collection[int]) -> list[Device]:
+    """The GPUs that the SKU does not match. One that two platforms list counts once."""
+    platforms = {devices.device_id(listed[at], at): listed[at].platform for at in chosen}
+    others = []
+    for index, device in enumerate(listed):
+        first_platform = platforms.setdefault(devices.device_id(device, index), device.platform)
+        if index not in chosen and device.type == "gpu" and device.platform == first_platform:
+            others.append(device)
+    return others
+
+
+def _of_vendor(
+    vendor: str, variables: Mapping[str, str], resources: Mapping[str, int]
+) -> Iterator[int]:
+    for name in _MASKS[vendor]:
+        entries = [entry.strip() for entry in variables.get(name, "").split(",")]
+        if vendor == "Intel":
+            entries = [entry.partition(".")[0] for entry in entries]  # 0.1 is a tile of device 0.
+        # A driver stops at the first entry that names no device, such as -1, `all` or `void`.
+        yield len(set(takewhile(_ENTRY.fullmatch, entries)))
+    yield sum(resources.get(name, 0) for name in _KUBERNETES_RESOURCES[vendor])
+
+
+def _of_slurm(variables: Mapping[str, str], resources: Mapping[str, int]) -> Iterator[int]:
+    on_node = variables.get(SLURM_COUNT, "").strip()
+    if on_node.isdecimal():
+        yield int(on_node)
+    # A generic resource may name a type, as `gpu:h100` does.
+    yield sum(number for name, number in resources.items() if name.partition(":")[0] == "gpu")
+
+
+def _sees_one_mig_instance(device: Device, variables: Mapping[str, str]) -> bool:
+    masks = ",".join(variables.get(name, "") for name in _MASKS["NVIDIA"])
+    if "MIG" not in device.name.split() and not re.search(r"MIG-|\d:\d", masks):
+        return False
+    release = re.match(r"\d+", device.driver)
+    return not release or int(release[0]) < _SEVERAL_MIG_FROM
