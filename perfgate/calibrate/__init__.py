@@ -1,1 +1,1 @@
-"""Calibration: compares a stack with itself, to show what this node's noise allows."""
+"""`perfgate calibrate` compares a stack with itself, to show what a node's noise allows."""

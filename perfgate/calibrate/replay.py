@@ -1,4 +1,7 @@
-"""Replays a duel of a stack against itself, with the sides swapped in random rounds."""
+"""A replay judges a stack's duel against itself again, with the sides swapped in random rounds.
+
+This is a sign-flip permutation test: if the sides are equal, every replay is as likely as the duel.
+"""
 
 import math
 from collections.abc import Iterable
@@ -30,15 +33,8 @@ def calibrate_device(first: Measurement, second: Measurement, terms: Terms) -> C
         return calibration
     rounds = 1 + max(int(s.rounds[-1]) for result in first.results for s in result.series.values())
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (REPLAYS, rounds))
-    outcomes = np.array(
-        [
-            [
-                metric.outcome.rank
-                for metric in judge_device(_swapped(first, second, row), terms).metrics
-            ]
-            for row in signs
-        ]
-    )
+    replays = (judge_device(_swapped(first, second, row), terms) for row in signs)
+    outcomes = np.array([[metric.outcome.rank for metric in one.metrics] for one in replays])
     passed = outcomes >= Outcome.IMPROVED.rank
     series = {
         ours.benchmark.name: (ours.series, theirs.series)
@@ -46,12 +42,17 @@ def calibrate_device(first: Measurement, second: Measurement, terms: Terms) -> C
     }
     metrics = []
     for check, passes in zip(judged.checks, passed.mean(axis=0).tolist(), strict=True):
-        pair = [side[check.series] for side in series[check.benchmark.name] if check.series in side]
-        sensitivity = Sensitivity(
-            check.benchmark.name, check.metric, check.tolerance, passes, None, None
-        )
         if check.limit:
             continue
+        pair = [side[check.series] for side in series[check.benchmark.name] if check.series in side]
+        sensitivity = Sensitivity(
+            check.benchmark.name,
+            check.metric,
+            check.tolerance,
+            passes,
+            smallest_change=None,
+            suggested_tolerance=None,
+        )
         if len(pair) == 2 and not check.too_few_samples(len(pair[0].values)):
             sensitivity = _sensitivity(sensitivity, check, contrast_of(check, *pair), signs)
         metrics.append(sensitivity)
@@ -89,7 +90,10 @@ def _swapped(first: Measurement, second: Measurement, signs: Floats) -> Pairing:
 def _sensitivity(
     known: Sensitivity, check: Check, contrast: Contrast, signs: Floats
 ) -> Sensitivity:
-    """At the look that ends the budget. A slowdown shifts each interval, and changes no width."""
+    """Finds the minimum detectable change, and a tolerance that every replay would pass.
+
+    Both are for the last look of a gate. A slowdown would shift each interval, and change no width.
+    """
     share = 1 - INTERIM_SHARE
     counts = np.diff(contrast.round_starts, append=len(contrast.differences))
     lows, highs = [], []

@@ -1,4 +1,4 @@
-"""What `calibrate` tells the user."""
+"""This module renders a calibration for a terminal."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,28 +6,36 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from perfgate.calibrate.calibration import Calibration, Sensitivity
+from perfgate.model.findings import Outcome
 from perfgate.model.metrics import kind_of
 from perfgate.model.units import format_percent, format_value
 from perfgate.report.terminal import findings_text, plain, table
 
 
 def suggested_policy(calibration: Calibration) -> str:
-    """YAML for the SKU, or nothing where the policy in force suits this node."""
-    wider: dict[str, dict[str, float]] = defaultdict(dict)
+    """Returns YAML for the SKU, or nothing if the policy in force suits this node."""
+    wider: dict[str, dict[str, Sensitivity]] = defaultdict(dict)
     for one in calibration.metrics:
-        if one.suggested_tolerance and one.suggested_tolerance > one.tolerance:
-            own, key = wider[one.benchmark], kind_of(one.metric).rule
-            own[key] = max(one.suggested_tolerance, own.get(key, 0))
-    lines = [
-        f"    {name}: {{{', '.join(f'{k}: {_written(k, v)}' for k, v in own.items())}}}"
-        for name, own in wider.items()
-    ]
-    return "\n".join(["policy:", "  benchmarks:", *lines]) if lines else ""
+        if _suggested(one) > one.tolerance:
+            own, rule = wider[one.benchmark], kind_of(one.metric).rule
+            own[rule] = max(own.get(rule, one), one, key=_suggested)
+    if not wider:
+        return ""
+    lines = ["policy:", "  benchmarks:"]
+    for name, own in wider.items():
+        rules = ", ".join(f"{rule}: {_written(one)}" for rule, one in own.items())
+        lines.append(f"    {name}: {{{rules}}}")
+    return "\n".join(lines)
 
 
-def _written(rule: str, tolerance: float) -> str:
-    in_bytes = rule in ("leak_tolerance", "footprint_tolerance")
-    return f"{tolerance / 1024:.0f}KiB" if in_bytes else format_percent(tolerance)
+def _suggested(one: Sensitivity) -> float:
+    return one.suggested_tolerance or 0.0
+
+
+def _written(one: Sensitivity) -> str:
+    if kind_of(one.metric).tolerates_bytes:
+        return f"{_suggested(one) / 1024:.0f}KiB"
+    return format_percent(_suggested(one))
 
 
 def _size(one: Sensitivity, value: float | None) -> str:
@@ -59,7 +67,7 @@ def render_calibration(calibration: Calibration) -> Iterator[RenderableType]:
         f"replays with the sides swapped in random rounds, {calibration.false_alarms} raised a "
         f"false alarm and {calibration.passes} passed whole."
     )
-    if calibration.outcome == "regression":
+    if calibration.outcome == Outcome.REGRESSION.value:
         yield plain(
             "That is a false alarm. If it comes again, the sides do not meet the same machine."
         )

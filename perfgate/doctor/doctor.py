@@ -18,7 +18,7 @@ from perfgate.model.plan import Plan, Sku, Stack
 from perfgate.progress import Progress
 from perfgate.store.known_good import read_known_good
 
-PROBE_TIMEOUT = 1.2  # for each answer of the driver
+PROBE_TIMEOUT = 1.2  # The driver has this many seconds for each answer.
 _OURS = Stack("this process")
 
 

@@ -64,21 +64,22 @@ def _of_stack(
     yield from check_caches(dict(os.environ) | stack.env)
     # The test build goes to a cache of its own, and leaves the user's as it is.
     apart = replace(stack, env={k: v for k, v in stack.env.items() if k not in COMPILE_CACHES})
-    chosen: dict[int, tuple[str, Sku | None]] = {}
     try:
         with ready_stacks([stack, apart], progress) as (ready, for_builds):
             yield from check_loader(ready, TIMEOUT)
             with running([StackWorker(ready, TIMEOUT)], progress) as (worker,):
-                yield from driver.check_devices(worker, skus, on_bus, chosen)
-            for number, (index, (key, sku)) in enumerate(chosen.items()):
-                yield from _of_device(for_builds, index, key, sku, number == 0, progress)
+                checks, chosen = driver.check_devices(worker, skus, on_bus)
+            yield from checks
+            for number, (index, one) in enumerate(chosen.items()):
+                yield from _of_device(for_builds, index, one, progress, with_pin=number == 0)
     except StackError as error:
         yield Checkup("stack", Health.FAIL, error.problem, "Nothing runs under it.", error.remedy)
 
 
 def _of_device(
-    ready: ReadyStack, index: int, key: str, sku: Sku | None, with_pin: bool, progress: Progress
+    ready: ReadyStack, index: int, chosen: driver.Chosen, progress: Progress, with_pin: bool
 ) -> Iterator[Checkup]:
+    key = chosen.key
     with (
         device_locked(key, lambda: None, wait=0) as free,
         running([StackWorker(ready, TIMEOUT * 3)], progress) as (worker,),
@@ -96,7 +97,7 @@ def _of_device(
             if with_pin:
                 yield from driver.check_pin(worker, complete=builds)
             if device.pci:
-                yield driver.check_loaded_link(worker, device.pci, sku)
+                yield driver.check_loaded_link(worker, device.pci, chosen.sku)
         except WorkerFault as error:
             yield driver.failure("test build", error.fault, f"{key}: ")
 
@@ -106,14 +107,13 @@ def probe(stack: Stack, sku: Sku, timeout: float) -> list[Checkup]:
     if not cache.is_ready(stack):
         remedy = f"Run `perfgate stacks install {stack.name}`."
         return [Checkup("stack", Health.FAIL, f"{stack.name} is not installed", remedy=remedy)]
-    chosen: dict[int, tuple[str, Sku | None]] = {}
     checks: list[Checkup] = []
     try:
         with (
             ready_stacks([stack], Progress()) as (ready,),
             running([StackWorker(ready, timeout, start_timeout=TIMEOUT)], Progress()) as (worker,),
         ):
-            checks += driver.check_devices(worker, [sku], False, chosen)
+            checks, chosen = driver.check_devices(worker, [sku], on_bus=False)
             if chosen:
                 worker.open(next(iter(chosen)))
                 checks += driver.check_pin(worker, complete=False)

@@ -1,4 +1,4 @@
-"""Cards' readings from what `nvidia-smi -q -x` or `rocm-smi --showallinfo --json` printed."""
+"""This module reads cards' health from the saved output of `nvidia-smi` or `rocm-smi`."""
 
 import re
 from pathlib import Path
@@ -19,7 +19,7 @@ _SCALES = SIZES | {"MHz": 1e6, "Mhz": 1e6, "KB/s": 1e3}
 
 
 def _quantity(*texts: object) -> float | None:
-    """The first that is not N/A."""
+    """Returns the first of these values that is not N/A, in base units."""
     found = (
         re.fullmatch(r"\(?(\d{1,18}(?:\.\d+)?) ?([\w/]*)\)?", str(text).strip()) for text in texts
     )

@@ -12,6 +12,7 @@ from perfgate.report.json import dump
 from perfgate.report.terminal import LOG_LINES, plain
 
 _STYLES = {Health.FAIL: "bold red", Health.WARN: "bold yellow", Health.OK: "green"}
+_INDENT = " " * 12
 _FEW_NODES = 3  # With more nodes, only what is wrong is shown.
 
 
@@ -30,9 +31,9 @@ def render_doctor(found: Examination) -> Iterator[RenderableType]:
             topic = f"{check.topic} ({place})" if place else check.topic
             yield label + plain(f"{topic}: {check.saw}")
         if is_wrong:
-            yield plain(f"{'':12}{check.means} {check.remedy}".replace(" " * 13, " " * 12))
+            yield plain(_INDENT + " ".join(filter(None, [check.means, check.remedy])))
             for line in check.log.splitlines()[-LOG_LINES // 2 :]:
-                yield plain(f"{'':12}| {line[:200]}", "dim")
+                yield plain(f"{_INDENT}| {line[:200]}", "dim")
     counts = Counter(check.health for check in found.checks)
     tally = ", ".join(f"{counts[health]} {health}" for health in Health if counts[health])
     label = plain("OK", _STYLES[Health.OK]) if found else plain("FAIL", _STYLES[Health.FAIL])

@@ -1,4 +1,4 @@
-"""The jobs that use one stack by itself. Several commands share them."""
+"""These jobs use one stack by itself. Several commands share them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The controller's end of a transport. What comes back is data: bounded, checked, named by us."""
+"""This is the controller's end of a transport. It checks all that a node sends back."""
 
 import json
 import uuid

@@ -1,1 +1,1 @@
-"""Measuring on this node: installs stacks, finds devices, and drives workers through rounds."""
+"""This package measures on one node: it installs stacks, finds devices and runs the rounds."""

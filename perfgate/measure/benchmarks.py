@@ -1,4 +1,4 @@
-"""Which benchmarks a SKU runs, with its own variants and build options."""
+"""This module chooses the benchmarks that a SKU runs, with its own variants and build options."""
 
 import math
 from collections.abc import Sequence
@@ -21,13 +21,13 @@ from perfgate.node.probes.memory import Room
 def _in_suite(name: str, suite: str) -> bool:
     if suite == "default":
         return name in DEFAULT_SUITE
-    return (
-        not _in_suite(name, "soak") if suite == "full" else name.startswith(SUITE_PREFIXES[suite])
-    )
+    if suite == "full":
+        return not _in_suite(name, "soak")
+    return name.startswith(SUITE_PREFIXES[suite])
 
 
 def is_named(benchmark: Benchmark, glob: str) -> bool:
-    """Which numbers a program gives is known only once it has run."""
+    """Tells whether a glob names the benchmark, or may name a number that its program gives."""
     program, slash, _ = glob.partition("/")
     below = benchmark.is_program and bool(slash) and matches(benchmark.name, program)
     return below or matches(benchmark.name, glob)
@@ -40,7 +40,10 @@ def select(
     device: Device = ANY_DEVICE,
     room: Room = ANY_ROOM,
 ) -> list[Benchmark]:
-    """A glob picks from the SKU's suites or, where they have no match, from all benchmarks."""
+    """Returns the SKU's benchmarks, sized for the device and for the host's memory.
+
+    A glob picks from the SKU's suites or, if nothing there matches, from all benchmarks.
+    """
     shipped = built_in(device, room)
     known = [*shipped, *plan.benchmarks]
     names = [benchmark.name for benchmark in known]
@@ -68,7 +71,7 @@ def select(
 def select_earlier(
     plan: Plan, sku: Sku, globs: Sequence[str], device: Device, room: Room
 ) -> list[Benchmark]:
-    """As the other revision has them, which may be none."""
+    """Returns the SKU's benchmarks as the earlier revision has them. There may be none."""
     assert plan.earlier
     theirs = plan.earlier.skus.get(sku.name, sku)
     then = replace(plan, benchmarks=plan.earlier.benchmarks)
@@ -80,7 +83,7 @@ def select_earlier(
 
 
 def check_names(plan: Plan) -> None:
-    """A rule or waiver for a misspelt benchmark would silently do nothing."""
+    """Refuses a clash with a built-in name, and a rule or waiver that matches no benchmark."""
     ours = built_in(ANY_DEVICE)
     shipped = [benchmark.name for benchmark in ours]
     for benchmark in plan.benchmarks:
@@ -104,7 +107,7 @@ def _glob_remedy(glob: str, names: Sequence[str]) -> str:
 
 
 def _variants(benchmark: Benchmark, sku: Sku, device: Device) -> list[Variant]:
-    """The first that the device is able to run, then the SKU's."""
+    """Returns the benchmark's first variant that the device can run, and then the SKU's own."""
     offered = benchmark.own.variants if benchmark.own else ()
     able = [one for one in offered if set(one.requires) <= set(device.extensions)]
     return able[:1] + [one for name, one in sku.variants.items() if matches(benchmark.name, name)]

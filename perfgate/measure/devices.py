@@ -1,4 +1,4 @@
-"""Finds a SKU's devices among those that a stack lists, and tells them apart."""
+"""This module finds a SKU's devices among those that a stack lists, and tells them apart."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -27,14 +27,14 @@ def matches(selector: DeviceSelector, device: Device) -> bool:
 
 
 def device_id(device: Device, ordinal: int) -> str:
-    """Stays the same from one driver to the next, which a name or an index does not."""
+    """Returns an id that stays the same from one driver to the next, unlike a name or an index."""
     if device.type == "cpu":
         return "cpu"
     return device.pci or device.uuid or f"{device.type}{ordinal}"
 
 
 def find(selector: DeviceSelector, listed: Sequence[Device]) -> dict[str, int] | Fault:
-    """Each matching device's id and its index in the list, or why there is none to measure."""
+    """Returns the index of each matching device by its id, or the reason why there is none."""
     found: dict[str, int] = {}
     for index, device in enumerate(listed):
         if matches(selector, device):
@@ -54,7 +54,10 @@ def find(selector: DeviceSelector, listed: Sequence[Device]) -> dict[str, int] |
 
 
 def with_common_ids(found: Sequence[dict[str, int]]) -> list[dict[str, int]]:
-    """Where drivers identify devices in different ways, as many of them are taken in order."""
+    """Gives every stack's devices the ids of the first stack's.
+
+    If two drivers identify devices in different ways and list equally many, they match in order.
+    """
     first = found[0]
 
     def renamed(ids: dict[str, int]) -> dict[str, int]:
@@ -67,4 +70,6 @@ def with_common_ids(found: Sequence[dict[str, int]]) -> list[dict[str, int]]:
 
 
 def _kind(key: str) -> str:
-    return "pci" if ":" in key else "uuid" if len(key) == 32 else "ordinal"
+    if ":" in key:
+        return "pci"
+    return "uuid" if len(key) == 32 else "ordinal"

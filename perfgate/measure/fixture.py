@@ -1,4 +1,4 @@
-"""Opens a SKU's device in the user's own process."""
+"""The pytest fixture opens a SKU's device in the user's own process, through this module."""
 
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ _NO_STACK = (
 
 
 def wanted_by_matrix(matrix: Path, name: str | None) -> dict[str, Any]:
-    """The driver is whichever this process finds."""
+    """Describes the device to open outside a gate, under whichever driver this process finds."""
     from perfgate.measure.selection import read_plan, selection_of
     from perfgate.measure.stacks.environment import greeting_of
 
@@ -34,6 +34,7 @@ def wanted_by_matrix(matrix: Path, name: str | None) -> dict[str, Any]:
 
 
 def opened(wanted: dict[str, Any]) -> tuple[Context, OpenDevice]:
+    """Opens the device that a gate, or `wanted_by_matrix`, has described."""
     backend: Backend = load(wanted["backend"])(Options(**wanted["options"]))
     listed = backend.devices()
     found = devices.find(DeviceSelector(**wanted["selector"]), listed)

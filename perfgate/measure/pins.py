@@ -1,4 +1,4 @@
-"""Holds what a worker loaded against what its stack and its SKU say."""
+"""A pin says what a stack must load. This module compares it with what a worker has loaded."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import Device, Fingerprint
+from perfgate.model.fingerprint import Device, Fingerprint, Library
 from perfgate.model.plan import Expect, Sku
 from perfgate.node.probes.libraries import path_matches
 
@@ -15,7 +15,10 @@ _PINNED = ("driver", "compiler", "runtime")
 
 
 def pin_faults(ready: ReadyStack, loaded: Fingerprint, complete: bool) -> list[Fault]:
-    """`complete` says that the benchmarks have run, and so the driver has loaded all it will."""
+    """Returns a fault for each pin that the loaded libraries and versions do not meet.
+
+    `complete` says that the benchmarks have run, so the driver has loaded all that it will.
+    """
     expect = ready.stack.expect
     due = {
         glob: digest
@@ -27,16 +30,18 @@ def pin_faults(ready: ReadyStack, loaded: Fingerprint, complete: bool) -> list[F
     return [Fault(Code.PIN_MISMATCH, problem) for problem in problems]
 
 
+def _is_library(library: Library, pinned: Path) -> bool:
+    """A bare name stands for any version of that library, in any folder."""
+    if pinned.is_absolute():
+        return library.path == str(pinned.resolve())
+    return library.name.partition(".so")[0] == pinned.name.partition(".so")[0]
+
+
 def _wrong_libraries(ready: ReadyStack, loaded: Fingerprint) -> Iterator[str]:
     drivers = [library for library in loaded.libraries if library.role == "driver"]
     if ready.driver:
         pinned = Path(ready.driver)
-        if not any(
-            library.path == str(pinned.resolve())
-            if pinned.is_absolute()
-            else library.name.partition(".so")[0] == pinned.name.partition(".so")[0]
-            for library in loaded.libraries
-        ):
+        if not any(_is_library(library, pinned) for library in loaded.libraries):
             found = ", ".join(library.path for library in drivers) or "an unknown library"
             yield f"the pinned driver is {pinned}, but the device is served by {found}"
             return
@@ -71,6 +76,7 @@ def _unexpected(expect: Expect, loaded: Fingerprint) -> Iterator[str]:
 
 
 def requirement_faults(sku: Sku, device: Device) -> list[Fault]:
+    """Returns a fault for each extension or language version that the SKU needs in vain."""
     problems = [
         f"the device lacks {name}" for name in sku.requires if name not in device.extensions
     ]

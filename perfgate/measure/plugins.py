@@ -7,7 +7,7 @@ BACKENDS, PROBES = "perfgate.backends", "perfgate.probes"
 
 
 def plugins(group: str, prefix: Path | None) -> dict[str, str]:
-    """Each one's `module:name`. Those of a stack's own packages replace the installed ones."""
+    """Returns each plugin's `module:name`. A stack's own packages replace the installed ones."""
     points = list(entry_points(group=group))
     for package in distributions(path=[str(prefix)] if prefix else []):
         points += package.entry_points.select(group=group)

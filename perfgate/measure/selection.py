@@ -1,4 +1,4 @@
-"""What of a plan runs, and where, checked before anything is installed or measured."""
+"""A selection is the part of a plan that runs, and where. It is checked before any measuring."""
 
 import platform
 from collections.abc import Sequence
@@ -21,11 +21,13 @@ from perfgate.transport.base import Transport
 
 @dataclass(frozen=True)
 class Selection:
+    """The SKUs, nodes and benchmarks that the flags have chosen from a plan."""
+
     plan: Plan
     skus: tuple[Sku, ...]
     globs: tuple[str, ...]
-    left_out: dict[str, str]
-    nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of the SKUs not run here
+    left_out: dict[str, str]  # These SKUs do not apply, each with the reason.
+    nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Other SKUs run on this host.
     transport: Transport | None = None
     resources: dict[str, int] = field(default_factory=dict)  # A scheduler gave these to an agent.
 
@@ -41,7 +43,7 @@ def read_plan(path: Path) -> Plan:
 
 
 def named_skus(plan: Plan, names: Sequence[str]) -> list[Sku]:
-    """All, if none is named."""
+    """Returns the SKUs with these names, or all SKUs if no name is given."""
     for name in names:
         if name not in plan.skus:
             raise InputError(
@@ -53,19 +55,21 @@ def named_skus(plan: Plan, names: Sequence[str]) -> list[Sku]:
 def places_of(
     plan: Plan, sku_names: Sequence[str], only_nodes: Sequence[str], here: bool
 ) -> Selection:
-    """With a fleet, and unless `here`, a SKU that has nodes runs on those."""
+    """Decides where each SKU runs. With a fleet, and unless `here`, that is on its nodes."""
     host, asked = this_host(), named_skus(plan, sku_names)
     transport = None if here else _transport(plan)
     if only_nodes and not transport:
         remedy = "Add `fleet: {transport: ssh}` to the matrix, and leave out --here."
         raise InputError("--node needs a transport", remedy, Place(str(plan.path)))
     nodes = _nodes(transport, asked, only_nodes) if transport else {}
-    left_out = {
-        sku.name: why
-        for sku in asked
-        if sku.name not in nodes
-        and (why := "--node names none of its nodes" if only_nodes else why_left_out(sku, host))
-    }
+    left_out = {}
+    for sku in asked:
+        if sku.name in nodes:
+            continue
+        if only_nodes:
+            left_out[sku.name] = "--node names none of its nodes"
+        elif why := why_left_out(sku, host):
+            left_out[sku.name] = why
     skus = tuple(sku for sku in asked if sku.name not in left_out)
     if host.os != "linux" and len(nodes) < max(len(skus), 1):
         raise InputError(
@@ -82,6 +86,7 @@ def selection_of(
     only_nodes: Sequence[str] = (),
     here: bool = False,
 ) -> Selection:
+    """Decides what runs where, and refuses a plan in which something could never be measured."""
     for sku in named_skus(plan, sku_names):
         admit(sku, select(plan, sku, globs))
     selection = places_of(plan, sku_names, only_nodes, here)
@@ -125,8 +130,8 @@ def _nodes(
         if chosen := tuple(dict.fromkeys(node for node in nodes if not only or node in only)):
             found[sku.name] = chosen
     known = {node for nodes in found.values() for node in nodes}
-    for stranger in (node for node in only if node not in known):
-        raise InputError(f"--node: no SKU has '{stranger}'", "Add it to a SKU's `nodes`.")
+    if strangers := [node for node in only if node not in known]:
+        raise InputError(f"--node: no SKU has '{strangers[0]}'", "Add it to a SKU's `nodes`.")
     return found
 
 
@@ -154,7 +159,7 @@ def stack_name(sku: Sku, role: str, chosen: str | None, flag: str) -> str:
 
 
 def install(stacks: Sequence[Stack], progress: Progress) -> None:
-    """A stack that does not install should not cost the measurements made before its turn."""
+    """Installs all stacks first, so that one which fails does not waste earlier measurements."""
     for stack in stacks:
         with cache.use(stack, progress):
             pass

@@ -1,1 +1,1 @@
-"""All that touches a driver or reads the machine: the worker, backends, benchmarks and probes."""
+"""This package holds all that touches a driver or reads the machine, mostly inside a worker."""

@@ -1,4 +1,7 @@
-"""Starts a worker in any interpreter that has numpy and the backend, with perfgate alone added."""
+"""This script starts a worker in any interpreter that has numpy and the backend's binding.
+
+It makes perfgate importable, and none of the packages that are installed beside it.
+"""
 
 import gc
 import importlib.util
@@ -10,7 +13,7 @@ def main() -> None:
     # Drivers print to stdout. Keep it for replies, and let them have stderr.
     replies = os.dup(1)
     os.dup2(2, 1)
-    gc.disable()  # a collection would show as a stall
+    gc.disable()  # A collection would show as a stall.
     package = __file__.rsplit("/", 2)[0]
     spec = importlib.util.spec_from_file_location("perfgate", f"{package}/__init__.py")
     assert spec and spec.loader

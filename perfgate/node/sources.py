@@ -1,4 +1,4 @@
-"""The shipped kernels, as OpenCL C and as SPIR-V."""
+"""This module finds the kernels that perfgate ships, as OpenCL C and as SPIR-V."""
 
 import hashlib
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent.parent
 # A wheel has the kernels inside the package, a checkout beside it.
 KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
-SHIPPED_SALT = 0x5A17C0DE  # stands in the SPIR-V until a real salt takes its place
+SHIPPED_SALT = 0x5A17C0DE  # It stands in the SPIR-V until a real salt takes its place.
 _SALT = re.compile(r"#define SALT (\d+)u\n")
 
 
@@ -19,11 +19,12 @@ def kernel_source(name: str, suffix: str = ".cl") -> str:
 
 
 def salted(source: str, salt: int) -> str:
+    """Adds a constant to a source, so that no compile cache has seen it."""
     return f"#define SALT {salt}u\n{source}"
 
 
 def spirv_path(source: str, options: str) -> Path:
-    """Named after what it was built from, so that a stale file is never found."""
+    """The file is named after what it was built from, so that a stale one is never found."""
     digest = hashlib.sha256(f"{options}\n{source}".encode()).hexdigest()[:12]
     kernel = re.search(r"kernel void (\w+)", source)
     return KERNELS / "spirv" / f"{kernel[1] if kernel else 'kernel'}-{digest}.spv"

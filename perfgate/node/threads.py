@@ -1,4 +1,4 @@
-"""Keeps a CPU driver's threads from meeting on one core, which halves its speed by chance."""
+"""Pinning keeps a CPU driver's threads from meeting on one core, which halves its speed."""
 
 import os
 import time
@@ -9,12 +9,14 @@ from itertools import cycle
 
 def _cpu_time(thread: int) -> int:
     try:
-        return time.clock_gettime_ns(~thread << 3 | 6)  # Linux's clock id for that thread
+        return time.clock_gettime_ns(~thread << 3 | 6)  # This is Linux's clock id of the thread.
     except OSError:
         return 0
 
 
 class Pinner:
+    """The placement of this process's threads on the cores that it may use."""
+
     def __init__(self) -> None:
         self._allowed = os.sched_getaffinity(0)
         self._placed: dict[int, set[int]] = {}
@@ -27,9 +29,8 @@ class Pinner:
         """
         threads = {int(name) for name in os.listdir("/proc/self/task")} - {os.getpid()}  # noqa: PTH208
         first, *rest = sorted(self._allowed)
-        for thread, core in zip(
-            sorted(threads, key=_cpu_time, reverse=True), cycle([*rest, first])
-        ):
+        busiest_first = sorted(threads, key=_cpu_time, reverse=True)
+        for thread, core in zip(busiest_first, cycle([*rest, first])):
             with suppress(OSError):
                 if os.sched_getaffinity(thread) in (self._allowed, self._placed.get(thread)):
                     os.sched_setaffinity(thread, {core})
@@ -37,7 +38,7 @@ class Pinner:
 
     @contextmanager
     def main_thread(self) -> Iterator[None]:
-        """Only for a while, since new threads inherit their parent's cores."""
+        """Pins the main thread for a while only, since new threads inherit their parent's cores."""
         before = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {min(before)})
         try:

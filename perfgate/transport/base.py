@@ -1,4 +1,4 @@
-"""What a transport does. A site adds its own as an entry point in `perfgate.transports`."""
+"""This is the interface of a transport. A site adds its own under `perfgate.transports`."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ from perfgate.model.errors import InputError
 from perfgate.model.fleet import Fleet
 from perfgate.model.plan import Sku
 
-GRACE = 30.0  # seconds after the agent's own deadline, in which it can still say that it hit it
+GRACE = 30.0  # After its deadline, an agent has this many seconds to say that it hit it.
 
 
 class Transport(ABC):
@@ -21,7 +21,7 @@ class Transport(ABC):
     asks_for_resources = False  # A job gets the SKU's `resources` from a scheduler.
 
     def __init__(self, fleet: Fleet, folder: Path) -> None:
-        """`folder` is the matrix's. Programs run there."""
+        """`folder` holds the matrix, and the transport's programs run in it."""
         self.fleet = fleet
         self.folder = folder
         self.cancel = threading.Event()
@@ -30,10 +30,10 @@ class Transport(ABC):
 
     @abstractmethod
     def run(self, node: str, sku: Sku, request: bytes) -> Output:
-        """Runs `self.agent` there, with the request on its stdin."""
+        """Runs `self.agent` on the node, with the request on its stdin."""
 
     def nodes(self, sku: Sku) -> list[str]:
-        """Those that the SKU's query matches."""
+        """Lists the nodes that the SKU's query matches."""
         return []
 
     def _execute(self, argv: Sequence[str], timeout: float, stdin: bytes = b"") -> Output:

@@ -1,4 +1,4 @@
-"""One Job on the node, through kubectl."""
+"""The Kubernetes transport drives the site's own kubectl."""
 
 import base64
 import json
@@ -12,13 +12,16 @@ from perfgate.model.plan import Sku
 from perfgate.transport.base import Transport
 
 _MOUNT = "/var/run/perfgate"
-_POLL, _KEPT = 2.0, 600  # seconds; a finished Job goes by itself if its controller was killed
+_POLL = 2.0
+_KEPT = 600  # If its controller was killed, a finished Job is deleted after this many seconds.
 _LABELS = {"app.kubernetes.io/name": "perfgate"}
 _PODS = "{range .items[*]}{.metadata.name} {.status.phase} {.status.reason}"
 _PODS += " {.status.containerStatuses[0].state.waiting.reason}{end}"
 
 
 class Kubernetes(Transport):
+    """A transport that runs the agent as one Job on the node, and reads the pod's log."""
+
     asks_for_resources = True
 
     def _kubectl(self, *args: str) -> list[str]:
@@ -34,12 +37,12 @@ class Kubernetes(Transport):
             "name": "perfgate",
             "image": self.fleet.image,
             "command": [*self.agent, f"{_MOUNT}/request"],
-            # No limit on CPU: throttling would show in every p99.
+            # There is no limit on CPU, since throttling would show in every p99.
             "resources": {"limits": {key: str(n) for key, n in sku.resources.items()}},
             "volumeMounts": [{"name": "request", "mountPath": _MOUNT, "readOnly": True}],
         }
         pod = {
-            "nodeName": node,  # passes the scheduler by, and so runs on a cordoned node
+            "nodeName": node,  # This bypasses the scheduler, so it runs on a cordoned node.
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "tolerations": [{"operator": "Exists"}],
@@ -47,7 +50,7 @@ class Kubernetes(Transport):
             "volumes": [{"name": "request", "secret": {"secretName": name}}],
         }
         spec = {
-            "backoffLimit": 0,  # a retry would measure until it is lucky
+            "backoffLimit": 0,  # A retry would measure until it is lucky.
             "activeDeadlineSeconds": math.ceil(self.timeout),
             "ttlSecondsAfterFinished": _KEPT,
             "template": {"metadata": {"labels": _LABELS}, "spec": pod},
@@ -91,7 +94,7 @@ class Kubernetes(Transport):
 
 
 def _secret(job: str, uid: str, request: bytes) -> dict[str, Any]:
-    """A stack's settings may hold credentials. It goes with its Job."""
+    """The request travels in a Secret, since it may hold credentials. Its Job owns it."""
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": uid}
     return {
         "apiVersion": "v1",

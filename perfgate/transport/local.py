@@ -1,4 +1,4 @@
-"""Every node is this machine: for demos and tests. PERFGATE_NODE tells them apart."""
+"""The local transport is for demos and tests: every node is this machine."""
 
 import sys
 
@@ -8,6 +8,8 @@ from perfgate.transport.base import Transport
 
 
 class Local(Transport):
+    """A transport that starts each agent on this host, with its node's name in PERFGATE_NODE."""
+
     def run(self, node: str, sku: Sku, request: bytes) -> Output:
         argv = self.agent if self.fleet.command else [sys.executable, "-Pm", "perfgate", "agent"]
         env = {"PERFGATE_NODE": node}

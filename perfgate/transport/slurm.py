@@ -1,4 +1,4 @@
-"""One exclusive job on the node, through srun."""
+"""The Slurm transport drives the site's own srun and sinfo."""
 
 import math
 
@@ -12,6 +12,8 @@ def _partition(sku: Sku) -> list[str]:
 
 
 class Slurm(Transport):
+    """A transport that runs the agent as one exclusive job on the node."""
+
     may_stray = True
     asks_for_resources = True
 

@@ -1,4 +1,4 @@
-"""The site's own ssh, with its configuration and its keys."""
+"""The ssh transport drives the site's own ssh, with its configuration and its keys."""
 
 import math
 import shlex
@@ -9,6 +9,8 @@ from perfgate.transport.base import Transport
 
 
 class Ssh(Transport):
+    """A transport that runs the agent over ssh, without prompts and with host keys checked."""
+
     def run(self, node: str, sku: Sku, request: bytes) -> Output:
         # The first value of a setting wins, so nothing later turns the first two off.
         settings = ["BatchMode=yes", "StrictHostKeyChecking=yes"]

@@ -1,1 +1,1 @@
-"""The checks that an operator does by hand. They need no root, and change nothing."""
+"""These are the checks that an operator would do by hand. They need no root, and change nothing."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from perfgate.doctor.checks.placement import check_link, read_link
 from perfgate.measure import devices
@@ -36,45 +36,57 @@ def _described(device: Device) -> str:
     return f"{said}, features {' '.join(features)}" if features else said
 
 
+@dataclass(frozen=True)
+class Chosen:
+    """A device that is to be examined further, and the SKU that it belongs to."""
+
+    key: str
+    sku: Sku | None
+
+
 def check_devices(
-    worker: StackWorker,
-    skus: Sequence[Sku],
-    on_bus: bool,
-    chosen: dict[int, tuple[str, Sku | None]],
-) -> Iterator[Checkup]:
-    """Checks what the driver lists, and adds the devices to examine further to `chosen`."""
+    worker: StackWorker, skus: Sequence[Sku], on_bus: bool
+) -> tuple[list[Checkup], dict[int, Chosen]]:
+    """Returns the checks of what the driver lists, and the devices to examine, by their index."""
     try:
         listed = worker.devices()
     except WorkerFault as error:
         does = {Code.CRASH: "crashes", Code.HANG: "hangs"}.get(error.fault.code)
         context = f"the driver {does} while it lists its devices: " if does else ""
-        yield failure("devices", error.fault, context)
-        return
+        return [failure("devices", error.fault, context)], {}
+    checks: list[Checkup] = []
+    chosen: dict[int, Chosen] = {}
     for sku in skus:
         found = devices.find(sku.device, listed)
         if isinstance(found, Fault):
-            yield failure("devices", found, f"SKU {sku.name}: ")
-            continue
-        chosen |= {index: (key, sku) for key, index in found.items()}
-        faults = [f for index in found.values() for f in requirement_faults(sku, listed[index])]
-        if sku.machine and sku.machine.devices and len(found) < sku.machine.devices:
-            said = (
-                f"{count(len(found), 'device')}, and {sku.machine.name} has {sku.machine.devices}"
-            )
-            faults.append(Fault(Code.DEVICE_MISSING, said))
-        yield from (failure("devices", f, f"SKU {sku.name}: ") for f in dict.fromkeys(faults))
+            faults = [found]
+        else:
+            chosen |= {index: Chosen(key, sku) for key, index in found.items()}
+            faults = _unmet(sku, [listed[index] for index in found.values()])
+        checks += [failure("devices", fault, f"SKU {sku.name}: ") for fault in faults]
     if not skus:
-        chosen |= {n: (devices.device_id(device, n), None) for n, device in enumerate(listed)}
+        chosen = {n: Chosen(devices.device_id(one, n), sku=None) for n, one in enumerate(listed)}
         if not listed:
-            none = Fault(
-                Code.DEVICE_MISSING, "no platform lists a device", log=worker.process.output()
-            )
-            yield failure("devices", none)
+            log = worker.process.output()
+            fault = Fault(Code.DEVICE_MISSING, "no platform lists a device", log=log)
+            checks.append(failure("devices", fault))
         elif on_bus and all(device.type == "cpu" for device in listed):
             saw = "a GPU is on the bus, and only a CPU device is listed"
+            means = Code.DEVICE_TYPE.doctor_means
             remedy = "Install the GPU's driver, if it is meant to compute."
-            yield Checkup("devices", Health.WARN, saw, Code.DEVICE_TYPE.doctor_means, remedy)
-    yield from (Checkup("devices", Health.OK, _described(device)) for device in listed)
+            checks.append(Checkup("devices", Health.WARN, saw, means, remedy))
+    checks += [Checkup("devices", Health.OK, _described(device)) for device in listed]
+    return checks, chosen
+
+
+def _unmet(sku: Sku, found: Sequence[Device]) -> list[Fault]:
+    """Returns what the SKU or its machine file asks for, and these devices do not have."""
+    faults = [fault for device in found for fault in requirement_faults(sku, device)]
+    machine = sku.machine
+    if machine and machine.devices and len(found) < machine.devices:
+        said = f"{count(len(found), 'device')}, and {machine.name} has {machine.devices}"
+        faults.append(Fault(Code.DEVICE_MISSING, said))
+    return list(dict.fromkeys(faults))
 
 
 def check_pin(worker: StackWorker, complete: bool) -> Iterator[Checkup]:

@@ -128,8 +128,6 @@ def _tenants(used: float, by_process: Mapping[str, float]) -> Checkup:
         saw += f", by process {', '.join(largest_first[:_MOST_PROCESSES])}"
     if used <= IDLE_BYTES:
         return Checkup("other tenants", Health.OK, saw)
-    means, remedy = (
-        "A measurement would share the card.",
-        "Drain the node before you measure on it.",
-    )
+    means = "A measurement would share the card."
+    remedy = "Drain the node before you measure on it."
     return Checkup("other tenants", Health.WARN, saw, means, remedy)

@@ -52,7 +52,8 @@ def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
         return
     libraries = {"the stack": ready.driver} if ready.driver else {}
     if not libraries:
-        yield from _entries(env, libraries)
+        libraries, problems = _entries(env)
+        yield from problems
     for source, library in libraries.items():
         yield _library(ready, source, library, timeout)
     makers = {
@@ -71,12 +72,12 @@ def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
         )
 
 
-def _entries(env: Mapping[str, str], libraries: dict[str, str]) -> Iterator[Checkup]:
-    """Checks the .icd files, and adds each library to `libraries` under the place that names it."""
+def _entries(env: Mapping[str, str]) -> tuple[dict[str, str], list[Checkup]]:
+    """Returns each library under the place that names it, and what is wrong with the .icd files."""
     place = Path(env.get("OCL_ICD_VENDORS") or env.get("OPENCL_VENDOR_PATH") or VENDORS)
     extra = filter(None, env.get("OCL_ICD_FILENAMES", "").split(":"))
-    libraries |= {f"OCL_ICD_FILENAMES, entry {n}": lib for n, lib in enumerate(extra, start=1)}
-    files = []
+    libraries = {f"OCL_ICD_FILENAMES, entry {n}": lib for n, lib in enumerate(extra, start=1)}
+    files, problems = [], []
     if place.is_dir():
         files = sorted(place.glob("*.icd"))
     elif place.suffix == ".icd":
@@ -99,19 +100,17 @@ def _entries(env: Mapping[str, str], libraries: dict[str, str]) -> Iterator[Chec
             else:
                 problem = f"{file} names no library"
         remedy = "Write the path of the driver's library into it: one line, with a plain LF."
-        yield Checkup(_TOPIC, Health.FAIL, problem, "The loader passes it over silently.", remedy)
+        means = "The loader passes it over silently."
+        problems.append(Checkup(_TOPIC, Health.FAIL, problem, means, remedy))
     if not files and not libraries:
         state = "is empty: it has no .icd file" if place.is_dir() else "does not exist"
         remedy = "Install the vendor's OpenCL driver, or point OCL_ICD_VENDORS at its .icd file."
         if is_container():
             remedy += " A container needs that file mounted too."
-        yield Checkup(
-            _TOPIC,
-            Health.FAIL,
-            f"the ICD vendor directory {place} {state}",
-            "The loader knows no driver, so there is no platform.",
-            remedy,
-        )
+        problem = f"the ICD vendor directory {place} {state}"
+        means = "The loader knows no driver, so there is no platform."
+        problems.append(Checkup(_TOPIC, Health.FAIL, problem, means, remedy))
+    return libraries, problems
 
 
 def _library(ready: ReadyStack, source: str, library: str, timeout: float) -> Checkup:

@@ -1,1 +1,1 @@
-"""The user's own commands and pytest suites: one fresh process for each side and round."""
+"""A program is a command or a pytest suite of the user's. It runs once for each side and round."""

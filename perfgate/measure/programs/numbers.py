@@ -1,4 +1,4 @@
-"""The numbers that one run of a program gives, each as a benchmark below the program's name."""
+"""One run of a program gives numbers, each of which is a benchmark below the program's name."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,11 +18,13 @@ Numbers = Iterator[tuple[Benchmark, Sequence[float]]]
 
 @dataclass(frozen=True)
 class Ran:
+    """What one successful run of a program has cost, printed and written."""
+
     seconds: float
     peak_memory: int
     output: bytes
-    results: bytes | None  # the file that {results} stood for
-    log: str  # the end of the output, without secrets
+    results: bytes | None  # This is the content of the file that {results} stood for.
+    log: str  # This is the end of the output, without secrets.
 
 
 def _failed(message: str, log: str = "") -> WorkerFault:
@@ -30,18 +32,18 @@ def _failed(message: str, log: str = "") -> WorkerFault:
 
 
 def numbers_of(program: Benchmark, ran: Ran) -> Numbers:
+    """Yields each number with its samples, read in the way that the program's `read` says."""
+
     def below(label: str, unit: str, sign: int = 1) -> Benchmark:
         return replace(program, name=f"{program.name}/{label}", unit=unit, sign=sign)
 
     read = program.params["read"]
     if read == "results":
         content = ran.output if ran.results is None else ran.results
-        for result in (r for one in _results(content, ran).measurements for r in one.results):
-            theirs = result.benchmark
-            yield (
-                below(theirs.name, theirs.unit, theirs.sign),
-                result.series["latency"].values.tolist(),
-            )
+        for measurement in _results(content, ran).measurements:
+            for result in measurement.results:
+                theirs, samples = result.benchmark, result.series["latency"].values.tolist()
+                yield below(theirs.name, theirs.unit, theirs.sign), samples
     elif read:
         for label, how in read.items():
             yield below(label, how["unit"], how["sign"]), _matched(label, how, ran)
@@ -57,8 +59,8 @@ def _results(content: bytes, ran: Ran) -> Run:
         run = run_in(content, Path("its results"))
     except InputError as error:
         raise _failed(f"its results cannot be read: {error.problem}", ran.log) from None
-    for fault in run.faults:
-        raise _failed(f"{fault.benchmark}: {fault.message}", ran.log)
+    if run.faults:
+        raise _failed(f"{run.faults[0].benchmark}: {run.faults[0].message}", ran.log)
     if any("latency" not in r.series for one in run.measurements for r in one.results):
         raise _failed("its results hold no times", ran.log)
     return run

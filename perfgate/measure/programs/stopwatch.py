@@ -1,4 +1,4 @@
-"""stopwatch.py FILE COMMAND...: writes the command's time, peak memory and status.
+"""`stopwatch.py FILE COMMAND...` writes the command's time, peak memory and status to FILE.
 
 A child's peak memory starts at its parent's, so the parent must be small: it imports nothing.
 """

@@ -1,1 +1,1 @@
-"""The only code that calls a driver. It runs inside a worker."""
+"""A backend is the only code that calls a driver. It runs inside a worker."""

@@ -1,4 +1,4 @@
-"""What a benchmark needs from a driver API. docs/backends.md shows how to add one."""
+"""Benchmarks reach a driver API through this interface. docs/backends.md shows how to add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from perfgate.model.fingerprint import Device
 
-# A buffer, a program or an event: only the backend looks inside. It goes with its last reference.
+# A handle is a backend's own buffer, program or event. It is freed with its last reference.
 Handle = Any
-# Queues one command and returns its event, with all else bound beforehand to stay out of timings.
+# A call queues one command and returns its event. Its arguments are bound before the timing starts.
 Submit = Callable[[], Handle]
 
 
 class DriverError(Exception):
-    """The driver said no."""
+    """The driver has refused a call, or failed in it."""
 
 
 class DriverMissing(Exception):
@@ -28,6 +28,8 @@ class Unsupported(Exception):
 
 
 class BuildError(Exception):
+    """A kernel does not build, or does not fit the arguments that it is given."""
+
     def __init__(self, message: str, log: str = "") -> None:
         super().__init__(message)
         self.log = log
@@ -35,20 +37,22 @@ class BuildError(Exception):
 
 @dataclass(frozen=True)
 class Options:
-    allocation: str = "device"  # or shared, or host
+    """The settings of a stack that its backend must follow."""
+
+    allocation: str = "device"  # It may also be `shared` or `host`.
     spirv: bool = False
 
 
 @dataclass(frozen=True)
 class LocalMemory:
-    """A kernel's argument that stands for so many bytes of each work-group's own."""
+    """A kernel argument that gives each work-group this many bytes of local memory."""
 
     size: int
 
 
 @dataclass(frozen=True)
 class OpenDevice:
-    """What the user's Python gets. The last three are the binding's own, such as pyopencl's."""
+    """The device as the user's Python gets it. All but `info` are the binding's own objects."""
 
     info: Device
     device: Any = None
@@ -61,7 +65,7 @@ class OpenDevice:
 
 
 class Context(ABC):
-    """One device and one queue. Commands that depend on each other have a `finish` between."""
+    """An open device with one queue. Commands that depend on each other need a `finish` between."""
 
     finish: Callable[[], None]
 
@@ -82,36 +86,36 @@ class Context(ABC):
 
     @abstractmethod
     def filler(self, buffer: Handle, byte: int, size: int) -> Submit:
-        """`size` is the whole buffer's."""
+        """Returns a command that fills the whole buffer, whose size is `size`."""
 
     @abstractmethod
     def copier(self, destination: Handle, source: Handle, size: int) -> Submit: ...
 
     def sibling(self, index: int) -> "Context":
-        """Another device of a context that was opened as shared."""
+        """Opens another device of a context that was opened as shared."""
         raise Unsupported("this backend drives one device at a time")
 
     def reaches(self, sibling: "Context") -> bool:
-        """Whether `copier` can write to that one's buffers without going through the host."""
+        """Tells whether `copier` can write to the sibling's buffers without using the host."""
         return False
 
     def memory_used(self) -> int | None:
-        """Bytes of the device's memory, if the driver tells."""
+        """Returns the bytes of the device's memory that are in use, if the driver tells."""
         return None
 
     def build(self, source: str, options: str) -> Handle:
-        """From OpenCL C."""
+        """Builds a program from OpenCL C."""
         raise Unsupported("this backend runs no kernels")
 
     def build_log(self, program: Handle) -> str:
         return ""
 
     def kernel_facts(self, program: Handle, kernel: str) -> dict[str, int]:
-        """`private_memory` and `local_memory` in bytes, and the largest `work_group_size`."""
+        """Returns `private_memory` and `local_memory` in bytes, and `work_group_size`."""
         return {}
 
     def native(self) -> dict[str, Any]:
-        """The binding's own `device`, `context` and `queue`, for the user's Python."""
+        """Returns the binding's own `device`, `context` and `queue`, for the user's Python."""
         return {}
 
     def binary(self, program: Handle) -> bytes:
@@ -132,29 +136,29 @@ class Context(ABC):
         raise Unsupported("this backend runs no kernels")
 
     def event_times(self, event: Handle) -> tuple[int, int] | None:
-        """Nanoseconds queued and nanoseconds on the device, if the driver tells."""
+        """Returns the nanoseconds in the queue and on the device, if the driver tells."""
         return None
 
     def driver_address(self) -> int | None:
-        """The address of some code of the library that serves this device."""
+        """Returns the address of some code in the library that serves this device."""
         return None
 
 
 class Backend(ABC):
-    """Made in a worker, from the stack's Options. Only then may it load a driver."""
+    """A driver API. It is made inside a worker, and must not load its driver before that."""
 
-    errors: tuple[type[Exception], ...] = ()  # how the binding says no, besides DriverError
+    errors: tuple[type[Exception], ...] = ()  # The binding raises these, like DriverError.
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.runtime: dict[str, str] = {}  # versions of the binding
+        self.runtime: dict[str, str] = {}  # These are the versions of the binding's packages.
 
     @abstractmethod
     def devices(self) -> list[Device]: ...
 
     @abstractmethod
     def open(self, index: int, shared: bool = False) -> Context:
-        """A new context. A shared one spans all of that driver's devices."""
+        """Opens a new context. A shared one spans all of that driver's devices."""
 
 
 def check_arguments(kernel: str, takes: int, args: Sequence[Any]) -> None:

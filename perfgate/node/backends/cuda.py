@@ -1,4 +1,4 @@
-"""CUDA's driver API, through NVIDIA's own bindings."""
+"""This backend drives CUDA's driver API through NVIDIA's own bindings."""
 
 import ctypes
 import math
@@ -33,7 +33,7 @@ from perfgate.node.backends.pointers import AddressedContext, Owned, as_array
 from perfgate.node.probes.libraries import mappings
 
 CAVEAT = "the cuda backend has met the real bindings and NVRTC, but never a real driver"
-_BLOCK = 256  # threads, where the benchmark leaves the local size open
+_BLOCK = 256  # A block has this many threads if the benchmark gives no local size.
 _MOST_ARGUMENTS = 256
 # What CUDA calls local is private to a thread.
 _KERNEL_FACTS = {
@@ -73,6 +73,8 @@ class _Current:
 
 
 class Cuda(Backend):
+    """The GPUs that NVIDIA's driver lists."""
+
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.runtime = {"cuda-bindings": bindings.__version__, "nvrtc": nvrtc.load()}
@@ -104,6 +106,10 @@ def _driver_version() -> str:
 def _describe(device: Any) -> Device:
     attribute = partial(_attribute, device)
     place = (attribute(f"PCI_{part}_ID") for part in ("DOMAIN", "BUS", "DEVICE"))
+    # Every CUDA device has doubles. With OpenCL's name for that, one SKU serves both backends.
+    extensions = ["cl_khr_fp64"]
+    if attribute("MANAGED_MEMORY"):
+        extensions.append("managed_memory")
     return Device(
         name=_text(_call(cu.cuDeviceGetName, 256, device)),
         type="gpu",
@@ -112,8 +118,7 @@ def _describe(device: Any) -> Device:
         driver=_driver_version(),
         opencl_c=None,
         compute_units=attribute("MULTIPROCESSOR_COUNT"),
-        # OpenCL's name for what every CUDA device has, so that one SKU serves both backends.
-        extensions=("cl_khr_fp64", *["managed_memory"] * bool(attribute("MANAGED_MEMORY"))),
+        extensions=tuple(extensions),
         limits={
             "global_mem_size": int(_call(cu.cuDeviceTotalMem, device)),
             "local_mem_size": attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
@@ -140,6 +145,8 @@ class _Program:
 
 
 class CudaContext(AddressedContext):
+    """A CUDA context with one stream."""
+
     def __init__(self, devices: Sequence[Any], index: int, allocation: str) -> None:
         self._devices = devices
         self._device = devices[index]
@@ -147,7 +154,7 @@ class CudaContext(AddressedContext):
         self._siblings: dict[int, CudaContext] = {}
         self._peers: list[CudaContext] = []
         # CUDA 13 put an argument in front.
-        extra = [None] * (int(bindings.__version__.partition(".")[0]) >= 13)
+        extra = [None] if int(bindings.__version__.partition(".")[0]) >= 13 else []
         _Current.context = handle = _call(cu.cuCtxCreate, *extra, 0, self._device)
         self._context = Owned(handle, _destroy)
         self._call = partial(_Current.call, handle)
@@ -270,7 +277,7 @@ def _check_sizes(function: Any, kernel: str, values: Sequence[NDArray[Any]]) -> 
             if status:
                 break
             sizes.append(size)
-    except RuntimeError:  # the driver is older than CUDA 12.4
+    except RuntimeError:  # The driver is older than CUDA 12.4.
         return
     check_arguments(kernel, len(sizes), values)
     for number, (size, value) in enumerate(zip(sizes, values, strict=True), start=1):

@@ -1,4 +1,4 @@
-"""Level Zero, on the real loader: allocation, residency, fill and copy."""
+"""This backend drives Level Zero through its loader. It allocates, fills and copies."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,7 +26,7 @@ from perfgate.node.backends.pointers import AddressedContext, Owned, as_array
 CAVEAT = "the level_zero backend has met the real loader, but never a real driver"
 _TYPES = {CONSTANTS["ZE_DEVICE_TYPE_GPU"]: "gpu", CONSTANTS["ZE_DEVICE_TYPE_CPU"]: "cpu"}
 _VENDORS = {0x8086: "Intel", 0x1002: "AMD", 0x10DE: "NVIDIA"}
-_EVERY_KIND = 2**32 - 1  # of driver
+_EVERY_KIND = 2**32 - 1  # These flags ask for every kind of driver.
 _ALIGNMENT = 64
 
 
@@ -60,6 +60,8 @@ def _made(create: Callable[..., None], *args: Any) -> int | None:
 
 
 class LevelZero(Backend):
+    """The devices of every driver that the Level Zero loader finds."""
+
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._ze = ze = Loader()
@@ -73,7 +75,7 @@ class LevelZero(Backend):
 
     def _drivers(self) -> list[int]:
         ze, wanted = self._ze, api.InitDesc(flags=_EVERY_KIND)
-        with suppress(DriverError):  # older loaders and drivers have only zeInit
+        with suppress(DriverError):  # Older loaders and drivers have only zeInit.
             if drivers := _listed(lambda *found: ze.zeInitDrivers(*found, byref(wanted))):
                 return drivers
         try:
@@ -96,6 +98,7 @@ class LevelZero(Backend):
         if total := sum(memory.totalSize for memory in memories):
             limits["global_mem_size"] = total
         kind = _TYPES.get(own.type, "accelerator")
+        is_integrated = bool(own.flags & CONSTANTS["ZE_DEVICE_PROPERTY_FLAG_INTEGRATED"])
         return Device(
             name=own.name.decode(errors="replace").strip(),
             type=kind,
@@ -109,8 +112,7 @@ class LevelZero(Backend):
             pci=pci,
             api="level_zero",
             abilities=(),
-            unified=kind == "cpu"
-            or bool(own.flags & CONSTANTS["ZE_DEVICE_PROPERTY_FLAG_INTEGRATED"]),
+            unified=kind == "cpu" or is_integrated,
             caveat=CAVEAT,
         )
 
@@ -128,6 +130,8 @@ class LevelZero(Backend):
 
 
 class LevelZeroContext(AddressedContext):
+    """A Level Zero context with one immediate command list."""
+
     def __init__(
         self, ze: Loader, context: Owned, cards: Sequence[_Card], index: int, allocation: str
     ) -> None:
@@ -153,9 +157,9 @@ class LevelZeroContext(AddressedContext):
         device = byref(c_void_p(card.handle))
         handle = _made(ze.zeEventPoolCreate, context.handle, byref(visible), 1, device)
         pool = Owned(handle, ze.zeEventPoolDestroy, context)
-        selection = CONSTANTS["ZE_EVENT_SCOPE_FLAG_HOST"]
+        scope = CONSTANTS["ZE_EVENT_SCOPE_FLAG_HOST"]
         handle = _made(
-            ze.zeEventCreate, pool.handle, byref(api.EventDesc(signal=selection, wait=selection))
+            ze.zeEventCreate, pool.handle, byref(api.EventDesc(signal=scope, wait=scope))
         )
         self.finish = partial(_finish, ze, self._list, Owned(handle, ze.zeEventDestroy, pool))
 

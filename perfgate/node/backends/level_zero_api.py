@@ -1,4 +1,4 @@
-"""The part of ze_api.h that perfgate calls. The tests hold it against the real header."""
+"""This is the part of ze_api.h that perfgate calls. The tests compare it with the real header."""
 
 import ctypes
 from collections.abc import Callable
@@ -37,7 +37,7 @@ class Described(ctypes.Structure):
         super().__init__(stype=self.STYPE, **fields)
 
 
-STRUCTURES: dict[str, type[Described]] = {}  # by the header's name
+STRUCTURES: dict[str, type[Described]] = {}  # The keys are the header's names.
 
 
 def _structure(name: str, stype: int, /, **fields: Any) -> type[Described]:
@@ -131,7 +131,7 @@ def _raise_on_error(result: int, function: Any, args: object) -> int:
 
 
 class Loader:
-    """Its attributes are FUNCTIONS, which raise DriverError."""
+    """The Level Zero loader. Its attributes are the FUNCTIONS, which raise DriverError."""
 
     def __init__(self) -> None:
         try:

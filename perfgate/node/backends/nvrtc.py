@@ -1,4 +1,4 @@
-"""From the kernels' OpenCL C to code for one NVIDIA architecture. It needs no driver."""
+"""This module compiles OpenCL C for one NVIDIA architecture with NVRTC, which needs no driver."""
 
 import ctypes
 import re
@@ -17,14 +17,14 @@ _QUALIFIER = re.compile(rf"\b(?:__)?({'|'.join(_QUALIFIERS)})\b")
 
 
 def as_cuda(source: str) -> str:
-    """A source that is CUDA already stays as it is."""
+    """Translates OpenCL C to CUDA. A source that is CUDA already stays as it is."""
     if "__global__" in source:
         return source
     return kernel_source("opencl", ".cuh") + _QUALIFIER.sub(lambda m: _QUALIFIERS[m[1]], source)
 
 
 def load() -> str:
-    """Returns NVRTC's version."""
+    """Loads NVRTC, and returns its version."""
     # The bindings look in site-packages first, and would pass over the one that a stack pins.
     for folder in sys.path:
         if libraries := sorted(Path(folder).glob("nvidia/*/lib/libnvrtc.so.*")):
@@ -45,7 +45,7 @@ def _fetched(program: Any, what: str) -> bytes:
 
 
 def compiled(source: str, options: str, architecture: int) -> bytes:
-    """A cubin, or PTX for the driver to finish where NVRTC is older than the device."""
+    """Returns a cubin or, if NVRTC is older than the device, PTX for the driver to finish."""
     known = nvrtc.nvrtcGetSupportedArchs()[1]
     older = [one for one in known if one < architecture]
     target = (

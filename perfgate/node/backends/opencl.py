@@ -1,4 +1,4 @@
-"""OpenCL, through pyopencl."""
+"""This backend drives OpenCL through pyopencl."""
 
 import ctypes
 import re
@@ -51,6 +51,8 @@ _FLAGS = {
 
 
 class OpenCL(Backend):
+    """The devices of every platform that pyopencl's ICD loader finds."""
+
     errors = (cl.Error,)
 
     def __init__(self, options: Options) -> None:
@@ -78,9 +80,8 @@ class OpenCL(Backend):
 
 def _describe(device: Any) -> Device:
     extensions = set(device.extensions.split())
-    versions = [tuple(map(int, v)) for v in re.findall(r"(\d+)\.(\d+)", device.opencl_c_version)][
-        :1
-    ]
+    stated = re.search(r"(\d+)\.(\d+)", device.opencl_c_version)
+    versions = [(int(stated[1]), int(stated[2]))] if stated else []
     # From OpenCL 3.0 on, the version string may say 1.2 and the list tell the rest.
     with suppress(cl.Error, AttributeError):
         versions += [
@@ -106,7 +107,7 @@ def _describe(device: Any) -> Device:
 def _is_unified(device: Any) -> bool | None:
     try:
         return bool(device.host_unified_memory)
-    except (cl.Error, AttributeError):  # deprecated since OpenCL 2.0
+    except (cl.Error, AttributeError):  # The query is deprecated since OpenCL 2.0.
         return None
 
 
@@ -140,7 +141,7 @@ def _pci_address(device: Any, extensions: set[str]) -> str | None:
 
 
 class OpenCLContext(Context):
-    """It reaches no sibling: OpenCL moves a buffer between devices by ways that it keeps secret."""
+    """An OpenCL context and queue. It reaches no sibling, since OpenCL hides how data move."""
 
     def __init__(
         self, context: cl.Context, devices: Sequence[cl.Device], index: int, flags: int
@@ -246,8 +247,8 @@ class OpenCLContext(Context):
         return (start - queued, end - start) if 0 < queued <= start <= end else None
 
     def driver_address(self) -> int | None:
-        # cl_khr_icd: every object starts with a pointer to its driver's table of functions,
-        # and the second entry is clGetPlatformInfo.
+        # Under cl_khr_icd, every object starts with a pointer to its driver's table of functions,
+        # whose second entry is clGetPlatformInfo.
         platform = self._device.platform
         if "cl_khr_icd" not in platform.extensions:
             return None

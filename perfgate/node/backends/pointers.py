@@ -1,4 +1,4 @@
-"""Objects of a C API, which go with their last reference."""
+"""These classes give the objects of a C API an owner, which frees them with its last reference."""
 
 import ctypes
 import weakref
@@ -13,7 +13,7 @@ from perfgate.node.backends.base import Context, Handle, Submit
 
 
 class Owned:
-    """`parents` are kept alive until it is freed: a context must outlive its buffers."""
+    """A handle that is freed with its last reference. It keeps its `parents` alive until then."""
 
     def __init__(self, handle: Any, free: Callable[[Any], object], *parents: object) -> None:
         self.handle = handle
@@ -25,14 +25,14 @@ def _free(free: Callable[[Any], object], handle: Any, parents: object) -> None:
 
 
 def as_array(memory: Owned, size: int) -> NDArray[Any]:
-    """Host memory as bytes, which keep it alive."""
+    """Views host memory as an array of bytes, which keeps that memory alive."""
     view = (ctypes.c_uint8 * size).from_address(memory.handle)
     view.owner = memory  # type: ignore[attr-defined]
     return np.ctypeslib.as_array(view)
 
 
 class AddressedContext(Context):
-    """Its buffers are Owned addresses, so one call copies in every direction."""
+    """A context whose buffers are `Owned` addresses, so that one call copies in every direction."""
 
     @abstractmethod
     def _copy(self, to: int, source: int, size: int, *keep: object) -> Submit: ...

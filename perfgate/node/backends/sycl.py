@@ -1,4 +1,4 @@
-"""SYCL, through dpctl, with unified shared memory of each kind."""
+"""This backend drives SYCL through dpctl, with each kind of unified shared memory."""
 
 import ctypes
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ _MEMORY = {
     "shared": dpctl.memory.MemoryUSMShared,
     "host": dpctl.memory.MemoryUSMHost,
 }
-# Under OpenCL's names where it has them, so that one SKU serves both backends.
+# Aspects get OpenCL's names where it has them, so that one SKU serves both backends.
 _ASPECTS = {"fp64": "cl_khr_fp64", "fp16": "cl_khr_fp16", "atomic64": "cl_khr_int64_base_atomics"}
 _ASPECTS |= {f"usm_{kind}_allocations": f"usm_{kind}_allocations" for kind in _MEMORY}
 # The bits are all that reach a kernel, and dpctl knows only these types.
@@ -49,13 +49,15 @@ def _renamed(old: str) -> Any:
 
 
 class Sycl(Backend):
+    """The devices that dpctl lists, with each GPU under only one of SYCL's own backends."""
+
     errors = (
         dpctl.memory.USMAllocationError,
         dpctl.SyclContextCreationError,
         dpctl.SyclQueueCreationError,
         dpctl.SyclKernelSubmitError,
         dpctl.SyclKernelInvalidRangeError,
-        RuntimeError,  # a failed copy or fill
+        RuntimeError,  # A failed copy or fill raises this.
     )
 
     def __init__(self, options: Options) -> None:
@@ -80,9 +82,13 @@ class Sycl(Backend):
 
 def _describe(device: Any, spirv: bool) -> Device:
     over = device.backend.name
-    abilities = ["kernels"] * (over in ("opencl", "level_zero"))
-    abilities += ["source"] * (over == "opencl" and not spirv)
-    abilities += ["event-times"] * device.has_aspect_queue_profiling
+    abilities = []
+    if over in ("opencl", "level_zero"):
+        abilities.append("kernels")
+    if over == "opencl" and not spirv:
+        abilities.append("source")
+    if device.has_aspect_queue_profiling:
+        abilities.append("event-times")
     return Device(
         name=device.name.strip(),
         type=device.device_type.name,
@@ -138,6 +144,8 @@ def _as_argument(arg: Any) -> Any:
 
 
 class SyclContext(Context):
+    """A SYCL context with one in-order queue."""
+
     def __init__(
         self, context: Any, devices: Sequence[Any], index: int, allocation: str, source: bool
     ) -> None:

@@ -1,1 +1,1 @@
-"""The built-in benchmarks, and the user's kernels."""
+"""These are the benchmarks as a worker runs them: the built-in ones, and the user's own."""

@@ -1,4 +1,4 @@
-"""A buffer's life, with no pool. Creating one often only reserves it, so each stage is timed."""
+"""These benchmarks time each stage of a buffer's life, since creating one may only reserve it."""
 
 from functools import partial
 
@@ -10,6 +10,8 @@ _BYTE = 0xA5
 
 
 class Allocation(Staged):
+    """A workload that creates, first touches and releases a buffer, with no pool."""
+
     def set_up(self) -> None:
         self.size = self.params["size"]
 

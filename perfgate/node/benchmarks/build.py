@@ -1,4 +1,4 @@
-"""What it costs to get from source, or from a binary, to a kernel that has run."""
+"""These benchmarks time the way from source, or from a binary, to a kernel that has run."""
 
 import random
 from functools import partial
@@ -20,7 +20,9 @@ def new_salt() -> int:
 
 
 class Build(Staged):
-    may_pin = False  # a compiler's own threads and processes would inherit the one core
+    """A workload around a small kernel whose output depends on a salt in its source."""
+
+    may_pin = False  # A compiler's own threads and processes would inherit the one core.
 
     def set_up(self) -> None:
         self.out = self.upload(np.zeros(_ITEMS, np.uint32))
@@ -29,7 +31,7 @@ class Build(Staged):
         return salted(self.benchmark.source, salt)
 
     def compile(self) -> tuple[Handle, int, int]:
-        """A program that no cache has seen, its salt, and the time that it took."""
+        """Builds a program that no cache has seen. Returns it, its salt, and the time taken."""
         salt = new_salt()
         program, took = timed(
             partial(self.context.build, self.source(salt), self.benchmark.options)
@@ -49,6 +51,8 @@ class Build(Staged):
 
 
 class ColdBuild(Build):
+    """A workload that times a build which no cache can serve."""
+
     def sample(self) -> int:
         program, salt, took = self.compile()
         self.launch(program, salt)
@@ -56,11 +60,16 @@ class ColdBuild(Build):
 
 
 class FirstLaunch(Build):
+    """A workload that times a new program's first launch, at which some drivers compile again."""
+
     def sample(self) -> int:
-        return self.launch(*self.compile()[:2])
+        program, salt, _ = self.compile()
+        return self.launch(program, salt)
 
 
 class BinaryLoad(Build):
+    """A workload that times the loading of a program's binary."""
+
     def set_up(self) -> None:
         super().set_up()
         binary = self.context.binary(self.programs.get(self.source(1), self.benchmark.options))

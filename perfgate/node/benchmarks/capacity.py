@@ -1,4 +1,4 @@
-"""A device at its fullest: the largest buffer, and launches under memory pressure."""
+"""These benchmarks fill a device: they find its largest buffer, and launch under pressure."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -19,11 +19,13 @@ from perfgate.node.benchmarks.workload import Samples, WrongResult, expect, seed
 from perfgate.node.probes.memory import system
 
 SMALLEST, HALVINGS = 2**24, 6
-VERIFIED = 2**32 + 2**28  # offsets past 32 bits are where drivers return nonsense
+VERIFIED = 2**32 + 2**28  # Some drivers return nonsense at offsets past 32 bits.
 _MARK, _CHUNK = 2**16, 2**24
 
 
 class Largest(Gauge):
+    """A gauge of the largest buffer that can be allocated, written to and read back."""
+
     def set_up(self) -> None:
         super().set_up()
         self.cost = float(USUAL_COST)
@@ -36,7 +38,7 @@ class Largest(Gauge):
         ceiling = self.params["ceiling"]
         good = min(SMALLEST, ceiling)
         self._try(good)
-        # Upward, so that each size shows what the next would cost the host.
+        # The search goes upward, so that each size shows what the next would cost the host.
         while good < ceiling and self._fits(bad := min(2 * good, ceiling)):
             good = bad
         for _ in range(HALVINGS if good < ceiling else 0):
@@ -85,7 +87,7 @@ class Largest(Gauge):
 
 
 class Soak(Stream):
-    """Many launches while most memory is taken, and the rest is allocated and freed."""
+    """A workload of many launches while most memory is taken, and the rest comes and goes."""
 
     may_pin = False
     _BALLAST, _CHURN_EVERY = 2**26, 50

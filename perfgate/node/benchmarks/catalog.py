@@ -1,4 +1,4 @@
-"""The built-in benchmarks, sized for a device."""
+"""The catalog lists the built-in benchmarks, sized for a device."""
 
 import math
 from collections.abc import Iterator
@@ -49,10 +49,13 @@ def built_in(device: Device, room: Room = ANY_ROOM) -> list[Benchmark]:
     kernels = list(_kernels(sizes))
     stream = next(one for one in kernels if one.name == "kernel.stream-size-local")
     timed = [*_launch(sizes), *kernels, *_transfers(sizes), *_allocation(), *_builds()]
-    return [
-        replace(one, needs=("kernels", *_ALSO_NEEDS.get(one.workload, ()))) if one.source else one
-        for one in (*timed, *memory_suite(sizes), soak(sizes, stream))
-    ]
+    return [_with_needs(one) for one in [*timed, *memory_suite(sizes), soak(sizes, stream)]]
+
+
+def _with_needs(benchmark: Benchmark) -> Benchmark:
+    if not benchmark.source:
+        return benchmark
+    return replace(benchmark, needs=("kernels", *_ALSO_NEEDS.get(benchmark.workload, ())))
 
 
 def _kernel(
@@ -60,6 +63,7 @@ def _kernel(
     file: str,
     kernel: str,
     grid: list[int],
+    *,
     group: list[int] | None = None,
     defines: dict[str, Any] | None = None,
     bytes_moved: int = 0,
@@ -76,7 +80,17 @@ def _fma(sizes: Sizes, name: str) -> Benchmark:
     defines = {"vector": f"float{sizes.width}", "width": sizes.width, "steps": steps}
     group = [min(sizes.group, 64)] if sizes.is_cpu else [sizes.group]
     flops = 2 * 8 * steps * sizes.width * items
-    return _kernel(name, "fma", "fma_peak", [items], group, defines, 8 * sizes.width * items, flops)
+    moved = 8 * sizes.width * items
+    return _kernel(
+        name,
+        "fma",
+        "fma_peak",
+        [items],
+        group=group,
+        defines=defines,
+        bytes_moved=moved,
+        flops=flops,
+    )
 
 
 def _launch(sizes: Sizes) -> Iterator[Benchmark]:
@@ -94,42 +108,80 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
     for label, index in (("int", "int"), ("size", "size_t")):
         for suffix, local in (("", None), ("-local", [group])):
             name = f"kernel.stream-{label}{suffix}"
-            yield _kernel(name, "stream", "stream", [items], local, {"index": index}, 8 * items)
+            yield _kernel(
+                name,
+                "stream",
+                "stream",
+                [items],
+                group=local,
+                defines={"index": index},
+                bytes_moved=8 * items,
+            )
 
     size, reads = min(sizes.largest, 2**28), 16
     items, defines = size // (16 * reads), {"reads": reads}
     moved = size + 4 * items
-    yield _kernel("kernel.bandwidth", "bandwidth", "bandwidth", [items], [group], defines, moved)
+    yield _kernel(
+        "kernel.bandwidth",
+        "bandwidth",
+        "bandwidth",
+        [items],
+        group=[group],
+        defines=defines,
+        bytes_moved=moved,
+    )
 
     yield _fma(sizes, "kernel.fma")
 
     side, tile = power_of_two(math.sqrt(sizes.items(13, 13))), power_of_two(math.sqrt(group))
     yield _kernel(
-        "kernel.matmul", "matmul", "matmul", [side, side], [tile, tile], {"tile": tile},
-        12 * side**2, 2 * side**3,
-    )  # fmt: skip
+        "kernel.matmul",
+        "matmul",
+        "matmul",
+        [side, side],
+        group=[tile, tile],
+        defines={"tile": tile},
+        bytes_moved=12 * side**2,
+        flops=2 * side**3,
+    )
 
     items = sizes.items(15, 17)
     yield _kernel(
-        "kernel.reduce", "reduce", "reduce", [items], [group], {"group": group}, 4 * items
+        "kernel.reduce",
+        "reduce",
+        "reduce",
+        [items],
+        group=[group],
+        defines={"group": group},
+        bytes_moved=4 * items,
     )
 
     items = sizes.items(12, 14)
     yield _kernel(
-        "kernel.atomics", "atomics", "histogram", [items], None, {"bins": 4096}, 4 * items
+        "kernel.atomics",
+        "atomics",
+        "histogram",
+        [items],
+        defines={"bins": 4096},
+        bytes_moved=4 * items,
     )
 
     items = sizes.items(15, 17)
-    yield _kernel("kernel.math", "math", "math", [items], None, None, 8 * items)
+    yield _kernel("kernel.math", "math", "math", [items], bytes_moved=8 * items)
 
     side = power_of_two(math.sqrt(sizes.items(17, 17, 8)))
-    yield _kernel("kernel.stencil", "stencil", "stencil", [side, side], None, None, 8 * side**2)
+    yield _kernel("kernel.stencil", "stencil", "stencil", [side, side], bytes_moved=8 * side**2)
 
     items = sizes.items(10, 11)
     yield _kernel(
-        "kernel.private", "private", "private_table", [items], [min(group, 64)], {"entries": 64},
-        8 * items,
-    )  # fmt: skip
+        "kernel.private",
+        "private",
+        "private_table",
+        [items],
+        group=[min(group, 64)],
+        defines={"entries": 64},
+        bytes_moved=8 * items,
+    )
 
 
 def _transfers(sizes: Sizes) -> Iterator[Benchmark]:

@@ -1,4 +1,4 @@
-"""What the memory benchmarks share: readings, and allocations that cannot exhaust the node."""
+"""A gauge is a benchmark that reads memory and not time. This is what all gauges share."""
 
 import gc
 from abc import abstractmethod
@@ -10,16 +10,16 @@ from perfgate.node.benchmarks.workload import Rig, Samples, Workload, round_trip
 from perfgate.node.probes.memory import room
 
 FILL = 0xA5
-RESERVE = 128 * 2**20  # of host memory, which is never asked for
-USUAL_COST = 2  # host bytes a byte: unified memory, and a mirror on top
+RESERVE = 128 * 2**20  # This much host memory is always left free.
+USUAL_COST = 2  # A byte may cost the host this many: one of unified memory, and one of a mirror.
 
 
 class MemoryShort(Exception):
-    pass
+    """The host has too little memory left to make an allocation safely."""
 
 
 def require_room(size: int, cost: float = USUAL_COST) -> None:
-    """Any allocation may take host memory: that is the fault under test."""
+    """Raises MemoryShort unless the host could spare the memory, as a faulty driver may need."""
     if size * cost + RESERVE > (available := room().available):
         raise MemoryShort(
             f"{format_size(size)} of buffers could take {format_size(size * cost)} of the host, "
@@ -28,14 +28,14 @@ def require_room(size: int, cost: float = USUAL_COST) -> None:
 
 
 def filled(context: Context, size: int) -> Handle:
-    """Until it is written to, a buffer is only a promise."""
+    """Allocates a buffer and writes to it, since until then it may only be reserved."""
     buffer = context.allocate(size)
     run(context, context.filler(buffer, FILL, size))
     return buffer
 
 
 def signals(rig: Rig, context: Context) -> dict[str, int]:
-    """Bytes in use, by every probe that has an answer."""
+    """Returns the bytes in use, according to every probe that has an answer."""
     gc.collect()
     read = {name: size for probe in rig.probes for name, size in probe(rig.device).items()}
     used = context.memory_used()
@@ -47,16 +47,16 @@ def in_billionths(readings: Mapping[str, Sequence[float]]) -> Samples:
 
 
 class Gauge(Workload):
-    """One block is one reading of each of its metrics. It holds nothing between blocks."""
+    """A workload whose block is one reading of each metric. It holds nothing between blocks."""
 
     may_pin = False
 
     @abstractmethod
     def read(self) -> Mapping[str, Sequence[float]]:
-        """In base units."""
+        """Returns the readings of each series, in base units."""
 
     def set_up(self) -> None:
-        gc.freeze()  # so that a collection looks only at what is new
+        gc.freeze()  # A collection then looks only at what is new.
 
     def check(self) -> None:
         round_trip(self.context)

@@ -1,4 +1,4 @@
-"""The inputs of each built-in kernel, and what numpy says its output is."""
+"""Each built-in kernel gets its inputs here, and its output is checked against numpy's."""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +10,16 @@ from perfgate.node.benchmarks.workload import Launched, expect, seeded
 
 
 class Elementwise(Launched):
+    """A kernel whose buffers are sized by its number of work-items."""
+
     @property
     def items(self) -> int:
         return int(math.prod(self.params["global"]))
 
 
 class Stream(Elementwise):
+    """A kernel that scales one buffer in place."""
+
     def arguments(self) -> Sequence[Any]:
         return [seeded(self.items, np.float32)]
 
@@ -24,6 +28,8 @@ class Stream(Elementwise):
 
 
 class Bandwidth(Elementwise):
+    """A kernel that sums several large streams, and so is bound by memory bandwidth."""
+
     def arguments(self) -> Sequence[Any]:
         size = self.items * self.params["reads"] * 4
         return [seeded(size, np.float32), np.zeros(self.items, np.float32)]
@@ -34,6 +40,8 @@ class Bandwidth(Elementwise):
 
 
 class Fma(Elementwise):
+    """A kernel of independent chains of fused multiply-adds, which is bound by arithmetic."""
+
     CHAINS = 8
 
     def arguments(self) -> Sequence[Any]:
@@ -48,6 +56,8 @@ class Fma(Elementwise):
 
 
 class Matmul(Elementwise):
+    """A kernel that multiplies two square matrices in tiles."""
+
     def arguments(self) -> Sequence[Any]:
         a, b = (seeded(self.items, np.float32, stream) for stream in (0, 1))
         return [a, b, np.zeros_like(a), np.uint32(self.params["global"][0])]
@@ -58,6 +68,8 @@ class Matmul(Elementwise):
 
 
 class Reduce(Elementwise):
+    """A kernel in which each work-group sums its items."""
+
     def arguments(self) -> Sequence[Any]:
         groups = self.items // self.params["local"][0]
         return [seeded(self.items, np.uint32), np.zeros(groups, np.uint32)]
@@ -67,6 +79,8 @@ class Reduce(Elementwise):
 
 
 class Atomics(Elementwise):
+    """A kernel that counts a histogram with atomic operations."""
+
     def arguments(self) -> Sequence[Any]:
         return [seeded(self.items, np.uint32), np.zeros(self.params["bins"], np.uint32)]
 
@@ -76,6 +90,8 @@ class Atomics(Elementwise):
 
 
 class Math(Elementwise):
+    """A kernel that calls the driver's sin, exp, log and sqrt."""
+
     def arguments(self) -> Sequence[Any]:
         return [seeded(self.items, np.float32), np.zeros(self.items, np.float32)]
 
@@ -85,6 +101,8 @@ class Math(Elementwise):
 
 
 class Stencil(Elementwise):
+    """A kernel that applies a five-point stencil to a grid."""
+
     def arguments(self) -> Sequence[Any]:
         width, height = self.params["global"]
         return [seeded((width + 2) * (height + 2), np.float32), np.zeros(self.items, np.float32)]
@@ -96,6 +114,8 @@ class Stencil(Elementwise):
 
 
 class Private(Elementwise):
+    """A kernel that looks values up in a table in each work-item's private memory."""
+
     def arguments(self) -> Sequence[Any]:
         return [seeded(self.items, np.uint32), np.zeros(self.items, np.uint32)]
 

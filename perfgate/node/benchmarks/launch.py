@@ -1,4 +1,4 @@
-"""What it costs to launch and to wait."""
+"""These benchmarks measure what it costs to launch a kernel, and to wait for it."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -7,11 +7,13 @@ from typing import Any
 from perfgate.node.benchmarks.kernels import Fma
 from perfgate.node.benchmarks.workload import Launched, Samples
 
-_SETTLE = 0.003  # thread pools may spin this long for the next command
+_SETTLE = 0.003  # Thread pools may spin for this many seconds, waiting for the next command.
 _WATCH = 0.01
 
 
 class Empty(Launched):
+    """A workload that launches a kernel which does nothing."""
+
     def arguments(self) -> Sequence[Any]:
         return []
 
@@ -20,12 +22,16 @@ class Empty(Launched):
 
 
 class QueueWait(Empty):
+    """A workload that reports how long an empty kernel waits in the queue."""
+
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         samples = super().block(calls, warm_ups, wanted)
         return {"latency": samples["queue_wait"]} if "queue_wait" in samples else {}
 
 
 class Batch(Empty):
+    """A workload that times several launches with one wait at their end."""
+
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         batch = self.params["batch"]
         return {"latency": [self._burst(batch) * batch for _ in range(warm_ups + calls)][warm_ups:]}
@@ -43,6 +49,8 @@ class _CpuMeter:
 
 
 class IdleCpu(Empty):
+    """A workload that measures the CPU that a driver uses while it has nothing to do."""
+
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         self.run(self.submit)
         time.sleep(_SETTLE)
@@ -52,6 +60,8 @@ class IdleCpu(Empty):
 
 
 class WaitCpu(Fma):
+    """A workload that measures the CPU that a process uses while it waits for kernels."""
+
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         self._latencies(warm_ups)
         meter, deadline = _CpuMeter(), time.perf_counter() + _WATCH

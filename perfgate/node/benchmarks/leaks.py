@@ -1,4 +1,4 @@
-"""What stays behind after a cycle that should leave nothing."""
+"""These gauges measure what stays behind after a cycle that should leave nothing."""
 
 import os
 from abc import abstractmethod
@@ -13,7 +13,7 @@ from perfgate.node.sources import salted
 
 def holdings(rig: Rig) -> dict[str, int]:
     held = signals(rig, rig.context) | heap()
-    held.pop("system", None)  # the rest of the machine moves it by more than a leak does
+    held.pop("system", None)  # The rest of the machine moves it by more than a leak does.
     for name, folder in (("file", "fd"), ("thread", "task")):
         held[name] = len(os.listdir(f"/proc/self/{folder}"))  # noqa: PTH208
     return held
@@ -28,6 +28,8 @@ def leaks(
 
 
 class Leak(Gauge):
+    """A gauge of the memory, files and threads that each cycle leaves behind."""
+
     @abstractmethod
     def cycle(self) -> None: ...
 
@@ -42,8 +44,10 @@ class Leak(Gauge):
 
 
 class AllocationLeak(Leak):
+    """A leak gauge whose cycle allocates, fills and releases a buffer."""
+
     def read(self) -> Mapping[str, Sequence[float]]:
-        require_room(self.params["size"] * self.params["cycles"])  # all of it may leak
+        require_room(self.params["size"] * self.params["cycles"])  # All of it may leak.
         return super().read()
 
     def cycle(self) -> None:
@@ -51,10 +55,14 @@ class AllocationLeak(Leak):
 
 
 class BuildLeak(Leak):
+    """A leak gauge whose cycle builds a program and drops it."""
+
     def cycle(self) -> None:
         self.context.build(salted(self.benchmark.source, new_salt()), self.benchmark.options)
 
 
 class ContextLeak(Leak):
+    """A leak gauge whose cycle opens a context, uses it and drops it."""
+
     def cycle(self) -> None:
         round_trip(self.rig.backend.open(self.rig.index))

@@ -1,4 +1,4 @@
-"""What buffers and contexts cost in memory."""
+"""These gauges measure what buffers and contexts cost in memory."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,11 +7,12 @@ import numpy as np
 from perfgate.node.benchmarks.gauges import FILL, Gauge, filled, require_room, signals
 from perfgate.node.benchmarks.workload import expect, round_trip, run
 
-STEPS = (1, 2, 3, 4)  # units; a pool swallows any one size, but not the growth over several
+# The buffers have this many units. A pool can hide any one size, but not the growth over several.
+STEPS = (1, 2, 3, 4)
 
 
 class Mirror(Gauge):
-    """Bytes taken for each byte asked for, in a context of its own."""
+    """A gauge of the bytes taken for each byte of buffers, as the slope over several sizes."""
 
     def read(self) -> Mapping[str, Sequence[float]]:
         rig, unit = self.rig, self.benchmark.sizes["unit"]
@@ -41,12 +42,12 @@ class Mirror(Gauge):
 
 
 class Footprint(Gauge):
-    """A fresh process with the driver loaded, and a context that has done one small thing."""
+    """A gauge of the memory that a fresh process needs for a driver and a working context."""
 
     def read(self) -> Mapping[str, Sequence[float]]:
         round_trip(self.context)
         held = signals(self.rig, self.context)
-        held.pop("system", None)  # the whole machine's, of which this is a small part
+        held.pop("system", None)  # It is the whole machine's, of which this is a small part.
         if "rss" in held:
             held["rss"] -= self.rig.python_rss
         return {f"{name}_footprint": [size] for name, size in held.items()}

@@ -1,4 +1,4 @@
-"""The memory suite and the soak, sized for a device and its host."""
+"""This catalog lists the memory suite and the soak, sized for a device and its host."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,21 +8,25 @@ from perfgate.model.metrics import RATED
 from perfgate.node.benchmarks.sizes import Sizes
 from perfgate.node.sources import kernel_source
 
-_ODD_SIZE = 100_000  # bytes, which no allocator hands out without rounding up
+_ODD_SIZE = 100_000  # No allocator hands out this many bytes without rounding up.
 
 
 def _metrics(sizes: Sizes, ending: str, *signals: str) -> tuple[str, ...]:
-    """Those to expect. The trial drops what a node does not give, and adds other probes' own."""
-    of_cards = () if sizes.is_cpu else ("drm",) if sizes.is_unified else ("drm", "device")
-    return tuple(f"{signal}_{ending}" for signal in (*signals, *of_cards))
+    """Names the metrics to expect. The trial drops what a node lacks, and adds other probes'."""
+    expected = list(signals)
+    if not sizes.is_cpu:
+        expected.append("drm")
+    if not sizes.is_unified:
+        expected.append("device")
+    return tuple(f"{signal}_{ending}" for signal in expected)
 
 
 def memory_suite(sizes: Sizes) -> Iterator[Benchmark]:
     slopes = _metrics(sizes, "slope", "system", "rss")
-    for selection, context in (("", "all devices"), ("-one", "one device")):
+    for span, context in (("", "all devices"), ("-one", "one device")):
         for life, buffers in (("", "long-lived"), ("-temporary", "temporary")):
             params = {"context": context, "buffers": buffers}
-            name = f"memory.mirror{selection}{life}"
+            name = f"memory.mirror{span}{life}"
             yield Benchmark(name, "mirror", slopes, params, sizes={"unit": sizes.unit})
     small = {"context": "one device", "buffers": "long-lived", "piece": _ODD_SIZE}
     yield Benchmark("memory.small", "mirror", slopes, small, sizes={"unit": min(sizes.unit, 2**23)})

@@ -1,7 +1,8 @@
-"""The user's own kernels and Python benchmarks."""
+"""These workloads run the user's own kernels and Python benchmarks."""
 
 import hashlib
 import inspect
+import math
 from collections.abc import AsyncGenerator, Collection, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,8 +26,8 @@ from perfgate.node.benchmarks.workload import (
     seeded,
 )
 
-WHOLE_UP_TO = 2**26  # bytes of an output; of a larger one, so many evenly spaced
-SAMPLED = 64  # values of each output, which a stored baseline keeps
+WHOLE_UP_TO = 2**26  # Of a larger output, this many bytes are compared, evenly spaced.
+SAMPLED = 64  # A stored baseline keeps this many values of each output.
 
 
 def outputs_file(scratch: Path, benchmark: str) -> Path:
@@ -52,6 +53,8 @@ def _generated(arg: Mapping[str, Any], index: int) -> NDArray[Any]:
 
 
 class OwnKernel(Launched):
+    """A workload that launches the user's kernel on the arguments that the matrix describes."""
+
     def arguments(self) -> Sequence[Any]:
         assert self.benchmark.own
         self.own = self.benchmark.own
@@ -74,7 +77,7 @@ class OwnKernel(Launched):
         return np.dtype(arg["type"]).type(arg["value"])
 
     def _results(self) -> list[NDArray[Any]]:
-        """The outputs of one launch on fresh inputs."""
+        """Returns the outputs of one launch on fresh inputs."""
         for buffer, value in zip(self.bound, self.inputs, strict=True):
             if isinstance(value, np.ndarray):
                 self.run(self.context.writer(buffer, value))
@@ -102,22 +105,22 @@ class OwnKernel(Launched):
 
     def check(self) -> None:
         if not self.own.function:
-            return self.run(self.submit)
+            self.run(self.submit)
+            return
         for n, actual, expected in zip(
             self.outputs, self._results(), self._expected(), strict=True
         ):
             allowed = tolerances(expected, actual.dtype, self.own.rtol, self.own.atol)
             if problem := mismatch(actual, expected, *allowed):
                 raise WrongResult(f"argument {n + 1} is not as {self.own.function} says: {problem}")
-        return None
 
     def described(self) -> Setup:
-        """Without a reference, leaves its outputs for the other side's, if they are repeatable."""
+        """Without a reference, this also keeps the repeatable outputs for the other side."""
         if self.own.function or not self.own.is_checked:
             return super().described()
         outputs, whole = [], dict[str, Any]()
         for n, first, again in zip(self.outputs, self._results(), self._results(), strict=True):
-            step = -(-first.nbytes // WHOLE_UP_TO)
+            step = math.ceil(first.nbytes / WHOLE_UP_TO)
             first, again = first[::step], again[::step]
             allowed = tolerances(first, first.dtype, self.own.rtol, self.own.atol)
             if not mismatch(again, first, *allowed):
@@ -132,7 +135,7 @@ class OwnKernel(Launched):
 
 
 class OwnFunction(Queued):
-    """The user's function sets up, and returns what to time, or that and a check."""
+    """A workload whose set-up is the user's function, which returns what to time and a check."""
 
     one_event = False
 
@@ -156,9 +159,8 @@ class OwnFunction(Queued):
             for check in self._checks:
                 if (returned := check()) is None:
                     continue
-                if not isinstance(returned, bool | np.bool_ | np.ndarray) or (
-                    np.asarray(returned).dtype != bool
-                ):
+                is_plain = isinstance(returned, bool | np.bool_ | np.ndarray)
+                if not is_plain or np.asarray(returned).dtype != bool:
                     raise OwnError(
                         f"the check of {self.own.function} must return nothing, True, False or an "
                         f"array of those; it returned {type(returned).__name__}"

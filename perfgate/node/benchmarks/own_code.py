@@ -1,4 +1,4 @@
-"""Calls the user's Python, and tells its errors from the driver's."""
+"""This module calls the user's Python, and tells its errors from the driver's."""
 
 import importlib.util
 import sys

@@ -1,4 +1,4 @@
-"""How large the built-in benchmarks are on a device."""
+"""This module decides how large the built-in benchmarks are on a device."""
 
 from perfgate.model.fingerprint import Device
 from perfgate.node.probes.memory import Room
@@ -9,7 +9,7 @@ def power_of_two(at_most: float) -> int:
 
 
 class Sizes:
-    """Round numbers, so that small differences in what drivers report do not change them."""
+    """The sizes for one device. They are rounded, so that every driver leads to the same ones."""
 
     def __init__(self, device: Device, room: Room) -> None:
         self.is_cpu = device.type == "cpu"
@@ -31,6 +31,6 @@ class Sizes:
         self.ceiling = max(int(safe) // step, 1) * step
 
     def items(self, per_cpu_core: int, per_gpu_unit: int, item_bytes: int = 4) -> int:
-        """So many items for each compute unit, given as powers of two, as far as they fit."""
+        """Returns 2 to the given power of items for each compute unit, as far as they fit."""
         wanted = self.units << (per_cpu_core if self.is_cpu else per_gpu_unit)
         return min(wanted, min(self.largest, 2**27) // item_bytes)

@@ -1,4 +1,4 @@
-"""Copies between host and device, and between devices."""
+"""These benchmarks time copies between the host and a device, and between devices."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from perfgate.node.benchmarks.workload import Queued, expect, run, seeded
 
 
 class Transfer(Queued):
-    """One call makes `copies` copies of `size` bytes, each with a buffer of its own."""
+    """A workload whose call makes `copies` copies of `size` bytes, each with its own buffer."""
 
     def set_up(self) -> None:
         self.data = seeded(self.params["size"] * self.params["copies"], np.uint8)
@@ -45,7 +45,7 @@ class Transfer(Queued):
 
 
 class Copy(Queued):
-    """From this device to the SKU's next one or, where there is none, within this one."""
+    """A workload that copies to the SKU's next device or, if there is none, within this one."""
 
     def set_up(self) -> None:
         rig, size = self.rig, self.params["size"]

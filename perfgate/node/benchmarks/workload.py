@@ -1,4 +1,4 @@
-"""What all benchmarks share inside a worker: inputs, checks, programs and the timed loops."""
+"""A workload is a benchmark that is set up on a device. This is what all workloads share."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -17,14 +17,15 @@ from perfgate.model.fingerprint import Device
 from perfgate.model.profile import Setup
 from perfgate.node.backends.base import Backend, Context, Handle, LocalMemory, Submit
 
-Samples = Mapping[str, Sequence[float]]  # by series; from a worker, in billionths of the base unit
+# These are the samples of each series. A worker sends them in billionths of the base unit.
+Samples = Mapping[str, Sequence[float]]
 SEED = 2718
 LOG_BYTES = 4000
-_PERIOD = 65521  # a prime, so that a misplaced tile or row does not look right
+_PERIOD = 65521  # It is a prime, so that a misplaced tile or row does not look right.
 
 
 class WrongResult(Exception):
-    pass
+    """The driver has computed or copied something other than what was expected."""
 
 
 class OwnError(Exception):
@@ -36,7 +37,7 @@ class OwnError(Exception):
 
 
 def seeded(size: int, dtype: DTypeLike, stream: int = 0) -> NDArray[Any]:
-    """The same values in every process, none of them zero: floats from 0.5 to 1.5, or integers."""
+    """Returns the same non-zero values in every process: floats from 0.5 to 1.5, or integers."""
     generator = np.random.default_rng([SEED, stream])
     period = min(size, _PERIOD)
     if np.dtype(dtype).kind == "f":
@@ -61,12 +62,12 @@ def expect(actual: NDArray[Any], expected: ArrayLike, tolerance: float = 0) -> N
 
 
 class Programs:
-    """Compiles each source once for a side, and hands its later workers the binary."""
+    """A cache that compiles each source once for a side, and gives later workers the binary."""
 
     def __init__(self, context: Context, scratch: Path) -> None:
         self._context = context
         self.scratch = scratch
-        self.builds: dict[tuple[str, str], tuple[float, str]] = {}  # the seconds and the log
+        self.builds: dict[tuple[str, str], tuple[float, str]] = {}  # Each has its seconds and log.
 
     def get(self, source: str, options: str) -> Handle:
         path = self.scratch / hashlib.sha256(f"{options}\n{source}".encode()).hexdigest()
@@ -84,20 +85,20 @@ class Programs:
 
 @dataclass(frozen=True)
 class Rig:
-    """All that a worker has opened."""
+    """The backend, device and context that a worker has opened, for its workloads to use."""
 
     backend: Backend
     index: int
-    peer: int | None  # the index of the SKU's next device
+    peer: int | None  # This is the index of the SKU's next device.
     device: Device
     context: Context
     programs: Programs
     probes: Sequence[Callable[[Device], Mapping[str, int]]]
-    python_rss: int  # before any driver was loaded
+    python_rss: int  # The process held this much before any driver was loaded.
 
 
 def round_trip(context: Context) -> None:
-    """Whether the device answers, with no compiler involved."""
+    """Checks that the device answers, with no compiler involved."""
     read = np.zeros(4096, np.uint8)
     buffer = context.allocate(read.size)
     run(context, context.filler(buffer, 7, read.size))
@@ -112,10 +113,10 @@ def run(context: Context, submit: Submit) -> None:
 
 
 class Workload(ABC):
-    """A benchmark, set up on a device."""
+    """A benchmark that is set up on a device, and can be checked and measured."""
 
     may_pin = True
-    path: str | None = None  # which way its data go, where there is a choice
+    path: str | None = None  # It says which way the data go, where there is a choice.
 
     def __init__(self, rig: Rig, benchmark: Benchmark) -> None:
         self.rig = rig
@@ -140,7 +141,9 @@ class Workload(ABC):
     def described(self) -> Setup:
         key = self.benchmark.source, self.benchmark.options
         seconds, log = self.programs.builds.get(key, (None, ""))
-        return Setup(seconds, log, {}, (), self.bytes_to_device, self.bytes_to_host)
+        return Setup(
+            seconds, log, bytes_to_device=self.bytes_to_device, bytes_to_host=self.bytes_to_host
+        )
 
     def upload(self, array: NDArray[Any]) -> Handle:
         self.bytes_to_device += array.nbytes
@@ -162,7 +165,7 @@ class Queued(Workload):
     """A workload whose call is one submission, timed from enqueue to finish."""
 
     submit: Submit
-    one_event = True  # whether `submit` returns an event that speaks for the whole call
+    one_event = True  # The event that `submit` returns covers the whole call.
 
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         self._latencies(warm_ups)
@@ -199,7 +202,7 @@ class Queued(Workload):
 
 
 class Launched(Queued):
-    """A kernel over `arguments`, in which each array stands for a buffer."""
+    """A workload that launches a kernel on `arguments`, in which each array becomes a buffer."""
 
     @abstractmethod
     def arguments(self) -> Sequence[Any]: ...
@@ -224,7 +227,7 @@ class Launched(Queued):
         )
 
     def output(self, index: int) -> NDArray[Any]:
-        """An argument's content after one launch."""
+        """Returns an argument's content after one launch."""
         self.run(self.submit)
         return self.download(self.bound[index], self.inputs[index].size, self.inputs[index].dtype)
 

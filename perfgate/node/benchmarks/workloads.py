@@ -1,4 +1,4 @@
-"""Each benchmark's `workload`, by name. A worker imports only those that it runs."""
+"""This table finds a benchmark's `workload` by name. A worker imports only those that it runs."""
 
 from perfgate.node.benchmarks.workload import Workload
 from perfgate.node.wire import load

@@ -1,1 +1,1 @@
-"""What the operating system says about the host and the worker."""
+"""A probe reads what the operating system says about the host, a card or the worker."""

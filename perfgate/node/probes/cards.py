@@ -1,4 +1,4 @@
-"""The node's GPUs as the PCI bus knows them, whether or not a driver lists them.
+"""This probe finds the node's GPUs on the PCI bus, whether or not a driver lists them.
 
 A card's readings are in base units. A whole reading adds limits, errors and tenants to TELEMETRY.
 """
@@ -10,7 +10,8 @@ from perfgate.node.probes import nvml, sysfs
 from perfgate.node.probes.files import ROOT, read
 
 VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
-_CLASSES = ("0x0300", "0x0302", "0x0380", "0x1200")  # VGA, 3D, other display, accelerator
+# These are the PCI classes of VGA, 3D and other display controllers, and of accelerators.
+_CLASSES = ("0x0300", "0x0302", "0x0380", "0x1200")
 
 
 def card_folder(pci: str, root: Path = ROOT) -> Path:
@@ -18,7 +19,7 @@ def card_folder(pci: str, root: Path = ROOT) -> Path:
 
 
 def cards(root: Path = ROOT) -> dict[str, str]:
-    """Each one's vendor, by address. A server's management display is of none of these."""
+    """Returns each card's vendor by its address. A server's management display is left out."""
     return {
         folder.name: VENDORS[vendor]
         for folder in sorted(root.glob("sys/bus/pci/devices/*"))

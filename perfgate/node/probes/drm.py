@@ -1,4 +1,4 @@
-"""What the kernel's DRM drivers say that a process holds, in /proc/PID/fdinfo."""
+"""This probe reads how much memory a process holds from Linux's DRM drivers, in its fdinfo."""
 
 import os
 import re
@@ -11,14 +11,14 @@ from perfgate.model.fingerprint import Device
 from perfgate.node.probes.files import ROOT, read
 
 _UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
-# In order of trust. amdgpu's drm-memory repeats drm-resident, so they are never added.
+# The first that is given counts. amdgpu's drm-memory repeats drm-resident, so they are never added.
 _KEYS = ("resident", "memory", "total")
 _HOST_REGIONS, _DEVICE_REGIONS = r"system\d*|gtt|cpu|memory", r"vram\d*|local\d*"
 
 
 @dataclass(frozen=True)
 class Client:
-    """Bytes that one open of a card holds. None is a signal that the driver does not give."""
+    """The bytes that one open of a card holds. A size is None if the driver does not give it."""
 
     card: str | None
     number: str
@@ -46,7 +46,7 @@ def parse_client(text: str) -> Client | None:
 
 
 def clients(process: Path) -> list[Client]:
-    """A client that is open under several descriptors counts once."""
+    """Lists a process's clients. One that is open under several descriptors counts once."""
     found = (parse_client(read(path) or "") for path in _card_descriptors(process))
     return list({(one.card, one.number): one for one in found if one}.values())
 
@@ -65,7 +65,7 @@ def _total(sizes: Iterable[int | None]) -> int | None:
 
 
 def held(device: Device, root: Path = ROOT) -> dict[str, int]:
-    """The probe `drm`. Host memory counts over all cards: a mirror is held for the peer's sake."""
+    """This is the probe `drm`. It sums host memory over all cards, since a peer holds a mirror."""
     own = clients(root / "proc/self")
     signals = {
         "drm": _total(client.host for client in own),

@@ -1,4 +1,4 @@
-"""The host's name, kernel and modules, and what hardware stands behind a device."""
+"""This probe reads the host's name, modules and packages, and the hardware behind a device."""
 
 import platform
 import re
@@ -17,7 +17,7 @@ def host_name() -> str:
 
 
 def loaded_modules(also: Iterable[str] = (), root: Path = ROOT) -> dict[str, str]:
-    """The version of each module as it is loaded, which need not be the one that is installed."""
+    """Returns each module's version as it is loaded, which need not be the installed one."""
     versions = {}
     for name in dict.fromkeys([*GPU_MODULES, *also]):
         folder = root / "sys/module" / name.replace("-", "_")
@@ -27,7 +27,7 @@ def loaded_modules(also: Iterable[str] = (), root: Path = ROOT) -> dict[str, str
 
 
 def device_model(device: Device, root: Path = ROOT) -> str:
-    """Drivers name one device differently, and some put their own version into the name."""
+    """Names the hardware, since drivers name one device differently and some add their version."""
     if device.type == "cpu":
         fields = dict(re.findall(r"(?m)^(\w[\w ]*?)\s*: (.*)$", read(root / "proc/cpuinfo") or ""))
         name = fields.get("model name") or f"{platform.machine()} {fields.get('CPU part', 'CPU')}"
@@ -49,8 +49,8 @@ def firmware(device: Device, root: Path = ROOT) -> str | None:
 
 
 def system_packages(globs: Sequence[str]) -> dict[str, str]:
-    """The installed ones, by dpkg or rpm."""
-    from perfgate.commands import execute  # a worker seldom needs it
+    """Returns the version of each installed package that matches, from dpkg or rpm."""
+    from perfgate.commands import execute  # A worker seldom needs it.
 
     for argv in (
         ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\\n", "--"],

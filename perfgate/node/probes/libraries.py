@@ -1,4 +1,4 @@
-"""The shared libraries that this process has really mapped."""
+"""This probe finds the shared libraries that a process has really mapped."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ _SHARED_OBJECT = re.compile(r"\.so(\.[\w.]+)?( \(deleted\))?$")
 
 
 def mappings(process: Path = Path("/proc/self")) -> list[tuple[range, str]]:
-    """Address range and path of each executable mapping of a shared library."""
+    """Returns the address range and path of each executable mapping of a shared library."""
     found = []
     for line in (process / "maps").read_text(errors="replace").splitlines():
         addresses, permissions, *_, path = line.split(maxsplit=5)
@@ -50,12 +50,12 @@ def role_of(path: str) -> Role:
 
 
 def is_deleted(path: str) -> bool:
-    """The file was replaced, and the process keeps the old one."""
+    """Tells whether the file was replaced while the process keeps the old one."""
     return path.endswith(" (deleted)")
 
 
 def signature(path: str) -> str:
-    """Changes whenever the file does, and costs nothing to read."""
+    """Returns a text that changes whenever the file does, and that costs nothing to read."""
     status = Path(path).stat()
     return f"{path}:{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
@@ -65,7 +65,7 @@ def path_matches(path: str, glob: str) -> bool:
 
 
 def describe(path: str, is_driver: bool, digests: dict[str, str], hashed: Sequence[str]) -> Library:
-    """Adds to `digests`, by signature, which spares hashing hundreds of megabytes every run."""
+    """Describes a library. `digests` caches hashes by signature, since drivers are very large."""
     key = signature(path)
     if key not in digests and any(path_matches(path, glob) for glob in hashed):
         with Path(path).open("rb") as file:

@@ -1,4 +1,4 @@
-"""The host's memory: what this process holds, what the machine has left, and what is safe."""
+"""These probes read how much host memory this process holds, and how much the machine has left."""
 
 import ctypes
 import mmap
@@ -11,15 +11,15 @@ from perfgate.model.fingerprint import Device
 from perfgate.node.probes.files import ROOT, kilobyte_fields, read
 
 _LIBC = ctypes.CDLL(None)
-# For each version of cgroups: the files with a limit, the usage, and the cache that can be dropped.
+# Each version of cgroups has its own names for the limits, the usage, and the droppable cache.
 _V1 = (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file")
 _V2 = (("memory.max", "memory.high"), "memory.current", "inactive_file")
 
 
 def resident(device: Device | None = None, root: Path = ROOT) -> dict[str, int]:
-    """The probe `rss`. It leaves out the pages of files, which the kernel can drop."""
+    """This is the probe `rss`. It leaves out the pages of files, which the kernel can drop."""
     if hasattr(_LIBC, "malloc_trim"):
-        _LIBC.malloc_trim(0)  # what is freed and not yet given back is no driver's
+        _LIBC.malloc_trim(0)  # What is freed, but not yet given back, is not the driver's.
     # The first is exact. The second lags by some pages a core, but every sandbox has it.
     for file, names in (
         ("smaps_rollup", ("Anonymous", "Pss_Shmem", "Swap")),
@@ -32,7 +32,7 @@ def resident(device: Device | None = None, root: Path = ROOT) -> dict[str, int]:
 
 
 def system(device: Device | None = None, root: Path = ROOT) -> dict[str, int]:
-    """The probe `system`: all that the machine cannot hand out, whoever holds it."""
+    """This is the probe `system`: all that the machine cannot hand out, whoever holds it."""
     fields = kilobyte_fields(root / "proc/meminfo")
     if "MemAvailable" not in fields:
         return {}
@@ -47,7 +47,7 @@ class _HeapInfo(ctypes.Structure):
 
 
 def heap() -> dict[str, int]:
-    """What malloc has handed out, touched or not. Only glibc 2.33 and later tell."""
+    """Returns what malloc has handed out, touched or not. Only glibc 2.33 and later tell."""
     if not hasattr(_LIBC, "mallinfo2"):
         return {}
     _LIBC.mallinfo2.restype = _HeapInfo
@@ -58,7 +58,7 @@ def heap() -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Room:
-    """Bytes of host memory, within every cgroup's limit."""
+    """The bytes of host memory that this process may use, within every cgroup's limit."""
 
     total: int
     available: int

@@ -1,4 +1,4 @@
-"""The host's processors: their load and, for a CPU device, their clock and heat."""
+"""This probe reads the load of the host's processors and, for a CPU device, clock and heat."""
 
 import os
 import time
@@ -12,12 +12,14 @@ _SENSORS = ("coretemp", "k10temp", "zenpower", "cpu_thermal")
 
 
 def ticks(root: Path = ROOT) -> dict[str, int]:
-    """All cores' time in each state."""
+    """Returns the time that all cores together have spent in each state."""
     fields = (read(root / "proc/stat") or "").partition("\n")[0].split()[1:]
     return dict(zip(STATES, map(int, fields), strict=False))
 
 
 class Processor:
+    """The sensors of the host's processors. Counters are read as changes since the last reading."""
+
     def __init__(self, root: Path = ROOT) -> None:
         self._root = root
         core = root / f"sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}"
@@ -32,7 +34,7 @@ class Processor:
         return sum(number(path) or 0 for path in self._counters)
 
     def load(self) -> dict[str, float]:
-        """Steal is since the last reading."""
+        """Returns the load average, and the cores that were stolen since the last reading."""
         then, before = self._then, self._ticks
         self._then, self._ticks = time.monotonic(), ticks(self._root)
         readings = known({"host_load": number(self._root / "proc/loadavg")})
@@ -43,7 +45,9 @@ class Processor:
 
     def state(self) -> dict[str, float]:
         before, self._throttlings = self._throttlings, self._count()
-        throttle = Throttle.HEAT.value * (self._throttlings > before) if self._counters else None
+        throttle = None
+        if self._counters:
+            throttle = Throttle.HEAT.value if self._throttlings > before else 0
         return known(
             {
                 "clock": number(self._clock, scale=1e3),

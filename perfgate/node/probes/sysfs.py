@@ -1,4 +1,4 @@
-"""An AMD or Intel card, through the files of amdgpu, xe and i915."""
+"""This probe reads an AMD or Intel card through the files of amdgpu, xe and i915."""
 
 import re
 import time
@@ -12,7 +12,7 @@ _REASONS = {"pl1": Throttle.POWER, "pl2": Throttle.POWER, "pl4": Throttle.POWER}
 _REASONS |= {"vr_tdc": Throttle.POWER, "prochot": Throttle.HARDWARE}
 _REASONS |= dict.fromkeys(("thermal", "ratl", "vr_thermalert"), Throttle.HEAT)
 _XE, _I915 = "tile0/gt0/freq0", "drm/card*/gt/gt0"
-_energies: dict[Path, tuple[float, float]] = {}  # the time and the joules of the last reading
+_energies: dict[Path, tuple[float, float]] = {}  # These are the last reading's time and joules.
 
 
 def read_card(card: Path, whole: bool) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def read_card(card: Path, whole: bool) -> dict[str, Any]:
     flags = files(f"{_XE}/throttle/reason_*", f"{_I915}/throttle_reason_*")
     active = {_REASONS.get(f.name.partition("reason_")[2], 0) for f in flags if read(f) == "1"}
     readings: dict[str, Any] = {
-        "clock": actual or monitor("freq1_input", scale=1),  # asleep, it reads zero
+        "clock": actual or monitor("freq1_input", scale=1),  # A sleeping card reads zero.
         "memory_clock": monitor("freq2_input", scale=1),
         "temperature": number(*heat, scale=1e-3),
         "power": monitor("power1_input", "power1_average", scale=1e-6) or _from_energy(card),
@@ -49,7 +49,7 @@ def read_card(card: Path, whole: bool) -> dict[str, Any]:
             "memory_used": number(card / "mem_info_vram_used"),
             "firmware": read(card / "vbios_version"),
         }
-        # Messages of the last second each way, and their largest size: an upper bound.
+        # This counts the last second's messages each way at their largest size: an upper bound.
         if traffic := re.fullmatch(r"(\d+) (\d+) (\d+)", read(card / "pcie_bw") or ""):
             received, sent, size = map(int, traffic.groups())
             readings |= {"pcie_received": received * size, "pcie_sent": sent * size}

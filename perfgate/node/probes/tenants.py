@@ -1,4 +1,4 @@
-"""Whether anyone else is using a device. Ask while no worker is alive."""
+"""This probe tells whether anyone else is using a device. Ask it while no worker is alive."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,13 +8,13 @@ from perfgate.model.units import format_size
 from perfgate.node.probes import drm
 from perfgate.node.probes.files import ROOT
 
-IDLE_BYTES = 512 * 2**20  # a display, or what the driver holds by itself
+IDLE_BYTES = 512 * 2**20  # A display, or the driver itself, may hold this much.
 
 
 def other_tenants(device: Device, used: float | None = None, root: Path = ROOT) -> str | None:
-    """Who holds how much of the device's memory, if that is more than an idle one's.
+    """Says who holds how much of the device's memory, if that is more than an idle one holds.
 
-    `used` is what the card itself says.
+    `used` is the number of bytes that the card itself reports.
     """
     if device.type == "cpu":
         return None
