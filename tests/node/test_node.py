@@ -145,7 +145,7 @@ def test_a_worker_that_survives_its_kill_is_reported(monkeypatch):
     command = process.Command((sys.executable, "-c", "import time; time.sleep(60)"), {}, str)
     worker = process.WorkerProcess(command, timeout=1)
     with monkeypatch.context() as patch:
-        patch.setattr(os, "killpg", lambda *args: None)
+        patch.setattr(process.Child, "kill", lambda child: None)
         patch.setattr(process, "_KILL_WAIT", 0.1)
         assert worker.stop().code == "worker-unkillable"
     assert worker.stop() is None

@@ -56,15 +56,20 @@ sys.stdout.buffer.write(envelopes.seal(tag, %r or version, json.dumps(answer).en
         ({"results": [[{}]]}, None, "node-silent", "cannot be read"),
         ({"failure": {"message": "the disk is full"}}, None, "node-failed", "the disk is full"),
         ({"failure": {"message": "gone", "of_stack": True}}, None, "stack-failed", "gone"),
-        ({"results": [[{"target": {"node": "../x"}}] * 2]}, None, "nothing-ran", "nothing"),
+        (
+            {"results": [[{"target": {"node": "../x"}}] * 2]},
+            None,
+            "result-missing",
+            "did not come back",
+        ),
     ],
 )
 def test_an_odd_answer_is_never_a_pass(project, answer, version, code, said):
     fleet = {"transport": "local", "command": [sys.executable, "-c", NODE % (answer, version)]}
     project.matrix(sku={"nodes": "n1"}, fleet=fleet)
     done = project.gate()
-    (finding,) = done.faults
-    assert (done.code, finding["code"], said in finding["message"]) == (4, code, True)
+    assert (done.code, {finding["code"] for finding in done.faults}) == (4, {code})
+    assert all(said in finding["message"] for finding in done.faults)
     assert "../x" not in (project.folder / "reports/latest/report.html").read_text()
 
 
