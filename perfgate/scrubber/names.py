@@ -6,7 +6,7 @@ from functools import lru_cache
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # These words mean a secret wherever they stand, also at the end of a longer one, as in PGPASSWORD.
 _CERTAIN = re.compile(
-    r"(?:pass_?(?:word|wd|phrase|code)|sshpass|secret|credential|creds|authorization|cookie"
+    r"(?:pass_?(?:word|wd|phrase|code)|sshpass|secret|credential|creds|authorization|cookie|webhook"
     r"|(?:api|access|auth|private|licen[sc]e)_?(?:key|token))s?(?![a-z])"
 )
 # These have other meanings too: a model's token, a sort key, a compiler's pass.
@@ -15,8 +15,7 @@ _ABBREVIATED = re.compile(r"_(?:pwd|pw|pat|sas)$")
 # After such a word, these say that the value is only about a secret, as in TOKEN_FILE.
 _ABOUT = frozenset([
     "file", "path", "dir", "stdin", "env", "name", "type", "dtype", "mode", "format", "helper",
-    "size", "length", "len", "bits", "count", "limit", "budget", "ids", "cache", "value", "url",
-    "t",
+    "size", "length", "len", "bits", "count", "limit", "budget", "ids", "cache", "t",
 ])  # fmt: skip
 # Before a word with other meanings, these say that one of those is meant.
 _OTHER_MEANING = frozenset([
@@ -30,28 +29,32 @@ _SETTING = re.compile(
     r"|(?:[iuf]|fp|bf|aes|rsa)\d{1,4}|(?:u?int|b?float|double|half|string)\d{0,3}(?:_t)?",
     re.IGNORECASE,
 )
+PLAIN_WORD = re.compile(r"[a-z]{1,12}")
 # A shell, a sweep or a glob fills these in later.
 _PLACEHOLDER = re.compile(r"\$[A-Z_][A-Z\d_]*|\$?\{\w+\}|\$\(.*|\*(?:/.*)?")
 
 
 def holds_secret(name: str, value: str) -> bool:
-    certain, likely = _meaning(name)
-    if not likely or _SWITCH.fullmatch(value) or _PLACEHOLDER.fullmatch(value):
-        return False
-    return certain or not _SETTING.fullmatch(value)
+    harmless = _harmless_values(name)
+    return harmless is not None and not any(form.fullmatch(value) for form in harmless)
 
 
 @lru_cache(maxsize=4096)
-def _meaning(name: str) -> tuple[bool, bool]:
-    """Whether the name surely means a secret, and whether it may."""
+def _harmless_values(name: str) -> tuple[re.Pattern[str], ...] | None:
+    """The less surely a name means a secret, the more there are. None if it means no secret."""
     words = [word.lower() for word in _WORD.findall(name.removeprefix("-D"))]
     if not words or words[0] == "no":
-        return False, False
+        return None
     joined = "_".join(words)
     if found := _CERTAIN.search(joined):
-        is_secret = found.end() == len(joined) or words[-1] not in _ABOUT - {"value", "url"}
-        return is_secret, is_secret
-    if found := _LIKELY.search(joined) or _ABBREVIATED.search(joined):
-        before, after = joined[: found.start()].split("_"), joined[found.end() :].split("_")
-        return False, _OTHER_MEANING.isdisjoint(before) and _ABOUT.isdisjoint(after)
-    return False, False
+        is_about = found.end() < len(joined) and words[-1] in _ABOUT
+        return None if is_about else (_SWITCH, _PLACEHOLDER)
+    found = _LIKELY.search(joined) or _ABBREVIATED.search(joined)
+    if not found:
+        is_flag = name in ("--pwd", "--pw")  # The variable PWD is a folder.
+        return (_SWITCH, _PLACEHOLDER) if is_flag else None
+    before, after = joined[: found.start()].split("_"), joined[found.end() :].split("_")[1:]
+    if _OTHER_MEANING.intersection(before) or _ABOUT.intersection(after):
+        return None
+    harmless = (_SWITCH, _PLACEHOLDER, _SETTING)
+    return (*harmless, PLAIN_WORD) if after else harmless

@@ -55,7 +55,7 @@ _FORMS = (
     # Tokens that say what they are: GitHub's, GitLab's, Hugging Face's, Slack's, and JWTs.
     r"(?<![\w-])((?:gh[pousr]_|github_pat_|glpat-|xox[abps]-)[\w-]{20,}|hf_[A-Za-z\d]{30,}"
     r"|eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]+)",
-    r"PRIVATE KEY-----\s*([\w+/=\s\\]*[\w+/=])",
+    r"PRIVATE KEY-----\s*+([\w+/=\s\\]*[\w+/=])",
 )
 # Most texts are names, numbers and sentences, which have none of this.
 _WORTH_SEARCHING = re.compile(

@@ -37,7 +37,7 @@ def _scrubbed(value: Any, field: object) -> Any:
         return hide(value) if field in _PROSE or not _NAME.fullmatch(value) else value
     if isinstance(value, dict):
         if field in _COMPARED and _are_texts(value.values()):
-            return {key: seal(key, part) for key, part in value.items()}
+            return {hide_in_name(key): seal(key, part) for key, part in value.items()}
         if field == "parameters":
             return {key: _of_sweep(key, part) for key, part in value.items()}
         return {key: _scrubbed(part, key) for key, part in value.items()}

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from urllib.parse import quote, unquote
 
-from perfgate.scrubber.names import holds_secret
+from perfgate.scrubber.names import PLAIN_WORD, holds_secret
 from perfgate.scrubber.patterns import BETWEEN_WORDS, Span, secret_spans
 
 HIDDEN = "[hidden]"
 _SHORTEST = 6  # Hiding "1" wherever it stands would ruin a log.
 _SHORTEST_TOKEN = 16  # A user name in a URL that is this long is taken for a token.
-_PLAIN_WORD = re.compile(r"[a-z]{1,12}")
 _MARK = re.compile(re.escape(HIDDEN))
 
 
@@ -37,12 +36,14 @@ class _Known:
 
 def is_distinctive(value: str) -> bool:
     """Whether the value is unlikely to stand in a text for any other reason."""
-    return len(value) >= _SHORTEST and not _PLAIN_WORD.fullmatch(value)
+    return len(value) >= _SHORTEST and not PLAIN_WORD.fullmatch(value)
 
 
 def _spellings(value: str) -> set[str]:
     quoted = quote(value, safe="", errors="replace")
     spellings = {value, unquote(value), quoted, json.dumps(value)[1:-1], repr(value)[1:-1]}
+    # Some fields of a matrix are read in any case, and with _ for -.
+    spellings |= {value.lower(), value.lower().replace("-", "_")}
     spellings |= {line.strip() for line in value.splitlines()}
     return {one for one in spellings if len(one) >= _SHORTEST and HIDDEN not in one}
 

@@ -138,3 +138,20 @@ def test_an_old_report_gives_the_same_verdict_and_none_of_its_secrets(project):
     assert now["metrics"][0]["change"] == pytest.approx(then["metrics"][0]["change"])
     outputs = texts_under(project.folder, "out") | {n: r.out + r.err for n, r in enumerate(runs)}
     assert [name for name, text in outputs.items() if "made-up" in text] == []
+
+
+def test_another_tools_commands_that_differ_only_in_a_secret_are_not_pooled(project):
+    def write(name, slowdown):
+        results = [
+            {"command": f"get --token made-up-{n}", "times": (factor * times(n).ravel()).tolist()}
+            for n, factor in ((1, 1), (2, slowdown))
+        ]
+        results = [one | {"mean": 1, "exit_codes": [0] * len(one["times"])} for one in results]
+        project.write(name, json.dumps({"results": results}))
+
+    write("old.json", 1)
+    write("new.json", 3)
+    done = project("compare", "old.json", "new.json", "--drift", "1%", "--json", "--out", "out")
+    medians = [one["outcome"] for one in done.verdict["metrics"] if one["metric"] == "median"]
+    assert sorted(medians) == ["pass", "regression"]
+    assert "made-up" not in str([done, texts_under(project.folder, "out")])

@@ -23,7 +23,7 @@ from perfgate.scrubber.text import (
 # Each % stands for the secret.
 COMMANDS = [
     "bench --password % --size 3",
-    "bench --token=% --size 3",
+    "bench --token=% --pwd % --size 3",
     "bench -token % --hf-token % --api_key % --apiKey=% --client-secret %",
     "curl -H 'Authorization: Bearer %' https://h.example",
     "curl -H 'authorization: Basic %' -H 'X-Api-Key: %' -H 'PRIVATE-TOKEN: %'",
@@ -52,7 +52,7 @@ COMMANDS = [
 SETTINGS = [
     "bench --max-tokens 128 --tokens many --tokenizer llama-3 --key 256 --pass backward",
     "bench --token-file /run/token --password-stdin --no-auth model.gguf --auth none",
-    "bench --eos-token '</s>' --sort-key name --key-type int32 --key-cache-dtype q8_0",
+    "bench --eos-token '</s>' --sort-key name --token-healing strict --key-cache-dtype q8_0",
     "env NEOReadDebugKeys=1 L3_BYPASS=always TOKENIZERS_PARALLELISM=false COMPASS=north bench",
     "env MAX_TOKENS=1000000 NUM_PASSES=3 LLVM_PASS=licm SSH_AUTH_SOCK=/run/a PWD=/src bench",
     "cc -DKEY=5 -DKEY_T=ulong -DPASS=2 -DMONKEY=yes_please",
@@ -98,7 +98,7 @@ def test_a_whole_word_is_hidden_whatever_it_holds(middle):
 def test_variables_are_told_apart_by_the_words_of_their_names():
     secret = ["API_TOKEN", "HF_TOKEN_WRITE", "LICENSE_KEY", "GH_PAT", "SSHPASS", "NPM_AUTH", "KEY"]
     settings = ["NEOReadDebugKeys", "CACHE_BYPASS", "KEY_SIZE", "TOKEN_FILE", "IGC_DisablePass"]
-    assert [name for name in secret + settings if hide_variable(name, "abc") != "abc"] == secret
+    assert [name for name in secret + settings if hide_variable(name, "x1") != "x1"] == secret
 
 
 def test_a_known_secret_is_hidden_where_it_is_echoed_alone():

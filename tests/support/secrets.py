@@ -15,7 +15,7 @@ FORMS = [
     "http://{host}/a.whl?sv=2022-11-02&sig={secret}",
     "http://{host}/a.whl?X-Amz-Expires=60&X-Amz-Signature={secret}",
     "http://{host}/t/{secret}/channel",
-    "login --password {secret}",
+    "made-up-program --password {secret}",
     "--token={secret}",
     "Authorization: Bearer {secret}",
     "API_KEY={secret}",

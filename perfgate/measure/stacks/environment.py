@@ -14,7 +14,7 @@ from perfgate.model.errors import InputError, StackError, suggest
 from perfgate.model.fingerprint import StackRecord
 from perfgate.model.plan import Stack
 from perfgate.node import bootstrap
-from perfgate.scrubber.digests import seal
+from perfgate.scrubber.digests import hide_in_name, seal
 from perfgate.scrubber.records import remember_all
 from perfgate.scrubber.text import hide_output, hide_variable, hide_words, remember_variables
 
@@ -85,7 +85,7 @@ class ReadyStack:
         prefix = str(self.installed.prefix) if self.installed else "{prefix}"
         return StackRecord(
             stack.name,
-            pin={key: seal(key, value) for key, value in pin.items() if value},
+            pin={hide_in_name(key): seal(key, value) for key, value in pin.items() if value},
             packages=dict(self.installed.packages) if self.installed else {},
             settings={
                 key: seal(key, value, self.command.scrub(shown.get(key, value)))
