@@ -56,7 +56,7 @@ RESULTS = {
     "three million empty rows, just within the limit": lambda: gzip.compress(
         HEADER + b"\n" * 3_000_000
     ),
-    "60 MB of spaces, just within the limit": lambda: repeated(b"", b" ", 56),
+    "16 MiB of spaces, just within the limit": lambda: repeated(b"", b" ", 16),
     "an honest table of 130 MB, gzip (read twice, and judged)": honest_table,
 }
 MATRICES = {

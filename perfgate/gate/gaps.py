@@ -67,6 +67,8 @@ def _as_given(one: Measurement) -> Measurement:
     def narrowed(result: Result) -> Result:
         metrics = result.benchmark.metrics
         sampled = tuple(metric for metric in metrics if series_of(metric) in result.series)
+        if sampled == metrics:
+            return result
         return replace(result, benchmark=replace(result.benchmark, metrics=sampled))
 
     return replace(one, results=tuple(map(narrowed, one.results)))

@@ -28,7 +28,7 @@ def refuse_shifted_namesakes(runs: Labelled) -> None:
         for result in imported_results(run):
             origin = result.origin
             named_by = tuple(key for key in origin.named_by if key != "occurrence")
-            name = replace(origin, named_by=named_by).full_name
+            name = replace(origin, named_by=named_by).full_name if origin.named_by else origin.name
             other, expected = first.setdefault(name, (label, origin.namesakes))
             if origin.namesakes != expected:
                 raise InputError(

@@ -85,7 +85,7 @@ def kind_of_document(document: Any, path: Path) -> str | None:
         return None
     if document.get("version") != VERSION:
         problem = (
-            f"its format version is {document.get('version')}, and this perfgate reads {VERSION}"
+            f"its format version is {document.get('version')!r}, and this perfgate reads {VERSION}"
         )
         raise InputError(problem, "Read it with a later perfgate.", Place(str(path)))
     return kind.removeprefix("perfgate-")

@@ -23,7 +23,8 @@ MOST_BYTES = 2**31  # The limit of a file, once it is decompressed.
 # repetitive, and a file may hold only so much of that, or a small one could fill the memory.
 MOST_PACKED = 150
 MOST_REPETITIVE = 2**26
-_ITEM_BYTES = {b"\n": 20, b"{": 50, b"[": 50}  # A row or an object costs more than its text.
+# These count as so many bytes more: a row or an object costs memory, and a space measures nothing.
+_ITEM_BYTES = {b"\n": 20, b"{": 50, b"[": 50, b" ": 3}
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CHUNK = 2**22
 _ENCODINGS = (

@@ -84,7 +84,11 @@ def settled_origins(
         for origin in group:
             by_name[origin.name][number].append(origin)
     keys = {name: _naming_keys(list(own.values()), over_time) for name, own in by_name.items()}
-    return [[replace(one, named_by=keys[one.name]) for one in group] for group in groups]
+
+    def settled(one: Origin) -> Origin:
+        return one if one.named_by == keys[one.name] else replace(one, named_by=keys[one.name])
+
+    return [list(map(settled, group)) for group in groups]
 
 
 def _without_device_indexes(groups: Sequence[Sequence[Origin]]) -> list[list[Origin]]:
@@ -113,6 +117,8 @@ def _without_device_indexes(groups: Sequence[Sequence[Origin]]) -> list[list[Ori
 def _naming_keys(groups: Sequence[Sequence[Origin]], over_time: bool) -> tuple[str, ...]:
     """The settings that the results of one name need, in the order in which the tool lists them."""
     origins = [origin for group in groups for origin in group]
+    if all(not one.named_by and one.settings == origins[0].settings for one in origins):
+        return ()
     roles = {key: one.roles.get(key, Role.OPTION) for one in origins for key in one.settings}
     chosen = {key for origin in origins for key in origin.named_by}
     for key in sorted(roles, key=roles.__getitem__):
@@ -150,8 +156,7 @@ def _tells_apart(key: str, origins: Sequence[Origin], chosen: set[str], in_turns
 def _renamed(measurement: Measurement, settled: Iterator[Origin]) -> Measurement:
     names, results = {}, []
     for result in measurement.results:
-        if isinstance(result, Imported):
-            origin = next(settled)
+        if isinstance(result, Imported) and (origin := next(settled)) is not result.origin:
             names[result.benchmark.name] = origin.full_name
             benchmark = replace(result.benchmark, name=origin.full_name)
             result = replace(result, benchmark=benchmark, origin=origin)

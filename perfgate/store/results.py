@@ -44,8 +44,8 @@ def result_in(content: bytes, path: Path) -> Run | Baseline:
         if len(found) > 1 and all(isinstance(one, dict) and "avg_ns" in one for one in found):
             return read_foreign(found, path)
         # A tool that ran several times may have printed a document each time.
-        (runs,) = settle_names([read_foreign(one, path) for one in found or [None]])
-        return joined(runs, str(path))
+        runs = [read_foreign(one, path) for one in found or [None]]
+        return runs[0] if len(runs) == 1 else joined(settle_names(runs)[0], str(path))
     remedy = "Give a run file: a gate writes baseline.json.gz and candidate.json.gz."
     if len(found) > 1:
         raise InputError("it holds several files", remedy, Place(str(path)))
