@@ -12,8 +12,8 @@ from typing import Any, cast
 from perfgate.calibrate.calibrate import SelfDuel
 from perfgate.doctor.doctor import ExamineNode
 from perfgate.fleet.job import Failure, Job, Reply, Request
-from perfgate.fleet.jobs import FindDevices, ProveStack, ReadLevels, RunStack
-from perfgate.gate.gate import Duel
+from perfgate.fleet.jobs import FindDevices, KeepDriver, ProveStack, ReadLevels, RunStack
+from perfgate.gate.gate import Duel, KeptDuel
 from perfgate.matrix.hosts import why_left_out
 from perfgate.measure.selection import Selection, this_host
 from perfgate.model.errors import InputError, StackError
@@ -25,7 +25,17 @@ from perfgate.version import __version__
 
 _JOBS = {
     job.__name__: job
-    for job in (Duel, SelfDuel, ExamineNode, FindDevices, ProveStack, ReadLevels, RunStack)
+    for job in (
+        Duel,
+        KeptDuel,
+        SelfDuel,
+        ExamineNode,
+        FindDevices,
+        KeepDriver,
+        ProveStack,
+        ReadLevels,
+        RunStack,
+    )
 }
 _NOT_A_REQUEST = ("this is not a request", "Only perfgate starts `perfgate agent`.")
 

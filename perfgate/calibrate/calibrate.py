@@ -7,12 +7,13 @@ from perfgate.calibrate.calibration import Calibration
 from perfgate.calibrate.replay import calibrate_device
 from perfgate.fleet.dispatch import dispatch, split_of
 from perfgate.fleet.job import Job
-from perfgate.gate.gate import Pair, refuse_if_it_cannot_fail
+from perfgate.gate.gate import refuse_if_it_cannot_fail
 from perfgate.judge.device import Terms
 from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection, stack_name
 from perfgate.measure.session import Session, wanted_by
 from perfgate.model.findings import Fault
+from perfgate.model.pairing import Pair
 from perfgate.model.run import Measurement
 from perfgate.progress import Progress
 

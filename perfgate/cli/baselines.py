@@ -1,7 +1,8 @@
-"""This module defines the commands `baseline accept`, `baseline list` and `baseline show`."""
+"""The commands that store, widen and show baselines."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -12,6 +13,10 @@ from perfgate.cli.options import (
     StackName,
 )
 from perfgate.cli.selection import SelectionFlags, selection_flags
+
+if TYPE_CHECKING:
+    from perfgate.model.baseline import Baseline
+    from perfgate.model.plan import Plan
 
 app = Typer(
     help="Keep the stored baselines under baselines/.", no_args_is_help=True, rich_markup_mode=None
@@ -29,13 +34,14 @@ def accept(
     runs: Annotated[int, Option(min=1, metavar="N", help="How many runs to measure.")] = 5,
     replace: Annotated[bool, Option("--replace", help="Drop the runs stored so far.")] = False,
     rounds: Rounds = None,
+    keep: Annotated[bool, Option(help="Keep a copy of the node's driver, to duel with.")] = True,
+    widen: Annotated[bool, Option("--widen", help="Then do as `baseline widen`.")] = False,
 ) -> None:
-    """Add runs to the baselines of their devices."""
+    """Add runs to the baselines of their devices, and keep the driver that they measured."""
     from perfgate.cli import common
     from perfgate.gate import baselines
+    from perfgate.gate.keeping import keep_drivers
     from perfgate.model.errors import InputError
-    from perfgate.model.units import count
-    from perfgate.stats.drift import MIN_RUNS
     from perfgate.store.results import load_run
 
     plan = flags.plan()
@@ -43,6 +49,7 @@ def accept(
     if files and (stack or rounds or selects):
         problem = "flags such as --sku, -k and --budget are for measuring, not for run files"
         raise InputError(problem, "Leave out either them or the files.")
+    kept: list[str] = []
     with common.progress() as progress:
         if files:
             loaded = {str(file): load_run(file) for file in files}
@@ -50,12 +57,52 @@ def accept(
         else:
             chosen = flags.select(plan)
             accepted = baselines.measure_and_accept(chosen, stack, runs, rounds, replace, progress)
-    for path, baseline in accepted.items():
+            if keep:
+                accepted, kept = keep_drivers(chosen, stack, accepted, progress)
+    _report(accepted, plan, widen)
+    for sentence in kept:
+        common.say(sentence)
+
+
+@app.command()
+def widen(
+    sku: Annotated[str | None, Argument(help="Else all.")] = None, matrix: Matrix = DEFAULT_MATRIX
+) -> None:
+    """Write into each baseline the tolerances that its drift allows. No duel uses them."""
+    from perfgate.measure.selection import read_plan
+
+    plan = read_plan(matrix)
+    _report(_stored(plan.baselines, sku), plan, widen=True)
+
+
+def _report(baselines: "Mapping[Path, Baseline]", plan: "Plan", widen: bool) -> None:
+    from perfgate.cli import common
+    from perfgate.gate.baseline_tables import holdable_in_words
+    from perfgate.judge.holdable import holdable_tolerances, widened
+    from perfgate.model.units import count
+    from perfgate.stats.drift import MIN_RUNS
+    from perfgate.store.baselines import write_baselines
+
+    if widen:
+        write_baselines(plan.baselines, [widened(one, plan.policy) for one in baselines.values()])
+    for path, baseline in baselines.items():
         short = ", ".join(n for n in baseline.benchmarks if baseline.runs_of(n) < MIN_RUNS)
         line = f"{path} holds {count(len(baseline.runs), 'run')}."
         if short:
             line += f" It takes {MIN_RUNS} to measure drift, so these cannot pass yet: {short}."
+        if said := holdable_in_words(holdable_tolerances(baseline, plan.policy), widen):
+            line += f" {said}"
         common.say(line)
+
+
+def _stored(folder: Path, sku: str | None) -> "dict[Path, Baseline]":
+    from perfgate.model.errors import InputError, Place
+    from perfgate.store.baselines import read_baselines
+
+    if stored := read_baselines(folder, sku):
+        return stored
+    remedy = "`perfgate baseline list` shows what is, and `perfgate baseline accept` stores one."
+    raise InputError(f"no baseline is stored for {sku or 'any SKU'}", remedy, Place(str(folder)))
 
 
 @app.command("list")
@@ -79,16 +126,10 @@ def show(
     """Show a SKU's stored levels, and their drift between runs."""
     from perfgate.cli import common
     from perfgate.gate.baseline_tables import details
-    from perfgate.model.errors import InputError, Place
-    from perfgate.store.baselines import read_baselines
+    from perfgate.matrix.load import load_plan
+    from perfgate.model.policy import Policy
 
-    folder = matrix.parent / "baselines"
-    stored = read_baselines(folder, sku)
-    if not stored:
-        remedy = (
-            "`perfgate baseline list` shows what is, and `perfgate baseline accept` stores one."
-        )
-        raise InputError(
-            f"no baseline is stored for {sku or 'any SKU'}", remedy, Place(str(folder))
-        )
-    common.show(part for path, baseline in stored.items() for part in details(str(path), baseline))
+    stored = _stored(matrix.parent / "baselines", sku)
+    policy = load_plan(matrix).policy if matrix.exists() else Policy()
+    for path, baseline in stored.items():
+        common.show(details(str(path), baseline, policy))

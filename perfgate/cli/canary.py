@@ -191,7 +191,7 @@ def watch(
     OwnedFolder(out).prepare(*GATE_FILES)
     check_output_file(prometheus, is_metrics)
     with common.progress() as progress:
-        result = gate.gate(chosen, STORED, stack, False, progress)
+        result = gate.gate(chosen, STORED, stack, False, progress, use_kept=False)
     # The report has the same metrics, so the flag may well name that file.
     if prometheus.resolve() != (out / METRICS).resolve():
         metrics = render_prometheus(result.comparison, time.time())

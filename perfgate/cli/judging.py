@@ -26,6 +26,9 @@ def gate(
     keep_going: Annotated[
         bool, Option("--keep-going", help="After a regression, decide the other metrics too.")
     ] = False,
+    expect_change: Annotated[
+        bool, Option("--expect-change", help="Broken if the candidate loads what the baseline did.")
+    ] = False,
     git_bisect: Annotated[
         bool, Option("--git-bisect", help="Exit 125 if undecided or unbuilt, and 128 on an error.")
     ] = False,
@@ -60,7 +63,9 @@ def gate(
         chosen = flags.select(plan)
         OwnedFolder(out).prepare(*GATE_FILES)
         with common.progress() as progress:
-            result = gate.gate(chosen, baseline, candidate, keep_going, progress)
+            result = gate.gate(
+                chosen, baseline, candidate, keep_going, progress, expect_change=expect_change
+            )
     comparison, made_by, report = result.comparison, common.invocation(flags.matrix, out), None
     try:
         report = publish.publish(out, comparison, made_by, result.baseline, result.candidate)

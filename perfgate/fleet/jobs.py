@@ -7,13 +7,16 @@ from perfgate.fleet.audit import with_shortfalls
 from perfgate.fleet.job import Job
 from perfgate.judge.error_rates import Split
 from perfgate.judge.readings import reading_of
+from perfgate.measure.kept.keep import keep_driver
 from perfgate.measure.runner import RUN_ROUNDS, on_each_device
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session
 from perfgate.model.findings import Fault
 from perfgate.model.reading import Reading
-from perfgate.model.run import Measurement, Target
+from perfgate.model.run import Measurement, Run, Target
+from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
+from perfgate.store.joining import joined
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,40 @@ class ProveStack(_OneStack):
 
 
 @dataclass(frozen=True)
+class KeepDriver(_OneStack):
+    """A job that keeps a copy of the node's driver. Its result names the copy, or has a fault."""
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Measurement]:
+        proof = keep_driver(selection, self.sku, selection.plan.stack(self.stack), progress)
+        return [replace(proof, target=Target(self.sku, host_name()))]
+
+
+@dataclass(frozen=True)
 class RunStack(_OneStack):
     """A job that measures one stack on each device, and keeps every sample."""
 
     rounds: int | None = None
     idle_wait: float | None = None  # Other tenants have this many seconds to leave the device.
+    most_runs: int = 1  # It repeats the run up to so many times, as far as the budget allows.
 
     def perform(self, selection: Selection, progress: Progress) -> list[Measurement]:
-        measured = on_each_device(selection, self.sku, self.stacks, self._run, progress)
-        return [one for (one,) in measured]
+        budget = selection.plan.policy.of(self.sku).budget
+        runs, spent = list[Run](), 0.0
+        while len(runs) < self.most_runs:
+            measured = on_each_device(selection, self.sku, self.stacks, self._run, progress)
+            devices = [one for (one,) in measured]
+            if runs:
+                before = len(runs[0].measurements)
+                devices = with_shortfalls(selection, self.stack, devices, at_least=before)
+            runs.append(Run(tuple(devices)))
+            seconds = max(one.seconds or 0.0 for one in devices)
+            spent += seconds
+            if runs[-1].faults or spent + seconds > budget:
+                break
+        if runs[-1].faults or len(runs) == 1:
+            return list(runs[-1].measurements)
+        whole = joined(runs, f"the runs of {self.stack}")
+        return [replace(one, runs=len(runs), seconds=spent) for one in whole.measurements]
 
     def audited(self, selection: Selection, results: Sequence[Measurement]) -> list[Measurement]:
         return with_shortfalls(selection, self.stack, results)

@@ -1,14 +1,17 @@
 """This module shows stored baselines in a terminal."""
 
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
 
+from perfgate.judge.checks import Check
+from perfgate.judge.holdable import Holdable, holdable_tolerances
 from perfgate.model.baseline import Baseline
 from perfgate.model.facts import facts_of
 from perfgate.model.metrics import kind_of
-from perfgate.model.units import count, format_value
+from perfgate.model.policy import Policy
+from perfgate.model.units import count, format_percent, format_value
 from perfgate.report.terminal import plain, table
 
 
@@ -30,10 +33,16 @@ def overview(baselines: Iterable[Baseline]) -> RenderableType:
     return table(header, rows, ("benchmarks", "runs"))
 
 
-def details(title: str, baseline: Baseline) -> Iterator[RenderableType]:
+def details(title: str, baseline: Baseline, policy: Policy) -> Iterator[RenderableType]:
     facts = facts_of(baseline)
     yield plain(f"{title}: {count(len(baseline.runs), 'run')}", "bold")
     yield plain(", ".join(f"{key} {facts.get(key)}" for key in ("device", "driver", "OS kernel")))
+    if baseline.kept_driver:
+        yield plain(f"kept driver {baseline.kept_driver}")
+    holdable = {
+        (one.check.benchmark.name, one.check.metric): one
+        for one in holdable_tolerances(baseline, policy)
+    }
     rows = []
     for name, summary in baseline.benchmarks.items():
         for metric, levels in summary.levels.items():
@@ -51,6 +60,44 @@ def details(title: str, baseline: Baseline) -> Iterator[RenderableType]:
             shown = format_value(mean, summary.unit if metric == "median" else kind.unit)
             if metric == "throughput":
                 shown += "/call"
-            rows.append((name, metric, shown, drift, str(len(values))))
-    header = ("benchmark", "metric", "level", "drift between runs", "runs")
+            can_hold = written = ""
+            if own := holdable.get((name, metric)):
+                can_hold = "" if own.tolerance is None else _shown(own.check, own.tolerance)
+                if metric in summary.tolerances:
+                    written = _shown(own.check, summary.tolerances[metric])
+            rows.append((name, metric, shown, drift, str(len(values)), can_hold, written))
+    header = ("benchmark", "metric", "level", "drift between runs", "runs", "can hold", "widened")
     yield table(header, rows, header[2:])
+
+
+def holdable_in_words(holdable: Sequence[Holdable], is_written: bool) -> str | None:
+    """Says which tolerances a baseline's numbers can hold, unless its drift is unknown."""
+    known = [one for one in holdable if one.tolerance is not None]
+    wider = [one for one in known if one.is_wider]
+    if not known:
+        return None
+    if not wider:
+        return "Its runs agree well enough to hold the policy's tolerances."
+    needs = []
+    for metric in dict.fromkeys(one.check.metric for one in wider):
+        own = [one for one in wider if one.check.metric == metric]
+        ends = min(own, key=_tolerance), max(own, key=_tolerance)
+        sizes = dict.fromkeys(_shown(one.check, _tolerance(one)) for one in ends)
+        needs.append(f"{metric.replace('_', ' ')} {' to '.join(sizes)}")
+    said = (
+        f"Its runs drift so much that {len(wider)} of {count(len(known), 'metric')} cannot hold "
+        f"the policy's tolerance by the stored numbers. They can hold: {', '.join(needs)}."
+    )
+    if is_written:
+        return f"{said} Those are now written into it. A duel keeps the policy's."
+    return f"{said} To allow that much where no duel can decide, run `perfgate baseline widen`."
+
+
+def _tolerance(holdable: Holdable) -> float:
+    return holdable.tolerance or 0.0
+
+
+def _shown(check: Check, tolerance: float) -> str:
+    if check.scale.is_relative:
+        return f"{tolerance:,.0%}" if tolerance >= 0.1 else format_percent(tolerance)
+    return format_value(tolerance, check.unit)

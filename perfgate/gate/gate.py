@@ -6,34 +6,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
-from perfgate.fleet.audit import expected_of, with_shortfalls
+from perfgate.fleet.audit import with_shortfalls
 from perfgate.fleet.dispatch import dispatch, new_run, split_of
 from perfgate.fleet.job import Job
-from perfgate.fleet.jobs import FindDevices, RunStack
+from perfgate.gate.stored import StoredSku, pair_with_stored
 from perfgate.judge.checks import first_look_of, plan_checks
+from perfgate.judge.coverage import driver_changes
 from perfgate.judge.device import Terms, judge_device
 from perfgate.judge.error_rates import Split, interim_looks, rounds_to_show
-from perfgate.judge.expected import asked_of
-from perfgate.judge.pairing import Baselines
 from perfgate.judge.suite import judge_suite
 from perfgate.measure.benchmarks import select
-from perfgate.measure.runner import RUN_ROUNDS, on_each_device
+from perfgate.measure.kept.copies import find_copy, kept_folder
+from perfgate.measure.kept.keep import alone, under_copy, with_stack
+from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection, stack_name
 from perfgate.measure.session import Session, wanted_by
-from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
-from perfgate.model.findings import Fault, Outcome
-from perfgate.model.pairing import Comparison, Pairing
+from perfgate.model.findings import Code, Fault, Outcome
+from perfgate.model.pairing import Comparison, Pair, Pairing
 from perfgate.model.plan import STORED, Sku
 from perfgate.model.run import Measurement, Run, Target
 from perfgate.model.units import count, format_percent
+from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
 from perfgate.store.baselines import read_baselines
 
 # No machine does better than these seconds, so a budget that they rule out is hopeless anywhere.
 FASTEST_START, FASTEST_BENCHMARK = 0.1, 0.02
-
-Pair = tuple[Measurement, Measurement]  # These are a device's baseline and its candidate.
 
 
 @dataclass(frozen=True)
@@ -104,6 +103,28 @@ class Duel(Job[Pair]):
 
 
 @dataclass(frozen=True)
+class KeptDuel(Duel):
+    """A duel whose baseline is the node's kept copy of the driver that the baseline stack ran."""
+
+    copies: tuple[str, ...]  # The node takes the first of these that it has.
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Pair]:
+        plan, folder = selection.plan, kept_folder(selection.plan)
+        copy = next(filter(None, (find_copy(folder, name) for name in self.copies)), None)
+        if copy is None:
+            fault = Fault(
+                Code.DRIVER_NOT_KEPT, f"the kept driver {self.copies[0]} is not in {folder}"
+            )
+            here = Measurement(Target(self.sku, host_name()))
+            return [(replace(here, faults=(fault,)), here)]
+        key = f"kept {self.baseline}"
+        candidate = alone(selection, self.sku, plan.stack(self.candidate))
+        selection = with_stack(selection, key, under_copy(plan.stack(self.baseline), copy))
+        selection = with_stack(selection, self.candidate, candidate)
+        return Duel.perform(replace(self, baseline=key), selection, progress)
+
+
+@dataclass(frozen=True)
 class GateResult:
     """A gate's verdict, and the runs that it measured."""
 
@@ -119,37 +140,49 @@ def gate(
     keep_going: bool,
     progress: Progress,
     rounds: int | None = None,
+    *,
+    expect_change: bool = False,
+    use_kept: bool = True,
 ) -> GateResult:
-    """Gives each SKU its job, and judges what comes back. A duel runs at least `rounds` rounds."""
+    """Gives each SKU its job, and judges what comes back. A duel runs at least `rounds` rounds.
+
+    Without `use_kept`, a stored baseline is compared by its numbers alone.
+    """
     plan, run = selection.plan, new_run(selection)
-    jobs: list[Job[Pair | Measurement]] = []
-    stored: dict[str | None, Baselines] = {}
+    jobs: list[Duel] = []
+    stored: dict[str, StoredSku] = {}
     for sku in selection.skus:
         new = stack_name(sku, "candidate", candidate, "--candidate")
         old = new if plan.earlier else stack_name(sku, "baseline", baseline, "--baseline")
-        if old == STORED:
-            baselines = list(read_baselines(plan.baselines, sku.name).values())
-            stored[sku.name] = Baselines(baselines)
-            jobs.append(_job_against_stored(sku.name, new, baselines))
-        else:
-            split = split_of(selection, sku.name)
+        split = split_of(selection, sku.name)
+        if old != STORED:
             jobs.append(Duel(sku.name, old, new, rounds or 0, keep_going, split, run.day))
+        else:
+            baselines = list(read_baselines(plan.baselines, sku.name).values())
+            stored[sku.name] = own = StoredSku(sku.name, plan.stack(new).name, baselines)
+            if use_kept and (kept := own.stack_of_copies(plan)):
+                split = split.with_backstop()
+                jobs.append(
+                    KeptDuel(
+                        sku.name, kept, new, rounds or 0, keep_going, split, run.day, own.copies
+                    )
+                )
         refuse_if_it_cannot_fail(selection, sku, paired=old != STORED)
 
-    done = dispatch(selection, jobs, progress)
+    terms = Terms(plan.policy, paired=True, sequential=True, today=run.day)
+    duels = dispatch(selection, jobs, progress)
+    with_kept = [pair for pair in duels.results if pair[1].target.sku in stored]
+    of_stored = pair_with_stored(selection, stored, with_kept, terms, progress)
+    pairings = [Pairing(*pair) for pair in duels.results if pair[1].target.sku not in stored]
+    pairings += of_stored.results
 
-    pairings = [
-        _with_stored(selection, result, stored[result.target.sku])
-        if isinstance(result, Measurement)
-        else Pairing(*result)
-        for result in done.results
-    ]
     live = tuple(p.baseline for p in pairings if isinstance(p.baseline, Measurement))
     measured = tuple(pairing.candidate for pairing in pairings if pairing.candidate)
     duel = uuid.uuid4().hex if live else None
-    run = replace(run, measurements=measured, left_out=done.left_out, duel=duel)
-    terms = Terms(plan.policy, paired=True, sequential=True, today=run.day)
-    comparison = judge_suite(pairings, terms, run.left_out)
+    left_out = duels.left_out | of_stored.left_out
+    run = replace(run, measurements=measured, left_out=left_out, duel=duel)
+    changes = driver_changes(pairings if expect_change else of_stored.results, expect_change)
+    comparison = judge_suite(pairings, terms, left_out, changes)
     return GateResult(comparison, replace(run, measurements=live) if live else None, run)
 
 
@@ -176,24 +209,3 @@ def refuse_if_it_cannot_fail(selection: Selection, sku: Sku, paired: bool) -> No
             f"{count(len(checks), 'metric')}, a regression takes {rounds} rounds to show",
             f"Give it {math.ceil(least * 5)}s or more with --budget, or run less with -k.",
         )
-
-
-def _with_stored(selection: Selection, candidate: Measurement, stored: Baselines) -> Pairing:
-    baseline = stored.best_for(candidate)
-    if isinstance(baseline, Baseline):
-        asked = expected_of(selection, candidate.target)
-        baseline = asked_of(baseline, candidate, asked, selection.globs)
-    return Pairing(baseline, candidate)
-
-
-def _job_against_stored(sku: str, stack: str, stored: Sequence[Baseline]) -> Job[Measurement]:
-    """The candidate runs as many rounds as the stored runs did. Without any, it need not run."""
-    if not stored:
-        return FindDevices(sku, stack)
-    rounds = [
-        levels[-1].rounds
-        for baseline in stored
-        for summary in baseline.benchmarks.values()
-        for levels in summary.levels.values()
-    ]
-    return RunStack(sku, stack, max(min(rounds, default=0), RUN_ROUNDS))

@@ -159,8 +159,7 @@ def _checks_of(
                 and fnmatchcase(metric, waiver.metric)
             ]
             waiver = max(covering, key=lambda w: w.ceiling or 0, default=None)
-            tolerance = getattr(rules, kind_of(metric).rule) or rules.tolerance
-            yield Check(target, benchmark, metric, tolerance, None, waiver)
+            yield Check(target, benchmark, metric, rules.tolerance_of(metric), waiver=waiver)
     # Where several rules limit one quantity, the last one holds.
     limits = [*(Limit(*ceiling) for ceiling in benchmark.ceilings.items()), *rules.limits]
     if benchmark.unit != "s":

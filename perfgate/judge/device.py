@@ -14,7 +14,7 @@ from perfgate.judge.gates import hard_gates, voids_device
 from perfgate.judge.limits import judge_limit
 from perfgate.judge.paired import judge_paired
 from perfgate.judge.summaries import summarise
-from perfgate.judge.unpaired import GROSS_FACTOR, Levels, judge_unpaired
+from perfgate.judge.unpaired import GROSS_FACTOR, Levels, is_one_sitting, judge_unpaired
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
 from perfgate.model.findings import Code, Finding, Outcome
@@ -48,6 +48,12 @@ class Judgement:
     metrics: list[Metric]
     checks: list[Check]  # There is one for each metric.
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether no further measurement could make it a pass."""
+        outcomes = {one.outcome for one in self.metrics} | {one.outcome for one in self.findings}
+        return not outcomes.isdisjoint({Outcome.REGRESSION, Outcome.BROKEN})
+
 
 def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
     findings = hard_gates(pairing, terms.policy.waivers, terms.today)
@@ -56,6 +62,8 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
         return Judgement(findings, [], [])
     benchmarks = to_judge(baseline, candidate)
     checks = plan_checks(pairing.target, benchmarks, terms.policy, terms.split, terms.today)
+    if isinstance(baseline, Baseline):
+        checks = [_as_widened(check, baseline) for check in checks]
 
     metrics: dict[int, Metric] = {}
     for index, check in enumerate(checks):
@@ -72,6 +80,11 @@ def judge_device(pairing: Pairing, terms: Terms) -> Judgement:
     notes += circumstances(baseline, candidate)
     findings += [replace(note, **vars(pairing.target)) for note in notes]
     return Judgement(findings, ordered, checks)
+
+
+def _as_widened(check: Check, baseline: Baseline) -> Check:
+    written = baseline.benchmarks[check.benchmark.name].tolerances.get(check.metric, 0)
+    return replace(check, tolerance=written) if written > check.tolerance else check
 
 
 def _deciding_fault(benchmark: str, findings: list[Finding]) -> Finding | None:
@@ -129,7 +142,8 @@ def _measured(
                 check, before.get(key), after[key], first_look, terms.ended
             )
         elif stored and (levels := stored.benchmarks[key[0]].levels.get(check.metric)):
-            unpaired[index] = Levels(check, levels, level(after[key], check.metric))
+            runs = candidate.runs if is_one_sitting(stored) else 1
+            unpaired[index] = Levels(check, levels, level(after[key], check.metric), runs)
         elif key in before:
             metrics[index] = judge_paired(check, before[key], after[key], first_look, terms.ended)
         else:

@@ -8,7 +8,7 @@ metrics, since a build passes only if all of them do (the intersection-union tes
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, takewhile
 
 import numpy as np
@@ -25,6 +25,7 @@ _FIRST_SHARE = INTERIM_SHARE * (1 - _DECAY)
 # Stored baselines.
 _COMMON_DRIFT_SHARE = 0.3  # This goes to the drift that all of a device's metrics have in common.
 _POOLING_DISCOUNT = 0.85  # Pooling understates the drift of a metric that drifts more than others.
+_UNDECIDED_SUITES = 0.05  # Written tolerances leave this share of clean suites undecided.
 
 # The canary's three ways to a STOP: harmed nodes, the mean over nodes, and the count of failures.
 NODE_SHARE, MEAN_SHARE, _COUNT_SHARE = 0.25, 0.25, 0.5
@@ -37,13 +38,18 @@ class Split:
     skus: int = 1
     nodes: int = 1  # Of this SKU.
     devices: int = 1  # On this node.
+    methods: int = 1  # That judge this device.
 
     def of_devices(self, devices: int) -> "Split":
-        return Split(self.skus, self.nodes, devices)
+        return replace(self, devices=devices)
+
+    def with_backstop(self) -> "Split":
+        """A duel with the kept driver shares the device's part with the stored numbers."""
+        return replace(self, methods=2)
 
     @property
     def share(self) -> float:
-        return 1 / (self.skus * self.nodes * self.devices)
+        return 1 / (self.skus * self.nodes * self.devices * self.methods)
 
 
 def sku_alpha(false_alarm: float, split: Split) -> float:
@@ -109,6 +115,11 @@ def drift_alphas(alpha: float, pool_alpha: float, has_common: bool) -> tuple[flo
 def pooled_false_pass(false_pass: float) -> float:
     """The rate at which to bound a drift that was estimated from a pool of metrics."""
     return false_pass * _POOLING_DISCOUNT
+
+
+def undecided_rate(metrics: int) -> float:
+    """How often each of so many clean metrics may miss a tolerance that was written for it."""
+    return _UNDECIDED_SUITES / metrics
 
 
 def _in_turn(number: int) -> float:

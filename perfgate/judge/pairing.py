@@ -22,7 +22,7 @@ def _most_at_once(named: Iterable[tuple[str | None, Reference]]) -> int:
 
 
 def _newest(side: Reference) -> float:
-    return max((start.timestamp() for start in _starts(side) if start), default=0.0)
+    return side.newest if isinstance(side, Baseline) else 0.0
 
 
 class Baselines:

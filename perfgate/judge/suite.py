@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date
 from typing import Literal
 
+from perfgate.judge.backstop import with_backstop
 from perfgate.judge.device import Terms, judge_device
 from perfgate.judge.diagnosis import diagnose
 from perfgate.judge.error_rates import Split
@@ -14,28 +15,40 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pairing import Comparison, Pairing
 from perfgate.model.policy import Policy, Rules
+from perfgate.model.units import count
 from perfgate.model.verdict import EXIT_CODES, Diagnosis, Metric, Verdict
 
 
-def judge_suite(pairings: Sequence[Pairing], terms: Terms, left_out: dict[str, str]) -> Comparison:
+def judge_suite(
+    pairings: Sequence[Pairing],
+    terms: Terms,
+    left_out: dict[str, str],
+    known: Sequence[Finding] = (),
+) -> Comparison:
+    """`known` are findings of the caller's own, which count like any other."""
     policy = terms.policy
     devices = Counter((pairing.target.sku, pairing.target.node) for pairing in pairings)
     nodes = Counter(sku for sku, _ in devices)
-    findings: list[Finding] = []
+    findings = list(known)
     metrics: list[Metric] = []
     diagnoses: list[Diagnosis] = []
     for pairing in pairings:
         paired, sku, node = _is_paired(pairing, terms), pairing.target.sku, pairing.target.node
         split = Split(len(nodes), nodes[sku], devices[sku, node])
+        if pairing.baseline and pairing.baseline.stack and pairing.baseline.stack.kept:
+            split = split.with_backstop()
         own = replace(terms, paired=paired, sequential=paired and terms.sequential, split=split)
         judged = judge_device(pairing, own)
+        if pairing.backstop and pairing.candidate:
+            judged = with_backstop(judged, pairing.candidate, pairing.backstop, own)
         findings += judged.findings
         metrics += judged.metrics
         diagnoses += diagnose(pairing, judged.metrics)
     findings += audit(
-        [as_baseline(pairing.baseline, pairing.target) for pairing in pairings if pairing.baseline],
+        [as_baseline(side, pairing.target) for pairing in pairings for side in pairing.references],
         [pairing.candidate for pairing in pairings if pairing.candidate],
     )
+    findings += _widened(metrics, policy)
     if not metrics and not any(finding.outcome for finding in findings):
         findings.append(Finding(Code.NOTHING_RAN, "nothing was measured", Outcome.BROKEN))
     findings += _notes(left_out, policy, terms.today)
@@ -82,6 +95,24 @@ def _severity(metric: Metric) -> float:
     """A difference of one tolerance counts as a change of the usual one."""
     allowed = metric.tolerance or metric.limit or 1
     return metric.change or Rules().tolerance * (metric.difference or 0) / allowed
+
+
+def _widened(metrics: Sequence[Metric], policy: Policy) -> list[Finding]:
+    """A note on the metrics that passed under a wider tolerance than the policy's."""
+    widened = [
+        metric
+        for metric in metrics
+        if metric.outcome in (Outcome.PASS, Outcome.IMPROVED)
+        and metric.tolerance
+        and metric.tolerance
+        > policy.of(metric.sku).rules_for(metric.benchmark).tolerance_of(metric.metric)
+    ]
+    if not widened:
+        return []
+    message = f"{count(len(widened), 'metric')} passed under widened tolerances"
+    if medians := [metric.tolerance or 0 for metric in widened if metric.metric == "median"]:
+        message += f", of up to {max(medians):.0%} for a median"
+    return [Finding(Code.TOLERANCE_WIDENED, message)]
 
 
 def _notes(left_out: dict[str, str], policy: Policy, today: date | None) -> list[Finding]:

@@ -64,5 +64,7 @@ def merge(old: Baseline, new: Baseline) -> Baseline:
     for name, summary in new.benchmarks.items():
         levels = dict(benchmarks[name].levels) if name in benchmarks else {}
         levels |= {metric: levels.get(metric, ()) + more for metric, more in summary.levels.items()}
-        benchmarks[name] = replace(summary, levels=levels)
-    return replace(new, runs=old.runs + new.runs, benchmarks=benchmarks)
+        written = benchmarks[name].tolerances if name in benchmarks else {}
+        benchmarks[name] = replace(summary, levels=levels, tolerances=written | summary.tolerances)
+    kept = new.kept_driver or old.kept_driver
+    return replace(new, runs=old.runs + new.runs, benchmarks=benchmarks, kept_driver=kept)

@@ -7,13 +7,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from perfgate.judge.checks import Check
-from perfgate.judge.error_rates import drift_alphas, pooled_false_pass
+from perfgate.judge.error_rates import drift_alphas, pooled_false_pass, undecided_rate
 from perfgate.judge.rule import Estimate, around, judge_estimate
-from perfgate.model.baseline import Level
+from perfgate.model.baseline import Baseline, Level
 from perfgate.model.policy import SkuPolicy
 from perfgate.model.scale import Scale
 from perfgate.model.verdict import Metric
@@ -23,6 +24,7 @@ from perfgate.stats.means import t_quantile
 
 # Where drift is unknown, a regression assumes that runs differ by less than this by themselves.
 GROSS_FACTOR = 2.0
+_LONGEST_PAUSE = 1800  # Runs that start within so many seconds of each other are in a row.
 UNKNOWN_DRIFT = "drift between runs is unknown, so nothing can pass"
 
 
@@ -33,6 +35,7 @@ class Levels:
     check: Check
     baseline: Sequence[Level]
     candidate: Level
+    candidate_runs: int = 1  # Its level is the mean of so many runs.
 
     @property
     def history(self) -> list[float]:
@@ -47,8 +50,43 @@ class _Pooled:
     pool_alpha: float
 
 
+def is_one_sitting(baseline: Baseline) -> bool:
+    """Whether its runs were made in a row, as a gate makes the candidate's.
+
+    Runs of other days also differ by slow drift, which more runs in a row do not average out.
+    """
+    starts = sorted(started.timestamp() for started in baseline.runs if started)
+    gaps = [later - earlier for earlier, later in pairwise(starts)]
+    return len(starts) == len(baseline.runs) >= MIN_RUNS and max(gaps) < _LONGEST_PAUSE
+
+
 def judge_unpaired(entries: Sequence[Levels], policy: SkuPolicy, other_card: bool) -> list[Metric]:
     """Judges all metrics of a device at once, since they tell of each other's drift."""
+    pooled = _pooled(entries)
+    spread = policy.card_spread if other_card else 0.0
+    return [_judge(entry, pooled.get(n), policy.drift, spread) for n, entry in enumerate(entries)]
+
+
+def holdable_changes(entries: Sequence[Levels], stated: float | None) -> list[float | None]:
+    """For each metric, the scaled tolerance that one more run of the same stack would pass.
+
+    It is the margin of a pass, plus as much as the run itself may drift. All metrics together
+    then pass about 19 times in 20. Where drift is unknown, there is no such tolerance.
+    """
+    pooled, holdable = _pooled(entries), list[float | None]()
+    for number, entry in enumerate(entries):
+        if number not in pooled and stated is None:
+            holdable.append(None)
+            continue
+        own = pooled.get(number)
+        to_pass, _ = _margins(entry, own, stated)
+        rarely = replace(entry.check, false_pass=undecided_rate(len(entries)))
+        holdable.append(to_pass + _margins(replace(entry, check=rarely), own, stated)[0])
+    return holdable
+
+
+def _pooled(entries: Sequence[Levels]) -> dict[int, _Pooled]:
+    """The drift of each entry that has runs enough, by its index."""
     pools: dict[tuple[bool, str, Scale, int], list[int]] = defaultdict(list)
     for index, entry in enumerate(entries):
         if len(entry.baseline) >= MIN_RUNS:
@@ -60,8 +98,7 @@ def judge_unpaired(entries: Sequence[Levels], policy: SkuPolicy, other_card: boo
         pool_alpha = sum(entries[index].check.alpha for index in members)
         for index, drift in zip(members, drifts, strict=True):
             pooled[index] = _Pooled(drift, pool_alpha)
-    spread = policy.card_spread if other_card else 0.0
-    return [_judge(entry, pooled.get(n), policy.drift, spread) for n, entry in enumerate(entries)]
+    return pooled
 
 
 def _margins(entry: Levels, pooled: _Pooled | None, stated: float | None) -> tuple[float, float]:
@@ -71,12 +108,13 @@ def _margins(entry: Levels, pooled: _Pooled | None, stated: float | None) -> tup
     within_candidate = (entry.candidate.error or 0.0) ** 2
     if pooled:
         # Runs cannot agree better than the stretches of one run do, except by luck.
-        floor = max(within_baseline, within_candidate, (stated or 0.0) ** 2)
+        floor = max(within_baseline, within_candidate * entry.candidate_runs, (stated or 0.0) ** 2)
         drift = replace(pooled.drift, own=max(pooled.drift.own, floor - pooled.drift.common))
         false_pass = pooled_false_pass(check.false_pass)
         alphas = drift_alphas(check.alpha, pooled.pool_alpha, bool(drift.common))
-        both_runs = math.sqrt(1 + 1 / runs)
-        return both_runs * drift.margin(false_pass, false_pass), both_runs * drift.margin(*alphas)
+        both_runs = math.sqrt(1 / entry.candidate_runs + 1 / runs)
+        to_pass = replace(drift, common=drift.common + drift.uneven).margin(false_pass, false_pass)
+        return both_runs * to_pass, both_runs * drift.margin(*alphas)
     within = within_baseline / runs + within_candidate
     drift = Drift(within, 2 * (BATCHES - 1), (stated or 0.0) ** 2 * (1 + 1 / runs))
     to_pass = drift.margin(check.false_pass, check.false_pass)

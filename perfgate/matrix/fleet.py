@@ -30,7 +30,15 @@ def build_fleet(document: Document, matrix: Matrix) -> Fleet | None:
         problem = "an `image` is for the kubernetes transport, which needs one"
         remedy = "Give both or neither; docs/fleet.md shows how to build the image."
         raise document.error(("fleet", "image"), problem, remedy)
-    return Fleet(**_given(matrix.fleet))
+    return Fleet(**_given(matrix.fleet), kept_drivers=kept_drivers(document, matrix))
+
+
+def kept_drivers(document: Document, matrix: Matrix) -> str | None:
+    """A path that starts with ~ is left for each node to fill in."""
+    folder = matrix.kept_drivers
+    if folder is None or folder.startswith("~"):
+        return folder
+    return str(document.path.parent.resolve() / folder)
 
 
 def build_canary(document: Document, matrix: Matrix) -> Canary:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from perfgate.matrix.document import Document, Location, read_document
-from perfgate.matrix.fleet import build_canary, build_fleet, listed_nodes, node_query
+from perfgate.matrix.fleet import build_canary, build_fleet, kept_drivers, listed_nodes, node_query
 from perfgate.matrix.machines import find_machine
 from perfgate.matrix.messages import validated
 from perfgate.matrix.own import own_benchmarks
@@ -32,6 +32,7 @@ def load_plan(path: Path) -> Plan:
         benchmark_globs=tuple(benchmark_globs(document, matrix)),
         fleet=build_fleet(document, matrix),
         canary=build_canary(document, matrix),
+        kept_drivers=kept_drivers(document, matrix),
     )
     remember_all(plan)  # Only now are commands split into words, and sweeps filled in.
     return plan

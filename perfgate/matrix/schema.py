@@ -270,6 +270,8 @@ class Matrix(Section):
     waivers: list[WaiverSection] = []
     fleet: FleetSection | None = None
     canary: CanarySection = CanarySection()
+    kept_drivers: Word | None = None
+    """The folder, on each node, in which `baseline accept` keeps a copy of the driver."""
 
 
 def json_schema() -> str:

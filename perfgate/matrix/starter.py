@@ -29,6 +29,13 @@ policy:                           # these are the defaults
   # benchmarks:
   #   launch.empty: {tolerance: 10%, limits: [p99 under 200us]}
 """
+_INSTALLED = """
+stacks:
+  installed: {}                   # whichever driver this node has, so an upgrade needs no edit
+  # To insist on one version: {expect: {driver: "550.*"}}
+  # perfgate can also install one: {conda: [pocl-cpu=7.1]}
+
+skus:"""
 _WITHOUT_DRIVER = """
 # No OpenCL device was found, so this gates two releases of a CPU driver that perfgate installs.
 stacks:
@@ -64,14 +71,7 @@ def starter_matrix(devices: Sequence[Device], host: Host) -> str:
             old, new = "conda: [pocl-cpu=5.0]", "conda: [pocl-cpu=6.0]"
         return _HEAD + _WITHOUT_DRIVER.format(old=old, new=new) + _TAIL
 
-    stacks: dict[str, str] = {}
-    for device in devices:
-        stacks.setdefault(device.driver, _unique("installed", list(stacks.values())))
-    lines = ["", "stacks:", "  # What this node has. Change a pin when you change the driver."]
-    for driver, name in stacks.items():
-        pin = driver.replace("[", "[[]")
-        lines.append(f"  {name}: {{expect: {{driver: {_quoted(pin)}}}}}")
-    lines += ["  # perfgate can also install one: {conda: [pocl-cpu=7.1]}", "", "skus:"]
+    lines = [_INSTALLED]
     names: list[str] = []
     for device in {(d.name, d.platform): d for d in devices}.values():
         # Some drivers put their own version, in brackets, into the device's name.
@@ -91,7 +91,7 @@ def starter_matrix(devices: Sequence[Device], host: Host) -> str:
             f"    device: {{{', '.join(f'{key}: {value}' for key, value in selector.items())}}}",
             f'    opencl_c: "{device.opencl_c}"               # the least that will do',
             "    baseline: stored              # from `perfgate baseline accept`; or a stack",
-            f"    candidate: {stacks[device.driver]}",
+            "    candidate: installed",
             "    suites: [default]             # or full",
             "    # requires: [cl_khr_fp64]",
             '    # nodes: ["gpu[01-40]"]       # elsewhere this SKU is left out',

@@ -33,6 +33,8 @@ class Summary:
     quantiles: tuple[float, ...] = ()  # Plots show these QUANTILES of the newest run's latency.
     profile: Profile | None = None  # It is the newest run's.
     unit: str = "s"
+    # By metric, the wider tolerances that the user asked `baseline widen` to write.
+    tolerances: dict[str, float] = field(default_factory=dict)
 
 
 QUANTILES = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
@@ -57,6 +59,13 @@ class Baseline:
             for name, summary in self.benchmarks.items()
         }
         object.__setattr__(self, "benchmarks", named)
+
+    kept_driver: str | None = None  # The node has a runnable copy of the driver by this name.
+
+    @property
+    def newest(self) -> float:
+        """The time of its last run, in seconds since 1970."""
+        return max((started.timestamp() for started in self.runs if started), default=0.0)
 
     def runs_of(self, benchmark: str) -> int:
         """Not every run need have measured every benchmark."""

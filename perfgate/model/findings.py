@@ -49,6 +49,7 @@ class Trait(Flag):
     SKIPS_COMMIT = auto()  # `git bisect` cannot test such a commit.
     SEE_DOCTOR = auto()  # The report's next step is `perfgate doctor`.
     NAMES_NODE = auto()  # It is shown with its node's name, even where there is one node.
+    IN_HEADLINE = auto()  # Even as a note, it is said in the verdict's first sentence.
     NEEDS_NO_ACTION = auto()  # As a note, it is printed without its remedy.
 
 
@@ -277,6 +278,28 @@ class Code(StrEnum):
         "drift-unknown",
         "Give the baseline three or more separate runs, state it (`policy.drift`,"
         " --drift), or use --paired if equal rounds ran back to back.",
+    )
+    DRIVER_CHANGED = Row(
+        "driver-changed",
+        "If it passes, make it the baseline with `perfgate baseline accept --replace`.",
+        Trait.IN_HEADLINE | Trait.NEEDS_NO_ACTION,
+    )
+    DRIVER_UNCHANGED = Row(
+        "driver-unchanged",
+        "If it was meant to change, the upgrade did not take; a new module needs a reboot.",
+        Trait.IN_HEADLINE | Trait.SEE_DOCTOR,
+    )
+    KEPT_DRIVER = Row("kept-driver", "See docs/baselines.md.", Trait.NEEDS_NO_ACTION)
+    DRIVER_NOT_KEPT = Row(
+        "driver-not-kept",
+        "Stored numbers are blunter than a duel. Point `kept_drivers` at a folder that lasts "
+        "before `baseline accept`, or let `gate --apply` switch the drivers back and forth.",
+        Trait.UNSOUND,
+    )
+    TOLERANCE_WIDENED = Row(
+        "tolerance-widened",
+        "`baseline widen` wrote them, and `baseline accept --replace` drops them.",
+        Trait.IN_HEADLINE | Trait.NEEDS_NO_ACTION,
     )
     OTHER_CARD = Row("other-card", "Accept a baseline on this card for a sharper verdict.")
     OTHER_ALLOCATOR = Row(

@@ -51,6 +51,12 @@ class Library:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def is_of_python(self) -> bool:
+        """Whether it came with a Python package, such as a binding, and not with the driver."""
+        in_packages = "/site-packages/" in self.path or "/dist-packages/" in self.path
+        return in_packages and self.role != "driver"
+
 
 @dataclass(frozen=True)
 class Fingerprint:
@@ -65,6 +71,7 @@ class Fingerprint:
     runtime: dict[str, str] = field(default_factory=dict)
     firmware: str | None = None
     packages: dict[str, str] = field(default_factory=dict)  # A pin names these of the system's.
+    driver_path: str | None = None  # This library serves the device.
 
 
 @dataclass(frozen=True)
@@ -81,10 +88,11 @@ class StackRecord:
     installer: Literal["pip", "conda"] | None = None
     driver: str | None = None  # The loader was pointed at this library.
     revision: str | None = None  # It is set where two revisions of the user's code are compared.
+    kept: str | None = None  # It ran the kept copy of this name, and not the node's own driver.
 
     @property
     def label(self) -> str:
-        return self.revision or self.name
+        return f"kept {self.name}" if self.kept else self.revision or self.name
 
     def has_settings_of(self, other: "StackRecord") -> bool:
         """Two stacks that differ in a secret are two, but one stack's secret may be rotated."""

@@ -1,12 +1,22 @@
 """The two sides that are compared on a device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from perfgate.model.baseline import Baseline
 from perfgate.model.run import Measurement, Target
 from perfgate.model.verdict import Verdict
 
 Reference = Measurement | Baseline  # What a candidate is compared with, live or stored.
+Pair = tuple[Measurement, Measurement]  # These are a device's baseline and its candidate in a duel.
+
+
+@dataclass(frozen=True)
+class Backstop:
+    """The stored numbers behind a duel with the kept driver."""
+
+    baseline: Baseline
+    decides: frozenset[str]  # These benchmarks must also pass against the stored numbers.
+    runs: Measurement | None = None  # For those, the candidate also runs by itself.
 
 
 @dataclass(frozen=True)
@@ -15,12 +25,19 @@ class Pairing:
 
     baseline: Reference | None
     candidate: Measurement | None
+    backstop: Backstop | None = field(default=None, kw_only=True)
 
     @property
     def target(self) -> Target:
         side = self.candidate or self.baseline
         assert side
         return side.target
+
+    @property
+    def references(self) -> list[Reference]:
+        """All that the candidate is compared with. A stored baseline comes first."""
+        sides = [self.backstop.baseline if self.backstop else None, self.baseline]
+        return [side for side in sides if side]
 
 
 @dataclass(frozen=True)

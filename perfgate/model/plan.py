@@ -26,6 +26,15 @@ class Expect:
 
 
 @dataclass(frozen=True)
+class FoundDriver:
+    """A driver that perfgate found for a stack: the node's own, or a kept copy of it."""
+
+    library: str
+    folders: tuple[str, ...] = ()  # These go first on the library path.
+    kept: str | None = None  # A copy has a name.
+
+
+@dataclass(frozen=True)
 class Stack:
     """A driver with all that is pinned beside it, and the way to start a worker under it."""
 
@@ -46,6 +55,7 @@ class Stack:
     place: Place | None = None
     exact: bool = False  # Only `pip` is installed, whatever those packages ask for.
     may_be_twin: bool = False  # Other packages may turn out to hold the very same files.
+    found: FoundDriver | None = field(default=None, repr=False)  # No matrix sets it.
 
 
 @dataclass(frozen=True)
@@ -116,6 +126,7 @@ class Plan:
     fleet: Fleet | None = None
     canary: Canary = field(default_factory=Canary)
     earlier: Revision | None = None  # Under --against, the baseline runs this revision.
+    kept_drivers: str | None = None  # Each node keeps the copies of its drivers in this folder.
 
     @property
     def baselines(self) -> Path:

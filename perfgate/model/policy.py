@@ -46,6 +46,10 @@ class Rules:
     metrics: tuple[str, ...] | None = None  # Without it, all of a benchmark's are gated.
     limits: tuple[Limit, ...] = ()
 
+    def tolerance_of(self, metric: str) -> float:
+        tolerance: float = getattr(self, kind_of(metric).rule) or self.tolerance
+        return tolerance
+
 
 @dataclass(frozen=True)
 class Override:

@@ -120,6 +120,7 @@ class Measurement:
     notes: tuple[Fault, ...] = ()  # The user should know these, but they change no outcome.
     context: dict[str, str] = field(default_factory=dict)  # What another tool says of its run.
     granted: int | None = None  # How many devices a scheduler or a variable gave the SKU.
+    runs: int = 1  # Its rounds are those of so many separate runs in a row.
 
 
 @dataclass(frozen=True)

@@ -157,6 +157,7 @@ class Worker:
                 libraries.describe(p, p == self._driver, digests, hashed) for p in sorted(paths)
             ),
             runtime={"python": python, "numpy": np.__version__} | self._backend.runtime,
+            driver_path=self._driver,
             firmware=host.firmware(self._device),
             packages=host.system_packages(packages) if packages else {},
         )

@@ -5,8 +5,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Outcome, Trait
-from perfgate.model.pairing import Comparison
+from perfgate.model.pairing import Comparison, Pairing
 from perfgate.model.run import Measurement
 from perfgate.model.verdict import Cause
 from perfgate.store.reports import LATEST
@@ -49,7 +50,8 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
         if not {"HEAD", "--against=HEAD"} & set(made_by.words):
             steps.append(("find the commit", command))
     elif verdict.outcome is Outcome.REGRESSION:
-        if live:
+        # A bisect needs a stack at each end, and a kept copy is none.
+        if any(side.stack and not side.stack.kept for side in live):
             flags = ["--gate", *folder] if folder else []
             bisect = made_by.command("bisect", *flags)
             steps.append(("find the release and the component", bisect))
@@ -58,5 +60,15 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
         if spent := max((side.seconds or 0 for side in live), default=0):
             budget = f"--budget {30 * math.ceil(spent / 10)}s"
             steps.append(("measure for longer", f"{made_by} {budget}"))
+        if any(_has_stored_numbers(pairing) for pairing in comparison.pairings):
+            purpose = "allow for the drift between runs, with wider tolerances"
+            steps.append((purpose, made_by.command("baseline", "widen")))
         steps.append(("see what this node's noise allows", made_by.command("calibrate")))
     return steps
+
+
+def _has_stored_numbers(pairing: Pairing) -> bool:
+    """Whether the device cannot pass without them."""
+    return isinstance(pairing.baseline, Baseline) or bool(
+        pairing.backstop and pairing.backstop.runs
+    )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.findings import Code, Finding, Outcome, Trait
 from perfgate.model.metrics import is_of_host
 from perfgate.model.units import (
     count,
@@ -131,6 +131,14 @@ def what_happened(metric: Metric) -> str:
 
 def headline(verdict: Verdict) -> str:
     """Sums the verdict up in one sentence, without the name of its outcome."""
+    asides: dict[Code, str] = {}
+    for finding in verdict.findings:
+        if finding.code.has(Trait.IN_HEADLINE) and not finding.outcome:
+            asides.setdefault(finding.code, finding.message)
+    return "; ".join([_what_decided(verdict), *asides.values()])
+
+
+def _what_decided(verdict: Verdict) -> str:
     total, counts = count(len(verdict.metrics), "metric"), verdict.counts
     causes = [finding for finding in verdict.findings if finding.outcome is verdict.outcome]
     if verdict.outcome is Outcome.PASS:

@@ -16,6 +16,7 @@ from perfgate.stats.means import t_quantile
 
 MIN_RUNS = 3
 MIN_METRICS_TO_POOL = 4
+_PLAINLY_TOGETHER = 0.125  # Independent metrics seldom seem to share this much of their variance.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Drift:
     own_degrees: float
     common: float = 0.0
     common_degrees: float = math.inf
+    uneven: float = 0.0  # This adds to the common part, where that hits this metric harder.
 
     def margin(self, own_error_rate: float, common_error_rate: float) -> float:
         """How far one run may lie from the true level by drift alone."""
@@ -48,11 +50,17 @@ def estimate_drift(levels: Floats) -> list[Drift]:
     residuals = residuals - common
     variances = np.maximum(residuals.var(axis=1, ddof=1) * metrics / (metrics - 1), 1e-12)
     prior, prior_degrees = _fit_prior(variances, degrees)
-    prior_degrees = min(prior_degrees, degrees * (_independent_rows(residuals) - 1))
+    together = _shared_variance(residuals)
+    independent = metrics / (1 + (metrics - 1) * together)  # This is the effective sample size.
+    prior_degrees = min(prior_degrees, degrees * (independent - 1))
     pooled = (prior_degrees * prior + degrees * variances) / (prior_degrees + degrees)
+    # Residuals that still move together show that the common drift hits the metrics unevenly.
+    # The variance of a sum then includes twice the covariance of its parts.
+    covariances = np.maximum(residuals @ common / degrees, 0)
+    uneven = 2 * covariances * min(together / _PLAINLY_TOGETHER, 1)
     return [
-        Drift(float(own), prior_degrees + degrees, float(common.var(ddof=1)), degrees)
-        for own in pooled
+        Drift(float(own), prior_degrees + degrees, float(common.var(ddof=1)), degrees, float(more))
+        for own, more in zip(pooled, uneven, strict=True)
     ]
 
 
@@ -70,11 +78,10 @@ def _fit_prior(variances: Floats, degrees: int) -> tuple[float, float]:
     return math.exp(log_prior), 2 * prior_half
 
 
-def _independent_rows(residuals: Floats) -> float:
-    """Returns the effective sample size: metrics that move together count as one."""
+def _shared_variance(residuals: Floats) -> float:
+    """Returns the rows' mean squared correlation, from 0 where it is as by chance to 1."""
     rows, runs = residuals.shape
     unit = residuals / np.maximum(np.linalg.norm(residuals, axis=1, keepdims=True), 1e-300)
     mean_square = (float(((unit.T @ unit) ** 2).sum()) - rows) / (rows * (rows - 1))
     by_chance = 1 / (runs - 1)
-    together = min(max((mean_square - by_chance) / (1 - by_chance), 0.0), 1.0)
-    return float(rows / (1 + (rows - 1) * together))
+    return min(max((mean_square - by_chance) / (1 - by_chance), 0.0), 1.0)

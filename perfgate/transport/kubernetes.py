@@ -33,13 +33,19 @@ class Kubernetes(Transport):
         return [name.removeprefix("node/") for name in self._listing(sku, argv)]
 
     def job(self, name: str, node: str, sku: Sku) -> dict[str, Any]:
+        mounts: list[dict[str, Any]] = [{"name": "request", "mountPath": _MOUNT, "readOnly": True}]
+        volumes: list[dict[str, Any]] = [{"name": "request", "secret": {"secretName": name}}]
+        if (kept := self.fleet.kept_drivers) and kept.startswith("/"):
+            mounts.append({"name": "kept-drivers", "mountPath": kept})
+            on_node = {"path": kept, "type": "DirectoryOrCreate"}
+            volumes.append({"name": "kept-drivers", "hostPath": on_node})
         container = {
             "name": "perfgate",
             "image": self.fleet.image,
             "command": [*self.agent, f"{_MOUNT}/request"],
             # There is no limit on CPU, since throttling would show in every p99.
             "resources": {"limits": {key: str(n) for key, n in sku.resources.items()}},
-            "volumeMounts": [{"name": "request", "mountPath": _MOUNT, "readOnly": True}],
+            "volumeMounts": mounts,
         }
         pod = {
             "nodeName": node,  # This bypasses the scheduler, so it runs on a cordoned node.
@@ -47,7 +53,7 @@ class Kubernetes(Transport):
             "automountServiceAccountToken": False,
             "tolerations": [{"operator": "Exists"}],
             "containers": [container],
-            "volumes": [{"name": "request", "secret": {"secretName": name}}],
+            "volumes": volumes,
         }
         spec = {
             "backoffLimit": 0,  # A retry would measure until it is lucky.

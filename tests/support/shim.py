@@ -27,6 +27,11 @@ def build_shim(folder):
     return _library(Path(folder) / "libshim.so", HERE / "shim.c", "-ldl", "-lpthread")
 
 
+def build_front(path, real, kernel, amount):
+    defines = [f'-DREAL="{real}"', f'-DKERNEL="{kernel}"', f"-DAMOUNT={amount}"]
+    return _library(path, HERE / "front.c", *defines, "-ldl")
+
+
 def build_level_zero(folder):
     """The loader asks a driver for every table that its headers know, so the rest are empty."""
     headers = "".join(path.read_text() for path in LEVEL_ZERO_HEADERS.glob("*_ddi.h"))

@@ -94,6 +94,7 @@ class ReadyStack:
             },
             backend=stack.backend,
             allocation=stack.allocation,
+            kept=stack.found.kept if stack.found else None,
             fell_back_from=self.fell_back[0] if self.fell_back else None,
             driver=self.driver and self.driver.replace(prefix, "{prefix}"),
             installer=_installer(stack),
@@ -110,9 +111,9 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
     """Prepares a stack for its workers. `scratch` is an empty folder that no other side uses."""
     driver = _driver(stack, installed)
     inherited = list(INHERITED)
-    if not driver:
+    if stack.found or not driver:
         inherited += NODE_DRIVER
-        if stack.backend == "sycl":
+        if stack.backend == "sycl" and not driver:
             inherited += NODE_SYCL_DRIVER
     inherited += stack.pass_env
     env = {name: os.environ[name] for name in inherited if name in os.environ}
@@ -128,6 +129,12 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
     if driver:
         env |= _pointing_at(driver, stack.backend, scratch)
     env |= stack.env
+    if stack.found:
+        # The stack's own variables may lead to other drivers, or to the one that was copied.
+        env |= _pointing_at(stack.found.library, stack.backend, scratch)
+        env.pop("OCL_ICD_FILENAMES", None)
+        for folder in reversed(stack.found.folders):
+            _prepend(env, "LD_LIBRARY_PATH", Path(folder))
     if installed:
         _prepend(env, "LD_LIBRARY_PATH", installed.prefix / "lib")
         if stack.pip:
@@ -170,6 +177,8 @@ def _prepend(env: dict[str, str], variable: str, folder: Path) -> None:
 
 
 def _driver(stack: Stack, installed: Installed | None) -> str | None:
+    if stack.found:
+        return stack.found.library
     if stack.icd:
         return _named_driver(stack, stack.icd, installed)
     if installed is None or stack.backend not in OVER_OPENCL:

@@ -1,0 +1,77 @@
+"""Joins a duel against the kept driver with the stored numbers, which see what a duel cannot.
+
+The two share the device's false alarms. A pass needs both, so `false_pass` is not divided.
+"""
+
+from dataclasses import replace
+
+from perfgate.judge.device import Judgement, Terms, judge_device
+from perfgate.model.baseline import Baseline
+from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.metrics import kind_of
+from perfgate.model.pairing import Backstop, Pairing
+from perfgate.model.run import Measurement
+from perfgate.model.verdict import Metric
+from perfgate.stats.drift import MIN_RUNS
+
+GROSS_TOLERANCE = 1.0  # Where the duel decides, the stored numbers only fail a node twice as slow.
+_OF_STORED = "by the stored numbers"
+
+
+def with_backstop(
+    duel: Judgement, candidate: Measurement, backstop: Backstop, terms: Terms
+) -> Judgement:
+    """Each metric gets the worse of its two outcomes. `candidate` is the duel's."""
+    findings = list(duel.findings)
+    if backstop.decides and backstop.runs is None:
+        backstop = replace(backstop, decides=frozenset())
+        if not duel.has_failed:
+            message = "the duel alone is no pass, and the candidate did not run by itself"
+            findings.append(
+                Finding(Code.RESULT_MISSING, message, Outcome.BROKEN, **vars(candidate.target))
+            )
+    has_drift = terms.policy.of(candidate.target.sku).drift is not None
+    pairing = Pairing(_with_gross_tolerances(backstop, has_drift), backstop.runs or candidate)
+    stored = judge_device(pairing, replace(terms, paired=False, sequential=False))
+    others = {(metric.benchmark, metric.metric): metric for metric in stored.metrics}
+    metrics = []
+    for own in duel.metrics:
+        other = others.pop((own.benchmark, own.metric), None)
+        metrics.append(_worse(own, other, backstop) if other else own)
+    metrics += others.values()
+
+    said = {(f.code, f.benchmark, f.capability, f.outcome) for f in duel.findings}
+    for finding in stored.findings:
+        is_new = (finding.code, finding.benchmark, finding.capability, finding.outcome) not in said
+        if is_new and (finding.outcome or backstop.decides):
+            findings.append(finding)
+    return Judgement(findings, metrics, duel.checks)
+
+
+def _with_gross_tolerances(backstop: Backstop, has_drift: bool) -> Baseline:
+    """Where drift is unknown, only a gross change fails in any case."""
+    baseline, benchmarks = backstop.baseline, dict(backstop.baseline.benchmarks)
+    for name, summary in benchmarks.items():
+        if name not in backstop.decides and (has_drift or baseline.runs_of(name) >= MIN_RUNS):
+            relative = [metric for metric in summary.levels if kind_of(metric).scale.is_relative]
+            gross = dict.fromkeys(relative, GROSS_TOLERANCE)
+            benchmarks[name] = replace(summary, tolerances=gross)
+    return replace(baseline, benchmarks=benchmarks)
+
+
+def _worse(duel: Metric, stored: Metric, backstop: Backstop) -> Metric:
+    if stored.limit is not None:
+        return duel  # A limit needs no baseline, so the duel has judged it.
+    is_worse = stored.outcome.rank < duel.outcome.rank
+    if stored.benchmark in backstop.decides:
+        # A pass is only as good as its weaker part.
+        is_wider = (stored.tolerance or 0) > (duel.tolerance or 0)
+        counts = is_worse or (is_wider and duel.outcome in (Outcome.PASS, Outcome.IMPROVED))
+    else:
+        # A tail, or a level near zero, differs too much between a duel and a run by itself.
+        is_steady = stored.metric != "p99" and stored.scale.is_relative
+        counts = is_worse and stored.measured_worse and is_steady
+    if not counts:
+        return duel
+    note = f"{_OF_STORED}: {stored.note}" if stored.note else _OF_STORED
+    return replace(stored, note=note)

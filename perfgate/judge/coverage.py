@@ -1,0 +1,92 @@
+"""Says what differs from a stored baseline, and how much of that a duel with its kept driver sees.
+
+A duel compares the two drivers' user space on today's node, so a change that hits both sides
+cancels out. Wherever there is such a change, the stored numbers must pass as well.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from perfgate.model.baseline import Baseline
+from perfgate.model.benchmark import Benchmark
+from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.fingerprint import Fingerprint
+from perfgate.model.pairing import Pairing, Reference
+from perfgate.model.run import Measurement
+from perfgate.model.units import some
+
+
+def _other_libraries(before: Fingerprint, after: Fingerprint) -> list[str]:
+    """A driver loads parts of itself on demand, so a library that is absent now is no change."""
+    known = {(library.name, library.sha256) for library in before.libraries}
+    own = [one for one in after.libraries if one.role != "loader" and not one.is_of_python]
+    return sorted({one.name for one in own if (one.name, one.sha256) not in known})
+
+
+def _system_changes(before: Fingerprint, after: Fingerprint) -> Iterator[str]:
+    pairs: list[tuple[str, str | None, str | None]] = [
+        (f"module {name}", before.modules.get(name), after.modules.get(name))
+        for name in before.modules | after.modules
+    ]
+    pairs += [("firmware", before.firmware, after.firmware)]
+    pairs += [("the OS kernel", before.os_kernel, after.os_kernel)]
+    for what, old, new in pairs:
+        if old != new:
+            yield f"{what} went from {old or 'none'} to {new or 'none'}"
+
+
+def _has_other_settings(before: Reference, after: Reference) -> bool:
+    old, new = before.stack, after.stack
+    return bool(old and new and (old.allocator != new.allocator or not new.has_settings_of(old)))
+
+
+def changes_to_both_sides(stored: Baseline, kept: Measurement) -> list[str]:
+    """All in which the duel's baseline, the kept driver, differs from what was stored."""
+    before, after = stored.fingerprint, kept.fingerprint
+    if not before or not after:
+        return ["nothing shows what was loaded"]
+    changes = list(_system_changes(before, after))
+    if libraries := _other_libraries(before, after):
+        changes.append(f"{some(libraries)} changed outside the kept driver")
+    if _has_other_settings(stored, kept):
+        changes.append("the stack's settings changed")
+    return changes
+
+
+def is_beyond_duel(benchmark: Benchmark) -> bool:
+    """The user's own code may have changed, or may load a driver that the copy does not hold."""
+    return benchmark.is_program or bool(benchmark.own and not benchmark.source)
+
+
+def driver_changes(pairings: Sequence[Pairing], is_expected: bool) -> list[Finding]:
+    """Names each device's two drivers, or says that it has one. That fails if two are expected."""
+    found = (
+        _driver_change(pairing.references[0], pairing.candidate, is_expected)
+        for pairing in pairings
+        if pairing.references and pairing.candidate
+    )
+    return [finding for finding in found if finding]
+
+
+def _driver_change(
+    baseline: Reference, candidate: Measurement, is_expected: bool
+) -> Finding | None:
+    before, after = baseline.fingerprint, candidate.fingerprint
+    if not before or not after:
+        return None
+    old, new = before.device.driver, after.device.driver
+    changes = list(_system_changes(before, after))
+    if _has_other_settings(baseline, candidate):
+        changes.append("the stack's settings changed")
+    if old != new:
+        finding = Finding(Code.DRIVER_CHANGED, f"the driver went from {old} to {new}")
+    elif libraries := _other_libraries(before, after):
+        message = f"the driver is still called {new}, but {some(libraries)} changed"
+        finding = Finding(Code.DRIVER_CHANGED, message)
+    elif changes:
+        message = f"the driver is unchanged ({new}), but {' and '.join(changes)}"
+        finding = Finding(Code.DRIVER_UNCHANGED, message)
+    else:
+        outcome = Outcome.BROKEN if is_expected else None
+        finding = Finding(Code.DRIVER_UNCHANGED, f"the driver is unchanged ({new})", outcome)
+    return replace(finding, **vars(candidate.target))

@@ -1,0 +1,135 @@
+"""A driver that an upgrade replaces: the kept copy, the duel with it, and the stored numbers."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from perfgate.measure.stacks import cache
+from perfgate.model.plan import Stack
+from perfgate.progress import Progress
+from tests.conftest import on_x86
+from tests.support.installed import install_driver
+from tests.support.shim import build_cuda, build_driver
+
+pytestmark = pytest.mark.driver
+QUICK = ("--runs", "3", "--rounds", "2")
+LENIENT = """policy:
+  false_alarm: 25%
+  false_pass: 25%
+  tolerance: 300%
+  drift: 10%
+  benchmarks: {"*": {metrics: [median]}}
+"""
+
+
+@on_x86
+def test_init_accept_upgrade_and_gate_with_no_file_edited(project, tmp_path_factory):
+    prefix, release = tmp_path_factory.mktemp("opt"), ("intel-opencl-rt==2026.1.1",)
+    project.env["XDG_DATA_HOME"] = str(project.folder / "job-1")
+    project.env.pop("PERFGATE_CACHE", None)
+    with cache.use(Stack("intel", pip=release), Progress()) as intel:
+        project.env |= install_driver(intel.prefix, prefix)
+        assert project("init").code == 0
+        # Only the policy is loosened, for a noisy machine.
+        matrix = (project.folder / "matrix.yaml").read_text()
+        project.write("matrix.yaml", matrix[: matrix.index("policy:")] + LENIENT)
+        accepted = project("baseline", "accept", "-k", "kernel.matmul", *QUICK)
+        assert "is kept in" in accepted.out, accepted.out + accepted.err
+
+        same = project.gate("kernel.matmul", args=["--expect-change"])
+        assert "driver-unchanged" in [fault["code"] for fault in same.faults]
+        assert same.verdict["method"] == "sequential"
+        assert (same.code, same.metric("kernel.matmul", "median")["outcome"]) == (4, "pass")
+
+        install_driver(intel.prefix, prefix, "matmul", 30)
+    # A later CI job finds the copy in another place.
+    (project.folder / "job-1").rename(project.folder / "job-2")
+    project.env["XDG_DATA_HOME"] = str(project.folder / "job-2")
+    slow = project.gate("kernel.matmul")
+    assert (slow.code, slow.verdict["method"]) == (1, "sequential")
+    assert slow.metric("kernel.matmul", "median")["note"] is None  # The duel found it.
+    assert "libfront.so changed" in slow.notes["driver-changed"]
+    shutil.rmtree(project.folder / "job-2")
+
+
+@pytest.fixture
+def node(project, tmp_path_factory):
+    """A node whose installed driver is the stand-in for CUDA, with a baseline accepted."""
+    folder = build_cuda(tmp_path_factory.mktemp("driver"))
+    project.env |= {"LD_LIBRARY_PATH": str(folder), "STAND_IN": "g"}
+    project.write(
+        "matrix.yaml",
+        "version: 1\nkept_drivers: kept\n"
+        "stacks: {installed: {backend: cuda, pass_env: [STAND_IN]}}\n"
+        "skus: {gpu: {device: {type: gpu}, baseline: stored, candidate: installed}}\n"
+        + LENIENT.replace("300%", "3000%"),
+    )
+    return folder
+
+
+def accept(project, *flags):
+    done = project("baseline", "accept", "-k", "alloc.cycle-1m", "--runs", 1, "--rounds", 2, *flags)
+    assert done.code == 0, done.err
+    return " ".join(done.out.split())
+
+
+def upgrade(folder):
+    (folder / "libcuda.so.580.1.2").rename(folder / "libcuda.so.590.3.4")
+    (folder / "libcuda.so.1").unlink()
+    (folder / "libcuda.so.1").symlink_to("libcuda.so.590.3.4")
+
+
+def test_an_upgrade_is_named_and_one_command_makes_it_the_baseline(project, node):
+    assert "a copy of driver 580.1.2" in accept(project)
+    upgrade(node)
+    done = project("gate", "-k", "alloc.cycle-1m", "--expect-change")
+    headline = " ".join(done.out[done.out.index("PASS:") :].split())
+    assert re.search(r"the driver went from 580\.1\.2.* to 590\.3\.4", headline), headline
+    assert "delete 580.1.2" in accept(project, "--replace")
+    assert len(list(project.folder.glob("kept/*/perfgate-driver.json"))) == 2
+    assert "the driver is unchanged" in project.gate("alloc.cycle-1m").notes["driver-unchanged"]
+
+
+@pytest.mark.parametrize(("damage", "said"), [("gone", "is not in"), ("unloadable", "fails now")])
+def test_without_a_copy_that_loads_the_gate_says_so_and_uses_the_numbers(
+    project, node, damage, said
+):
+    accept(project)
+    (library,) = project.folder.glob("kept/**/libcuda.so.580.1.2")
+    if damage == "gone":
+        shutil.rmtree(project.folder / "kept")
+    else:
+        build_driver(library, "int cuInit(int flags) { return 803; }", "-Wl,-soname,libcuda.so.1")
+    done = project.gate("alloc.cycle-1m")
+    assert (done.code, done.verdict["method"]) == (0, "unpaired")
+    assert said in done.notes["driver-not-kept"]
+
+
+def test_after_a_new_os_kernel_the_stored_numbers_must_pass_too(project, node):
+    accept(project)
+    (path,) = project.folder.glob("baselines/gpu/*.json")
+    stored = json.loads(path.read_text())
+    stored["fingerprint"]["os_kernel"] = "5.4.0"
+    stored["benchmarks"]["alloc.cycle-1m"]["levels"]["median"][0]["value"] /= 1000
+    path.write_text(json.dumps(stored))
+    done = project.gate("alloc.cycle-1m")
+    assert "the OS kernel went from 5.4.0" in done.notes["kept-driver"]
+    median = done.metric("alloc.cycle-1m", "median")
+    assert (done.code, median["note"]) == (1, "by the stored numbers")
+
+
+def test_a_card_that_both_sides_of_the_duel_lack_is_missed(project, node):
+    project.env["STAND_IN"] = "gg"
+    accept(project)
+    project.env["STAND_IN"] = "g"
+    done = project.gate("alloc.cycle-1m")
+    assert (done.code, [fault["code"] for fault in done.faults]) == (1, ["device-missing"])
+
+
+def test_a_driver_that_cannot_be_kept_still_gets_its_baseline(project, node):
+    project.write("kept", "This is a file.")
+    assert "the driver is not kept" in accept(project)
+    assert project.gate("alloc.cycle-1m").verdict["method"] == "unpaired"
+    assert (project.folder / "kept").read_text() == "This is a file."
