@@ -39,6 +39,13 @@ runs:
         path: ${{ runner.temp }}/perfgate-cache/stacks
         key: perfgate-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles(inputs.matrix) }}
         restore-keys: perfgate-${{ runner.os }}-${{ runner.arch }}-
+    # `baseline accept` keeps a copy of the driver, which the gate of a later job duels with.
+    - uses: actions/cache/restore@v4
+      id: drivers
+      with:
+        path: ${{ runner.temp }}/perfgate-cache/drivers
+        key: perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-${{ github.run_id }}
+        restore-keys: perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-
     - name: Run perfgate
       id: run
       shell: bash
@@ -49,9 +56,15 @@ runs:
         export PERFGATE_CACHE="$RUNNER_TEMP/perfgate-cache" PERFGATE_CACHE_LIMIT="${PERFGATE_CACHE_LIMIT:-6GiB}"
         mapfile -t words < <(xargs printf '%s\n' <<<"$ARGS")
         if [ "$MATRIX" != matrix.yaml ]; then words+=(-m "$MATRIX"); fi
-        code=0
-        "$RUNNER_TEMP/perfgate/bin/perfgate" "${words[@]}" --out "$RUNNER_TEMP/perfgate-report" || code=$?
+        case "${words[0]}" in
+          init | baseline) ;;   # These write no report.
+          *) words+=(--out "$RUNNER_TEMP/perfgate-report") ;;
+        esac
+        kept() { ls "$PERFGATE_CACHE/drivers" 2>/dev/null || true; }
+        before=$(kept) code=0
+        "$RUNNER_TEMP/perfgate/bin/perfgate" "${words[@]}" || code=$?
         echo "exit-code=$code" >>"$GITHUB_OUTPUT"
+        if [ "$(kept)" != "$before" ]; then echo "kept=$(kept | cksum | cut -d' ' -f1)" >>"$GITHUB_OUTPUT"; fi
         exit "$code"
     # A red build is the one that is run again, so it saves its stacks too.
     - uses: actions/cache/save@v4
@@ -59,8 +72,14 @@ runs:
       with:
         path: ${{ runner.temp }}/perfgate-cache/stacks
         key: ${{ steps.stacks.outputs.cache-primary-key }}
+    - uses: actions/cache/save@v4
+      if: ${{ !cancelled() && steps.run.outputs.kept }}
+      with:
+        path: ${{ runner.temp }}/perfgate-cache/drivers
+        key: ${{ steps.drivers.outputs.cache-primary-key }}-${{ steps.run.outputs.kept }}
     - uses: actions/upload-artifact@v4
       if: ${{ !cancelled() }}
       with:
+        if-no-files-found: ignore
         name: ${{ inputs.artifact }}
         path: ${{ runner.temp }}/perfgate-report

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from perfgate.judge.checks import Check
 from perfgate.judge.error_rates import drift_alphas, pooled_false_pass, undecided_rate
-from perfgate.judge.rule import Estimate, around, judge_estimate
+from perfgate.judge.rule import Estimate, Interval, around, judge_estimate
 from perfgate.model.baseline import Baseline, Level
 from perfgate.model.policy import SkuPolicy
 from perfgate.model.scale import Scale
@@ -50,6 +51,14 @@ class _Pooled:
     pool_alpha: float
 
 
+class _Margins(NamedTuple):
+    """How far an estimate may be off."""
+
+    to_pass: float  # This holds at the rate of false passes.
+    to_fail: float  # This holds at the metric's alpha.
+    if_uneven: float  # It is `to_pass`, or more if the common drift hits this metric hardest.
+
+
 def is_one_sitting(baseline: Baseline) -> bool:
     """Whether its runs were made in a row, as a gate makes the candidate's.
 
@@ -79,9 +88,8 @@ def holdable_changes(entries: Sequence[Levels], stated: float | None) -> list[fl
             holdable.append(None)
             continue
         own = pooled.get(number)
-        to_pass, _ = _margins(entry, own, stated)
-        rarely = replace(entry.check, false_pass=undecided_rate(len(entries)))
-        holdable.append(to_pass + _margins(replace(entry, check=rarely), own, stated)[0])
+        rarely = replace(entry, check=replace(entry.check, false_pass=undecided_rate(len(entries))))
+        holdable.append(sum(_margins(one, own, stated).if_uneven for one in (entry, rarely)))
     return holdable
 
 
@@ -101,8 +109,7 @@ def _pooled(entries: Sequence[Levels]) -> dict[int, _Pooled]:
     return pooled
 
 
-def _margins(entry: Levels, pooled: _Pooled | None, stated: float | None) -> tuple[float, float]:
-    """How far the estimate may be off, at the rate of false passes and at the metric's alpha."""
+def _margins(entry: Levels, pooled: _Pooled | None, stated: float | None) -> _Margins:
     check, runs = entry.check, len(entry.baseline)
     within_baseline = float(np.mean([(level.error or 0.0) ** 2 for level in entry.baseline]))
     within_candidate = (entry.candidate.error or 0.0) ** 2
@@ -113,15 +120,19 @@ def _margins(entry: Levels, pooled: _Pooled | None, stated: float | None) -> tup
         false_pass = pooled_false_pass(check.false_pass)
         alphas = drift_alphas(check.alpha, pooled.pool_alpha, bool(drift.common))
         both_runs = math.sqrt(1 / entry.candidate_runs + 1 / runs)
-        to_pass = replace(drift, common=drift.common + drift.uneven).margin(false_pass, false_pass)
-        return both_runs * to_pass, both_runs * drift.margin(*alphas)
+        uneven = replace(drift, common=drift.common + drift.uneven)
+        return _Margins(
+            both_runs * drift.margin(false_pass, false_pass),
+            both_runs * drift.margin(*alphas),
+            both_runs * uneven.margin(false_pass, false_pass),
+        )
     within = within_baseline / runs + within_candidate
     drift = Drift(within, 2 * (BATCHES - 1), (stated or 0.0) ** 2 * (1 + 1 / runs))
     to_pass = drift.margin(check.false_pass, check.false_pass)
     if stated is not None:
-        return to_pass, drift.margin(check.alpha, check.alpha)
+        return _Margins(to_pass, drift.margin(check.alpha, check.alpha), to_pass)
     assumed = check.scale.gross(GROSS_FACTOR, check.tolerance) + to_pass
-    return assumed, assumed
+    return _Margins(assumed, assumed, assumed)
 
 
 def _judge(
@@ -131,16 +142,21 @@ def _judge(
     change = check.scaled(entry.candidate.value) - centre
     between_cards = check.scale.of_spread(card_spread) * math.sqrt(2)
     knows_drift = pooled is not None or stated is not None
-    rates = check.false_pass, check.alpha
-    to_pass, to_fail = (
-        around(
-            change,
-            math.hypot(margin, between_cards * t_quantile(math.inf, rate)),
-            rate if knows_drift else None,
-        )
-        for margin, rate in zip(_margins(entry, pooled, stated), rates, strict=True)
-    )
-    estimate, objection = Estimate(change, to_pass, to_fail, knows_drift), None
+    margins = _margins(entry, pooled, stated)
+
+    def interval(margin: float, rate: float) -> Interval:
+        margin = math.hypot(margin, between_cards * t_quantile(math.inf, rate))
+        return around(change, margin, rate if knows_drift else None)
+
+    def uneven_drift() -> str | None:
+        high = interval(margins.if_uneven, check.false_pass).high
+        if high < check.thresholds.pass_below:
+            return None
+        return f"it drifts more than the others, so up to {check.in_words(high)} could hide"
+
+    to_pass = interval(margins.to_pass, check.false_pass)
+    estimate = Estimate(change, to_pass, interval(margins.to_fail, check.alpha), knows_drift)
+    objection = None
     if check.is_tail and entry.candidate.error is None:
         objection = (
             "these samples give one p99, which says nothing of its noise; it takes more rounds"
@@ -152,6 +168,7 @@ def _judge(
         samples=min(level.samples for level in (*entry.baseline, entry.candidate)),
         why_undecided=lambda: _why_undecided(check, estimate),
         objection=objection,
+        doubt=uneven_drift,
     )
     baseline, candidate = check.shown(check.unscaled(centre)), check.shown(entry.candidate.value)
     return replace(metric, baseline=baseline, candidate=candidate)

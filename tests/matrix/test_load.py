@@ -277,4 +277,4 @@ def test_nodes_expand_and_match_short_host_names(load):
 def test_the_starter_has_one_sku_for_each_kind_of_device(load):
     plan = load(starter_matrix([H100, H100, MI300, CPU], Host("n", "linux", "x86_64")))
     assert list(plan.skus) == ["nvidia-h100-80gb-hbm3", "gfx942", "cpu"]
-    assert plan.stacks[plan.skus["gfx942"].candidate].expect.driver == "550"
+    assert plan.stacks[plan.skus["gfx942"].candidate].expect.driver is None

@@ -72,7 +72,9 @@ def new_copy(
 ) -> Iterator[FoundDriver]:
     """Gives a copy to try. It gets its name only if the block ends without an error."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")  # It may lie within a checkout.
         with tempfile.TemporaryDirectory(prefix=".new-", dir=folder) as staging:
             copy = Path(staging, name)
             _copy_files(files, copy / _ROOT)
