@@ -63,10 +63,12 @@ class Search:
         """Adds to the answer which of the final pair's differences carry the fault."""
         trials = reversed(self._journal.trials)
         pair = next(one for one in trials if one.purpose == "confirm" and one.mark is Mark.BAD)
-        mixes = Mixes(self._plan.stack(pair.base), self._plan.stack(pair.stack), pair.packages)
+        good, bad = self._plan.stack(pair.base), self._plan.stack(pair.stack)
+        mixes = Mixes(good, bad, pair.packages, pair.files)
 
         def mark_of_mix(factors: tuple[str, ...]) -> Mark:
-            stack = mixes.with_bad(factors)
+            # Where the driver's package was renamed, a mix may have neither release of it.
+            stack = replace(mixes.with_bad(factors), needs_driver=pair.own_drivers)
             earlier = reconciled(self._journal.trials)
             marks = [trial.mark for trial in earlier if trial.stack == stack.name]
             while set(marks) <= {Mark.UNSURE} and len(marks) < UNSURE_TRIES:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 from perfgate.model.findings import Code, Trait
+from perfgate.model.fingerprint import UnpackedFile
 from perfgate.model.run import Target
 from perfgate.model.verdict import Metric
 from perfgate.scrubber.digests import hide_in_name
@@ -108,6 +109,8 @@ class Trial:
     packages: tuple[dict[str, str], ...] = ()  # As they were installed for each side.
     clean_rounds: int = 0  # The rounds before the sought fault showed, or else all of them.
     in_base: bool = False  # Whether the base showed that fault.
+    files: tuple[tuple[UnpackedFile, ...], ...] = ()  # What each side's package files held.
+    own_drivers: bool = False  # Whether each side brought its driver.
     event: Literal["trial"] = "trial"
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from perfgate.measure.stacks.installers import package_of
-from perfgate.model.plan import Expect, Stack
+from perfgate.model.fingerprint import UnpackedFile
+from perfgate.model.plan import Expect, PackageFile, Stack
 from perfgate.scrubber.text import hide_variable, hide_words
 
+T = TypeVar("T")
 _SETTINGS = ("icd", "python", "launcher", "backend", "allocation", "spirv", "pass_env")
 _ALL_PACKAGES = "the packages"
 
@@ -20,6 +22,8 @@ def _requirements(stack: Stack, versions: Mapping[str, str]) -> dict[str, str]:
 
 def _differing_packages(good: Stack, bad: Stack, pins: Sequence[Mapping[str, str]]) -> list[str]:
     """Those that a stack names come first. Where packages cannot be mixed, all count as one."""
+    if good.files or bad.files:
+        return [_ALL_PACKAGES]
     named = [package_of(one) for stack in (bad, good) for one in stack.pip or stack.conda]
     if None not in named and (bool(good.pip), good.channels) == (bool(bad.pip), bad.channels):
         return sorted(_differing(*pins), key=lambda name: name not in named)
@@ -28,28 +32,57 @@ def _differing_packages(good: Stack, bad: Stack, pins: Sequence[Mapping[str, str
     return [_ALL_PACKAGES]
 
 
+def _files_by_package(stack: Stack, contents: Sequence[UnpackedFile]) -> dict[str, PackageFile]:
+    """Pins each package file to the content that was measured."""
+    return {
+        content.package: replace(file, sha256=content.sha256)
+        for file, content in zip(stack.files, contents, strict=True)
+    }
+
+
+def _differing_files(good: Mapping[str, PackageFile], bad: Mapping[str, PackageFile]) -> list[str]:
+    """A package that was built again differs, even if its version and its path do not."""
+    digests = [{name: file.sha256 for name, file in side.items()} for side in (good, bad)]
+    return _differing(*digests)
+
+
 class Mixes:
     """The differences between two stacks, called factors, and the mix for any set of them.
 
-    `versions` holds the packages that were installed for each stack. `factors` gives each factor's
-    change in words. The likeliest causes come first, which are also those that need no install.
+    `versions` holds the packages that were installed for each stack, and `files` what its package
+    files held. `factors` gives each factor's change in words. The likeliest causes come first,
+    which are also those that need no install.
     """
 
-    def __init__(self, good: Stack, bad: Stack, versions: Sequence[Mapping[str, str]]) -> None:
+    def __init__(
+        self,
+        good: Stack,
+        bad: Stack,
+        versions: Sequence[Mapping[str, str]],
+        files: Sequence[Sequence[UnpackedFile]] = (),
+    ) -> None:
         old_versions, new_versions = versions
         self._good = good
         self._bad = bad
         self._pins = [_requirements(good, old_versions), _requirements(bad, new_versions)]
         self._variables = {f"env {name}": name for name in _differing(good.env, bad.env)}
         self._settings = [key for key in _SETTINGS if getattr(good, key) != getattr(bad, key)]
-        self._packages = _differing_packages(good, bad, self._pins)
+        self._files: list[dict[str, PackageFile]] = []
+        if good.files and bad.files:
+            self._files = [_files_by_package(good, files[0]), _files_by_package(bad, files[1])]
+            self._packages = _differing_files(*self._files)
+        else:
+            self._packages = _differing_packages(good, bad, self._pins)
         self.factors: dict[str, str] = {}
         for factor, name in self._variables.items():
             self.factors[factor] = _change(good.env.get(name), bad.env.get(name), name)
         for key in self._settings:
             self.factors[key] = _change(getattr(good, key), getattr(bad, key))
         for name in self._packages:
-            self.factors[name] = _change(old_versions.get(name), new_versions.get(name))
+            old, new = old_versions.get(name), new_versions.get(name)
+            self.factors[name] = _change(old, new)
+            if self._files and old == new:
+                self.factors[name] = f"(another build of {old})"
 
     def described(self, factors: Collection[str]) -> tuple[str, ...]:
         return tuple(f"{factor} {self.factors[factor]}".strip() for factor in factors)
@@ -72,9 +105,16 @@ class Mixes:
     def _with_packages(self, packages: list[str]) -> Stack:
         good, bad = self._good, self._bad
         if packages == self._packages:
-            return replace(good, pip=bad.pip, conda=bad.conda, channels=bad.channels)
+            return replace(
+                good, pip=bad.pip, conda=bad.conda, channels=bad.channels, files=bad.files
+            )
         if not packages:
             return good
+        if self._files:
+            files = _mixed(self._files[0], self._files[1], packages)
+            # Where two files hold one path, the later wins, so each keeps its place.
+            order = [name for name in self._files[0] | self._files[1] if name in files]
+            return replace(good, files=tuple(files[name] for name in order))
         pins = _mixed(self._pins[0], self._pins[1], packages)
         wanted = tuple(pins[name] for name in sorted(pins, key=lambda name: name not in packages))
         return replace(good, conda=wanted) if good.conda else replace(good, pip=wanted, exact=True)
@@ -84,7 +124,7 @@ def _differing(good: Mapping[str, str], bad: Mapping[str, str]) -> list[str]:
     return [key for key in sorted({*good, *bad}) if good.get(key) != bad.get(key)]
 
 
-def _mixed(good: Mapping[str, str], bad: Mapping[str, str], keys: Sequence[str]) -> dict[str, str]:
+def _mixed(good: Mapping[str, T], bad: Mapping[str, T], keys: Sequence[str]) -> dict[str, T]:
     kept = {key: value for key, value in good.items() if key not in keys}
     return kept | {key: bad[key] for key in keys if key in bad}
 

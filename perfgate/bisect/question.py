@@ -16,6 +16,7 @@ from perfgate.fleet.hooks import require_hooks
 from perfgate.measure.benchmarks import is_named, select
 from perfgate.measure.selection import Selection, selection_of
 from perfgate.measure.stacks.installers import package_of
+from perfgate.measure.stacks.packages.sources import identity_of
 from perfgate.measure.stacks.releases import as_version, releases
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Trait
@@ -115,7 +116,7 @@ def _definition(plan: Plan, sku: Sku, stacks: Sequence[Stack], globs: Sequence[s
     """
     settings = [replace(stack, place=None) for stack in stacks], plan.policy.with_each(budget=1)
     work = [(one.name, one.identity) for one in select(plan, sku, globs)], sku.device
-    return hashlib.sha256(repr((settings, work)).encode()).hexdigest()
+    return hashlib.sha256((repr((settings, work)) + identity_of(stacks)).encode()).hexdigest()
 
 
 def _failed_gate(folder: Path, plan: Plan, skus: Sequence[str]) -> _FailedGate | None:

@@ -13,6 +13,7 @@ from perfgate.measure.benchmarks import select
 from perfgate.measure.selection import Selection
 from perfgate.model.errors import StackError
 from perfgate.model.findings import Trait
+from perfgate.model.fingerprint import UnpackedFile
 from perfgate.model.plan import Stack
 from perfgate.model.run import Run
 from perfgate.progress import Progress
@@ -112,6 +113,8 @@ class Trials:
             metrics=tuple(metric for metric in verdict.metrics if metric.rounds),
             symptoms=tuple(symptoms_of(verdict)),
             packages=(_packages(result.baseline), _packages(result.candidate)),
+            files=(_files(result.baseline), _files(result.candidate)),
+            own_drivers=_has_driver(result.baseline) and _has_driver(result.candidate),
         )
         return _with_clean_rounds(trial, result, next(iter(symptoms or trial.symptoms), None))
 
@@ -125,6 +128,15 @@ def _with_clean_rounds(trial: Trial, result: GateResult, sought: Symptom | None)
         clean = clean_rounds(result.candidate, sought)
         return replace(trial, clean_rounds=clean, in_base=has_fault(result.baseline, sought))
     return trial
+
+
+def _has_driver(run: Run | None) -> bool:
+    return run is not None and any(one.stack and one.stack.driver for one in run.measurements)
+
+
+def _files(run: Run | None) -> tuple[UnpackedFile, ...]:
+    stacks = [one.stack for one in run.measurements if one.stack] if run else []
+    return next((stack.unpacking.contents for stack in stacks if stack.unpacking), ())
 
 
 def _packages(run: Run | None) -> dict[str, str]:

@@ -15,7 +15,7 @@ from perfgate.node.probes.host import host_name
 T = TypeVar("T")
 Scrub = Callable[[str], str]
 # A host called "cpu" or a user called "max" must not change what a kernel or a script does.
-_CODE = ("benchmark", "type", "api", "packages", "installer")
+_CODE = ("benchmark", "type", "api", "packages", "installer", "kind", "library_folders")
 _COMMANDS = ("argv", "build")  # These may name a host all the same.
 
 

@@ -46,10 +46,12 @@ def _quoted(word: str) -> str:
 def _variables(stack: StackRecord) -> list[str]:
     settings = {key: without_digest(value) for key, value in stack.settings.items()}
     own = {k[4:]: v for k, v in settings.items() if k.startswith("env.") and v != HIDDEN}
-    if stack.installer:
-        own["LD_LIBRARY_PATH"] = ":".join(
-            filter(None, ["{prefix}/lib", own.get("LD_LIBRARY_PATH")])
-        )
+    folders: tuple[str, ...] = ("lib",) if stack.installer else ()
+    if stack.unpacking:
+        folders = stack.unpacking.library_folders
+    if folders:
+        path = [f"{{prefix}}/{folder}" for folder in folders]
+        own["LD_LIBRARY_PATH"] = ":".join(filter(None, [*path, own.get("LD_LIBRARY_PATH")]))
     return [f"{name}={_quoted(value)}" for name, value in own.items()]
 
 

@@ -16,6 +16,7 @@ from perfgate.report.markdown import block, metrics_table, table, text
 from perfgate.scrubber.digests import without_digest
 from perfgate.scrubber.text import HIDDEN
 
+_UNPACKERS = {"deb": "dpkg-deb", "rpm": "rpm2cpio and cpio", "archive": "tar or unzip"}
 _FILES = {
     "samples.csv": "Every sample, in base units.",
     "timeline.json": "The turns of both sides. It opens in Perfetto.",
@@ -103,7 +104,13 @@ def _instructions(pairing: Pairing, benchmark: Benchmark | None) -> Iterator[str
     needs = "Linux, and Python 3 with venv"
     if any(stack.installer == "conda" for stack in stacks):
         needs += ", and micromamba (or `CONDA=conda`)"
+    sources = [one for stack in stacks if stack.unpacking for one in stack.unpacking.sources]
+    if sources:
+        tools = sorted({_UNPACKERS[source.kind] for source in sources})
+        needs += f", and for the drivers' packages curl, {', '.join(tools)}"
     yield f"It needs {needs}. It installs only into its own folder."
+    if any(not source.is_url or HIDDEN in source.location for source in sources):
+        yield "The drivers' package files are not included. The script names each that it lacks."
     if all(stack.driver for stack in stacks):
         yield block("sh reproducer/run.sh", "sh")
     else:

@@ -16,6 +16,7 @@ from perfgate.fleet.change import known_good_stack
 from perfgate.fleet.hooks import require_hooks
 from perfgate.gate.gate import refuse_if_it_cannot_fail
 from perfgate.measure.selection import Selection, stack_name
+from perfgate.measure.stacks.packages.sources import identity_of
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.plan import STORED, Plan, Sku, Stack
 from perfgate.model.units import some
@@ -70,7 +71,8 @@ def _definition(old: Stack, new: Stack, sku: Sku) -> str:
         (stack.pip, stack.conda, stack.icd, sorted(stack.env.items()), vars(stack.expect))
         for stack in (old, new)
     ]
-    return hashlib.sha256(repr((pins, sku.suites)).encode()).hexdigest()[:16]
+    text = repr((pins, sku.suites)) + identity_of([old, new])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def journalled(state: Path) -> Rollout:

@@ -37,7 +37,7 @@ def list_stacks(matrix: Matrix = DEFAULT_MATRIX) -> None:
         )
     for name, stack in stacks.items():
         if prefixes[name] not in [one.prefix for one in cached]:
-            packages = " ".join(stack.pip or stack.conda)
+            packages = " ".join(stack.requested)
             rows.append((name, packages, "not installed" if packages else "needs no install", ""))
     if rows:
         common.show([table(("stack", "packages", "size", "last used"), rows, ["size"])])
@@ -80,7 +80,9 @@ def path(name: Annotated[str, Argument(metavar="STACK")], matrix: Matrix = DEFAU
     with common.progress() as progress, cache.use(stack, progress) as installed:
         if installed is None:
             problem = f"stack '{name}' installs nothing, so it has no folder"
-            raise InputError(problem, "Name one that has `pip` or `conda`.", stack.place)
+            raise InputError(
+                problem, "Name one that has `pip`, `conda`, `deb`, `rpm` or `archive`.", stack.place
+            )
     common.say(str(installed.prefix))
 
 

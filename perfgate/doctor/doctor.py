@@ -29,7 +29,7 @@ def _sorted(checks: Iterable[Checkup]) -> Examination:
 
 def _seen_as(stack: Stack) -> Stack:
     """A stack that brings no driver is whatever this process would load."""
-    return stack if stack.pip or stack.conda or stack.icd else examine.as_this_process(stack)
+    return stack if stack.requested or stack.icd else examine.as_this_process(stack)
 
 
 def examine_here(

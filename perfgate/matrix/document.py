@@ -28,6 +28,7 @@ class Document:
     data: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
     spellings: dict[Location, str] = field(default_factory=dict)
+    text: str = ""
 
     def place(self, *location: str | int) -> Place:
         """The line of the value, or of the nearest thing around it."""
@@ -61,7 +62,7 @@ class _Expansion:
 
 def read_document(path: Path, if_missing: str) -> Document:
     text = as_utf8(read_bytes(path, if_missing, MAX_BYTES)).decode()
-    document = Document(path)
+    document = Document(path, text=text)
     try:
         root = YAML(typ="safe", pure=True).compose(text)
     except RecursionError:

@@ -7,6 +7,7 @@ from perfgate.matrix.fleet import build_canary, build_fleet, kept_drivers, liste
 from perfgate.matrix.machines import find_machine
 from perfgate.matrix.messages import validated
 from perfgate.matrix.own import own_benchmarks
+from perfgate.matrix.package_files import package_files
 from perfgate.matrix.policies import benchmark_globs, build_policy
 from perfgate.matrix.schema import Matrix, StackSection, WhenSection
 from perfgate.matrix.sources import read_kernel
@@ -72,6 +73,11 @@ def _stack(document: Document, name: str, section: StackSection) -> Stack:
     if section.pip and section.conda:
         problem = f"stack '{name}' has both `pip` and `conda`"
         raise document.error(location, problem, "Take all of a stack's packages from one of them.")
+    files = package_files(document, location, section, anchored)
+    if files and (section.pip or section.conda):
+        installer = "pip" if section.pip else "conda"
+        problem = f"stack '{name}' has both `{installer}` and `{files[0].kind}`"
+        raise document.error(location, problem, "Take all of a stack's packages from one of them.")
     if section.fallback == section.backend:
         problem = f"stack '{name}' falls back to its own backend"
         raise document.error((*location, "fallback"), problem, "Name another, or remove the key.")
@@ -98,6 +104,7 @@ def _stack(document: Document, name: str, section: StackSection) -> Stack:
         spirv=section.spirv,
         expect=Expect(**dict(section.expect)),
         place=document.place(*location),
+        files=files,
     )
 
 

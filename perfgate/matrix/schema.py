@@ -58,6 +58,12 @@ class StackSection(Section):
     pip: Many[Word] = []
     conda: Many[Word] = []
     channels: Many[Word] = ["conda-forge"]
+    deb: Many[Word] = []
+    """Paths, globs or URLs of .deb files to unpack. Each may end in #sha256=HEX."""
+    rpm: Many[Word] = []
+    """Paths, globs or URLs of .rpm files to unpack. Each may end in #sha256=HEX."""
+    archive: Many[Word] = []
+    """Paths, globs or URLs of tar or zip files to unpack. Each may end in #sha256=HEX."""
     icd: Word | None = None
     """One .icd file or the driver's library. {prefix} is where the packages are installed."""
     env: dict[EnvName, EnvValue] = {}

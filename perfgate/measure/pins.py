@@ -27,6 +27,8 @@ def pin_faults(ready: ReadyStack, loaded: Fingerprint, complete: bool) -> list[F
     }
     expect = replace(expect, libraries=due)
     problems = [*_wrong_libraries(ready, loaded), *_unexpected(expect, loaded)]
+    if complete and not problems and _is_unused(ready, loaded):
+        problems.append("the stack's files hold no driver, and none of their libraries was loaded")
     return [Fault(Code.PIN_MISMATCH, problem) for problem in problems]
 
 
@@ -35,6 +37,17 @@ def _is_library(library: Library, pinned: Path) -> bool:
     if pinned.is_absolute():
         return library.path == str(pinned.resolve())
     return library.name.partition(".so")[0] == pinned.name.partition(".so")[0]
+
+
+def _is_unused(ready: ReadyStack, loaded: Fingerprint) -> bool:
+    """Package files without a driver leave the node's own to be measured under their name.
+
+    That is wanted where they hold a part of it, such as its compiler, or a program to be timed.
+    """
+    installed = ready.installed
+    if not installed or not installed.unpacked or ready.driver or installed.program_folders:
+        return False
+    return not any(Path(one.path).is_relative_to(installed.prefix) for one in loaded.libraries)
 
 
 def _wrong_libraries(ready: ReadyStack, loaded: Fingerprint) -> Iterator[str]:
@@ -51,7 +64,7 @@ def _wrong_libraries(ready: ReadyStack, loaded: Fingerprint) -> Iterator[str]:
         for library in loaded.libraries:
             if library.role in _PINNED and not Path(library.path).is_relative_to(prefix):
                 stem = library.name.partition(".so")[0]
-                if any(prefix.glob(f"lib/{stem}.so*")):
+                if ready.installed.libraries(f"{stem}.so*"):
                     yield f"{library.path} was loaded in place of the stack's own {stem}"
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from perfgate.model.plan import PackageFile
 from perfgate.scrubber.digests import differing
 
 # What an API can do besides allocating, filling and copying, and how to say that it cannot.
@@ -75,6 +76,24 @@ class Fingerprint:
 
 
 @dataclass(frozen=True)
+class UnpackedFile:
+    """What one of a stack's .deb, .rpm or archive files turned out to be."""
+
+    package: str
+    version: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Unpacking:
+    """How a stack was made of package files, which is enough to make it again."""
+
+    sources: tuple[PackageFile, ...]
+    contents: tuple[UnpackedFile, ...]  # There is one for each source.
+    library_folders: tuple[str, ...]  # They are relative to the stack's folder.
+
+
+@dataclass(frozen=True)
 class StackRecord:
     """A stack as it was declared and installed, with secrets left out."""
 
@@ -89,6 +108,7 @@ class StackRecord:
     driver: str | None = None  # The loader was pointed at this library.
     revision: str | None = None  # It is set where two revisions of the user's code are compared.
     kept: str | None = None  # It ran the kept copy of this name, and not the node's own driver.
+    unpacking: Unpacking | None = None
 
     @property
     def label(self) -> str:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote
 
 from perfgate.model.benchmark import Benchmark, Variant
 from perfgate.model.errors import InputError, Place, suggest
@@ -10,6 +12,8 @@ from perfgate.model.machine import Machine
 from perfgate.model.policy import Policy
 
 STORED = "stored"
+PackageKind = Literal["deb", "rpm", "archive"]
+PACKAGE_KINDS: tuple[PackageKind, ...] = ("deb", "rpm", "archive")
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,27 @@ class FoundDriver:
 
 
 @dataclass(frozen=True)
+class PackageFile:
+    """A .deb, an .rpm or an archive that a stack is unpacked from."""
+
+    kind: PackageKind
+    location: str  # It is an absolute path, or a URL.
+    sha256: str = ""
+
+    @property
+    def is_url(self) -> bool:
+        return self.location.lower().startswith(("http://", "https://"))
+
+    @property
+    def file_name(self) -> str:
+        path = self.location
+        if self.is_url:
+            # urlsplit refuses a URL whose login is hidden.
+            path = unquote(path.split("/", 3)[-1].partition("?")[0])
+        return path.rstrip("/").rpartition("/")[2] or "download"
+
+
+@dataclass(frozen=True)
 class Stack:
     """A driver with all that is pinned beside it, and the way to start a worker under it."""
 
@@ -55,7 +80,15 @@ class Stack:
     place: Place | None = None
     exact: bool = False  # Only `pip` is installed, whatever those packages ask for.
     may_be_twin: bool = False  # Other packages may turn out to hold the very same files.
+    # Released journals hash a stack's repr(), so later fields stay out of it.
     found: FoundDriver | None = field(default=None, repr=False)  # No matrix sets it.
+    files: tuple[PackageFile, ...] = field(default=(), repr=False)
+    needs_driver: bool = field(default=False, repr=False)  # The node's own must not stand in.
+
+    @property
+    def requested(self) -> tuple[str, ...]:
+        """The packages that perfgate installs for this stack. A file goes by its name."""
+        return self.pip or self.conda or tuple(file.file_name for file in self.files)
 
 
 @dataclass(frozen=True)

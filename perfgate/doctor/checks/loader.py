@@ -7,7 +7,8 @@ from pathlib import Path
 
 from perfgate.doctor.checks.container import is_container
 from perfgate.measure.process import Cause, WorkerFault, WorkerProcess
-from perfgate.measure.stacks.environment import OVER_OPENCL, ReadyStack
+from perfgate.measure.stacks.drivers import OVER_OPENCL
+from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.findings import Code
 

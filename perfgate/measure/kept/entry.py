@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from perfgate.measure.stacks.environment import OVER_OPENCL
+from perfgate.measure.stacks.drivers import OVER_OPENCL
 from perfgate.model.fingerprint import Fingerprint, Library
 from perfgate.model.plan import Stack
 

@@ -25,7 +25,7 @@ class _NotKept(Exception):
 
 def is_of_node(stack: Stack) -> bool:
     """Whether the stack runs a driver of the node's, which an upgrade would replace."""
-    return not (stack.pip or stack.conda or stack.launcher)
+    return not (stack.requested or stack.launcher)
 
 
 def with_stack(selection: Selection, key: str, stack: Stack) -> Selection:

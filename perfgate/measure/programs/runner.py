@@ -34,7 +34,7 @@ def _environment(side: Side, program: Benchmark) -> dict[str, str]:
     # Every loader takes a folder. Only some take the one file in it.
     if env.get("OCL_ICD_VENDORS") == str(ready.scratch / "driver.icd"):
         env["OCL_ICD_VENDORS"] = str(ready.scratch)
-    before = {"PATH": [str(ready.installed.prefix / "bin")] if ready.installed else []}
+    before = {"PATH": list(map(str, ready.installed.program_folders)) if ready.installed else []}
     before["PYTHONPATH"] = list(program.own.paths)
     for name, folders in before.items():
         if folders:

@@ -9,15 +9,18 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
 from perfgate.measure.stacks.installers import Cause, install_conda, install_failure, install_pip
+from perfgate.measure.stacks.packages import sources
 from perfgate.model.errors import InputError, Place
+from perfgate.model.fingerprint import UnpackedFile
 from perfgate.model.plan import Stack
 from perfgate.model.units import parse_size
 from perfgate.progress import Progress
@@ -42,6 +45,28 @@ class Installed:
     requested: tuple[str, ...]
     packages: dict[str, str]
     recorded_size: int  # It is 0 where the manifest has no size.
+    unpacked: tuple[UnpackedFile, ...] = ()  # There is one for each of the stack's package files.
+    unpacked_folders: tuple[str, ...] = ()  # These hold their libraries.
+
+    @property
+    def library_folders(self) -> list[Path]:
+        if self.unpacked:
+            return [self.prefix / folder for folder in self.unpacked_folders]
+        compat = self.prefix / "cuda-compat"
+        return [compat, self.prefix / "lib"] if compat.is_dir() else [self.prefix / "lib"]
+
+    @property
+    def program_folders(self) -> list[Path]:
+        if not self.unpacked:
+            return [self.prefix / "bin"]
+        places = ("bin", "*/bin", "usr/local/bin", "opt/*/bin", "*/usr/bin")
+        found = [folder for place in places for folder in sorted(self.prefix.glob(place))]
+        return list(dict.fromkeys(found))
+
+    def libraries(self, glob: str) -> list[Path]:
+        """Returns the files of this name on the stack's library path."""
+        found = (path for folder in self.library_folders for path in sorted(folder.glob(glob)))
+        return [path for path in found if path.is_file()]
 
     @cached_property
     def size(self) -> int:
@@ -79,22 +104,43 @@ def cache_root() -> Path:
 
 def prefix_of(stack: Stack) -> Path | None:
     """Returns a stack's folder, which all stacks with the same packages share."""
-    if not stack.pip and not stack.conda:
+    if not stack.requested:
         return None
     root = cache_root() / "stacks"
+    if stack.files:
+        return _prefix_of_files(stack, root)
     # Conda writes the folder's path into its files, and wheels may be built for one Python.
     basis: list[object]
     basis = [stack.channels, str(root)] if stack.conda else [stack.python or sys.version_info[:2]]
     if stack.exact:
         basis.append("exact")
     key = json.dumps([sorted(stack.pip), sorted(stack.conda), platform.machine(), basis])
-    label = re.sub(r"[^\w.]+", "-", hide_by_form((stack.pip or stack.conda)[0]))[:40]
-    name = f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
-    sources = [Path(one) for one in stack.pip if one.startswith("/")]
-    if not all(source.exists() for source in sources):
-        kept = sorted(root.glob(f"{name}-*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
-        return kept[-1].parent if kept else root / name
-    return root / "-".join([name, *(_stamp(source)[:8] for source in sources)])
+    name = _folder_name(stack, key)
+    paths = [Path(one) for one in stack.pip if one.startswith("/")]
+    if not all(path.exists() for path in paths):
+        return _last_used(root, name)
+    return root / "-".join([name, *(_stamp(path)[:8] for path in paths)])
+
+
+def _prefix_of_files(stack: Stack, root: Path) -> Path:
+    name = _folder_name(stack, json.dumps([sources.key_of(stack.files), platform.machine()]))
+    paths = sources.local_paths(stack.files)
+    if not paths:
+        return root / name
+    if not any(map(os.path.lexists, paths)):
+        return _last_used(root, name)
+    return root / f"{name}-{sources.stamp_of(stack.files)[:8]}"
+
+
+def _folder_name(stack: Stack, key: str) -> str:
+    label = re.sub(r"[^\w.]+", "-", hide_by_form(stack.requested[0]))[:40]
+    return f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
+
+
+def _last_used(root: Path, name: str) -> Path:
+    """Returns the folder for a stack whose local files are gone, since it may still be cached."""
+    kept = sorted(root.glob(f"{name}-*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
+    return kept[-1].parent if kept else root / name
 
 
 def _stamp(path: Path) -> str:
@@ -111,10 +157,20 @@ def _stamp(path: Path) -> str:
 def _read(prefix: Path) -> Installed | None:
     try:
         manifest = json.loads((prefix / MANIFEST).read_text(encoding="utf-8"))
-        size = int(manifest.get("size") or 0)
-        return Installed(prefix, tuple(manifest["requested"]), dict(manifest["packages"]), size)
+        return _installed(prefix, manifest)
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def _installed(prefix: Path, manifest: dict[str, Any]) -> Installed:
+    return Installed(
+        prefix,
+        requested=tuple(manifest["requested"]),
+        packages=dict(manifest["packages"]),
+        recorded_size=int(manifest.get("size") or 0),
+        unpacked=tuple(UnpackedFile(**file) for file in manifest.get("files", ())),
+        unpacked_folders=tuple(manifest.get("library_folders", ())),
+    )
 
 
 def is_ready(stack: Stack) -> bool:
@@ -166,7 +222,7 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
     with locked(_beside(prefix, ".install"), on_wait=on_wait):
         if installed := _read(prefix):
             return installed
-        requested = tuple(map(hide, stack.pip or stack.conda))
+        requested = tuple(map(hide, stack.requested))
         listed = f" ({', '.join(requested)})" if len(requested) <= _MOST_LISTED else ""
         progress.note(f"installing {stack.name}{listed}")
         staging = _beside(prefix, _STAGING)
@@ -180,21 +236,37 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
         try:
             new, downloads = staging / "new", staging / "downloads"
             downloads.mkdir(parents=True)
-            if stack.pip:
-                packages = install_pip(stack, new, downloads, progress)
-            else:
-                packages = install_conda(stack, new, prefix, downloads, progress)
-            _hide_urls(new)
-            size = _size_of(new)
-            manifest = {"version": MANIFEST_VERSION, "requested": requested}
-            manifest |= {"packages": packages, "size": size}
+            manifest = _fill(stack, new, prefix, downloads, progress)
+            manifest |= {"version": MANIFEST_VERSION, "requested": requested, "size": _size_of(new)}
+            (new / MANIFEST).unlink(missing_ok=True)  # An archive of a cached stack has one.
             (new / MANIFEST).write_text(json.dumps(manifest, indent=1, sort_keys=True))
             os.sync()  # Otherwise a power cut could leave a stack of empty files.
             new.rename(prefix)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         _make_room(0, progress)
-        return Installed(prefix, requested, packages, size)
+        return _installed(prefix, manifest)
+
+
+def _fill(
+    stack: Stack, folder: Path, final: Path, downloads: Path, progress: Progress
+) -> dict[str, Any]:
+    """Installs the packages into the folder, and returns what its manifest must say of them."""
+    if stack.files:
+        from perfgate.measure.stacks.packages.install import install_files
+
+        files, library_folders = install_files(stack, folder, downloads, progress)
+        return {
+            "packages": {file.package: file.version for file in files},
+            "files": [asdict(file) for file in files],
+            "library_folders": library_folders,
+        }
+    if stack.pip:
+        packages = install_pip(stack, folder, downloads, progress)
+    else:
+        packages = install_conda(stack, folder, final, downloads, progress)
+    _hide_urls(folder)
+    return {"packages": packages}
 
 
 def _hide_from_git(folder: Path) -> None:

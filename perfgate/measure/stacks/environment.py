@@ -10,13 +10,14 @@ from typing import Any, Literal
 from perfgate.measure.plugins import BACKENDS, PROBES, plugins
 from perfgate.measure.process import Command
 from perfgate.measure.stacks.cache import Installed, cache_root
-from perfgate.model.errors import InputError, StackError, suggest
-from perfgate.model.fingerprint import StackRecord
+from perfgate.measure.stacks.drivers import OVER_OPENCL, find_driver, is_level_zero
+from perfgate.model.errors import InputError, suggest
+from perfgate.model.fingerprint import StackRecord, Unpacking
 from perfgate.model.plan import Stack
 from perfgate.node import bootstrap
 from perfgate.scrubber.digests import hide_in_name, seal
 from perfgate.scrubber.records import remember_all
-from perfgate.scrubber.text import hide_output, hide_variable, hide_words, remember_variables
+from perfgate.scrubber.text import hide, hide_output, hide_variable, hide_words, remember_variables
 
 INHERITED = (
     "PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL",
@@ -30,14 +31,11 @@ INHERITED = (
 NODE_DRIVER = ("OCL_ICD_VENDORS", "RUSTICL_ENABLE")
 # Set by oneAPI's setvars.sh, and how SYCL finds the node's CPU driver.
 NODE_SYCL_DRIVER = ("OCL_ICD_FILENAMES",)
-OVER_OPENCL = ("opencl", "sycl")
 # The keys of these caches ignore the environment, so one side could get the other's binary.
 COMPILE_CACHES = (
     "XDG_CACHE_HOME", "POCL_CACHE_DIR", "NEO_CACHE_DIR", "SYCL_CACHE_DIR", "CUDA_CACHE_PATH",
     "AMD_COMGR_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "TMPDIR",
 )  # fmt: skip
-# Drivers whose packages ship no .icd file that works.
-KNOWN_DRIVERS = ("lib/libintelocl.so",)
 BOOTSTRAP = Path(bootstrap.__file__)
 
 
@@ -68,6 +66,7 @@ class ReadyStack:
         pin = {
             "pip": "" if stack.may_be_twin else " ".join(sorted(stack.pip)),
             "conda": "" if stack.may_be_twin else " ".join(sorted(stack.conda)),
+            "files": "" if stack.may_be_twin else _digests(self.installed),
             "icd": stack.icd,
             "expect.driver": expect.driver,
             "expect.platform": expect.platform,
@@ -98,7 +97,30 @@ class ReadyStack:
             fell_back_from=self.fell_back[0] if self.fell_back else None,
             driver=self.driver and self.driver.replace(prefix, "{prefix}"),
             installer=_installer(stack),
+            unpacking=self._unpacking(),
         )
+
+    def _unpacking(self) -> Unpacking | None:
+        if not self.installed or not self.stack.files:
+            return None
+        prefix = self.installed.prefix
+        folders = _library_path(self.installed, self.driver)
+        return Unpacking(
+            sources=tuple(replace(one, location=hide(one.location)) for one in self.stack.files),
+            contents=self.installed.unpacked,
+            library_folders=tuple(str(folder.relative_to(prefix)) for folder in folders),
+        )
+
+
+def _digests(installed: Installed | None) -> str:
+    """Package files are pinned by their content, wherever they came from."""
+    return " ".join(sorted(file.sha256[:12] for file in installed.unpacked)) if installed else ""
+
+
+def _library_path(installed: Installed, driver: str | None) -> list[Path]:
+    """The driver's folder comes first, since CUDA's is found by its name alone."""
+    folders = installed.library_folders
+    return sorted(folders, key=lambda folder: not driver or folder != Path(driver).parent)
 
 
 def _installer(stack: Stack) -> Literal["pip", "conda"] | None:
@@ -109,7 +131,7 @@ def _installer(stack: Stack) -> Literal["pip", "conda"] | None:
 
 def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> ReadyStack:
     """Prepares a stack for its workers. `scratch` is an empty folder that no other side uses."""
-    driver = _driver(stack, installed)
+    driver = find_driver(stack, installed)
     inherited = list(INHERITED)
     if stack.found or not driver:
         inherited += NODE_DRIVER
@@ -136,7 +158,8 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
         for folder in reversed(stack.found.folders):
             _prepend(env, "LD_LIBRARY_PATH", Path(folder))
     if installed:
-        _prepend(env, "LD_LIBRARY_PATH", installed.prefix / "lib")
+        for path in reversed(_library_path(installed, driver)):
+            _prepend(env, "LD_LIBRARY_PATH", path)
         if stack.pip:
             _prepend(env, "PYTHONPATH", installed.prefix)
     argv = (*stack.launcher, stack.python or sys.executable, "-P", str(BOOTSTRAP))
@@ -148,7 +171,7 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
 
 
 def _pointing_at(driver: str, backend: str, scratch: Path) -> dict[str, str]:
-    if backend == "level_zero":
+    if backend == "level_zero" or (backend == "sycl" and is_level_zero(driver)):
         return {"ZE_ENABLE_ALT_DRIVERS": driver}
     if backend not in OVER_OPENCL:
         return {}
@@ -174,49 +197,3 @@ def greeting_of(stack: Stack, installed: Installed | None) -> dict[str, Any]:
 
 def _prepend(env: dict[str, str], variable: str, folder: Path) -> None:
     env[variable] = os.pathsep.join(filter(None, [str(folder), env.get(variable)]))
-
-
-def _driver(stack: Stack, installed: Installed | None) -> str | None:
-    if stack.found:
-        return stack.found.library
-    if stack.icd:
-        return _named_driver(stack, stack.icd, installed)
-    if installed is None or stack.backend not in OVER_OPENCL:
-        return None
-    drivers = [str(path) for name in KNOWN_DRIVERS if (path := installed.prefix / name).exists()]
-    drivers = drivers or [
-        _library_in(icd, stack) for icd in sorted(installed.prefix.glob("etc/OpenCL/vendors/*.icd"))
-    ]
-    if len(drivers) > 1:
-        raise StackError(
-            f"stack '{stack.name}' installs several drivers: {', '.join(drivers)}",
-            "Choose one with `icd: '{prefix}/etc/OpenCL/vendors/NAME.icd'`.",
-            stack.place,
-        )
-    return drivers[0] if drivers else None
-
-
-def _named_driver(stack: Stack, icd: str, installed: Installed | None) -> str:
-    path = Path(icd.replace("{prefix}", str(installed.prefix)) if installed else icd)
-    if path.suffix == ".icd":
-        return _library_in(path, stack)
-    # A bare name is for the dynamic linker to find, and a launcher may have files that we do not.
-    if path.is_absolute() and not stack.launcher and not path.is_file():
-        raise StackError(
-            f"the `icd` of stack '{stack.name}' is not a file: {path}",
-            "Name one .icd file, or the driver's library.",
-            stack.place,
-        )
-    return str(path)
-
-
-def _library_in(icd: Path, stack: Stack) -> str:
-    try:
-        return icd.read_text(encoding="utf-8-sig").strip().splitlines()[0].strip()
-    except (OSError, UnicodeError, IndexError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it names no library"
-        raise StackError(
-            f"cannot use {icd}, the `icd` of stack '{stack.name}': {reason}",
-            "Name an .icd file that holds the path of the driver's library, or that library.",
-            stack.place,
-        ) from None
