@@ -1,0 +1,144 @@
+"""A duel with the kept driver, the stored numbers behind it, and the tolerances that they hold."""
+
+from dataclasses import replace
+from datetime import timedelta
+from functools import reduce
+
+import numpy as np
+import pytest
+
+from perfgate.judge.coverage import changes_to_both_sides, driver_changes
+from perfgate.judge.device import Terms
+from perfgate.judge.holdable import holdable_tolerances, widened
+from perfgate.judge.suite import judge_suite
+from perfgate.judge.summaries import merge, summarise
+from perfgate.model.fingerprint import Library
+from perfgate.model.pairing import Backstop, Pairing
+from perfgate.model.policy import Policy
+from perfgate.report.wording import headline
+from tests.support.runs import TODAY, fingerprint, judged, measurement, result, run, times
+
+NAMES = [f"b{number}" for number in range(6)]
+
+
+def measured(seed, factor=1.0, drift=0.0, **more):
+    levels = factor * np.exp(np.random.default_rng(seed).normal(0, drift, len(NAMES)))
+    results = (
+        result(name, level * times([seed, number], 20, 1, 10, 0.002, 0.005), ("median",))
+        for number, (name, level) in enumerate(zip(NAMES, levels, strict=True))
+    )
+    return measurement(*results, **more)
+
+
+def stored(drift, apart=timedelta(minutes=1), seed=0):
+    runs = (summarise(measured(seed + n, drift=drift), TODAY + n * apart) for n in range(5))
+    return reduce(merge, runs)
+
+
+def gated(baseline, both=1.0, candidate=1.0, decides=(), drift=0.0, with_runs=True):
+    """`both` slows the two sides of the duel, and `candidate` only the new driver."""
+    runs = measured(12, both * candidate, drift) if decides and with_runs else None
+    backstop = Backstop(baseline, frozenset(decides), runs)
+    pairing = Pairing(measured(10, both), measured(11, both * candidate), backstop=backstop)
+    return judge_suite([pairing], Terms(Policy(), paired=True), {}).verdict
+
+
+@pytest.mark.parametrize(
+    ("both", "candidate", "outcome"),
+    [(1, 1, "pass"), (1.3, 1, "pass"), (1, 1.1, "regression"), (3, 1, "regression")],
+)
+def test_the_duel_decides_unless_the_node_became_grossly_slower(both, candidate, outcome):
+    assert gated(stored(0.1), both, candidate).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("drift", "both", "outcome"),
+    [
+        (0.002, 1, "pass"),
+        (0.002, 1.25, "regression"),
+        (0.1, 1, "inconclusive"),
+        (0.1, 1.25, "inconclusive"),
+        (0.1, 3, "regression"),
+    ],
+)
+def test_after_a_change_to_both_sides_the_duel_alone_is_no_pass(drift, both, outcome):
+    assert gated(stored(drift), both, decides=NAMES, drift=drift).outcome == outcome
+
+
+def test_stored_numbers_that_were_not_measured_are_no_pass():
+    assert gated(stored(0.002), decides=NAMES, with_runs=False).outcome == "broken"
+
+
+def test_widened_tolerances_are_in_the_headline_and_leave_the_duel_sharp():
+    baseline = widened(stored(0.1), Policy())
+    verdict = gated(baseline, decides=NAMES, drift=0.1)
+    assert (verdict.outcome, "under widened tolerances" in headline(verdict)) == ("pass", True)
+    assert gated(baseline, candidate=1.1, decides=NAMES, drift=0.1).outcome == "regression"
+    assert "widened" not in headline(gated(baseline))
+
+
+def test_clean_runs_pass_the_tolerances_that_their_baseline_can_hold():
+    outcomes = [
+        judged(
+            [widened(stored(0.1, seed=seed), Policy())], run(measured(seed + 5, drift=0.1)), False
+        )
+        for seed in range(0, 400, 10)
+    ]
+    assert sum(verdict.outcome == "pass" for verdict in outcomes) >= 36
+
+
+def test_a_steady_baseline_needs_no_wider_tolerance():
+    assert not any(one.is_wider for one in holdable_tolerances(stored(0.002), Policy()))
+
+
+@pytest.mark.parametrize(("apart", "ratio"), [(timedelta(minutes=1), 0.61), (timedelta(days=1), 1)])
+def test_repeats_narrow_the_interval_only_against_runs_in_a_row(apart, ratio):
+    def width(runs):
+        verdict = judged([stored(0.1, apart)], run(measured(9, runs=runs)), False)
+        _, low, high = next(m for m in verdict.metrics if m.benchmark == "b0").scaled_interval
+        return high - low
+
+    assert width(4) / width(1) == pytest.approx(ratio, abs=0.01)
+
+
+def test_a_metric_that_shared_drift_hits_hardest_seldom_passes_at_the_tolerance():
+    random, loads, passes = np.random.default_rng(0), np.linspace(0, 2, 12), []
+    for _ in range(150):
+        logs = random.normal(0, 0.01, (6, 1)) * loads + random.normal(0, 0.003, (6, 12))
+        logs[-1] += np.log(1.05)
+        *before, after = (
+            run(*(result(f"b{n}", np.full((2, 1, 1), v), ("median",)) for n, v in enumerate(row)))
+            for row in np.exp(logs)
+        )
+        metrics = judged(before, after, False).metrics
+        passes += [m.outcome == "pass" for m in metrics if m.benchmark in ("b9", "b10", "b11")]
+    assert np.mean(passes) < 0.065
+
+
+HWLOC = Library("/lib/libhwloc.so.15", "support", "cc")
+
+
+@pytest.mark.parametrize(
+    ("loaded", "said"),
+    [
+        (fingerprint(), None),
+        (fingerprint(modules={"nvidia": "580"}), "module nvidia went from none to 580"),
+        (replace(fingerprint(), firmware="96.0"), "firmware went from none to 96.0"),
+        (replace(fingerprint(), os_kernel="6.9"), "the OS kernel went from 6.8.0 to 6.9"),
+        (
+            replace(fingerprint(), libraries=(HWLOC,)),
+            "libhwloc.so.15 changed outside the kept driver",
+        ),
+    ],
+)
+def test_what_a_duel_cannot_see_is_named_and_counts_as_a_change(loaded, said):
+    baseline, now = stored(0), measurement(loaded=loaded)
+    assert changes_to_both_sides(baseline, now) == ([said] if said else [])
+    (finding,) = driver_changes([Pairing(baseline, now)], is_expected=True)
+    assert finding.outcome == (None if said else "broken")
+
+
+def test_other_settings_of_the_stack_hit_both_sides():
+    now = measurement()
+    now = replace(now, stack=replace(now.stack, settings={"env.THREADS": "1"}))
+    assert changes_to_both_sides(stored(0), now) == ["the stack's settings changed"]
