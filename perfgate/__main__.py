@@ -1,3 +1,5 @@
+"""Lets `python -m perfgate` start the command."""
+
 from perfgate.cli.app import main
 
 main()

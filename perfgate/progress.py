@@ -1,7 +1,9 @@
-"""How long work tells its caller what it is doing. This one tells nobody."""
+"""Lets long work tell its caller what it is doing."""
 
 
 class Progress:
+    """A listener for progress. This one tells nobody, and the command line has its own."""
+
     def note(self, text: str) -> None:
         """A step worth a line of its own."""
 
