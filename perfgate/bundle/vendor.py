@@ -107,7 +107,7 @@ def _instructions(pairing: Pairing, benchmark: Benchmark | None) -> Iterator[str
     sources = [one for stack in stacks if stack.unpacking for one in stack.unpacking.sources]
     if sources:
         tools = sorted({_UNPACKERS[source.kind] for source in sources})
-        needs += f", and for the drivers' packages curl, {', '.join(tools)}"
+        needs += f". To fetch and unpack the drivers, it needs curl and {', '.join(tools)}"
     yield f"It needs {needs}. It installs only into its own folder."
     if any(not source.is_url or HIDDEN in source.location for source in sources):
         yield "The drivers' package files are not included. The script names each that it lacks."

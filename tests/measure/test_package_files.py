@@ -14,6 +14,7 @@ import pytest
 
 from perfgate.bisect.mixes import Mixes
 from perfgate.bisect.question import Flags, question
+from perfgate.canary import rollout
 from perfgate.matrix.load import load_plan
 from perfgate.measure.pins import pin_faults
 from perfgate.measure.selection import read_plan
@@ -21,6 +22,7 @@ from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import make_ready
 from perfgate.model.errors import InputError, StackError
 from perfgate.model.fingerprint import Library
+from perfgate.model.plan import DeviceSelector, Sku, Stack
 from perfgate.progress import Progress
 from tests.support.folders import FIXTURES, snapshot
 from tests.support.packages import (
@@ -35,6 +37,7 @@ from tests.support.packages import (
     zip_of,
 )
 from tests.support.runs import fingerprint
+from tests.support.secrets import FORMS, Secrets
 from tests.support.shim import build_driver
 
 FORMATS = {"deb": deb_of, "rpm": rpm_of, "tar": tar_of, "zip": zip_of}
@@ -474,4 +477,23 @@ def test_a_bisect_does_not_resume_over_a_changed_file(site, project):
         return question(plan, Flags(), site.folder / "no-gate", Progress())[1].definition
 
     project.matrix(stacks={"old": {"deb": site.put("a.deb", deb_of({}))}, "new": {"deb": "b.deb"}})
+    assert definition(b"1") == definition(b"1") != definition(b"2")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_no_failed_install_gives_a_secret_away(site, form):
+    secrets = Secrets(seed=form)
+    with package_server(site.folder) as (host, _), pytest.raises(InputError) as raised:
+        site.install(deb=form.format(secret=secrets(form), host=host))
+    assert (
+        secrets.leaks({"error": str(raised.value), "cache": repr(snapshot(site.folder / "cache"))})
+        == []
+    )
+
+
+def test_a_rollout_does_not_resume_over_a_changed_file(site):
+    def definition(content):
+        stack = site.stack(deb=site.put("a.deb", deb_of({"a": content})))
+        return rollout._definition(Stack("old"), stack, Sku("gpu", DeviceSelector()))
+
     assert definition(b"1") == definition(b"1") != definition(b"2")
