@@ -12,7 +12,7 @@ from pathlib import Path
 from perfgate.bisect.answer import answer, history_of
 from perfgate.bisect.bisection import Asked, Bisection, BisectOutcome, Component, Mark, Trial
 from perfgate.bisect.intermittent import reconciled
-from perfgate.bisect.journal import BisectJournal, Event, hook_log, read_events
+from perfgate.bisect.journal import BisectJournal, Event, read_events
 from perfgate.bisect.mixes import Mixes
 from perfgate.bisect.search import UNSURE_TRIES, History, Move, bounds, next_move, steps_left
 from perfgate.bisect.subsets import smallest_set
@@ -22,6 +22,7 @@ from perfgate.bisect.trials import Halted, Measure, Trials, duel
 from perfgate.fleet.access import NodeAccess
 from perfgate.fleet.change import HeldNode, NodeChanger
 from perfgate.fleet.events import Hook, Marked
+from perfgate.fleet.node_states import hook_log
 from perfgate.measure.selection import Selection, selection_of
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Plan

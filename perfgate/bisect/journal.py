@@ -7,7 +7,7 @@ from pathlib import Path
 
 from perfgate.bisect.bisection import Asked, Trial
 from perfgate.fleet.events import Hooked, Marked
-from perfgate.fleet.node_states import HookLog
+from perfgate.fleet.node_states import hook_log
 from perfgate.gate.gate import GateResult
 from perfgate.gate.publish import publish
 from perfgate.model.errors import InputError
@@ -15,7 +15,7 @@ from perfgate.model.run import Run
 from perfgate.report.next_steps import Invocation
 from perfgate.store.journal import RESTORE, Appender, entries
 from perfgate.store.owned import OwnedFolder
-from perfgate.store.reports import BISECT_FILES, BISECT_RUNS, GATE_FILES, PAIR
+from perfgate.store.reports import BISECT_FILES, GATE_FILES, KEPT_RUNS, PAIR, kept_run
 from perfgate.store.results import encode_run, load_run
 
 Event = Asked | Trial | Hooked | Marked
@@ -48,18 +48,6 @@ def _is_of(trial: Trial, asked: Asked) -> bool:
     return trial.purpose == "mix" or {trial.base, trial.stack} <= set(asked.stacks)
 
 
-def hook_log(events: Sequence[Event]) -> HookLog:
-    log = HookLog()
-    for event in events:
-        if isinstance(event, Hooked):
-            log.add(event)
-    return log
-
-
-def _run_name(key: int, number: int) -> str:
-    return f"runs/{key}-{number}.json.gz"
-
-
 class BisectJournal:
     """Writes a bisect's folder, whose lock must be held. Given only a question, it starts anew."""
 
@@ -69,7 +57,7 @@ class BisectJournal:
         self.hooks = hook_log(events)
         is_new = len(events) == 1
         if is_new:
-            OwnedFolder(folder).remove(*BISECT_FILES, BISECT_RUNS)
+            OwnedFolder(folder).remove(*BISECT_FILES, KEPT_RUNS)
             OwnedFolder(folder).subfolder(PAIR).remove(*GATE_FILES)
         self._lines = Appender(folder, "bisect-journal", _Entry(events[0]) if is_new else None)
 
@@ -93,11 +81,11 @@ class BisectJournal:
         publish(folder, result.comparison, Invocation(), result.baseline, result.candidate)
 
     def keep(self, key: int, number: int, run: Run) -> None:
-        name = _run_name(key, number)
+        name = kept_run(key, number)
         OwnedFolder(self.folder).write({name: encode_run(run, self.folder / name)})
 
     def runs(self, key: int) -> list[Run]:
         found: list[Run] = []
-        while (path := self.folder / _run_name(key, len(found))).exists():
+        while (path := self.folder / kept_run(key, len(found))).exists():
             found.append(load_run(path))
         return found

@@ -1,6 +1,5 @@
 """Turns the flags and the last gate into a bisect's question: its stacks, benchmarks and node."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +11,10 @@ from packaging.utils import canonicalize_name
 from perfgate.bisect.bisection import Asked
 from perfgate.bisect.symptoms import symptoms_of
 from perfgate.fleet.change import known_good_stack
-from perfgate.fleet.hooks import require_hooks
-from perfgate.measure.benchmarks import is_named, select
-from perfgate.measure.selection import Selection, selection_of
+from perfgate.fleet.hooks import require_provable
+from perfgate.measure.benchmarks import is_named
+from perfgate.measure.selection import Selection, definition_of, selection_of
 from perfgate.measure.stacks.installers import package_of
-from perfgate.measure.stacks.packages.sources import identity_of
 from perfgate.measure.stacks.releases import as_version, releases
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Trait
@@ -84,7 +82,7 @@ def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[
 
     stacks, fix = _stacks(plan, flags, _ends(plan, sku, failed), progress)
     if flags.apply:
-        _require_provable(plan, stacks)
+        require_provable(plan, stacks)
         known_good_stack(plan, sku)  # Refuses now, while the last bisect's report is still there.
     else:
         _require_loadable(stacks)
@@ -96,7 +94,7 @@ def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[
         fix=fix,
         sweep=flags.sweep,
         on_system=flags.apply,
-        definition=_definition(plan, sku, stacks, globs),
+        definition=definition_of(plan, sku, stacks, globs),
         gate_saw=failed.rare_fault if failed else None,
     )
     searched = {stack.name: replace(stack, may_be_twin=not flags.apply) for stack in stacks}
@@ -107,16 +105,6 @@ def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[
         nodes={sku.name: (node,)} if node else {},
     )
     return selection, asked
-
-
-def _definition(plan: Plan, sku: Sku, stacks: Sequence[Stack], globs: Sequence[str]) -> str:
-    """The digest by which a journal is known. If it changes, no half-done bisect resumes.
-
-    It hashes a repr(), so a new field of a stack or a policy must stay out of that while unset.
-    """
-    settings = [replace(stack, place=None) for stack in stacks], plan.policy.with_each(budget=1)
-    work = [(one.name, one.identity) for one in select(plan, sku, globs)], sku.device
-    return hashlib.sha256((repr((settings, work)) + identity_of(stacks)).encode()).hexdigest()
 
 
 def _failed_gate(folder: Path, plan: Plan, skus: Sequence[str]) -> _FailedGate | None:
@@ -250,14 +238,6 @@ def _at_release(template: Stack, packages: Sequence[str], version: str) -> Stack
     if template.conda:
         return replace(stack, conda=tuple(wanted))
     return replace(stack, pip=tuple(wanted))
-
-
-def _require_provable(plan: Plan, stacks: Sequence[Stack]) -> None:
-    """With --apply, hooks must load each stack, and the node must be able to show that they did."""
-    require_hooks(plan, "apply", "rollback")
-    if unproved := [stack for stack in stacks if stack.expect == Expect()]:
-        problem = f"stack '{unproved[0].name}' expects nothing, so no step could prove it loaded"
-        raise InputError(problem, "Give it an `expect`, such as its driver.", unproved[0].place)
 
 
 def _require_loadable(stacks: Sequence[Stack]) -> None:

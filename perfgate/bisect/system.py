@@ -1,17 +1,24 @@
 """Compares stacks that only the hooks can load, and so cannot run side by side."""
 
+from functools import partial
+
 from perfgate.bisect.journal import BisectJournal
 from perfgate.bisect.trials import Halted, TrialOrder
 from perfgate.fleet.change import HeldNode
-from perfgate.fleet.dispatch import run_stack
+from perfgate.fleet.dispatch import new_run, run_stack
 from perfgate.gate.compare import compare_results
 from perfgate.gate.gate import GateResult
+from perfgate.gate.switchback.order import DEFAULT_CHANGES, run_order
+from perfgate.gate.switchback.switchback import Course, Switchback, result_of, terms_of
 from perfgate.measure.runner import RUN_ROUNDS
 from perfgate.measure.selection import Selection
 from perfgate.model.run import Run
 from perfgate.progress import Progress
 
 BASE_RUNS = 5  # Fewer runs say too little of one metric's drift.
+
+# These key the journal's runs. An earlier release kept a final pair's under the keys between.
+_GOOD_END, _FIRST_SWITCHBACK = 0, 500
 
 
 class SystemStacks:
@@ -26,20 +33,21 @@ class SystemStacks:
         self._progress = progress
 
     def compare(self, order: TrialOrder) -> GateResult:
-        """The good end is measured once, on all benchmarks. The final pair is measured afresh."""
+        """The good end is measured once, on all benchmarks. The final pair gets a switchback."""
         if failure := self._node.reserve():
             raise Halted(failure)
+        if order.confirms:
+            return self._switchback(order)
         selection = order.selection
-        key = len(self._journal.trials) if order.confirms else 0
-        before = self._journal.runs(key)
+        before = self._journal.runs(_GOOD_END)
         wanted = max(BASE_RUNS, selection.plan.canary.runs)
         if len(before) < wanted:
             self._node.load(order.base)
         while len(before) < wanted:
-            run = self._run(selection if order.confirms else self._selection, order.base)
+            run = self._run(self._selection, order.base)
             if run.faults:
                 return GateResult(compare_results([run], run), run, run)
-            self._journal.keep(key, len(before), run)
+            self._journal.keep(_GOOD_END, len(before), run)
             before.append(run)
         self._node.load(order.stack)
         after = self._run(selection, order.stack, order.rounds)
@@ -47,6 +55,22 @@ class SystemStacks:
             before, after, policy=selection.plan.policy, globs=selection.globs
         )
         return GateResult(comparison, before[-1], after)
+
+    def _switchback(self, order: TrialOrder) -> GateResult:
+        asked, key = self._journal.asked, _FIRST_SWITCHBACK + len(self._journal.trials)
+        # A bisect that resumes must draw the same order again.
+        stacks = run_order(order.base, order.stack, DEFAULT_CHANGES, f"{asked.definition} {key}")
+        run = new_run(order.selection)
+        switchback = Switchback(
+            Course(asked.sku, self._node.name, order.base, order.stack, stacks),
+            self._node,
+            measure=partial(self._run, order.selection, rounds=order.rounds),
+            terms=terms_of(run),
+            keep_going=order.keep_going,
+            progress=self._progress,
+        )
+        pairings = switchback.run(self._journal.runs(key), partial(self._journal.keep, key))
+        return result_of(run, pairings)
 
     def _run(self, selection: Selection, stack: str, rounds: int | None = None) -> Run:
         """Each run proves its stack again, so one that did not load shows as the run's fault."""

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from perfgate.cli.options import BISECT_OUT, Json
 from perfgate.cli.selection import SelectionFlags, selection_flags
-from perfgate.store.reports import BISECT_FILES, BISECT_RUNS, GATE_FILES, JOURNAL, LATEST, PAIR
+from perfgate.store.reports import BISECT_FILES, GATE_FILES, JOURNAL, KEPT_RUNS, LATEST, PAIR
 
 
 @selection_flags(without=("suites",))
@@ -59,7 +59,7 @@ def bisect(
     folder.check(JOURNAL, *BISECT_FILES)
     folder.subfolder(PAIR).check(*GATE_FILES)
     if apply:
-        folder.check(BISECT_RUNS)
+        folder.check(KEPT_RUNS)
     given = question.Flags(
         stacks=[name.strip() for name in (stacks or "").split(",") if name.strip()],
         packages=packages or (),

@@ -32,6 +32,19 @@ def gate(
     git_bisect: Annotated[
         bool, Option("--git-bisect", help="Exit 125 if undecided or unbuilt, and 128 on an error.")
     ] = False,
+    apply: Annotated[
+        bool, Option("--apply", help="Change the node back and forth, with the canary's hooks.")
+    ] = False,
+    changes: Annotated[
+        int | None, Option(metavar="N", help="With --apply, the most for each node; else 12.")
+    ] = None,
+    state: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Its journal's; else switchback/ beside the matrix."),
+    ] = None,
+    abort: Annotated[
+        bool, Option("--abort", help="End an interrupted --apply, and roll its node back.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Measure both sides, judge, and write the report."""
@@ -40,11 +53,22 @@ def gate(
     from perfgate.cli import common, verdicts
     from perfgate.gate import gate, publish, revisions
     from perfgate.gate.git_bisect import git_bisect_code
+    from perfgate.gate.switchback import nodes
     from perfgate.measure import selection
     from perfgate.model.errors import InputError
     from perfgate.model.git import SKIP
     from perfgate.store.owned import OwnedFolder
 
+    folder = state or flags.matrix.parent / "switchback"
+    if abort:
+        with common.progress() as progress:
+            problem = nodes.abort(flags.plan(), folder, progress)
+        common.say(problem or "The switchback is over.")
+        raise Exit(4 if problem else 0)
+    if apply and against:
+        raise InputError("--against changes no driver, so it has no --apply", "Leave one out.")
+    if not apply and (state or changes is not None):
+        raise InputError("--changes and --state are for a switchback", "Add --apply.")
     if against and (baseline or flags.nodes):
         problem = "--against compares two revisions under one stack, on this host"
         raise InputError(problem, "Leave out --baseline and --node; --candidate names the stack.")
@@ -63,10 +87,15 @@ def gate(
         chosen = flags.select(plan)
         OwnedFolder(out).prepare(*GATE_FILES)
         with common.progress() as progress:
-            result = gate.gate(
-                chosen, baseline, candidate, keep_going, progress, expect_change=expect_change
-            )
+            if apply:
+                begun = nodes.plan_switchback(chosen, baseline, candidate, changes, keep_going)
+                result = nodes.switchback(chosen, begun, folder, progress)
+            else:
+                result = gate.gate(
+                    chosen, baseline, candidate, keep_going, progress, expect_change=expect_change
+                )
     comparison, made_by, report = result.comparison, common.invocation(flags.matrix, out), None
+    made_by = replace(made_by, could_apply="apply" in plan.canary.hooks and not (apply or against))
     try:
         report = publish.publish(out, comparison, made_by, result.baseline, result.candidate)
     finally:

@@ -151,6 +151,18 @@ class HeldNode:
             return None
         return self._run(Hook.RESERVE, home)
 
+    def obstacles(self) -> list[Fault]:
+        """Reserves the node, and says what forbids its first change. Raises `HookFailed`.
+
+        That is any fault that no stack would mend, such as a node that does not answer.
+        """
+        if failure := self.reserve():
+            raise HookFailed(failure)
+        if self.state is not NodeState.RESERVED:
+            return []
+        proof = self._changer.access.prove(self._changer.sku, self.name, self.home_stack())
+        return [fault for fault in faults_of(proof) if fault.code.has(Trait.HALTS_BISECT)]
+
     def load(self, stack: str) -> list[Fault]:
         """Reserves the node and applies the stack, as far as needed. Raises `HookFailed`.
 

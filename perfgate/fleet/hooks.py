@@ -1,11 +1,12 @@
 """Checks and runs the hooks: the user's own commands, which reserve and change a node."""
 
 import shutil
+from collections.abc import Sequence
 
 from perfgate.children import HOOK
 from perfgate.commands import execute
 from perfgate.model.errors import InputError, Place
-from perfgate.model.plan import Plan
+from perfgate.model.plan import Expect, Plan, Stack
 
 
 def require_hooks(plan: Plan, *names: str) -> None:
@@ -15,6 +16,14 @@ def require_hooks(plan: Plan, *names: str) -> None:
         raise InputError(f"there is no {missing[0]} hook", remedy, Place(str(plan.path)))
     for name, argv in plan.canary.hooks.items():
         _require_program(plan, name, argv[0])
+
+
+def require_provable(plan: Plan, stacks: Sequence[Stack]) -> None:
+    """With --apply, hooks must load each stack, and the node must be able to show that they did."""
+    require_hooks(plan, "apply", "rollback")
+    if unproved := [stack for stack in stacks if stack.expect == Expect()]:
+        problem = f"stack '{unproved[0].name}' expects nothing, so no step could prove it loaded"
+        raise InputError(problem, "Give it an `expect`, such as its driver.", unproved[0].place)
 
 
 def _require_program(plan: Plan, hook: str, program: str) -> None:

@@ -1,5 +1,6 @@
 """The states of a node that perfgate changes, and the table of hooks that move it between them."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -150,3 +151,12 @@ class HookLog:
     @property
     def reserved(self) -> set[str]:
         return self.out_of_service - self.drained
+
+
+def hook_log(events: Iterable[object]) -> HookLog:
+    """The hook entries among a journal's events."""
+    log = HookLog()
+    for event in events:
+        if isinstance(event, Hooked):
+            log.add(event)
+    return log

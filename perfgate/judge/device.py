@@ -14,6 +14,7 @@ from perfgate.judge.gates import hard_gates, voids_device
 from perfgate.judge.limits import judge_limit
 from perfgate.judge.paired import judge_paired
 from perfgate.judge.summaries import summarise
+from perfgate.judge.switchback import is_switchback, judge_switchback
 from perfgate.judge.unpaired import GROSS_FACTOR, Levels, is_one_sitting, judge_unpaired
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
@@ -144,6 +145,13 @@ def _measured(
         elif stored and (levels := stored.benchmarks[key[0]].levels.get(check.metric)):
             runs = candidate.runs if is_one_sitting(stored) else 1
             unpaired[index] = Levels(check, levels, level(after[key], check.metric), runs)
+        elif (
+            key in before
+            and isinstance(baseline, Measurement)
+            and is_switchback(baseline, candidate)
+        ):
+            samples = before[key], after[key]
+            metrics[index] = judge_switchback(check, (baseline, candidate), samples, terms.ended)
         elif key in before:
             metrics[index] = judge_paired(check, before[key], after[key], first_look, terms.ended)
         else:
@@ -170,6 +178,8 @@ def _caveats(
         yield Finding(Code.NOT_GATED, f"the policy gates no metric of {', '.join(sorted(ungated))}")
     if terms.paired or not _is_other_card(baseline, candidate):
         yield from other_place(baseline.target, candidate.target)
+    if terms.paired and is_switchback(baseline, candidate):
+        return  # Its runs are paired, and not its rounds.
     if terms.paired and isinstance(baseline, Measurement):
         before, after = _series(baseline), _series(candidate)
         yield from _unmatched(before, after)

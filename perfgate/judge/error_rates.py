@@ -22,6 +22,9 @@ INTERIM_SHARE = 0.5
 _DECAY, _GROWTH = 0.8, 1.3
 _FIRST_SHARE = INTERIM_SHARE * (1 - _DECAY)
 
+# A switchback looks as a duel does, by its pairs of runs. It starts after two whole blocks.
+FIRST_PAIRS = 4
+
 # Stored baselines.
 _COMMON_DRIFT_SHARE = 0.3  # This goes to the drift that all of a device's metrics have in common.
 _POOLING_DISCOUNT = 0.85  # Pooling understates the drift of a metric that drifts more than others.

@@ -55,7 +55,7 @@ def _at_look(check: Check, baseline: Series, candidate: Series, look: Look) -> M
         rounds=look.rounds,
         samples=min(len(baseline.values), len(candidate.values)),
         why_undecided=lambda: _what_it_takes(check, contrast.rounds, look, estimate),
-        doubt=lambda: _stalls(check, baseline, candidate),
+        doubt=lambda: stalls(check, baseline, candidate),
     )
 
 
@@ -69,7 +69,7 @@ def _estimate(check: Check, contrast: contrasts.Contrast, look: Look) -> Estimat
     return Estimate(change, Interval(low, high, false_pass), Interval(*ends, alpha))
 
 
-def _stalls(check: Check, baseline: Series, candidate: Series) -> str | None:
+def stalls(check: Check, baseline: Series, candidate: Series) -> str | None:
     """Why a p99 whose interval is within the tolerance may still not pass."""
     if check.is_tail and contrasts.pooled_tail_is_worse(
         baseline, candidate, math.exp(check.thresholds.pass_below), check.false_pass

@@ -11,6 +11,7 @@ from perfgate.judge.device import Terms, judge_device
 from perfgate.judge.diagnosis import diagnose
 from perfgate.judge.error_rates import Split
 from perfgate.judge.expected import as_baseline, audit
+from perfgate.judge.switchback import is_switchback
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pairing import Comparison, Pairing
@@ -78,7 +79,9 @@ def _is_paired(pairing: Pairing, terms: Terms) -> bool:
 
 def _method(
     pairings: Sequence[Pairing], terms: Terms
-) -> Literal["sequential", "paired", "unpaired", "mixed"]:
+) -> Literal["sequential", "paired", "unpaired", "mixed", "switchback"]:
+    if terms.paired and any(is_switchback(one.baseline, one.candidate) for one in pairings):
+        return "switchback"
     paired = [_is_paired(pairing, terms) for pairing in pairings]
     if all(paired):
         return "sequential" if terms.sequential else "paired"

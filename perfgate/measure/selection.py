@@ -1,5 +1,6 @@
 """A selection is the part of a plan that runs, and where. It is checked before any measuring."""
 
+import hashlib
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from perfgate.matrix.hosts import Host, expand_nodes, why_left_out
 from perfgate.matrix.load import load_plan
 from perfgate.measure.benchmarks import check_names, is_named, select
 from perfgate.measure.stacks import cache
+from perfgate.measure.stacks.packages.sources import identity_of
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fleet import NODE_NAME
 from perfgate.model.plan import Plan, Sku, Stack
@@ -163,3 +165,13 @@ def install(stacks: Sequence[Stack], progress: Progress) -> None:
     for stack in stacks:
         with cache.use(stack, progress):
             pass
+
+
+def definition_of(plan: Plan, sku: Sku, stacks: Sequence[Stack], globs: Sequence[str]) -> str:
+    """The digest by which a journal is known. If it changes, no half-done job resumes.
+
+    It hashes a repr(), so a new field of a stack or a policy must stay out of that while unset.
+    """
+    settings = [replace(stack, place=None) for stack in stacks], plan.policy.with_each(budget=1)
+    work = [(one.name, one.identity) for one in select(plan, sku, globs)], sku.device
+    return hashlib.sha256((repr((settings, work)) + identity_of(stacks)).encode()).hexdigest()

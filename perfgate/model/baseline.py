@@ -4,24 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from perfgate.model.fingerprint import Fingerprint, StackRecord
+from perfgate.model.level import Level as Level
 from perfgate.model.profile import Profile
 from perfgate.model.run import Target
 from perfgate.scrubber.digests import hide_in_name
-
-
-@dataclass(frozen=True)
-class Level:
-    """One metric's value in one run."""
-
-    value: float  # It is in base units, which for a throughput are seconds a call.
-    error: float | None  # This is the standard error within the run, on the metric's scale.
-    rounds: int
-    samples: int
-
-    @property
-    def is_noisy(self) -> bool:
-        """Two separate runs with any noise in them never give the very same level."""
-        return (self.error or 0) > 1e-12
 
 
 @dataclass(frozen=True)

@@ -203,6 +203,11 @@ class Code(StrEnum):
         "Do on that node what its message says.",
         Trait.UNSOUND | Trait.HALTS_BISECT | Trait.NAMES_NODE,
     )
+    CHANGE_FAILED = Row(
+        "change-failed",
+        "Mend the hook or the node, and run the same command again.",
+        Trait.UNSOUND | Trait.NAMES_NODE,
+    )
     STACK_FAILED = Row(
         "stack-failed",
         "Correct the stack as its message says, or choose another.",

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Fault
 from perfgate.model.fingerprint import Fingerprint, StackRecord
+from perfgate.model.level import Level
 from perfgate.model.policy import Policy
 from perfgate.model.profile import Setup
 
@@ -107,6 +108,17 @@ class Target:
 
 
 @dataclass(frozen=True)
+class RunLevels:
+    """One of a switchback's separate runs of a device, reduced to each metric's level."""
+
+    change: int  # The number of the change that loaded its stack. Two runs may share one.
+    levels: dict[str, dict[str, Level]]  # The keys are a benchmark and a metric.
+
+    def level(self, benchmark: str, metric: str) -> Level | None:
+        return self.levels.get(benchmark, {}).get(metric)
+
+
+@dataclass(frozen=True)
 class Measurement:
     """The results and faults of one device under one stack."""
 
@@ -121,6 +133,11 @@ class Measurement:
     context: dict[str, str] = field(default_factory=dict)  # What another tool says of its run.
     granted: int | None = None  # How many devices a scheduler or a variable gave the SKU.
     runs: int = 1  # Its rounds are those of so many separate runs in a row.
+    switchback: tuple[RunLevels, ...] = ()  # A switchback keeps the levels of each of those runs.
+
+    @property
+    def failed_as_a_whole(self) -> bool:
+        return any(fault.benchmark is None for fault in self.faults)
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,7 @@ class Verdict:
     exit_code: int
     false_alarm: float
     false_pass: float
-    method: Literal["sequential", "paired", "unpaired", "mixed"]
+    method: Literal["sequential", "paired", "unpaired", "mixed", "switchback"]
     diagnoses: tuple[Diagnosis, ...] = ()
 
     @property

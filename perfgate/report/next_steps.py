@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perfgate.model.baseline import Baseline
-from perfgate.model.findings import Outcome, Trait
+from perfgate.model.findings import Code, Outcome, Trait
 from perfgate.model.pairing import Comparison, Pairing
 from perfgate.model.run import Measurement
 from perfgate.model.verdict import Cause
@@ -20,6 +20,7 @@ class Invocation:
     words: tuple[str, ...] = ()
     matrix: Path | None = None  # None if it is the default one.
     out: Path | None = None
+    could_apply: bool = False  # The matrix has the hooks for a switchback, and this was none.
 
     def __str__(self) -> str:
         return shlex.join(["perfgate", *self.words]) if self.words else ""
@@ -42,6 +43,9 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
     if blames_node or any(code.has(Trait.SEE_DOCTOR) for code in codes):
         steps.append(("check the node", made_by.command("doctor")))
     live = [p.baseline for p in comparison.pairings if isinstance(p.baseline, Measurement)]
+    if live and made_by.could_apply and Code.PIN_MISMATCH in codes:
+        steps.append(("let the hooks load each stack in turn", f"{made_by} --apply"))
+    is_switchback = verdict.method == "switchback"
     folder = [] if made_by.out == LATEST else [str(made_by.out)]
     revision = next((side.stack.revision for side in live if side.stack), None)
     if verdict.outcome is Outcome.REGRESSION and revision:
@@ -53,11 +57,16 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
         # A bisect needs a stack at each end, and a kept copy is none.
         if any(side.stack and not side.stack.kept for side in live):
             flags = ["--gate", *folder] if folder else []
+            if is_switchback:
+                flags.append("--apply")
             bisect = made_by.command("bisect", *flags)
             steps.append(("find the release and the component", bisect))
         steps.append(("write the vendor's report", shlex.join(["perfgate", "bundle", *folder])))
     elif verdict.outcome is Outcome.INCONCLUSIVE:
-        if spent := max((side.seconds or 0 for side in live), default=0):
+        if is_switchback:
+            changes = 2 * _changes_made(comparison)
+            steps.append(("change the node more often", f"{made_by} --changes {changes}"))
+        elif spent := max((side.seconds or 0 for side in live), default=0):
             budget = f"--budget {30 * math.ceil(spent / 10)}s"
             steps.append(("measure for longer", f"{made_by} {budget}"))
         if any(_has_stored_numbers(pairing) for pairing in comparison.pairings):
@@ -72,3 +81,10 @@ def _has_stored_numbers(pairing: Pairing) -> bool:
     return isinstance(pairing.baseline, Baseline) or bool(
         pairing.backstop and pairing.backstop.runs
     )
+
+
+def _changes_made(comparison: Comparison) -> int:
+    """The most that a switchback made on any node, with its rollback."""
+    sides = [side for one in comparison.pairings for side in (one.baseline, one.candidate)]
+    runs = [run for side in sides if isinstance(side, Measurement) for run in side.switchback]
+    return max(run.change for run in runs) + 1

@@ -173,7 +173,8 @@ def stopped_early(verdict: Verdict) -> str | None:
     undecided = [m for m in verdict.metrics if m.outcome is Outcome.INCONCLUSIVE and m.rounds]
     slower = {(m.target, m.rounds) for m in verdict.metrics if m.outcome is Outcome.REGRESSION}
     # A metric with more rounds than the regression had was stopped by the budget.
-    if verdict.method == "sequential" and any((m.target, m.rounds) in slower for m in undecided):
+    is_sequential = verdict.method in ("sequential", "switchback")
+    if is_sequential and any((m.target, m.rounds) in slower for m in undecided):
         return (
             f"{count(len(undecided), 'metric')} stayed undecided. "
             "A gate stops at its first regression, unless it is given `--keep-going`."

@@ -50,6 +50,7 @@ def _measurement(parts: Sequence[Measurement], place: Place) -> Measurement:
         faults=tuple(dict.fromkeys(fault for part in parts for fault in part.faults)),
         notes=tuple(dict.fromkeys(notes)),
         context=joined_context(parts),
+        switchback=(),
     )
 
 

@@ -78,7 +78,12 @@ def is_schema(path: Path) -> bool:
 
 def is_journal(path: Path) -> bool:
     """Tells whether this is a journal or a file of its readings, even a damaged one."""
-    return bool(re.search(rb'"format": ?"perfgate-(journal|bisect-journal|readings)"', _head(path)))
+    return bool(
+        re.search(
+            rb'"format": ?"perfgate-(journal|bisect-journal|switchback-journal|readings)"',
+            _head(path),
+        )
+    )
 
 
 def is_zipped_bundle(path: Path) -> bool:
@@ -123,7 +128,7 @@ def _runs_of_bisect(folder: Path) -> list[str]:
     """Returns the numbered runs, and none that a user has named after a date."""
     return [
         name
-        for name in _names(folder, reports.BISECT_RUNS)
+        for name in _names(folder, reports.KEPT_RUNS)
         if re.fullmatch(r"runs/\d{1,3}-\d{1,2}\.json\.gz", name) and is_run(folder / name)
     ]
 

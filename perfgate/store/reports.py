@@ -22,7 +22,7 @@ BISECT_FILES = (BISECT, REPORT)
 HISTORY_FILES = (HISTORY, REPORT)
 
 PAIR = "pair"  # A bisect keeps the report of its last good and first bad stack in this folder.
-BISECT_RUNS = "runs/[0-9]*-[0-9]*.json.gz"
+KEPT_RUNS = "runs/[0-9]*-[0-9]*.json.gz"
 READINGS = "readings/[0-9]*-*.json.gz"
 JOURNAL = "journal.jsonl"
 JOURNALS = (JOURNAL, READINGS)
@@ -35,3 +35,8 @@ EMPTY_LOG = "(the log is empty)"
 KERNEL = "reproducer/kernel.cl"
 REPRODUCER = ("reproducer/run.sh", "reproducer/reproduce.py", KERNEL)
 BUNDLE_FILES = (VENDOR_REPORT, SAMPLES, TIMELINE, *BUILD_LOGS, *REPRODUCER)
+
+
+def kept_run(key: int, number: int) -> str:
+    """The name of one of the KEPT_RUNS, which a bisect or a switchback needs to resume."""
+    return f"runs/{key}-{number}.json.gz"

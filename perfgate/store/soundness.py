@@ -28,6 +28,15 @@ def unsound_values(content: object) -> Iterator[str]:
             yield from _in_fingerprint(content.fingerprint)
             for result in content.results:
                 yield from _in_result(result)
+                name, unit = result.benchmark.name, result.benchmark.unit
+                for run in content.switchback:
+                    own = run.levels.get(name, {})
+                    yield from _in_levels(name, unit, {key: [own[key]] for key in own})
+            if any(
+                one.change >= later.change
+                for one, later in zip(content.switchback, content.switchback[2:], strict=False)
+            ):
+                yield "the order of a switchback's runs"
         case Run():
             if content.policy:
                 yield from _in_policy(content.policy)

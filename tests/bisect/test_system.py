@@ -91,6 +91,13 @@ def test_a_known_good_stack_that_the_matrix_lacks_is_refused_and_nothing_is_lost
     assert (aborted(plan, "bisect-cut-off"), host.loaded) == (None, "old")
 
 
+def test_the_final_pair_is_confirmed_by_a_switchback(plan, monkeypatch):
+    Host(plan).stand_in(monkeypatch)
+    assert bisected(plan).outcome == "found"
+    pair = json.loads((plan.path.parent / "out/pair/verdict.json").read_text())
+    assert (pair["method"], pair["outcome"]) == ("switchback", "regression")
+
+
 def test_a_stack_whose_apply_fails_is_skipped(plan, monkeypatch):
     host = Host(plan, fails=["apply mid"]).stand_in(monkeypatch)
     found = bisected(plan)
@@ -124,12 +131,12 @@ def test_a_kill_between_any_two_entries_loses_no_node(plan, monkeypatch, goes_on
             found = bisected(plan, str(moment))
             assert (found.outcome, found.first_bad, len(found.trials)) == ("found", "new", 3)
             applied = [call.split()[1] for call in host.calls if call.startswith("apply")]
-            assert applied == ["old", "new", "mid", "new"]
+            assert applied == ["old", "new", *["mid", "new"] * 3, "mid"]
         else:
             assert aborted(plan, str(moment)) is None
             assert host.calls.count("rollback old") == was_changed
         assert (host.loaded, host.serving) == ("old", True)
-    assert moment == 18  # Seven hooks of two entries each, three trials, and the end.
+    assert moment == 28  # Twelve hooks of two entries each, three trials, and the end.
 
 
 def test_a_bisect_has_the_identity_that_it_had_in_format_1(plan):
@@ -150,7 +157,7 @@ def test_an_old_bisect_goes_on_after_its_cut_off_apply_and_knows_its_lost_limit(
     found = bisected(plan, "bisect-cut-off")
     assert (found.outcome, found.last_good, found.first_bad) == ("found", "mid", "new")
     assert found.symptom.capability == "max_work_group_size"
-    assert host.calls == ["apply new", "rollback old", "release old"]
+    assert host.calls == ["apply new", "apply mid", "rollback old", "release old"]
 
     written = json.loads(render_bisect_json(found))
     del written["symptom"]["capability"]

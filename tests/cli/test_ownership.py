@@ -11,7 +11,7 @@ from perfgate.canary.rollout import _set_aside
 from perfgate.model.errors import InputError
 from perfgate.store.files import write_atomically
 from perfgate.store.owned import OwnedFolder
-from perfgate.store.reports import BISECT_RUNS, GATE_FILES, VERDICT_FILES
+from perfgate.store.reports import GATE_FILES, KEPT_RUNS, VERDICT_FILES
 from tests.conftest import LENIENT, ROOT
 from tests.support.folders import FIXTURES, copy_fixture, is_intact, snapshot, visible
 
@@ -188,7 +188,7 @@ def test_of_an_old_bisects_runs_only_the_numbered_ones_go(tmp_path):
     (tmp_path / "runs").mkdir()
     for name in ("0-1", "2026-01-05"):
         shutil.copy(FIXTURES / "bisect-1/pair/baseline.json.gz", tmp_path / f"runs/{name}.json.gz")
-    OwnedFolder(tmp_path).remove(BISECT_RUNS)
+    OwnedFolder(tmp_path).remove(KEPT_RUNS)
     assert visible(tmp_path / "runs") == {"2026-01-05.json.gz"}
 
 

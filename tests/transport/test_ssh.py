@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from tests.conftest import LENIENT, ROOT, on_x86, require
+from tests.conftest import HASTY, LENIENT, ROOT, on_x86, require, wait_for
 from tests.support.servers import SSHD, ssh_nodes
 
 pytestmark = pytest.mark.driver
@@ -26,8 +27,8 @@ def nodes(project, tmp_path_factory):
     return lambda names, dead=(): ssh_nodes(tmp_path_factory.mktemp("ssh"), names, env, dead)
 
 
-@on_x86
-def test_a_driver_change_goes_on_one_sku_and_is_rolled_back_on_the_other(project, nodes, fault):
+def example_fleet(project, fault):
+    """Sets up the example's nodes, which log in by login.sh, and returns its matrix."""
     folder = project.folder
     shutil.copytree(ROOT / "examples/canary", folder, dirs_exist_ok=True)
     subprocess.run(["./prepare.sh"], cwd=folder, env=project.env, check=True)
@@ -40,6 +41,12 @@ def test_a_driver_change_goes_on_one_sku_and_is_rolled_back_on_the_other(project
     )
     matrix = YAML(typ="safe").load(folder / "matrix.yaml")
     matrix["stacks"]["intel-2025.0"]["pass_env"] = ["LD_PRELOAD", "FAULT", "FAULT_AMOUNT"]
+    return matrix
+
+
+@on_x86
+def test_a_driver_change_goes_on_one_sku_and_is_rolled_back_on_the_other(project, nodes, fault):
+    folder, matrix = project.folder, example_fleet(project, fault)
     matrix["policy"]["tolerance"] = "900%"
     matrix["skus"]["tuned"]["nodes"] = ["dead", "tuned[1-2]"]
     matrix["canary"] |= {"runs": 3, "rounds": 2}
@@ -116,3 +123,38 @@ def test_gate_baselines_and_watch_over_nodes(project, nodes, fault):
         fleet["options"] += ["-o", "StrictHostKeyChecking=no"]
         project.matrix(sku=sku, fleet=fleet)
         assert "Host key verification failed" in project("gate", "--node", "one", *quick).out
+
+
+@on_x86
+def test_a_switchback_is_killed_goes_on_and_finds_the_slower_driver(project, nodes, fault):
+    folder, matrix = project.folder, example_fleet(project, fault)
+    matrix["policy"] |= HASTY
+    matrix["canary"] |= {"rounds": 2, "reboot_wait": "0s"}
+    log = folder / "installs.log"
+    command = ["gate", "--node", "plain1", "-k", "kernel.stream-int"]
+    with nodes(["plain1"]) as config:
+        login = ["sh", f"{folder}/login.sh"]
+        matrix["fleet"] = {"transport": "ssh", "options": ["-F", str(config)], "command": login}
+        (folder / "matrix.yaml").write_text(json.dumps(matrix))
+        untouched = project(*command)
+        assert (untouched.code, log.exists()) == (4, False)
+        assert "kernel.stream-int --apply" in untouched.out
+
+        first, third_run = (
+            project.start(*command, "--apply"),
+            folder / "switchback/runs/0-2.json.gz",
+        )
+        wait_for(lambda: first.poll() is not None or third_run.exists())
+        first.kill()
+        assert (first.communicate()[0], first.returncode) == ("", -signal.SIGKILL)
+        first_run = (folder / "switchback/runs/0-0.json.gz").read_bytes()
+        done = project(*command, "--apply", "--json")
+
+    assert (done.code, done.verdict["method"], done.faults) == (1, "switchback", []), done.out
+    assert (folder / "switchback/runs/0-0.json.gz").read_bytes() == first_run
+    installs = log.read_text().splitlines()
+    assert 6 <= len(installs) <= 12
+    assert (folder / "nodes/plain1/driver").readlink().name == "intel-2024.2"
+    sides = (f"reports/latest/{side}.json.gz" for side in ("baseline", "candidate"))
+    assert project("compare", *sides, "--json").verdict == done.verdict
+    assert project("bundle").code == 0

@@ -1,0 +1,197 @@
+"""`gate --apply` takes each node in turn, gives it its switchback, and hands it back."""
+
+import hashlib
+import shlex
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from perfgate.fleet.access import NodeAccess
+from perfgate.fleet.change import HeldNode, NodeChanger, known_good_stack
+from perfgate.fleet.dispatch import new_run, split_of
+from perfgate.fleet.events import Marked
+from perfgate.fleet.hooks import require_provable
+from perfgate.gate.gate import GateResult, refuse_if_it_cannot_fail
+from perfgate.gate.switchback.journal import Begun, HandedBack, SwitchbackJournal, read_events
+from perfgate.gate.switchback.order import DEFAULT_CHANGES, FEWEST_CHANGES, MOST_CHANGES, run_order
+from perfgate.gate.switchback.switchback import Course, Switchback, result_of, run_once, terms_of
+from perfgate.measure.selection import Selection, definition_of, install, places_of, stack_name
+from perfgate.model.errors import InputError, Place
+from perfgate.model.findings import Code, Fault, Outcome
+from perfgate.model.pairing import Pairing
+from perfgate.model.plan import STORED, Plan, Sku
+from perfgate.model.run import Run
+from perfgate.node.probes.host import host_name
+from perfgate.progress import Brief, Progress
+from perfgate.store.locks import alone_in
+from perfgate.store.owned import OwnedFolder
+from perfgate.store.reports import JOURNAL, KEPT_RUNS
+
+_BUSY = ("another switchback uses this folder", "Wait for it, or choose another with --state.")
+_FINISHED = Marked("finished")
+
+
+def plan_switchback(
+    selection: Selection,
+    baseline: str | None,
+    candidate: str | None,
+    changes: int | None,
+    keep_going: bool,
+) -> Begun:
+    """Draws each node's order of runs. It refuses what could not be proved or handed back."""
+    if changes is None:
+        changes = DEFAULT_CHANGES
+    if not FEWEST_CHANGES <= changes <= MOST_CHANGES:
+        problem = f"--changes: a switchback takes {FEWEST_CHANGES} to {MOST_CHANGES}, not {changes}"
+        raise InputError(problem, f"Leave it out for {DEFAULT_CHANGES}.")
+    plan, courses, definitions = selection.plan, list[Course](), []
+    for sku in selection.skus:
+        old = stack_name(sku, "baseline", baseline, "--baseline")
+        new = stack_name(sku, "candidate", candidate, "--candidate")
+        _refuse_unless_switchable(plan, sku, old, new)
+        refuse_if_it_cannot_fail(selection, sku, paired=False)
+        for node in selection.nodes.get(sku.name) or [host_name()]:
+            order = run_order(old, new, changes, seed=uuid.uuid4().hex)
+            courses.append(Course(sku.name, node, old, new, order))
+        stacks = [plan.stack(old), plan.stack(new)]
+        definitions.append((sku.name, definition_of(plan, sku, stacks, selection.globs)))
+    # This host may have another name after a reboot, so its name is no part of the definition.
+    defined = definitions, selection.nodes, changes, keep_going, plan.canary.rounds
+    digest = hashlib.sha256(repr(defined).encode()).hexdigest()
+    return Begun(tuple(courses), tuple(selection.nodes), keep_going, digest, datetime.now(UTC))
+
+
+def _refuse_unless_switchable(plan: Plan, sku: Sku, old: str, new: str) -> None:
+    if old in (STORED, new):
+        problem = f"--apply switches between two stacks, and the baseline of '{sku.name}' is {old}"
+        raise InputError(problem, "Name the old driver's stack with --baseline.", sku.place)
+    require_provable(plan, [plan.stack(old), plan.stack(new)])
+    if plan.stack(old).expect == plan.stack(new).expect:
+        raise InputError(
+            f"stacks '{old}' and '{new}' expect the same, so no change could be proved",
+            "Let each `expect` what sets it apart, such as its driver, module or kernel.",
+            plan.stack(new).place,
+        )
+    known_good_stack(plan, sku)
+
+
+def switchback(selection: Selection, begun: Begun, folder: Path, progress: Progress) -> GateResult:
+    """Runs the courses. If the folder holds the same switchback half done, it goes on with that."""
+    OwnedFolder(folder).check(JOURNAL, KEPT_RUNS)
+    here = [course for course in begun.courses if course.sku not in begun.remote]
+    names = [name for course in here for name in (course.baseline, course.candidate)]
+    install([selection.plan.stack(name) for name in names], progress)
+    with alone_in(folder, _BUSY):
+        journal = _open_journal(folder, begun, progress)
+        try:
+            result = _run_courses(selection, journal, progress)
+        except (SystemExit, InputError):
+            held = "".join(f" {node} stays reserved." for node in journal.hooks.out_of_service)
+            progress.note(
+                f"The switchback is not over.{held} Run the same command to go on, "
+                f"or end it with `{_abort_command(folder)}`."
+            )
+            raise
+        if not journal.hooks.out_of_service:
+            journal.record(_FINISHED)
+    return result
+
+
+def abort(plan: Plan, folder: Path, progress: Progress) -> str | None:
+    """Ends the switchback in this folder. Returns why its node is not back in service."""
+    if read_events(folder)[-1:] in ([], [_FINISHED]):
+        remedy = "If one is under way elsewhere, name its folder with --state."
+        raise InputError("no switchback is under way here", remedy, Place(str(folder)))
+    with alone_in(folder, _BUSY):
+        journal, problem = SwitchbackJournal(folder, read_events(folder)), None
+        if journal.hooks.out_of_service:
+            courses = enumerate(journal.begun.courses)
+            course = next(one for number, one in courses if not journal.is_handed_back(number))
+            nodes = [course.node] if course.sku in journal.begun.remote else []
+            selection = places_of(plan, [course.sku], nodes, here=not nodes)
+            problem = _held_node(selection, journal, course, progress).hand_back()
+        if not problem:
+            journal.record(_FINISHED)
+        return problem
+
+
+def _open_journal(folder: Path, begun: Begun, progress: Progress) -> SwitchbackJournal:
+    events = read_events(folder)
+    if events and events[-1] != _FINISHED:
+        earlier = SwitchbackJournal(folder, events)
+        if earlier.begun.definition == begun.definition:
+            progress.note(f"going on with the switchback in {folder}")
+            return earlier
+        if node := next(iter(earlier.hooks.out_of_service), None):
+            remedy = f"Go on with it as it began, or end it with `{_abort_command(folder)}`."
+            raise InputError(f"another switchback still holds {node}", remedy, Place(str(folder)))
+    return SwitchbackJournal(folder, [begun])
+
+
+def _run_courses(
+    selection: Selection, journal: SwitchbackJournal, progress: Progress
+) -> GateResult:
+    """Only one node is ever out of service. A regression, or a node that is lost, ends it all."""
+    begun, pairings = journal.begun, list[Pairing]()
+    run = replace(new_run(selection), started=begun.started, left_out=selection.left_out)
+    for number, course in enumerate(begun.courses):
+        switch = _switchback_of(selection, journal, course, run, progress)
+        own = switch.run(journal.runs(number), partial(journal.keep, number))
+        if not journal.is_handed_back(number):
+            if problem := switch.node.hand_back():
+                pairings += _with_fault(own, Fault(Code.CHANGE_FAILED, problem))
+                reason = f"{course.node} is not back in service"
+                return result_of(_without(run, begun.courses[number + 1 :], reason), pairings)
+            journal.record(HandedBack(number))
+        pairings += own
+        if not begun.keep_going and switch.has_regressed(own):
+            reason = f"{course.node} has shown a regression, and --keep-going was not given"
+            result = result_of(_without(run, begun.courses[number + 1 :], reason), pairings)
+            if result.comparison.verdict.outcome is Outcome.REGRESSION:
+                return result
+    return result_of(run, pairings)
+
+
+def _switchback_of(
+    selection: Selection, journal: SwitchbackJournal, course: Course, run: Run, progress: Progress
+) -> Switchback:
+    nodes: dict[str, tuple[str, ...]] = {}
+    if course.sku in selection.nodes:
+        nodes = {course.sku: (course.node,)}
+    own = replace(selection, skus=(selection.plan.skus[course.sku],), nodes=nodes, left_out={})
+    return Switchback(
+        course,
+        _held_node(own, journal, course, progress),
+        measure=partial(run_once, own, Brief(progress), selection.plan.canary.rounds),
+        terms=replace(terms_of(run), split=split_of(selection, course.sku)),
+        keep_going=journal.begun.keep_going,
+        progress=progress,
+    )
+
+
+def _held_node(
+    selection: Selection, journal: SwitchbackJournal, course: Course, progress: Progress
+) -> HeldNode:
+    access = NodeAccess(selection, progress)
+    changer = NodeChanger(selection.plan, course.sku, access, journal.hooks, journal.record)
+    return HeldNode(changer, course.node, fallback=course.baseline)
+
+
+def _with_fault(pairings: Sequence[Pairing], fault: Fault) -> list[Pairing]:
+    """The first device speaks for its node."""
+    first, *others = pairings
+    assert first.candidate
+    candidate = replace(first.candidate, faults=(*first.candidate.faults, fault))
+    return [replace(first, candidate=candidate), *others]
+
+
+def _without(run: Run, courses: Sequence[Course], reason: str) -> Run:
+    untouched = {f"{course.sku} on {course.node}": reason for course in courses}
+    return replace(run, left_out=run.left_out | untouched)
+
+
+def _abort_command(folder: Path) -> str:
+    return shlex.join(["perfgate", "gate", "--abort", "--state", str(folder)])
