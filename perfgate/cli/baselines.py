@@ -89,7 +89,8 @@ def _report(baselines: "Mapping[Path, Baseline]", plan: "Plan", widen: bool) -> 
         short = ", ".join(n for n in baseline.benchmarks if baseline.runs_of(n) < MIN_RUNS)
         line = f"{path} holds {count(len(baseline.runs), 'run')}."
         if short:
-            line += f" It takes {MIN_RUNS} to measure drift, so these cannot pass yet: {short}."
+            line += f" It takes {MIN_RUNS} to measure drift, so by their numbers alone"
+            line += f" these cannot pass yet: {short}."
         if said := holdable_in_words(holdable_tolerances(baseline, plan.policy), widen):
             line += f" {said}"
         common.say(line)
