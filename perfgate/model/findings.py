@@ -294,7 +294,11 @@ class Code(StrEnum):
         "If it was meant to change, the upgrade did not take; a new module needs a reboot.",
         Trait.IN_HEADLINE | Trait.SEE_DOCTOR,
     )
-    KEPT_DRIVER = Row("kept-driver", "See docs/baselines.md.", Trait.NEEDS_NO_ACTION)
+    KEPT_DRIVER = Row(
+        "kept-driver",
+        "A duel cannot see a change that hits both of its sides.",
+        Trait.NEEDS_NO_ACTION,
+    )
     DRIVER_NOT_KEPT = Row(
         "driver-not-kept",
         "Stored numbers are blunter than a duel. Point `kept_drivers` at a folder that lasts "
