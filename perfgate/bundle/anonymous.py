@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from perfgate.bundle.privacy import anonymiser
-from perfgate.model.run import Run
+from perfgate.model.binaries import STRINGS
+from perfgate.model.pairing import Reference
 from perfgate.node.probes.host import host_name
 
 T = TypeVar("T")
@@ -17,10 +18,11 @@ Scrub = Callable[[str], str]
 # A host called "cpu" or a user called "max" must not change what a kernel or a script does.
 _CODE = ("benchmark", "type", "api", "packages", "installer", "kind", "library_folders")
 _COMMANDS = ("argv", "build")  # These may name a host all the same.
+_AS_THEY_ARE = ("binary", "role", "kept")  # These are packed bytes, and perfgate's own names.
+_PATH = re.compile(rb"(?:/[\w.@+-]+){2,}")
 
 
-def _private_names(runs: Sequence[Run]) -> dict[str, str]:
-    sides = [one for run in runs for one in run.measurements]
+def _private_names(sides: Sequence[Reference]) -> dict[str, str]:
     loaded = [one.fingerprint for one in sides if one.fingerprint]
     hosts = dict.fromkeys([*(one.target.node for one in sides if one.target.node), host_name()])
     names = {
@@ -37,14 +39,30 @@ def _private_names(runs: Sequence[Run]) -> dict[str, str]:
     return dict.fromkeys(users - {"root"}, "user") | names
 
 
-def anonymous(content: T, runs: Sequence[Run]) -> T:
-    """Anonymises every text in `content`, however deep. The runs tell which names are private."""
-    homes = []
+def _homes() -> list[str]:
     with suppress(RuntimeError):  # This user id has no home.
-        homes.append(str(Path.home()))
-    without_names, of_code = anonymiser(homes, _private_names(runs)), anonymiser(homes, {})
+        return [str(Path.home())]
+    return []
+
+
+def anonymous_binary(binary: bytes, sides: Sequence[Reference]) -> bytes:
+    """Anonymises the paths that a compiler has recorded, and keeps each offset as it was."""
+    scrub = anonymiser(_homes(), _private_names(sides))
+
+    def of_path(found: re.Match[bytes]) -> bytes:
+        size = len(found[0])
+        return scrub(found[0].decode()).encode().ljust(size, b"_")[:size]
+
+    return STRINGS.sub(lambda text: _PATH.sub(of_path, text[0]), binary)
+
+
+def anonymous(content: T, sides: Sequence[Reference]) -> T:
+    """Anonymises every text in `content`, however deep. The sides tell which names are private."""
+    without_names, of_code = anonymiser(_homes(), _private_names(sides)), anonymiser(_homes(), {})
 
     def scrubbed(value: Any, scrub: Scrub, key: object = None) -> Any:
+        if key in _AS_THEY_ARE:
+            return value
         if key in _CODE:
             scrub = of_code
         elif key in _COMMANDS:

@@ -8,25 +8,28 @@ from pathlib import Path
 
 from perfgate.bisect.bisection import Bisection
 from perfgate.bisect.symptoms import symptoms_of
-from perfgate.bundle.anonymous import anonymous
-from perfgate.bundle.reproducer import reproducer
+from perfgate.bundle.anonymous import anonymous, anonymous_binary
+from perfgate.bundle.reproducer import reproducer, sides_of
 from perfgate.bundle.timeline import render_timeline
 from perfgate.bundle.vendor import vendor_report
 from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError, Place
-from perfgate.model.pairing import Pairing
+from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.run import Measurement
 from perfgate.model.verdict import Verdict
 from perfgate.report.folder import encoded
 from perfgate.report.samples import render_samples
 from perfgate.scrubber.records import scrubbed
 from perfgate.store import documents
+from perfgate.store.attachments import load_attachments
 from perfgate.store.baselines import file_name
 from perfgate.store.files import write_atomically
 from perfgate.store.owned import OwnedFolder, check_output_file
 from perfgate.store.recognition import is_zipped_bundle
 from perfgate.store.reports import (
+    ATTACHMENTS,
     BASELINE,
+    BINARIES,
     BISECT,
     BUILD_LOGS,
     CANDIDATE,
@@ -79,9 +82,12 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
         problem = "that gate compared two revisions of your code, under one driver"
         remedy = "A bundle is for a driver's vendor. To find the commit, see docs/bisect.md."
         raise InputError(problem, remedy, Place(str(source)))
+    attached = load_attachments(source / ATTACHMENTS, runs["bad"])
     verdict, runs, found = scrubbed((verdict, runs, found))  # An earlier release kept some.
+    named: list[Reference] = [one for run in runs.values() for one in run.measurements]
+    named += attached.baselines
     if not private:
-        verdict, runs, found = anonymous((verdict, runs, found), list(runs.values()))
+        verdict, runs, found, attached = anonymous((verdict, runs, found, attached), named)
     symptoms = symptoms_of(verdict)
     symptoms = [s for s in symptoms if not globs or matches(s.benchmark or "", *globs)]
     if not symptoms:
@@ -104,10 +110,14 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
         r for side in sides.values() for r in side.results if r.benchmark.name == symptom.benchmark
     ]
     result = next((result for result in results if result.setup), next(iter(results), None))
-    scripts = reproducer(sides, result)
-    pairing = Pairing(sides.get("good"), sides["bad"])
-    contents = {
-        VENDOR_REPORT: "\n\n".join(vendor_report(verdict, pairing, symptom, result, found)) + "\n",
+    pairing = Pairing(sides.get("good") or attached.baseline_of(symptom.target), sides["bad"])
+    scripts = reproducer(sides_of(pairing), result)
+    binaries = attached.binaries_of(symptom.target, symptom.benchmark)
+    if not private:
+        binaries = {role: anonymous_binary(binary, named) for role, binary in binaries.items()}
+    report = vendor_report(verdict, pairing, symptom, result, found, binaries)
+    contents: dict[str, str | bytes] = {
+        VENDOR_REPORT: "\n\n".join(report) + "\n",
         SAMPLES: render_samples(
             "side", [(r, replace(runs[r], measurements=(m,))) for r, m in sides.items()]
         ),
@@ -115,6 +125,7 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
             {f"{r}: {m.stack and m.stack.label}": m for r, m in sides.items()}
         ),
         **dict(_logs(sides)),
+        **{BINARIES[role]: binary for role, binary in binaries.items()},
         **{f"reproducer/{name}": script for name, script in scripts.items()},
     }
     _write(out, encoded(contents))
@@ -130,4 +141,4 @@ def _write(out: Path, contents: dict[str, bytes]) -> None:
         write_atomically({out: packed.getvalue()})
         return
     # An earlier bundle's files would go to the vendor too.
-    OwnedFolder(out).write(contents, obsolete=(*BUILD_LOGS, *REPRODUCER))
+    OwnedFolder(out).write(contents, obsolete=(*BUILD_LOGS, *REPRODUCER, *BINARIES.values()))

@@ -1,12 +1,18 @@
 """This module writes the scripts that show a fault without perfgate."""
 
+import posixpath
 import shlex
 from collections.abc import Mapping
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from perfgate.measure.kept.copies import MANIFEST
+from perfgate.measure.kept.files import of_driver
+from perfgate.measure.stacks.drivers import OVER_OPENCL
+from perfgate.model.baseline import Baseline
 from perfgate.model.fingerprint import StackRecord
-from perfgate.model.run import Measurement, Result
+from perfgate.model.pairing import Pairing, Reference
+from perfgate.model.run import Result
 from perfgate.scrubber.digests import without_digest
 from perfgate.scrubber.text import HIDDEN
 
@@ -43,7 +49,8 @@ def _quoted(word: str) -> str:
     return filled.removeprefix("''")
 
 
-def _variables(stack: StackRecord) -> list[str]:
+def _variables(stack: StackRecord, first: str = "") -> list[str]:
+    """Returns the shell's assignments. `first` is a quoted word that starts the library path."""
     settings = {key: without_digest(value) for key, value in stack.settings.items()}
     own = {k[4:]: v for k, v in settings.items() if k.startswith("env.") and v != HIDDEN}
     folders: tuple[str, ...] = ("lib",) if stack.installer else ()
@@ -52,10 +59,49 @@ def _variables(stack: StackRecord) -> list[str]:
     if folders:
         path = [f"{{prefix}}/{folder}" for folder in folders]
         own["LD_LIBRARY_PATH"] = ":".join(filter(None, [*path, own.get("LD_LIBRARY_PATH")]))
-    return [f"{name}={_quoted(value)}" for name, value in own.items()]
+    words = {name: _quoted(value) for name, value in own.items()}
+    if first and "LD_LIBRARY_PATH" in words:
+        words["LD_LIBRARY_PATH"] = f"{first}:{words['LD_LIBRARY_PATH']}"
+    elif first:
+        words["LD_LIBRARY_PATH"] = first + '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
+    return [f"{name}={word}" for name, word in words.items()]
 
 
-def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[str, str]:
+def sides_of(pairing: Pairing) -> dict[str, Reference]:
+    sides = {"good": pairing.baseline, "bad": pairing.candidate}
+    return {role: side for role, side in sides.items() if side}
+
+
+def runs_both(sides: Mapping[str, Reference]) -> bool:
+    """Whether both drivers can be had at once. If not, the reader loads one after the other."""
+    good, bad = (sides[role].stack if role in sides else None for role in ("good", "bad"))
+    if not (good and bad):
+        # Of a good side that is not described, the script can only run the other.
+        return bool(bad and "{prefix}" in (bad.driver or ""))
+    if good.kept:
+        return True
+    if not (good.driver and bad.driver):
+        return False
+    ran_apart = isinstance(sides["good"], Baseline) or bool(sides["good"].switchback)
+    was_replaced = ran_apart and good.driver == bad.driver
+    return not was_replaced or "{prefix}" in good.driver
+
+
+def copy_folder(stack: StackRecord) -> str:
+    """Returns where the kept copy that this stack ran lay during the gate."""
+    above, name, _ = (stack.driver or "").partition(f"/{stack.kept}/")
+    return above + name.rstrip("/") if name else str(stack.kept)
+
+
+def _own_folders(side: Reference) -> list[str]:
+    """The folders of a node's driver, which the gate may have found by an inherited variable."""
+    if not side.fingerprint or not side.stack or side.stack.installer or side.stack.unpacking:
+        return []
+    libraries = of_driver(side.fingerprint.libraries)
+    return list(dict.fromkeys(posixpath.dirname(library.path) for library in libraries))
+
+
+def reproducer(sides: Mapping[str, Reference], result: Result | None) -> dict[str, str]:
     """Returns the scripts by file name, for the sides `good` and `bad`.
 
     Without a result, the script only lists the devices.
@@ -82,9 +128,19 @@ def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[
             command = ["python3", "-c", _STOPWATCH, *command]
     loaded = next((side.fingerprint for side in sides.values() if side.fingerprint), None)
     stacks = {role: side.stack for role, side in sides.items() if side.stack}
-    if "bad" in stacks and not stacks["bad"].driver:
-        # A stored baseline was measured with the node's own driver too.
+    if "bad" in stacks and "{prefix}" not in (stacks["bad"].driver or ""):
+        # A stored baseline that the report does not describe had the node's own driver too.
         stacks = {"good": stacks["bad"]} | stacks
+    variables = {role: _variables(stack) for role, stack in stacks.items()}
+    icds = {role: _quoted(stack.driver) for role, stack in stacks.items() if stack.driver}
+    kept = stacks["good"] if "good" in stacks and stacks["good"].kept else None
+    if kept:
+        icds["good"] = '"$(of_copy library)"'
+        variables["good"] = _variables(kept, first='"$(of_copy folders)"')
+        folders = ":".join(map(_quoted, _own_folders(sides["bad"])))
+        variables["bad"] = _variables(stacks["bad"], first=folders)
+        # The library of another API is no OpenCL driver. That one is found along the same path.
+        icds = {role: icd for role, icd in icds.items() if stacks[role].backend in OVER_OPENCL}
     values_of_both = {
         "mode": mode,
         "benchmark": benchmark,
@@ -92,7 +148,11 @@ def reproducer(sides: Mapping[str, Measurement], result: Result | None) -> dict[
         "arguments": result.setup.arguments if result and result.setup else None,
         "kind": loaded.device.type.upper() if loaded else "ALL",
         "stacks": stacks,
-        "variables": {role: _variables(stack) for role, stack in stacks.items()},
+        "variables": variables,
+        "icds": icds,
+        "copy": kept and copy_folder(kept),
+        "manifest": MANIFEST,
+        "runs_both": runs_both(sides),
         "command": command,
         "build": benchmark.own.build if benchmark and benchmark.own else (),
     }

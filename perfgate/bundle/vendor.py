@@ -1,20 +1,26 @@
 """This module writes report.md, which answers the questions that a driver's vendor asks."""
 
+import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from perfgate.bisect import terminal as bisect
 from perfgate.bisect.bisection import Bisection, Symptom
+from perfgate.bundle import size
+from perfgate.bundle.reproducer import copy_folder, runs_both, sides_of
+from perfgate.bundle.vendor_logs import logs_to_attach
+from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.facts import stack_facts
 from perfgate.model.findings import Outcome
-from perfgate.model.pairing import Pairing
-from perfgate.model.run import Result
+from perfgate.model.pairing import Pairing, Reference
+from perfgate.model.run import Measurement, Result
 from perfgate.model.verdict import Verdict
 from perfgate.report import wording
-from perfgate.report.markdown import block, metrics_table, table, text
+from perfgate.report.markdown import block, table, text
 from perfgate.scrubber.digests import without_digest
 from perfgate.scrubber.text import HIDDEN
+from perfgate.store.reports import BINARIES
 
 _UNPACKERS = {"deb": "dpkg-deb", "rpm": "rpm2cpio and cpio", "archive": "tar or unzip"}
 _FILES = {
@@ -31,32 +37,40 @@ def vendor_report(
     symptom: Symptom,
     result: Result | None,
     found: Bisection | None,
+    binaries: Mapping[str, bytes],
 ) -> Iterator[str]:
     good, bad = (side and side.stack for side in (pairing.baseline, pairing.candidate))
     names = [stack.label if stack else "the stored baseline" for stack in (good, bad)]
-    yield f"# {text(bisect.symptom_text(symptom))}"
+    own = [m for m in verdict.metrics if m.target == pairing.target and m.rounds]
+    worse = [metric for metric in own if metric.outcome is Outcome.REGRESSION]
+    found = found and size.as_of_pair(found, names, worse)
+    yield f"# {text(size.title(symptom.metric) if symptom.metric else symptom.message)}"
     searched = found is not None and found.first_bad == names[1]
     labels = ("Good", "Bad")
     if found and searched:
         labels = ("Fixed in", "Last bad") if found.asked.fix else ("Last good", "First bad")
-    yield "\n".join(f"- {label}: {text(name)}" for label, name in zip(labels, names, strict=True))
+    drivers = zip(labels, names, (pairing.baseline, pairing.candidate), strict=True)
+    yield "\n".join(f"- {label}: {text(name)}, {_driver(side)}" for label, name, side in drivers)
     if found:
         lines = [("bisect", found.reason), *bisect.findings_of(found)]
         yield "\n".join(
             f"- {label.capitalize()}: {text(said)}" for label, said in lines if label != "symptom"
         )
     yield "## What was measured"
-    own = [m for m in verdict.metrics if m.target == pairing.target and m.rounds]
-    if worse := [metric for metric in own if metric.outcome is Outcome.REGRESSION]:
-        yield metrics_table(worse, with_allowed=False)
+    if worse:
+        yield size.changes_table(worse)
+        rounds = max(metric.rounds for metric in worse)
         how = "in separate runs" if verdict.method == "unpaired" else "in turns, on one device"
+        measured = f"Both were measured {how}, over {rounds} fresh processes each"
+        if not isinstance(pairing.baseline, Measurement):
+            measured = (
+                "The good side's numbers were stored from earlier runs, and its samples are not "
+                f"included. The bad side was measured over {rounds} fresh processes"
+            )
         timed = "Times are the host's, from enqueue to finish"
         if result and result.benchmark.is_program:
             timed = "The numbers are a program's"
-        yield (
-            f"Both were measured {how}, over {max(m.rounds for m in worse)} fresh processes each. "
-            f"{timed}; {wording.error_rates(verdict)}."
-        )
+        yield f"{measured}. {timed}; {wording.error_rates(verdict)}."
     for diagnosis in verdict.diagnoses:
         yield f"Where {text(diagnosis.benchmark)} loses it: {text(wording.why(diagnosis))}."
     for finding in (finding for finding in verdict.findings if finding.outcome):
@@ -81,6 +95,8 @@ def vendor_report(
         }
         about["build options"] = benchmark.options or "none"
         yield "\n".join(f"- {key.capitalize()}: {text(value)}" for key, value in about.items())
+        yield "## The compiled kernel"
+        yield from _compiled(pairing, binaries)
     yield "## To reproduce it"
     yield from _instructions(pairing, result.benchmark if result else None)
     yield "## System and packages"
@@ -93,10 +109,52 @@ def vendor_report(
         (fact.name, without_digest(fact.baseline or ""), without_digest(fact.candidate or ""))
         for fact in shown
     ]
-    hardware = [("hardware", loaded.model, loaded.model)] if loaded else []
-    yield table(("", *names), hardware + rows_of_facts)
+    before = pairing.baseline and pairing.baseline.fingerprint
+    hardware = [("hardware", (before or loaded).model, loaded.model)] if loaded else []
+    headers = ["", f"good: {names[0]}", f"bad: {names[1]}"]
+    if pairing.baseline:
+        yield table(headers, hardware + rows_of_facts)
+    else:
+        yield table(headers[::2], [row[::2] for row in hardware + rows_of_facts])
+    known = loaded or before
+    maker, logs = logs_to_attach(known.device if known else None)
+    yield f"## Logs to attach for {maker}"
+    yield "perfgate does not collect these. Take them under the bad driver, and read them first."
+    yield "\n".join(f"- {log}" for log in logs)
     yield "## Files"
     yield table(("file", "content"), _FILES.items())
+
+
+def _driver(side: Reference | None) -> str:
+    if side is None:
+        return "whose driver is not recorded in this report"
+    if not side.fingerprint:
+        return "whose driver did not load" if side.stack else "whose driver is not known"
+    said = f"driver {text(side.fingerprint.device.driver)}"
+    # Two builds of a driver may give the same version.
+    for library in side.fingerprint.libraries:
+        if library.path == side.fingerprint.driver_path:
+            said += f" ({text(library.name)}, sha256 {library.sha256[:12]})"
+    return f"{said}, from a stored baseline" if isinstance(side, Baseline) else said
+
+
+def _compiled(pairing: Pairing, binaries: Mapping[str, bytes]) -> Iterator[str]:
+    lines = []
+    for role, name in BINARIES.items():
+        if binary := binaries.get(role):
+            digest = hashlib.sha256(binary).hexdigest()
+            said = f"`{name}`, {len(binary):,} bytes, sha256 {digest}"
+        elif role == "good" and not isinstance(pairing.baseline, Measurement):
+            said = "absent, because that driver did not run in this gate"
+        else:
+            said = "absent, because the gate kept none"
+        lines.append(f"- {role.capitalize()}: {said}.")
+    yield "\n".join(lines)
+    if binaries:
+        yield (
+            "A binary is what the driver returned for the program, except that private parts of "
+            "the paths in it may be overwritten."
+        )
 
 
 def _instructions(pairing: Pairing, benchmark: Benchmark | None) -> Iterator[str]:
@@ -111,8 +169,15 @@ def _instructions(pairing: Pairing, benchmark: Benchmark | None) -> Iterator[str
     yield f"It needs {needs}. It installs only into its own folder."
     if any(not source.is_url or HIDDEN in source.location for source in sources):
         yield "The drivers' package files are not included. The script names each that it lacks."
-    if all(stack.driver for stack in stacks):
+    if runs_both(sides_of(pairing)):
         yield block("sh reproducer/run.sh", "sh")
+        if stacks[0].kept:
+            yield (
+                "That runs both drivers on the reporter's node, the good one from the copy in "
+                f"{text(copy_folder(stacks[0]))}, which is not included. Elsewhere, set "
+                "`KEPT_DRIVER` to a copy of that folder. Without one, install each driver in turn, "
+                "and run the command that ends the script's function `good` or `bad`."
+            )
     else:
         yield "Load the good driver, run the first line, then load the bad one and run the second."
         yield block("sh reproducer/run.sh good\nsh reproducer/run.sh bad", "sh")

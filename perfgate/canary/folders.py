@@ -126,7 +126,9 @@ def _by_node(
 
 
 def _without_samples(one: Measurement) -> Measurement:
-    results = (replace(result, series={}, setup=None, telemetry={}) for result in one.results)
+    results = (
+        replace(result, series={}, setup=None, telemetry={}, binary=None) for result in one.results
+    )
     return Measurement(results=tuple(results))
 
 

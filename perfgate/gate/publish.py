@@ -13,7 +13,9 @@ from perfgate.report.json import render_json
 from perfgate.report.junit import render_junit
 from perfgate.report.next_steps import Invocation, next_steps
 from perfgate.report.prometheus import render_prometheus
+from perfgate.store.attachments import encode_attachments
 from perfgate.store.reports import (
+    ATTACHMENTS,
     BASELINE,
     CANDIDATE,
     JUNIT,
@@ -44,5 +46,7 @@ def publish(
     for name, run in ((BASELINE, baseline), (CANDIDATE, candidate)):
         if run:
             files[name] = encode_run(run, out / name)
+    if candidate and (attachments := encode_attachments(comparison, candidate)):
+        files[ATTACHMENTS] = attachments
     # An earlier gate's baseline would be taken for this candidate's.
-    return write_report(out, files, obsolete=(BASELINE,) if candidate else ())
+    return write_report(out, files, obsolete=(BASELINE, ATTACHMENTS) if candidate else ())

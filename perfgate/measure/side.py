@@ -10,12 +10,14 @@ import numpy as np
 from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.measure.worker import StackWorker
 from perfgate.model.benchmark import Benchmark
+from perfgate.model.binaries import STRINGS, unpack
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Device, Fingerprint
 from perfgate.model.plan import DeviceSelector
 from perfgate.model.profile import Output, Setup
 from perfgate.model.run import Measurement, Result, Series, Target
 from perfgate.node.benchmarks.workload import Samples
+from perfgate.scrubber.text import hide, is_distinctive
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Side:
         self._fingerprint: Fingerprint | None = None
         self._numbers: dict[str, Benchmark | None] = {}
         self._setups: dict[str, Setup] = {}
+        self._binaries: dict[str, str] = {}
         self._blocks: dict[str, list[tuple[int, int, Block]]] = defaultdict(list)
 
     # The worker
@@ -125,6 +128,8 @@ class Side:
     def take_setup(self, benchmark: str) -> None:
         """Records how the prepared benchmark was built and launched."""
         fields = self._worker.process.ask("describe")
+        if (binary := fields.pop("binary")) and not self._shows_secret(unpack(binary)):
+            self._binaries[benchmark] = binary
         outputs = [Output(**one | {"values": tuple(one["values"])}) for one in fields["outputs"]]
         self._setups[benchmark] = replace(
             Setup(**fields),
@@ -132,6 +137,13 @@ class Side:
             arguments=tuple(fields["arguments"]),
             outputs=tuple(outputs),
         )
+
+    def _shows_secret(self, binary: bytes) -> bool:
+        """A compiler may copy its options or its environment into what it builds."""
+        texts = b"\n".join(STRINGS.findall(binary)).decode()
+        ready = self.spec.ready
+        passed_on = (ready.command.env.get(name, "") for name in ready.stack.pass_env)
+        return hide(texts) != texts or any(is_distinctive(v) and v in texts for v in passed_on)
 
     # The record
 
@@ -188,6 +200,7 @@ class Side:
             _series([(r, n, block.samples) for r, n, block in blocks]),
             self._setups.get(benchmark.name),
             _series([(r, n, block.telemetry) for r, n, block in blocks]),
+            binary=self._binaries.get(benchmark.name),
         )
 
 

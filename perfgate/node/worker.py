@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from perfgate.model.benchmark import Benchmark, Own
+from perfgate.model.binaries import pack
 from perfgate.model.findings import Code
 from perfgate.model.fingerprint import Fingerprint
 from perfgate.node import threads, wire
@@ -182,7 +183,7 @@ class Worker:
 
     def describe(self) -> dict[str, Any]:
         assert self._workload
-        return asdict(self._workload.described())
+        return asdict(self._workload.described()) | {"binary": pack(self._workload.binary())}
 
     def block(self, calls: int, warm_ups: int, wanted: list[str]) -> Samples:
         assert self._workload

@@ -43,9 +43,7 @@ def within(parts: Iterable[str], most: int = MOST_BYTES) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def metrics_table(
-    metrics: Sequence[Metric], with_place: bool = False, with_allowed: bool = True
-) -> str:
+def metrics_table(metrics: Sequence[Metric], with_place: bool = False) -> str:
     shown = metrics[:MOST_ROWS]
     columns: dict[str, list[object]] = {
         "": [f"{wording.SYMBOLS[m.outcome]} {m.outcome}" for m in shown],
@@ -60,8 +58,6 @@ def metrics_table(
     }
     if not with_place:
         del columns["where"]
-    if not with_allowed:
-        del columns["allowed"]
     made = table(list(columns), zip(*columns.values(), strict=True))
     if len(metrics) > len(shown):
         made += f"\n\n{len(metrics) - len(shown)} more are in verdict.json."

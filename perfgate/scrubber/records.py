@@ -12,7 +12,7 @@ T = TypeVar("T")
 # These fields name things, prove what was loaded, or hold code and numbers. They stay as they are.
 _KEPT = frozenset([
     "name", "target", "device", "base", "stacks", "fingerprint", "loaded", "source",
-    "levels", "series", "telemetry", "outputs",
+    "levels", "series", "telemetry", "outputs", "binary",
 ])  # fmt: skip
 _COMPARED = frozenset(["settings", "pin", "identity"])
 _COMMANDS = frozenset(["argv", "build"])

@@ -5,6 +5,7 @@ single file that a flag names has no record beside it.
 """
 
 import csv
+import hashlib
 import io
 import json
 import re
@@ -107,6 +108,7 @@ def recognised_files(folder: Path) -> list[str]:
     names = _matching(folder, _REPORT_BEGINNINGS)
     if reports.VERDICT in names:
         names += _runs_of_gate(folder)
+        names += _matching(folder, {reports.ATTACHMENTS: rb'\{"format":"perfgate-attachments"'})
     journal = _head(folder / reports.JOURNAL)
     if b'"perfgate-bisect-journal"' in journal:
         if b'"on_system":true' in journal:
@@ -162,6 +164,10 @@ def _files_of_bundle(folder: Path) -> list[str]:
     if _VENDOR_REPORT_ROW not in report:
         return []
     names = [reports.VENDOR_REPORT, *_matching(folder, _BUNDLE_BEGINNINGS)]
+    for name in reports.BINARIES.values():
+        with suppress(OSError):
+            if hashlib.sha256((folder / name).read_bytes()).hexdigest().encode() in report:
+                names.append(name)
     # The report quotes the kernel and the logs of faults. Other logs bear a benchmark's name.
     benchmarks = _sampled_benchmarks(folder / reports.SAMPLES)
     for pattern in (reports.KERNEL, *reports.BUILD_LOGS):

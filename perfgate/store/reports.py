@@ -14,9 +14,10 @@ SUMMARY = "summary.md"
 METRICS = "metrics.prom"
 BASELINE = "baseline.json.gz"
 CANDIDATE = "candidate.json.gz"
+ATTACHMENTS = "attachments.json.gz"
 
 VERDICT_FILES = (VERDICT, JUNIT, SUMMARY, METRICS, REPORT)
-GATE_FILES = (*VERDICT_FILES, BASELINE, CANDIDATE)
+GATE_FILES = (*VERDICT_FILES, BASELINE, CANDIDATE, ATTACHMENTS)
 CANARY_FILES = (CANARY, JUNIT, SUMMARY, METRICS, REPORT)
 BISECT_FILES = (BISECT, REPORT)
 HISTORY_FILES = (HISTORY, REPORT)
@@ -34,7 +35,8 @@ BUILD_LOGS = ("build-logs/good-*.log", "build-logs/bad-*.log")
 EMPTY_LOG = "(the log is empty)"
 KERNEL = "reproducer/kernel.cl"
 REPRODUCER = ("reproducer/run.sh", "reproducer/reproduce.py", KERNEL)
-BUNDLE_FILES = (VENDOR_REPORT, SAMPLES, TIMELINE, *BUILD_LOGS, *REPRODUCER)
+BINARIES = {"good": "binaries/good.bin", "bad": "binaries/bad.bin"}
+BUNDLE_FILES = (VENDOR_REPORT, SAMPLES, TIMELINE, *BUILD_LOGS, *REPRODUCER, *BINARIES.values())
 
 
 def kept_run(key: int, number: int) -> str:

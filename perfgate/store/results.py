@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from perfgate.model.baseline import Baseline
@@ -21,8 +22,16 @@ from perfgate.store.separated import tables_with
 _TABLE = re.compile(rb"(?im)^(?=[^{:\n]*\bbenchmark\"?[,;\t|\r\n])[^{:\n]*\bround\"?[,;\t|\r\n]")
 
 
+def _without_binaries(run: Run) -> Run:
+    measurements = (
+        replace(one, results=tuple(replace(result, binary=None) for result in one.results))
+        for one in run.measurements
+    )
+    return replace(run, measurements=tuple(measurements))
+
+
 def encode_run(run: Run, path: Path) -> bytes:
-    content = documents.encode("run", run)
+    content = documents.encode("run", _without_binaries(run))
     return gzip.compress(content, compresslevel=3, mtime=0) if path.suffix == ".gz" else content
 
 

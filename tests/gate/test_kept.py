@@ -1,8 +1,13 @@
 """A driver that an upgrade replaces: the kept copy, the duel with it, and the stored numbers."""
 
+import gzip
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -51,7 +56,35 @@ def test_init_accept_upgrade_and_gate_with_no_file_edited(project, tmp_path_fact
     assert (slow.code, slow.verdict["method"]) == (1, "sequential")
     assert slow.metric("kernel.matmul", "median")["note"] is None  # The duel found it.
     assert "libfront.so changed" in slow.notes["driver-changed"]
+    check_bundle_of_kept_duel(project, prefix)
     shutil.rmtree(project.folder / "job-2")
+
+
+def check_bundle_of_kept_duel(project, prefix):
+    assert project("bundle").code == 0
+    folder = project.folder / "reports/bundle"
+    report = (folder / "report.md").read_text()
+    assert len(set(re.findall(r"(?m)^- (?:Good|Bad): .*installed, driver 20.*", report))) == 2
+    for side in ("good", "bad"):
+        assert b"matmul" in (folder / f"binaries/{side}.bin").read_bytes()
+    assert b'"binary":"' not in gzip.decompress(
+        (project.folder / "reports/latest/candidate.json.gz").read_bytes()
+    )
+
+    # This Python stands for the one that the script would install. It runs each side only once.
+    python = folder / "reproducer/tools/bin/python"
+    python.parent.mkdir(parents=True)
+    python.write_text(
+        f'#!/bin/sh\n[ "$1" = -c ] || [ -f "$4.npz" ] || exec {sys.executable} "$@"\n'
+    )
+    python.chmod(0o755)
+    env = {"PATH": os.environ["PATH"], "HOME": str(Path.home())}
+    said = subprocess.check_output(["sh", folder / "reproducer/run.sh"], env=env, text=True)
+    assert "ended with status" not in said
+    assert float(re.search(r"bad takes ([\d.]+) times", said)[1]) > 0
+    good, bad = (folder / f"reproducer/{side}-vendors/driver.icd" for side in ("good", "bad"))
+    assert good.read_text().startswith(str(project.folder / "job-2"))
+    assert bad.read_text().startswith(str(prefix))
 
 
 @pytest.fixture

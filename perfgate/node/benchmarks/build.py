@@ -75,6 +75,9 @@ class BinaryLoad(Build):
         binary = self.context.binary(self.programs.get(self.source(1), self.benchmark.options))
         self.load = partial(self.context.load, binary, self.benchmark.options)
 
+    def binary(self) -> bytes:
+        return self.programs.binaries.get((self.source(1), self.benchmark.options), b"")
+
     def sample(self) -> int:
         return timed(self.load)[1]
 

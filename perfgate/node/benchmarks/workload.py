@@ -68,16 +68,19 @@ class Programs:
         self._context = context
         self.scratch = scratch
         self.builds: dict[tuple[str, str], tuple[float, str]] = {}  # Each has its seconds and log.
+        self.binaries: dict[tuple[str, str], bytes] = {}
 
     def get(self, source: str, options: str) -> Handle:
         path = self.scratch / hashlib.sha256(f"{options}\n{source}".encode()).hexdigest()
         if path.exists():
-            return self._context.load(path.read_bytes(), options)
+            self.binaries[source, options] = path.read_bytes()
+            return self._context.load(self.binaries[source, options], options)
         program, took = timed(lambda: self._context.build(source, options))
         self.builds[source, options] = took / 1e9, self._context.build_log(program)[-LOG_BYTES:]
         # A launcher's container may not see the folder. Then each round compiles.
         with suppress(OSError):
             if binary := self._context.binary(program):
+                self.binaries[source, options] = binary
                 path.with_suffix(".part").write_bytes(binary)
                 path.with_suffix(".part").replace(path)
         return program
@@ -144,6 +147,10 @@ class Workload(ABC):
         return Setup(
             seconds, log, bytes_to_device=self.bytes_to_device, bytes_to_host=self.bytes_to_host
         )
+
+    def binary(self) -> bytes:
+        """Returns its kernel as the driver has already compiled it, or else nothing."""
+        return self.programs.binaries.get((self.benchmark.source, self.benchmark.options), b"")
 
     def upload(self, array: NDArray[Any]) -> Handle:
         self.bytes_to_device += array.nbytes

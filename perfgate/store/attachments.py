@@ -1,0 +1,95 @@
+"""A failed gate leaves these attachments in its report, for what its runs cannot tell a bundle."""
+
+import gzip
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from perfgate.model import binaries
+from perfgate.model.baseline import Baseline
+from perfgate.model.findings import Finding, Outcome
+from perfgate.model.pairing import Comparison, Reference
+from perfgate.model.run import Measurement, Run, Target
+from perfgate.model.verdict import Metric
+from perfgate.scrubber.text import HIDDEN, hide
+from perfgate.store import documents
+
+Role = Literal["good", "bad"]
+
+
+@dataclass(frozen=True)
+class Binary:
+    """What one side's driver compiled for a benchmark that regressed."""
+
+    target: Target
+    role: Role
+    benchmark: str
+    binary: str
+
+    def __post_init__(self) -> None:
+        binaries.unpack(self.binary)  # A damaged file is refused as it is read.
+
+
+@dataclass(frozen=True)
+class Attachments:
+    """The stored baselines and the compiled kernels of the devices that regressed."""
+
+    started: datetime | None  # This is the start of the candidate's run, to which they belong.
+    baselines: tuple[Baseline, ...] = ()
+    binaries: tuple[Binary, ...] = ()
+
+    def baseline_of(self, target: Target) -> Baseline | None:
+        return next((one for one in self.baselines if one.target == target), None)
+
+    def binaries_of(self, target: Target, benchmark: str | None) -> dict[str, bytes]:
+        return {
+            one.role: binaries.unpack(one.binary)
+            for one in self.binaries
+            if (one.target, one.benchmark) == (target, benchmark)
+        }
+
+
+def encode_attachments(comparison: Comparison, candidate: Run) -> bytes | None:
+    """Returns the file's content, or None where nothing regressed or there is nothing to add."""
+    verdict = comparison.verdict
+    regressed: dict[Target, set[str | None]] = {}
+    judged: list[Metric | Finding] = [*verdict.metrics, *verdict.findings]
+    for one in judged:
+        if one.outcome is Outcome.REGRESSION:
+            regressed.setdefault(Target(one.sku, one.node, one.device), set()).add(one.benchmark)
+    baselines, compiled = [], list[Binary]()
+    for pairing in comparison.pairings:
+        if pairing.target not in regressed:
+            continue
+        sides: dict[Role, Reference | None] = {"good": pairing.baseline, "bad": pairing.candidate}
+        for role, side in sides.items():
+            if isinstance(side, Baseline):
+                # It may be another card's, so it is filed under the candidate's name.
+                baselines.append(replace(side, target=pairing.target, benchmarks={}))
+            elif side:
+                compiled += _binaries(side, pairing.target, role, regressed[pairing.target])
+    if not baselines and not compiled:
+        return None
+    attachments = Attachments(candidate.started, tuple(baselines), tuple(compiled))
+    return gzip.compress(documents.encode("attachments", attachments), mtime=0)
+
+
+def _binaries(
+    side: Measurement, target: Target, role: Role, names: set[str | None]
+) -> Iterator[Binary]:
+    for result in side.results:
+        # A secret among the build options may have been compiled in, in a form that is not text.
+        has_secret = HIDDEN in hide(result.benchmark.options)
+        if result.binary and result.benchmark.name in names and not has_secret:
+            yield Binary(target, role, result.benchmark.name, result.binary)
+
+
+def load_attachments(path: Path, candidate: Run) -> Attachments:
+    """An earlier release wrote none, and may have left another gate's in the folder."""
+    if path.exists():
+        found = documents.load(Attachments, path)
+        if found.started == candidate.started:
+            return found
+    return Attachments(candidate.started)
