@@ -16,23 +16,14 @@ from perfgate.model.units import some
 from perfgate.store.files import as_utf8, read_bytes, start_of_large
 from perfgate.store.formats.detect import UnknownFormat
 from perfgate.store.json_text import holds_json
-from perfgate.store.reports import (
-    ATTACHMENTS,
-    BASELINE,
-    CANDIDATE,
-    JUNIT,
-    METRICS,
-    REPORT,
-    SUMMARY,
-    VERDICT,
-)
+from perfgate.store.reports import ATTACHMENTS, BASELINE, CANDIDATE, VERDICT_FILES
 from perfgate.store.results import result_in
 
 T = TypeVar("T")
 _NEVER_RESULTS = (".md", ".html", ".png", ".svg", ".xml", ".prom")
 _COMPRESSED = (".gz", ".xz", ".bz2")
 _JSON, _TABLES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
-_REPORT_FILES = (VERDICT, REPORT, JUNIT, SUMMARY, METRICS, ATTACHMENTS)
+_REPORT_FILES = (*VERDICT_FILES, ATTACHMENTS)
 # Words that results have and logs do not, and of which a damaged file is likely to keep one.
 _OF_RESULTS = re.compile(
     rb'"(?:benchmarks|real_time|num_cpus|machine_info|exit_codes|avg_ns|round_block_count)"\s*:'
