@@ -1,8 +1,10 @@
 """Checks that a name stands for the same thing in all files: its order, unit, level and work."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -11,13 +13,19 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run, Target
-from perfgate.model.units import format_value
+from perfgate.model.units import format_value, some
 from perfgate.store.folders import name_pattern
 from perfgate.store.joining import with_notes
 from perfgate.store.naming import imported_results
 
 _SAME_WORK = 1.03  # Work is worked out from a rate and a time, and both are rounded.
 _UNLIKE = 2.5  # Noisy drivers flip between levels that are up to 2.2 times apart.
+_APART = np.log(1.1)  # A smaller difference between two files is common among repeats.
+_DEVIATIONS = 8  # A difference stands out if it is this many median absolute deviations.
+_IF_DIFFERENT = (
+    "Give different benchmarks different names, or compare their files separately. "
+    "If they are repeats, name the files alike, as in run-1 and run-2."
+)
 _UNIT_NAMES = {"s": "seconds", "B": "bytes"}
 
 
@@ -59,32 +67,85 @@ def refuse_other_units(stored: Sequence[tuple[str, Run | Baseline]]) -> None:
             raise InputError(f"{name} is {said}", remedy)
 
 
-def refuse_unlike(runs: Labelled) -> None:
-    """Refuses files whose names and levels both say that one name stands for several things."""
-    if len({name_pattern(label) for label, _ in runs}) < 2:
-        return
-    levels: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+@dataclass(frozen=True)
+class _Level:
+    """A benchmark's typical value in the files that are named alike, of which `file` is one."""
+
+    value: float
+    file: str
+
+
+_ByFileName = dict[tuple[str, ...], _Level]
+
+
+def _levels(runs: Labelled) -> dict[tuple[str, str], _ByFileName]:
+    """By benchmark and unit, and then by the words that set a file's path apart on its side."""
+    words = [re.split(r"[/_. -]+", name_pattern(label)) for label, _ in runs]
+    if all(own == words[0] for own in words):
+        return {}
+    shared = set(words[0]).intersection(*words) | {"#"}
+    medians = defaultdict(list)
     example = {}
-    for label, run in runs:
-        pattern = name_pattern(label)
-        example[pattern] = label
-        for measurement in run.measurements:
-            for result in measurement.results:
-                # perfgate's own runs record what they measured, and need no guess.
-                if measurement.target == Target() and "latency" in result.series:
-                    level = float(np.median(result.series["latency"].values))
-                    levels[result.benchmark.name, result.benchmark.unit][pattern].append(level)
-    for (name, unit), own in levels.items():
-        typical = sorted((float(np.median(values)), pattern) for pattern, values in own.items())
-        (low, quickest), (high, slowest) = typical[0], typical[-1]
-        if high > _UNLIKE * low > 0:
-            raise InputError(
-                f"{name} is {format_value(low, unit)} in {example[quickest]} and "
-                f"{format_value(high, unit)} in {example[slowest]}: these may be different "
-                "benchmarks, and nothing in the files tells them apart",
-                "Give different benchmarks different names, or compare their files separately. "
-                "If they are repeats, name the files alike, as in run-1 and run-2.",
-            )
+    for own, (label, run) in zip(words, runs, strict=True):
+        key = tuple(word for word in own if word not in shared)
+        example[key] = label
+        # perfgate's own runs record what they measured, and need no guess.
+        for result in (r for one in run.measurements if one.target == Target() for r in one.results):
+            if "latency" in result.series:
+                median = np.median(result.series["latency"].values)
+                medians[result.benchmark.name, result.benchmark.unit, key].append(median)
+    levels: dict[tuple[str, str], _ByFileName] = defaultdict(dict)
+    for (name, unit, key), values in medians.items():
+        if (value := float(np.median(values))) > 0:
+            levels[name, unit][key] = _Level(value, example[key])
+    return levels
+
+
+def refuse_unlike(before: Labelled, after: Labelled = ()) -> None:
+    """Refuses files whose names and levels both say that one name stands for several things."""
+    old, new = _levels(before), _levels(after)
+    for (name, unit), own in chain(old.items(), new.items()):
+        low = min(own.values(), key=lambda level: level.value)
+        high = max(own.values(), key=lambda level: level.value)
+        if high.value > _UNLIKE * low.value:
+            raise _ambiguous(f"{name} is {_said(low, unit)} and {_said(high, unit)}")
+    for (name, unit), own in old.items():
+        _refuse_lone_change(name, unit, own, new.get((name, unit), {}))
+
+
+def _refuse_lone_change(name: str, unit: str, old: _ByFileName, new: _ByFileName) -> None:
+    """Where both sides name their files alike, pooling would hide what befell only one of them."""
+    changes = {key: np.log(new[key].value / old[key].value) for key in old if key in new}
+    if len(changes) < 2:
+        return
+    worst = max(changes, key=changes.__getitem__)
+    others = np.array([change for key, change in changes.items() if key != worst])
+    usual = np.median(others)
+    chance = max(_APART, _DEVIATIONS * np.median(np.abs(others - usual)))
+    # If the others are slower too, the pooled files show it.
+    if usual < _APART / 2 and changes[worst] > max(usual, 0) + chance:
+        raise _ambiguous(
+            f"{name} goes from {_said(old[worst], unit)} to {_said(new[worst], unit)}, "
+            "unlike in most other files"
+        )
+    absent = [level.file for key, level in old.items() if key not in new]
+    keep_their_levels = np.ptp(np.log([old[key].value for key in changes])) > max(
+        _APART, _DEVIATIONS * np.ptp(list(changes.values()))
+    )
+    if absent and keep_their_levels:
+        raise _ambiguous(
+            f"{name} has a level of its own under each file name, and the candidate has "
+            f"nothing to match {some(absent)}"
+        )
+
+
+def _said(level: _Level, unit: str) -> str:
+    return f"{format_value(level.value, unit)} in {level.file}"
+
+
+def _ambiguous(observation: str) -> InputError:
+    doubt = "these may be different benchmarks, and nothing in the files tells them apart"
+    return InputError(f"{observation}: {doubt}", _IF_DIFFERENT)
 
 
 def _work(runs: Sequence[Run]) -> dict[tuple[str, str], list[tuple[float, ...]]]:

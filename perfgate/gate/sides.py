@@ -1,5 +1,6 @@
 """Reads the two sides of a comparison from what the user named, and checks their files."""
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run, Target
 from perfgate.model.units import some
-from perfgate.store.folders import read_folder
+from perfgate.store.folders import name_pattern, read_folder
 from perfgate.store.globs import names_in, picked, refuse_unmatched
 from perfgate.store.joining import joined, joined_context, with_notes
 from perfgate.store.naming import settle_names
@@ -116,8 +117,7 @@ def load_sides(
 
     likeness.refuse_other_units(before.stored + after.stored)
     likeness.refuse_shifted_namesakes(before.runs + after.runs)
-    likeness.refuse_unlike(before.runs)
-    likeness.refuse_unlike(after.runs)
+    likeness.refuse_unlike(before.runs, after.runs)
     _refuse_unsound_baseline(before, old_gaps)
     notes += _note_on_fewer(old_gaps + _picked(old_short, globs), "the baseline")
     notes += _unmatched_files(before.files, after.files)
@@ -132,12 +132,20 @@ def load_sides(
 
 def _unmatched_files(before: Sequence[Path], after: Sequence[Path]) -> list[Fault]:
     """A note where both sides name their files alike, and one of them lacks some."""
-    old, new = {file.name for file in before}, {file.name for file in after}
+    old, new = _relative_names(before), _relative_names(after)
     for role, own, other in (("baseline", old, new), ("candidate", new, old)):
-        if len(own) > 1 and own < other:
+        # A single run against numbered repeats is the usual case, and needs no note.
+        if own and own < other and (len(own) > 1 or len(set(map(name_pattern, other))) > 1):
             message = f"the {role} has no {some(sorted(other - own))}, and the other side has"
             return [Fault(Code.REPEAT_MISSING, message)]
     return []
+
+
+def _relative_names(files: Sequence[Path]) -> set[str]:
+    """Each file's path from the deepest folder that holds them all."""
+    paths = [file.absolute() for file in files]
+    top = os.path.commonpath([path.parent for path in paths]) if paths else ""
+    return {str(path.relative_to(top)) for path in paths}
 
 
 def _picked(gaps: Sequence[Gap], globs: Sequence[str]) -> list[Gap]:
