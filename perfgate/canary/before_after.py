@@ -158,6 +158,12 @@ def _copies(before: Visits, after: Visits) -> str | None:
         same = [node for node in same if any(level.is_noisy for level in levels(after[node]))]
     if same:
         return f"the results of {some(same)} are copies of those from before; measure again"
+    if len(before) > 2:
+        first, *others = before
+        is_one_result = all(levels(after[node]) == levels(after[first]) for node in others)
+        did_differ = any(levels(before[node]) != levels(before[first]) for node in others)
+        if is_one_result and did_differ and any(one.is_noisy for one in levels(after[first])):
+            return "all later results are copies of one; gather each node's own"
     return None
 
 

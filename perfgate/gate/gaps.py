@@ -4,6 +4,7 @@ Runs that share a benchmark are repeats of one program. All that any of them gav
 list of each, and all programs need as many repeats.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from perfgate.judge.expected import Expected, audit
 from perfgate.model.findings import Code, Fault, Finding
 from perfgate.model.metrics import series_of
 from perfgate.model.run import Measurement, Result, Run, Target
-from perfgate.model.units import count
+from perfgate.model.units import count, some
 from perfgate.store.naming import Imported
 
 Labelled = Sequence[tuple[str, Run]]  # Each run with what messages call it, such as its file.
@@ -121,6 +122,27 @@ def find_shortfalls(runs: Labelled) -> list[Shortfall]:
         most = max(own.values())
         shortfalls += [Shortfall(target, name, n, most) for name, n in own.items() if n < most]
     return shortfalls
+
+
+def find_absent_hosts(before: Labelled, after: Labelled) -> list[Gap]:
+    """Other tools' files stand for nodes where each is named after the host that it records."""
+    old, new = _hosts_in_names(before), _hosts_in_names(after)
+    if not new or not new < old:
+        return []
+    message = f"the baseline has results of {some(sorted(old - new))}, and the candidate does not"
+    return [Gap(Target(), Fault(Code.RESULT_MISSING, message))]
+
+
+def _hosts_in_names(runs: Labelled) -> set[str]:
+    hosts = set()
+    for label, run in runs:
+        for one in run.measurements:
+            host = one.context.get("host", "").partition(".")[0].lower()
+            as_word = rf"(?<![a-z\d]){re.escape(host)}(?![a-z\d])"
+            if not host or one.target != Target() or not re.search(as_word, label.lower()):
+                return set()
+            hosts.add(host)
+    return hosts
 
 
 def with_gaps(run: Run, gaps: Sequence[Gap]) -> Run:

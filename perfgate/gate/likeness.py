@@ -90,7 +90,9 @@ def _levels(runs: Labelled) -> dict[tuple[str, str], _ByFileName]:
         key = tuple(word for word in own if word not in shared)
         example[key] = label
         # perfgate's own runs record what they measured, and need no guess.
-        for result in (r for one in run.measurements if one.target == Target() for r in one.results):
+        for result in (
+            r for one in run.measurements if one.target == Target() for r in one.results
+        ):
             if "latency" in result.series:
                 median = np.median(result.series["latency"].values)
                 medians[result.benchmark.name, result.benchmark.unit, key].append(median)

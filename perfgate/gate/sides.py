@@ -7,7 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from perfgate.gate import copies, likeness
-from perfgate.gate.gaps import Gap, Labelled, find_gaps, find_shortfalls, with_gaps
+from perfgate.gate.gaps import (
+    Gap,
+    Labelled,
+    find_absent_hosts,
+    find_gaps,
+    find_shortfalls,
+    with_gaps,
+)
 from perfgate.judge.expected import audit
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import matches
@@ -110,6 +117,7 @@ def load_sides(
     old_gaps = _picked(find_gaps(before.runs), globs)
     old_short, new_short = _unintended_shortfalls(before.runs, after.runs)
     new_gaps = _picked(find_gaps(after.runs) + new_short, globs)
+    new_gaps += find_absent_hosts(before.runs, after.runs)
     stored = before.stored + after.stored
     refuse_unmatched(globs, {name for _, one in stored for name in names_in(one)})
     before.pick(globs)

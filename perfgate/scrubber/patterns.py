@@ -25,6 +25,12 @@ _QUERY_VALUE = re.compile(r"""([^\s\0&#'"`<>]+)(?<![,.:;)])""")
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=(?!=)")
 _FLAG = re.compile(rf"(?<![\w-])(--?[A-Za-z][\w.-]*){_GAP}(?![-\s])")
 _JSON_KEY = re.compile(r"""(['"])([\w.-]+)\\?\1: ?(?=\\?['"])""")
+# A program may print its settings as YAML or TOML. Sentences look alike, so the name must be more
+# than one common word, and the value must have both letters and digits.
+_PRINTED_SETTING = re.compile(
+    r"(?<![\w./-])(?!(?i:key|token|pass|auth|licen[sc]e)\b)([\w.-]+)(?:: +| += +)"
+    r"""['"]?(?=[\w+/=-]{0,200}?\d)(?=[\d_+=-]{0,200}[A-Za-z])([^\s\0'",;]{8,})"""
+)
 _SHELL_FLAG = re.compile(r"\0-[a-z]*c\0$")
 _SIGNATURE = re.compile(r"(?:.*[-_])?(?:sig|signature|hmac|jwt)|pwd", re.IGNORECASE)
 # A sweep names its points as in attention/pass=backward or sort/key=int32.
@@ -49,9 +55,10 @@ _FORMS = (
     # As curl takes a user and a password. Docker takes two numbers in the same way.
     rf"""(?<![\w-])(?:-[uU]|--(?:proxy-)?user)(?:{_GAP}|=)?['"]?[\w.@-]+:"""
     rf"(?!\d{{1,5}}\b|\$|//)({_BARE})",
-    # For these programs alone, -p is the password.
+    # For these programs alone, -p or -a is the password.
     rf"\b(?:sshpass|(?:docker|podman){_GAP}login)\b[^\n]{{0,200}}?(?<![\w-])-p{_GAP}?({_BARE})",
     rf"\bmysql\w*\b[^\n]{{0,200}}?(?<![\w-])-p({_BARE})",
+    rf"\bredis-\w+\b[^\n]{{0,200}}?(?<![\w-])-a{_GAP}({_BARE})",
     # Tokens that say what they are: GitHub's, GitLab's, Hugging Face's, Slack's, and JWTs.
     r"(?<![\w-])((?:gh[pousr]_|github_pat_|glpat-|xox[abps]-)[\w-]{20,}|hf_[A-Za-z\d]{30,}"
     r"|eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]+)",
@@ -68,6 +75,8 @@ def secret_spans(text: str) -> list[Span]:
     if not _WORTH_SEARCHING.search(text):
         return []
     spans = [_span(found) for form in _FORMS for found in re.finditer(form, text)]
+    printed = _PRINTED_SETTING.finditer(text)
+    spans += [found.span(2) for found in printed if holds_secret(found[1], found[2])]
     return [*spans, *_assigned(text), *_after_names(text)]
 
 

@@ -152,6 +152,14 @@ def test_results_that_are_copies_of_those_from_before_hold(tmp_path, copied):
     assert (sku.decision, "are copies" in sku.reason) == ("hold", True), sku.reason
 
 
+def test_one_result_that_is_filed_under_every_node_holds(tmp_path):
+    tables(tmp_path)
+    for node in NODES[1:]:
+        shutil.copy(tmp_path / "after/n00.csv", tmp_path / f"after/{node}.csv")
+    sku = judged(tmp_path)
+    assert (sku.decision, "copies of one" in sku.reason) == ("hold", True), sku.reason
+
+
 def slower(card):
     return replace(card, results=(result("b", 1.3 * times(7, 10, 1, 10), ("median",)),))
 

@@ -37,6 +37,7 @@ COMMANDS = [
     """sh -c 'bench --password "%" --size 3'""",
     "sshpass -p % ssh node",
     "docker login -u me -p % registry.example",
+    "redis-benchmark -h db -a %",
     "mysql -uroot -p% db",
     "cc -DAPI_TOKEN=% -DN=4",
     "bench 'Server=db;Uid=me;Pwd=%;Port=1' 'Server=db;Password=%;Port=1'",
@@ -147,3 +148,10 @@ def test_a_glob_may_spell_out_the_secret_in_a_name():
     assert matches(name, "get/password=made-up-1") and matches(name, "get/password=*")
     assert not matches(name, "get/password=made-up-2")
     assert hide_in_name("get/password=*/wall-time") == "get/password=*/wall-time"
+
+
+def test_printed_settings_are_hidden_and_sentences_are_not():
+    dump = 'HF_TOKEN: %\n  client_secret: "%"\npassword = %\n'
+    assert hide(dump.replace("%", "Zq8xLm42pw")) == dump.replace("%", "[hidden]")
+    log = "unexpected token: float16x4_t\ntoken_file: run/token1\nsecret: unavailable\n"
+    assert hide(log) == log

@@ -147,6 +147,58 @@ def test_files_that_only_their_names_and_levels_tell_apart_are_refused(folders):
         folders.compare()
 
 
+@pytest.mark.parametrize("name", ["{side}/{program}.json", "{side}/{program}/{side}-1.json"])
+def test_a_slowdown_under_one_file_name_is_not_pooled_away(folders, name):
+    for side in ("old", "new"):
+        for program in "abcdefghijkl":
+            folders.write(name.format(side=side, program=program), folders.google(("BM", 10)))
+    assert folders.compare().outcome == "pass"
+    folders.write(name.format(side="new", program="c"), folders.google(("BM", 11.5)))
+    with pytest.raises(InputError, match=r"old/c.* to .*new/c.*these may be different"):
+        folders.compare()
+    for program in "abdefghijkl":
+        folders.write(name.format(side="new", program=program), folders.google(("BM", 11)))
+    assert folders.compare().outcome == "regression"
+
+
+def test_a_file_with_a_level_of_its_own_may_not_vanish(folders):
+    for side, programs in (("old", "abc"), ("new", "ac")):
+        for program in programs:
+            time = {"a": 10, "b": 12, "c": 15}[program]
+            folders.write(f"{side}/{program}.json", folders.google(("BM", time)))
+    with pytest.raises(InputError, match=r"nothing to match .*old/b\.json"):
+        folders.compare()
+
+
+@pytest.mark.parametrize(("name", "outcome"), [("gpu{n}.json", "broken"), ("run{n}.json", "pass")])
+def test_files_that_are_named_after_their_hosts_are_nodes(folders, name, outcome):
+    for side, hosts in (("old", 4), ("new", 1)):
+        for n in range(hosts):
+            document = folders.google(("BM", 10), host_name=f"gpu{n}.example")
+            folders.write(f"{side}/{name.format(n=n)}", document)
+    verdict = folders.compare()
+    assert verdict.outcome == outcome
+    assert ("gpu3" in said(verdict, "result-missing")) == (outcome == "broken")
+
+
+def test_a_build_hash_in_a_name_does_not_make_another_program(folders):
+    folders.five(lambda side, n: folders.google(("BM", 10), program=f"./bm-{n}{ord(side[0])}abc1"))
+    assert outcomes(folders.compare()) == {"BM": "pass"}
+    for size in (1048576, 2097152):
+        for side in ("old", "new"):
+            document = folders.google(("BM", 10), program=f"./bm-{size}")
+            folders.write(f"sizes-{side}/{size}.json", document)
+    assert len(outcomes(folders.compare(old="sizes-old", new="sizes-new"))) == 2
+
+
+def test_a_smaller_model_is_no_improvement(folders):
+    sizes = {"old": 7, "new": 1}
+    folders.five(
+        lambda side, _: folders.llama(side, sizes[side], model_n_params=sizes[side] * 1000)
+    )
+    assert "handles 1,000 model parameters" in said(folders.compare(), "less-work")
+
+
 def test_namesakes_are_matched_by_order_unless_one_is_gone(folders):
     folders.five(
         lambda side, _: folders.google(("copy", 10), ("copy", 60 if side == "new" else 50))

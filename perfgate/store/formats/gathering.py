@@ -1,6 +1,7 @@
 """Checks the numbers that a reader finds, and gathers them by benchmark and by process."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,8 @@ from perfgate.store.naming import Imported, Origin, Role, settled_origins
 from perfgate.store.spellings import plain_text, time_of
 
 _FOLDERS = ("folder", "folder_2", "folder_3")
-PROGRAM_ROLES = {"program": Role.SUBJECT} | dict.fromkeys(_FOLDERS, Role.HINT)
+PROGRAM_ROLES = {"program": Role.SUBJECT} | dict.fromkeys(("executable", *_FOLDERS), Role.HINT)
+_BUILD_HASH = re.compile(r"[-_.][0-9a-f]{7,}(?![0-9a-z])")
 
 
 def program_settings(executable: object) -> dict[str, str]:
@@ -26,7 +28,9 @@ def program_settings(executable: object) -> dict[str, str]:
     if not executable:
         return {}
     parts = PureWindowsPath(str(executable)).parts  # It splits at both kinds of slash.
-    return dict(zip(PROGRAM_ROLES, reversed(parts), strict=False))
+    # What looks like a hash may be another in each repeat, so the whole name is only a hint.
+    names = [_BUILD_HASH.sub("", name) for name in parts[-1:]]
+    return dict(zip(PROGRAM_ROLES, [*names, *reversed(parts)], strict=False))
 
 
 @dataclass

@@ -72,6 +72,12 @@ def _test_name(prompt: int, generated: int, depth: int) -> str:
     return f"{name}@d{depth}" if depth else name
 
 
+def _work(settings: dict[str, str]) -> dict[str, tuple[float, ...]]:
+    """A smaller model is less work, whatever its file is called."""
+    parameters = settings.get("model_n_params", "")
+    return {"model parameters": (float(parameters),)} if parameters.isdecimal() else {}
+
+
 def read(document: Any, path: Path) -> Run:
     found = Gathering(TOOL, path)
     rows = document if isinstance(document, list) else [document]
@@ -87,7 +93,8 @@ def read(document: Any, path: Path) -> Run:
             _whole(row.get(key, 0)) for key in ("n_prompt", "n_gen", "n_depth")
         )
         settings = {key: _setting(row, key) for key in ordered}
-        origin = Origin(_test_name(prompt, generated, depth), settings, _ROLES, tuple(varying))
+        name = _test_name(prompt, generated, depth)
+        origin = Origin(name, settings, _ROLES, tuple(varying), work=_work(settings))
         entry = found.entry(origin, tokens=max(prompt + generated, 0))
         samples = row.get("samples_ns")
         found.process(entry, samples or [row["avg_ns"]], 1e-9, is_summary=not samples)
