@@ -28,15 +28,7 @@ def unsound_values(content: object) -> Iterator[str]:
             yield from _in_fingerprint(content.fingerprint)
             for result in content.results:
                 yield from _in_result(result)
-                name, unit = result.benchmark.name, result.benchmark.unit
-                for run in content.switchback:
-                    own = run.levels.get(name, {})
-                    yield from _in_levels(name, unit, {key: [own[key]] for key in own})
-            if any(
-                one.change >= later.change
-                for one, later in zip(content.switchback, content.switchback[2:], strict=False)
-            ):
-                yield "the order of a switchback's runs"
+            yield from _in_switchback(content)
         case Run():
             if content.policy:
                 yield from _in_policy(content.policy)
@@ -46,6 +38,17 @@ def unsound_values(content: object) -> Iterator[str]:
                 yield from unsound_values(part)
         case _ if is_dataclass(content):
             yield from unsound_values(tuple(vars(content).values()))
+
+
+def _in_switchback(measurement: Measurement) -> Iterator[str]:
+    runs = measurement.switchback
+    for run in runs:
+        for benchmark in (result.benchmark for result in measurement.results):
+            levels = {metric: [one] for metric, one in run.levels.get(benchmark.name, {}).items()}
+            yield from _in_levels(benchmark.name, benchmark.unit, levels)
+    # At most two runs in a row share a change.
+    if any(one.change >= later.change for one, later in zip(runs, runs[2:], strict=False)):
+        yield "the order of a switchback's runs"
 
 
 def _in_levels(name: str, unit: str, metrics: Mapping[str, Sequence[Level]]) -> Iterator[str]:

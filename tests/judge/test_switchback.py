@@ -1,6 +1,8 @@
 """The switchback's order, its t-test and its two promises, on made-up runs."""
 
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +10,12 @@ import scipy
 
 from perfgate.gate.compare import compare_results
 from perfgate.gate.switchback.order import change_numbers, run_order
+from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
+from perfgate.model.level import Level
 from perfgate.model.run import Target
 from perfgate.stats.pairs import mean_difference
+from perfgate.store.results import encode_run, run_in
 from tests.support import runs
 from tests.support.fleet import cards
 from tests.support.switchback import (
@@ -108,6 +113,37 @@ def test_compare_replays_the_verdict_from_the_two_sides():
     verdict = result.comparison.verdict
     assert (verdict.method, verdict.outcome) == ("switchback", "inconclusive")
     assert compare_results([result.baseline], result.candidate).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "damage", [{"change": 1}, {"levels": {"b0": {"median": Level(-1, None, 1, 1)}}}]
+)
+def test_a_file_whose_runs_are_impossible_is_refused(damage):
+    result, _ = switched(noisy(), ABBA)
+    (side,) = result.candidate.measurements
+    damaged = replace(side, switchback=tuple(replace(run, **damage) for run in side.switchback))
+    with pytest.raises(InputError, match="is impossible"):
+        run_in(encode_run(runs.run(damaged), Path("run.json")), Path("run.json"))
+
+
+@pytest.mark.parametrize(
+    ("metric", "old", "new", "outcome"),
+    [
+        ("rss_leak", 0, 0, "pass"),
+        ("rss_leak", -100, 2**20, "regression"),
+        ("largest", 2**30, 2**29, "regression"),
+        ("largest", 2**29, 2**30, "improved"),
+        ("throughput", 1e-3, 2e-3, "regression"),
+    ],
+)
+def test_each_kind_of_metric_is_judged_on_its_own_scale(metric, old, new, outcome):
+    def measure(host):
+        samples = {metric: np.full((3, 1, 1), float(new if host.loaded == "new" else old))}
+        result, loaded = runs.result("b", None, (metric,), **samples), runs.fingerprint(host.loaded)
+        return runs.run(runs.measurement(result, stack=host.loaded, loaded=loaded))
+
+    result, _ = switched(measure, ABBA)
+    assert runs.metric(result.comparison.verdict, metric).outcome == outcome
 
 
 def test_a_stall_in_some_processes_keeps_a_p99_from_passing():
