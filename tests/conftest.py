@@ -51,6 +51,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("alone"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def data_home(tmp_path_factory):
+    """The drivers that tests keep stay out of the user's home, where nothing would evict them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def turns(request, tmp_path_factory):
     """Tests run side by side, but one that is marked `alone` has the machine to itself."""

@@ -190,7 +190,7 @@ def test_stored_files_hold_no_secrets(project, fault):
     stored = b"".join(
         gzip.decompress(f.read_bytes()) if f.suffix == ".gz" else f.read_bytes() for f in files
     )
-    assert len([file for file in files if not file.name.startswith(".")]) == 7
+    assert len([file for file in files if not file.name.startswith(".")]) == 8
     assert [s for s in (*secrets.values(), "in-the-matrix-778899") if s.encode() in stored] == []
 
 
