@@ -11,7 +11,7 @@ from perfgate.gate.gate import refuse_if_it_cannot_fail
 from perfgate.judge.device import Terms
 from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection, stack_name
-from perfgate.measure.session import Session, wanted_by
+from perfgate.measure.session import Session
 from perfgate.model.findings import Fault
 from perfgate.model.pairing import Pair
 from perfgate.model.run import Measurement
@@ -40,7 +40,7 @@ class SelfDuel(Job[Pair]):
 
 def _spend_budget(session: Session) -> None:
     session.trial()
-    session.measure(wanted_by(session.checks), until=math.inf)
+    session.measure_duel(session.checks, until=math.inf)
 
 
 def calibrate(selection: Selection, name: str | None, progress: Progress) -> list[Calibration]:

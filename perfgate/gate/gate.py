@@ -20,7 +20,7 @@ from perfgate.measure.kept.copies import find_copy, kept_folder
 from perfgate.measure.kept.keep import alone, under_copy, with_stack
 from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection, stack_name
-from perfgate.measure.session import Session, wanted_by
+from perfgate.measure.session import Session
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault, Outcome
 from perfgate.model.pairing import Comparison, Pair, Pairing
@@ -67,7 +67,7 @@ class Duel(Job[Pair]):
     def _measure_until_decided(self, session: Session, terms: Terms, progress: Progress) -> None:
         """The gate's loop: judge what there is, then stop, or measure up to the next look."""
         session.trial()
-        session.measure(wanted_by(session.checks), until=self.least_rounds)
+        session.measure_duel(session.checks, until=self.least_rounds)
         judged = judge_device(Pairing(*session.measurements()), terms)
         if not judged.checks:
             return
@@ -85,7 +85,7 @@ class Duel(Job[Pair]):
             # A fault costs only its own benchmark, so it does not end the duel as a slowdown does.
             if any(metric.measured_worse for metric in judged.metrics) and not self.keep_going:
                 return
-            if not session.measure(wanted_by(undecided), until=look.rounds):
+            if not session.measure_duel(undecided, until=look.rounds):
                 return  # Nothing is left to decide, or the budget is spent.
             judged = judge_device(Pairing(*session.measurements()), terms)
 

@@ -1,14 +1,15 @@
 """A pace is how much of a benchmark goes into a round. It is found once, for both sides."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import BURST, Benchmark
 
 ROUND_SAMPLES = 100  # With fewer, a round's p99 is only its slowest call.
 LONGEST_BLOCK = 0.025
 LONGEST_ROUND = 0.5  # One benchmark gets this many seconds on one side.
 MOST_CALLS = 100
+REQUEST_SECONDS = 0.0003  # Asking a worker for a block takes about this long.
 CHECK_SECONDS = 0.02  # A slower check of the output is made only in some rounds.
 
 
@@ -31,6 +32,8 @@ class Pace:
     calls: int
     warm_ups: int
     check_every: int  # The output is checked once in this many rounds.
+    # What a block of each series takes. It is empty where a duel may add no blocks.
+    block_seconds: dict[str, float] = field(default_factory=dict)
 
 
 def pace_of(benchmark: Benchmark, call: float, check: float, tuning: Tuning) -> Pace:
@@ -48,4 +51,7 @@ def pace_of(benchmark: Benchmark, call: float, check: float, tuning: Tuning) -> 
     if "p99" in benchmark.metrics:
         for_tail = math.ceil(ROUND_SAMPLES / tuning.blocks)
         calls = max(calls, min(for_tail, int(LONGEST_BLOCK / call)))
-    return Pace(tuning.blocks, min(max(calls, 1), MOST_CALLS), warm_ups, check_every)
+    calls = min(max(calls, 1), MOST_CALLS)
+    timed = {"latency": calls, "throughput": benchmark.params.get("burst", BURST)}
+    seconds = {series: (warm_ups + n) * call + REQUEST_SECONDS for series, n in timed.items()}
+    return Pace(tuning.blocks, calls, warm_ups, check_every, {} if benchmark.alone else seconds)

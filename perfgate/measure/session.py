@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from perfgate.judge.checks import P99_SAMPLES, Check, plan_checks
+from perfgate.measure.effort import Timed, blocks_for, timed_for
 from perfgate.measure.fitting import fit_to_device, fit_to_trial
 from perfgate.measure.pace import Tuning
 from perfgate.measure.pool import WorkerPool
@@ -28,15 +29,15 @@ T = TypeVar("T")
 Wanted = Mapping[str, Collection[str]]  # These are the series to measure, by benchmark.
 
 _IDLE_POLL = 5.0
+_PILOT_ROUNDS = 4  # These have the usual blocks, and show how noisy each metric is.
 _TAIL_ROUNDS = 5  # A p99 that lacks samples gets this many more rounds at a time.
 
 
 def wanted_by(checks: Sequence[Check]) -> Wanted:
     wanted: dict[str, set[str]] = defaultdict(set)
     for check in checks:
-        # The queue wait and the device time come with each latency.
-        series = "throughput" if check.series == "throughput" else "latency"
-        wanted[check.benchmark.name].add(series)
+        benchmark, series = timed_for(check)
+        wanted[benchmark].add(series)
     return wanted
 
 
@@ -68,6 +69,7 @@ class Session:
         solo = policy.schedule == "solo"
         self._pool = WorkerPool(self._sides, solo, telemetry.other_tenants)
         self._tried = TrialResult()
+        self._blocks: dict[Timed, int] = {}
         self._random = random.Random()
         self._rounds = 0
         self._budget = policy.budget
@@ -151,6 +153,13 @@ class Session:
             self._spent += self._round_seconds
         return True
 
+    def measure_duel(self, checks: Sequence[Check], until: float) -> bool:
+        """The same for these checks, each with the blocks that its noise so far calls for."""
+        wanted = wanted_by(checks)
+        going = self.measure(wanted, min(until, _PILOT_ROUNDS))
+        self._blocks = blocks_for(checks, self.measurements(), self._tried.paces, self._budget)
+        return going and self.measure(wanted, until)
+
     def measure_alone(self, rounds: int) -> None:
         """Measures that many rounds of everything, then more of each p99 that lacks samples."""
         everything = {
@@ -192,7 +201,12 @@ class Session:
         pool.prepare(group, benchmark, check, self._tuning.pin)
         blocks: dict[Side, list[Block]] = {side: [] for side in group}
         turns = group
-        for number in range(pace.blocks):
+        sizes = {
+            name: self._blocks.get(Timed(benchmark.name, name), pace.blocks) for name in series
+        }
+        last = max(sizes.values()) - 1
+        for number in range(last + 1):
+            due = [name for name, size in sizes.items() if number < size]
             # Each pair of blocks has both orders.
             turns = self._shuffled(turns) if number % 2 == 0 else turns[::-1]
             if number and self._tuning.fresh_buffers and not pool.is_dropped(benchmark):
@@ -200,10 +214,10 @@ class Session:
             for side in turns:
                 if pool.is_dropped(benchmark):
                     return {}
-                time_block = partial(side.time_block, benchmark, pace.calls, pace.warm_ups, series)
+                time_block = partial(side.time_block, benchmark, pace.calls, pace.warm_ups, due)
                 start = self._telemetry.now()
                 answer = pool.attempt(side, time_block, benchmark) or {}
-                telemetry = self._telemetry.since(start, with_sensors=number == pace.blocks - 1)
+                telemetry = self._telemetry.since(start, with_sensors=number == last)
                 samples = {name: [v / 1e9 for v in values] for name, values in answer.items()}
                 blocks[side].append(Block(samples, telemetry))
         return {} if pool.is_dropped(benchmark) else blocks

@@ -36,6 +36,11 @@ class Pinner:
                     os.sched_setaffinity(thread, {core})
                     self._placed[thread] = {core}
 
+    def visit_first_core(self) -> None:
+        """Cores differ in speed from moment to moment, so both sides should start on the same."""
+        with self.main_thread():
+            pass
+
     @contextmanager
     def main_thread(self) -> Iterator[None]:
         """Pins the main thread for a while only, since new threads inherit their parent's cores."""

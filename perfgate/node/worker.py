@@ -64,6 +64,7 @@ class Worker:
         self._started_in = os.open(".", os.O_PATH)
         self._backend: Backend | None = None
         self._workload: Workload | None = None
+        self._places_threads = False
 
     @property
     def errors(self) -> tuple[type[Exception], ...]:
@@ -175,8 +176,8 @@ class Worker:
             self._rig, Benchmark(**benchmark)
         )
         checking = timed(workload.check)[1] / 1e9 if check else 0.0
-        self._pinned = pin and workload.may_pin and self._device.type == "cpu"
-        if self._pinned:
+        self._places_threads = pin and self._device.type == "cpu"
+        if self._places_threads and workload.may_pin:
             workload.block(0, 2, ())  # Drivers start their threads on first use.
             self._pinner.spread()
         return {"check_seconds": checking, "path": workload.path}
@@ -187,7 +188,10 @@ class Worker:
 
     def block(self, calls: int, warm_ups: int, wanted: list[str]) -> Samples:
         assert self._workload
-        with self._pinner.main_thread() if self._pinned else nullcontext():
+        if self._places_threads and not self._workload.may_pin:
+            self._pinner.visit_first_core()
+        is_pinned = self._places_threads and self._workload.may_pin
+        with self._pinner.main_thread() if is_pinned else nullcontext():
             return self._workload.block(calls, warm_ups, wanted)
 
 

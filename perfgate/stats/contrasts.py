@@ -27,12 +27,16 @@ class Contrast:
     def rounds(self) -> int:
         return len(self.round_starts)
 
+    @property
+    def by_round(self) -> Floats:
+        counts = np.diff(self.round_starts, append=len(self.differences))
+        return group_medians(self.differences, counts)
+
     def interval(self, error_rate: float) -> tuple[float, float, float]:
         """Returns the estimate and its ends, by signed ranks or else by Student's t."""
         if not self.robust:
             return mean_interval(self.differences, error_rate)
-        counts = np.diff(self.round_starts, append=len(self.differences))
-        return rank_interval(group_medians(self.differences, counts), error_rate)
+        return rank_interval(self.by_round, error_rate)
 
     def strict_interval(
         self, low: float, high: float, error_rate: float, tolerance: float

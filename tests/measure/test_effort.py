@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from perfgate.judge.checks import plan_checks
+from perfgate.measure.effort import MOST_BLOCKS, Timed, blocks_for
+from perfgate.measure.pace import Tuning, pace_of
+from perfgate.model.policy import Policy
+from tests.support.runs import CARD, measurement, result, times
+
+USUAL = Tuning().blocks
+
+
+def sides(**noise):
+    return [times(seed, rounds=8, blocks=USUAL, **noise) for seed in (1, 2)]
+
+
+def blocks(baseline, candidate, budget=600, call=1e-4, **benchmark):
+    results = [result("b", side, ("median",), benchmark) for side in (baseline, candidate)]
+    made = results[0].benchmark
+    chosen = blocks_for(
+        plan_checks(CARD, [made], Policy()),
+        [measurement(one) for one in results],
+        {"b": pace_of(made, call, 0, Tuning())},
+        budget,
+    )
+    return chosen.get(Timed("b", "latency"), USUAL)
+
+
+def test_noise_within_a_process_gets_more_blocks_in_pairs():
+    some, more = (blocks(*sides(jitter=jitter)) for jitter in (0.5, 0.8))
+    assert USUAL < some < more < MOST_BLOCKS
+    assert some % 2 == more % 2 == 0
+    assert blocks(*sides(jitter=3)) == MOST_BLOCKS
+
+
+@pytest.mark.parametrize("noise", [{}, {"process": 0.5}, {"process": 0, "jitter": 0}])
+def test_more_blocks_are_not_spent_where_they_cannot_help(noise):
+    assert blocks(*sides(**noise)) == USUAL
+
+
+def test_the_choice_is_blind_to_which_side_is_ahead():
+    baseline, candidate = sides(jitter=0.5)
+    is_swapped = (np.arange(len(baseline)) % 3 == 0)[:, None, None]
+    swapped = np.where(is_swapped, candidate, baseline), np.where(is_swapped, baseline, candidate)
+    assert blocks(baseline, candidate) == blocks(baseline, candidate * 1.3) == blocks(*swapped)
+
+
+def test_a_short_budget_is_kept_for_rounds():
+    noisy = sides(jitter=3)
+    assert USUAL == blocks(*noisy, budget=2) < blocks(*noisy, budget=30) < MOST_BLOCKS
+
+
+@pytest.mark.parametrize("kind", [{"call": 0.1}, {"alone": True}])
+def test_slow_calls_and_benchmarks_that_run_alone_keep_their_blocks(kind):
+    assert blocks(*sides(jitter=3), **kind) == USUAL
