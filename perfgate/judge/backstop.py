@@ -21,7 +21,7 @@ _OF_STORED = "by the stored numbers"
 def with_backstop(
     duel: Judgement, candidate: Measurement, backstop: Backstop, terms: Terms
 ) -> Judgement:
-    """Each metric gets the worse of its two outcomes. `candidate` is the duel's."""
+    """A metric passes only under a tolerance that both parts hold. `candidate` is the duel's."""
     findings = list(duel.findings)
     if backstop.decides and backstop.runs is None:
         backstop = replace(backstop, decides=frozenset())
@@ -66,7 +66,7 @@ def _worse(duel: Metric, stored: Metric, backstop: Backstop) -> Metric:
     if stored.benchmark in backstop.decides:
         # A pass is only as good as its weaker part.
         is_wider = (stored.tolerance or 0) > (duel.tolerance or 0)
-        counts = is_worse or (is_wider and duel.outcome in (Outcome.PASS, Outcome.IMPROVED))
+        counts = is_worse or (is_wider and _is_within(duel, stored.tolerance or 0))
     else:
         # A tail, or a level near zero, differs too much between a duel and a run by itself.
         is_steady = stored.metric != "p99" and stored.scale.is_relative
@@ -75,3 +75,16 @@ def _worse(duel: Metric, stored: Metric, backstop: Backstop) -> Metric:
         return duel
     note = f"{_OF_STORED}: {stored.note}" if stored.note else _OF_STORED
     return replace(stored, note=note)
+
+
+def _is_within(duel: Metric, widened: float) -> bool:
+    """Whether the duel passed, or reads as a pass and is sharp enough for the widened tolerance.
+
+    A duel that is undecided although its interval is narrow has seen something else, like stalls.
+    """
+    if duel.outcome is not Outcome.INCONCLUSIVE:
+        return duel.outcome in (Outcome.PASS, Outcome.IMPROVED)
+    change, _, high = duel.interval
+    if change is None or high is None:
+        return False
+    return change <= (duel.tolerance or 0) < high <= widened

@@ -77,6 +77,30 @@ def test_widened_tolerances_are_in_the_headline_and_leave_the_duel_sharp():
     assert "widened" not in headline(gated(baseline))
 
 
+@pytest.mark.parametrize(
+    ("widen", "decides", "reads", "noise", "outcome"),
+    [
+        (True, NAMES, 1.0, 0.2, "pass"),
+        (True, NAMES, 1.08, 0.2, "inconclusive"),
+        (True, NAMES, 1.0, 3.0, "inconclusive"),
+        (True, (), 1.0, 0.2, "inconclusive"),
+        (False, NAMES, 1.0, 0.2, "inconclusive"),
+    ],
+)
+def test_an_undecided_duel_that_reads_clean_holds_a_widened_tolerance(
+    widen, decides, reads, noise, outcome
+):
+    by_round = reads * np.exp(noise * np.linspace(-1, 1, 20)).reshape(20, 1, 1)
+    samples = by_round * times(1, 20, 1, 10, 0.002, 0.005)
+    candidate = measurement(*(result(name, samples, ("median",)) for name in NAMES))
+    baseline = widened(stored(0.1), Policy()) if widen else stored(0.002)
+    backstop = Backstop(baseline, frozenset(decides), measured(12))
+    pairing = Pairing(measured(10), candidate, backstop=backstop)
+    verdict = judge_suite([pairing], Terms(Policy(), paired=True), {}).verdict
+    assert verdict.outcome == outcome
+    assert ("under widened tolerances" in headline(verdict)) == (outcome == "pass")
+
+
 def test_clean_runs_pass_the_tolerances_that_their_baseline_can_hold():
     outcomes = [
         judged(
