@@ -34,6 +34,7 @@ class Pace:
     check_every: int  # The output is checked once in this many rounds.
     # What a block of each series takes. It is empty where a duel may add no blocks.
     block_seconds: dict[str, float] = field(default_factory=dict)
+    duet: bool = False  # The sides run at once on one core, whose changes of speed then cancel.
 
 
 def pace_of(benchmark: Benchmark, call: float, check: float, tuning: Tuning) -> Pace:

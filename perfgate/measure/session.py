@@ -11,7 +11,7 @@ from typing import TypeVar
 from perfgate.judge.checks import P99_SAMPLES, Check, plan_checks
 from perfgate.measure.effort import Timed, blocks_for, timed_for
 from perfgate.measure.fitting import fit_to_device, fit_to_trial
-from perfgate.measure.pace import Tuning
+from perfgate.measure.pace import Pace, Tuning
 from perfgate.measure.pool import WorkerPool
 from perfgate.measure.programs.rounds import measure_program
 from perfgate.measure.selection import Selection
@@ -23,6 +23,7 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Measurement
 from perfgate.model.units import count
+from perfgate.node.benchmarks.workload import Samples
 from perfgate.progress import Progress
 
 T = TypeVar("T")
@@ -39,6 +40,10 @@ def wanted_by(checks: Sequence[Check]) -> Wanted:
         benchmark, series = timed_for(check)
         wanted[benchmark].add(series)
     return wanted
+
+
+def _in_base_units(samples: Samples) -> Samples:
+    return {name: [value / 1e9 for value in values] for name, values in samples.items()}
 
 
 class Session:
@@ -199,6 +204,8 @@ class Session:
         pool, pace = self._pool, self._tried.paces[benchmark.name]
         check = (self._rounds + 1) % pace.check_every == 0
         pool.prepare(group, benchmark, check, self._tuning.pin)
+        if pace.duet and len(group) > 1:
+            return {} if pool.is_dropped(benchmark) else self._duet(group, benchmark, pace)
         blocks: dict[Side, list[Block]] = {side: [] for side in group}
         turns = group
         sizes = {
@@ -218,9 +225,21 @@ class Session:
                 start = self._telemetry.now()
                 answer = pool.attempt(side, time_block, benchmark) or {}
                 telemetry = self._telemetry.since(start, with_sensors=number == last)
-                samples = {name: [v / 1e9 for v in values] for name, values in answer.items()}
-                blocks[side].append(Block(samples, telemetry))
+                blocks[side].append(Block(_in_base_units(answer), telemetry))
         return {} if pool.is_dropped(benchmark) else blocks
+
+    def _duet(
+        self, group: Sequence[Side], benchmark: Benchmark, pace: Pace
+    ) -> dict[Side, list[Block]]:
+        """The sides time one block together, on one core. This is called duet benchmarking."""
+        pool, start = self._pool, self._telemetry.now()
+        for side in self._shuffled(group):
+            side.begin_duet(pace.calls)
+        answers = {side: pool.attempt(side, side.duet_samples, benchmark) or {} for side in group}
+        telemetry = self._telemetry.since(start, with_sensors=True)
+        if pool.is_dropped(benchmark):
+            return {}
+        return {side: [Block(_in_base_units(own), telemetry)] for side, own in answers.items()}
 
     def _run_program(self, side: Side, program: Benchmark) -> dict[str, list[Block]]:
         if self._pool.is_dropped(program):

@@ -111,6 +111,17 @@ class Side:
         )
         return samples
 
+    def may_duet(self) -> bool:
+        return bool(self._worker.process.ask("may_duet"))
+
+    def begin_duet(self, calls: int) -> None:
+        """Returns at once, so that two sides run together. `duet_samples` waits for it."""
+        self._worker.process.send("duet", 2 * self.timeout, calls=calls)
+
+    def duet_samples(self) -> Samples:
+        samples: Samples = self._worker.process.receive()
+        return samples
+
     def _timeout_for(self, benchmark: Benchmark) -> float:
         """Filling gigabytes takes long enough to look like a hang."""
         return self.timeout * 5 if benchmark.fills else self.timeout

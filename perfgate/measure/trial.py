@@ -5,7 +5,7 @@ It proves the pins, checks every output, and finds out what the rounds need to k
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -32,6 +32,7 @@ class TrialResult:
 class _Cost(NamedTuple):
     call_seconds: float
     check_seconds: float
+    may_duet: bool
 
 
 def run_trial(
@@ -72,7 +73,9 @@ def run_trial(
         else:
             call = max(cost.call_seconds for cost in costs[benchmark.name])
             check = max(cost.check_seconds for cost in costs[benchmark.name])
-            result.paces[benchmark.name] = pace_of(benchmark, call, check, tuning)
+            duet = all(cost.may_duet for cost in costs[benchmark.name])
+            pace = pace_of(benchmark, call, check, tuning)
+            result.paces[benchmark.name] = replace(pace, duet=duet)
 
     # What only one side has cannot be compared.
     for side in sides:
@@ -99,7 +102,8 @@ def _try_on(
     costs = []
     for side, prepared in pool.prepare(sides, benchmark, check=True, pin=tuning.pin).items():
         if call := pool.attempt(side, partial(_time_call, side, benchmark, result), benchmark):
-            costs.append(_Cost(call, prepared["check_seconds"]))
+            may_duet = pool.attempt(side, side.may_duet, benchmark)
+            costs.append(_Cost(call, prepared["check_seconds"], bool(may_duet)))
         if path := prepared["path"]:
             side.add_note(Fault(Code.COPY_PATH, f"{benchmark.name} goes {path}", benchmark.name))
     return costs

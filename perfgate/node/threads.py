@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import cycle
+from pathlib import Path
 
 
 def _cpu_time(thread: int) -> int:
@@ -12,6 +13,21 @@ def _cpu_time(thread: int) -> int:
         return time.clock_gettime_ns(~thread << 3 | 6)  # This is Linux's clock id of the thread.
     except OSError:
         return 0
+
+
+def _threads() -> set[int]:
+    return {int(name) for name in os.listdir("/proc/self/task")}  # noqa: PTH208
+
+
+def own_time() -> int:
+    """A clock in nanoseconds that stands still while this thread waits for a core.
+
+    It does run while the thread sleeps. A kernel without scheduler statistics raises OSError.
+    """
+    _, waited, turns = map(int, Path("/proc/thread-self/schedstat").read_bytes().split())
+    if not turns:
+        raise OSError("the kernel keeps no scheduler statistics")
+    return time.perf_counter_ns() - waited
 
 
 class Pinner:
@@ -27,7 +43,7 @@ class Pinner:
         The busiest go first, so that an idle helper thread in one driver displaces no worker.
         A thread that the driver has placed itself stays there: that may be the regression.
         """
-        threads = {int(name) for name in os.listdir("/proc/self/task")} - {os.getpid()}  # noqa: PTH208
+        threads = _threads() - {os.getpid()}
         first, *rest = sorted(self._allowed)
         busiest_first = sorted(threads, key=_cpu_time, reverse=True)
         for thread, core in zip(busiest_first, cycle([*rest, first])):
@@ -40,6 +56,17 @@ class Pinner:
         """Cores differ in speed from moment to moment, so both sides should start on the same."""
         with self.main_thread():
             pass
+
+    @contextmanager
+    def first_core(self) -> Iterator[None]:
+        """Pins the main thread, and afterwards frees each new thread that inherited its core."""
+        older, before = _threads(), os.sched_getaffinity(0)
+        with self.main_thread():
+            yield
+        for thread in _threads() - older:
+            with suppress(OSError):
+                if os.sched_getaffinity(thread) == {min(before)}:
+                    os.sched_setaffinity(thread, before)
 
     @contextmanager
     def main_thread(self) -> Iterator[None]:

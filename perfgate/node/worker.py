@@ -194,6 +194,15 @@ class Worker:
         with self._pinner.main_thread() if is_pinned else nullcontext():
             return self._workload.block(calls, warm_ups, wanted)
 
+    def may_duet(self) -> bool:
+        """A GPU's driver may spin while it waits for the card, which a duet would halve."""
+        assert self._workload
+        return self._places_threads and self._workload.may_duet()
+
+    def duet(self, calls: int) -> Samples:
+        assert self._workload
+        return self._workload.duet(calls, self._pinner)
+
 
 def _answer(worker: Worker, request: wire.Message) -> wire.Message:
     try:

@@ -149,6 +149,8 @@ int clBuildProgram(void *program, uint32_t count, void *devices, char *options, 
     REAL(clBuildProgram);
     static void *volatile lost;
     if (is("slow-build")) usleep(amount * 1e6);
+    if (is("heavy-build"))
+        for (clock_t end = clock() + amount * CLOCKS_PER_SEC; clock() < end;);
     if (is("leak")) lost = memset(malloc(amount), 1, amount);
     return real(program, count, devices, options, notify, data);
 }

@@ -1,6 +1,8 @@
 """These benchmarks time the way from source, or from a binary, to a kernel that has run."""
 
 import random
+import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,10 +10,12 @@ import numpy as np
 
 from perfgate.model.benchmark import Benchmark
 from perfgate.node.backends.base import Handle
-from perfgate.node.benchmarks.workload import Rig, Staged, expect, timed
+from perfgate.node.benchmarks.workload import Rig, Samples, Staged, expect, timed
 from perfgate.node.sources import kernel_source, salted
+from perfgate.node.threads import Pinner, own_time
 
 _ITEMS = 64
+_SERIAL_SHARE = 0.9  # One thread does so much of a build that may share a core.
 _SALTS = random.SystemRandom()
 
 
@@ -30,11 +34,11 @@ class Build(Staged):
     def source(self, salt: int) -> str:
         return salted(self.benchmark.source, salt)
 
-    def compile(self) -> tuple[Handle, int, int]:
+    def compile(self, clock: Callable[[], int] = time.perf_counter_ns) -> tuple[Handle, int, int]:
         """Builds a program that no cache has seen. Returns it, its salt, and the time taken."""
         salt = new_salt()
         program, took = timed(
-            partial(self.context.build, self.source(salt), self.benchmark.options)
+            partial(self.context.build, self.source(salt), self.benchmark.options), clock
         )
         return program, salt, took
 
@@ -57,6 +61,23 @@ class ColdBuild(Build):
         program, salt, took = self.compile()
         self.launch(program, salt)
         return took
+
+    def may_duet(self) -> bool:
+        """One core would hide what a compiler gains from its other threads or processes."""
+        thread, process = time.thread_time_ns(), time.process_time_ns()
+        try:
+            _, _, took = self.compile(own_time)
+        except OSError:
+            return False
+        thread, process = time.thread_time_ns() - thread, time.process_time_ns() - process
+        return thread >= _SERIAL_SHARE * max(took, process)
+
+    def duet(self, calls: int, pinner: Pinner) -> Samples:
+        with pinner.first_core():
+            built = [self.compile(own_time) for _ in range(calls)]
+        for program, salt, _ in built:
+            self.launch(program, salt)
+        return {"latency": [took for *_, took in built]}
 
 
 class FirstLaunch(Build):

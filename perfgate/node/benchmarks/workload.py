@@ -16,6 +16,7 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.fingerprint import Device
 from perfgate.model.profile import Setup
 from perfgate.node.backends.base import Backend, Context, Handle, LocalMemory, Submit
+from perfgate.node.threads import Pinner
 
 # These are the samples of each series. A worker sends them in billionths of the base unit.
 Samples = Mapping[str, Sequence[float]]
@@ -141,6 +142,14 @@ class Workload(ABC):
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         """Measures the wanted series, after some untimed calls."""
 
+    def may_duet(self) -> bool:
+        """Whether a call is one thread's computing, so that it can share a core and read true."""
+        return False
+
+    def duet(self, calls: int, pinner: Pinner) -> Samples:
+        """Measures latencies on the first core, while the other side does the same there."""
+        raise NotImplementedError
+
     def described(self) -> Setup:
         key = self.benchmark.source, self.benchmark.options
         seconds, log = self.programs.builds.get(key, (None, ""))
@@ -257,7 +266,7 @@ class Staged(Workload):
         return {"latency": [self.sample() for _ in range(warm_ups + calls)][warm_ups:]}
 
 
-def timed(action: Callable[[], Any]) -> tuple[Any, int]:
-    start = perf_counter_ns()
+def timed(action: Callable[[], Any], clock: Callable[[], int] = perf_counter_ns) -> tuple[Any, int]:
+    start = clock()
     result = action()
-    return result, perf_counter_ns() - start
+    return result, clock() - start
