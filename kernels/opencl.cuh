@@ -16,6 +16,16 @@ typedef unsigned long ulong;
 #define atomic_inc(counter) atomicAdd(counter, 1)
 #define atomic_add atomicAdd
 #define restrict __restrict__
+#define mad fmaf
+#define clamp(x, low, high) fminf(fmaxf(x, low), high)
+#define mix(a, b, share) ((a) + ((b) - (a)) * (share))
+#define FAST(name, function)                                     \
+    template <class... Floats> float native_##name(Floats... x) { return function(x...); } \
+    template <class... Floats> float half_##name(Floats... x) { return function(x...); }
+FAST(exp, __expf) FAST(exp2, exp2f) FAST(exp10, __exp10f) FAST(powr, __powf)
+FAST(log, __logf) FAST(log2, __log2f) FAST(log10, __log10f) FAST(sqrt, sqrtf) FAST(rsqrt, rsqrtf)
+FAST(recip, __frcp_rn) FAST(divide, __fdividef) FAST(sin, __sinf) FAST(cos, __cosf) FAST(tan, __tanf)
+#undef FAST
 
 // CUDA's float4 has no arithmetic.
 struct alignas(16) opencl_float4 {

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from perfgate.measure.stacks.installers import package_of
 from perfgate.model.fingerprint import UnpackedFile
-from perfgate.model.plan import Expect, PackageFile, Stack
+from perfgate.model.package_file import PackageFile
+from perfgate.model.plan import Expect, Stack
 from perfgate.scrubber.text import hide_variable, hide_words
 
 T = TypeVar("T")

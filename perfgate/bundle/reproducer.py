@@ -13,6 +13,7 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.fingerprint import StackRecord
 from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.run import Result
+from perfgate.node.benchmarks.builtins import OTHER_OPTIONS
 from perfgate.scrubber.digests import without_digest
 from perfgate.scrubber.text import HIDDEN
 
@@ -22,6 +23,7 @@ _MODES = {
     "first-launch": "build",
     "binary-load": "build",
     "transfer": "transfer",
+    "blocking-copies": "blocking",
     "copy": "copy",
     "allocation": "allocation",
     "largest": "largest",
@@ -146,6 +148,7 @@ def reproducer(sides: Mapping[str, Reference], result: Result | None) -> dict[st
         "benchmark": benchmark,
         "params": benchmark.params if benchmark else {},
         "arguments": result.setup.arguments if result and result.setup else None,
+        "other_options": OTHER_OPTIONS,
         "kind": loaded.device.type.upper() if loaded else "ALL",
         "stacks": stacks,
         "variables": variables,

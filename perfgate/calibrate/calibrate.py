@@ -1,6 +1,5 @@
 """A calibration compares a stack with itself for the whole budget, to learn a node's noise."""
 
-import math
 from dataclasses import dataclass
 
 from perfgate.calibrate.calibration import Calibration
@@ -8,7 +7,9 @@ from perfgate.calibrate.replay import calibrate_device
 from perfgate.fleet.dispatch import dispatch, split_of
 from perfgate.fleet.job import Job
 from perfgate.gate.gate import refuse_if_it_cannot_fail
+from perfgate.judge.checks import first_look_of
 from perfgate.judge.device import Terms
+from perfgate.judge.error_rates import stops
 from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection, stack_name
 from perfgate.measure.session import Session
@@ -40,7 +41,9 @@ class SelfDuel(Job[Pair]):
 
 def _spend_budget(session: Session) -> None:
     session.trial()
-    session.measure_duel(session.checks, until=math.inf)
+    for stop in stops(first_look_of(session.checks)) if session.checks else ():
+        if not session.measure_duel(session.checks, until=stop):
+            return
 
 
 def calibrate(selection: Selection, name: str | None, progress: Progress) -> list[Calibration]:

@@ -12,7 +12,7 @@ import numpy as np
 from perfgate.calibrate.calibration import Calibration, Sensitivity
 from perfgate.judge.checks import Check
 from perfgate.judge.device import Terms, judge_device
-from perfgate.judge.error_rates import INTERIM_SHARE
+from perfgate.judge.error_rates import LEAST_LAST_LOOK
 from perfgate.judge.paired import contrast_of
 from perfgate.model.findings import Outcome
 from perfgate.model.pairing import Pairing
@@ -94,18 +94,18 @@ def _sensitivity(
 
     Both are for the last look of a gate. A slowdown would shift each interval, and change no width.
     """
-    share = 1 - INTERIM_SHARE
+    alpha, false_pass = LEAST_LAST_LOOK.spend(check.alpha, check.false_pass)
     counts = np.diff(contrast.round_starts, append=len(contrast.differences))
     lows, highs = [], []
     for row in signs:
         flipped = replace(
             contrast, differences=contrast.differences * np.repeat(row[: len(counts)], counts)
         )
-        _, low, high = flipped.interval(check.false_pass * share)
+        _, low, high = flipped.interval(false_pass)
         highs.append(high)
         if math.isfinite(low):
             scale = check.scale.of_change(check.tolerance)
-            low = flipped.strict_interval(low, high, check.alpha * share, scale)[0]
+            low = flipped.strict_interval(low, high, alpha, scale)[0]
         lows.append(low)
 
     smallest = check.thresholds.fail_above - sorted(lows)[round((1 - POWER) * len(lows))]

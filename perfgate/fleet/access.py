@@ -11,7 +11,7 @@ from perfgate.fleet.dispatch import dispatch, split_of
 from perfgate.fleet.hooks import run_hook
 from perfgate.fleet.jobs import ProveStack, ReadLevels
 from perfgate.fleet.remote import ask, fan_out
-from perfgate.measure.selection import Selection
+from perfgate.measure.selection import Selection, with_full_memory
 from perfgate.model.findings import Code, Fault
 from perfgate.model.reading import Reading, Visit
 from perfgate.model.run import Measurement
@@ -56,7 +56,7 @@ class NodeAccess:
         canary = self._canary
         split = split_of(self._selection, sku)
         job = ReadLevels(sku, stack, canary.rounds, canary.runs, canary.idle_wait, split)
-        answer = ask(self._selection, node, job)
+        answer = ask(with_full_memory(self._selection), node, job)
         return answer.results or _left_out(answer.left_out)
 
     def prove(self, sku: str, node: str, stack: str) -> Visit:

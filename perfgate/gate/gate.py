@@ -13,7 +13,7 @@ from perfgate.gate.stored import StoredSku, pair_with_stored
 from perfgate.judge.checks import first_look_of, plan_checks
 from perfgate.judge.coverage import driver_changes
 from perfgate.judge.device import Terms, judge_device
-from perfgate.judge.error_rates import Split, interim_looks, rounds_to_show
+from perfgate.judge.error_rates import Split, rounds_to_show, stops
 from perfgate.judge.suite import judge_suite
 from perfgate.measure.benchmarks import select
 from perfgate.measure.kept.copies import find_copy, kept_folder
@@ -65,19 +65,19 @@ class Duel(Job[Pair]):
         return [(baseline, candidate) for baseline, candidate in measured]
 
     def _measure_until_decided(self, session: Session, terms: Terms, progress: Progress) -> None:
-        """The gate's loop: judge what there is, then stop, or measure up to the next look."""
+        """The gate's loop: judge what there is, then stop, or measure up to the next stop."""
         session.trial()
         session.measure_duel(session.checks, until=self.least_rounds)
         judged = judge_device(Pairing(*session.measurements()), terms)
         if not judged.checks:
             return
-        for look in interim_looks(first_look_of(judged.checks)):
+        for stop in stops(first_look_of(judged.checks)):
             undecided = [
                 check
                 for check, metric in zip(judged.checks, judged.metrics, strict=True)
                 if metric.outcome is Outcome.INCONCLUSIVE
             ]
-            if session.rounds:
+            if session.rounds and len(undecided) < len(judged.checks):
                 progress.detail(
                     f"{self.sku}: {len(judged.checks) - len(undecided)} of "
                     f"{count(len(judged.checks), 'metric')} decided after {session.rounds} rounds"
@@ -85,7 +85,7 @@ class Duel(Job[Pair]):
             # A fault costs only its own benchmark, so it does not end the duel as a slowdown does.
             if any(metric.measured_worse for metric in judged.metrics) and not self.keep_going:
                 return
-            if not session.measure_duel(undecided, until=look.rounds):
+            if not session.measure_duel(undecided, until=stop):
                 return  # Nothing is left to decide, or the budget is spent.
             judged = judge_device(Pairing(*session.measurements()), terms)
 

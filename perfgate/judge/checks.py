@@ -72,6 +72,11 @@ class Check:
         return self.quantity == "p99"
 
     @property
+    def needs_many_processes(self) -> bool:
+        """Whether it is about what only some processes do: a stall, or a thread that spins."""
+        return self.is_tail or self.metric == "cpu"
+
+    @property
     def work(self) -> tuple[int, str] | None:
         """The work of one call and the unit, if the metric is a rate."""
         if self.quantity == "bandwidth":
@@ -132,11 +137,21 @@ class Check:
             )
         return None
 
+    @property
+    def _least_processes(self) -> int:
+        return math.ceil(math.log(self.false_pass) / math.log1p(-RARE_PROCESS))
+
+    def least_rounds(self, rounds: int, samples: int) -> int:
+        """The fewest rounds that a p99 can pass in, if so many rounds gave so many samples."""
+        for_samples = math.ceil(rounds * P99_SAMPLES / samples)
+        return max(for_samples, self._least_processes) if self.is_tail else 0
+
     def too_few_processes(self, rounds: int) -> str | None:
-        needed = math.ceil(math.log(self.false_pass) / math.log1p(-RARE_PROCESS))
-        if self.is_tail and rounds < needed:
+        needed = self._least_processes
+        if self.needs_many_processes and rounds < needed:
+            fault = "a stall" if self.is_tail else "spinning"
             return (
-                f"a stall in one process of five could hide in {rounds} rounds; it takes {needed}"
+                f"{fault} in one process of five could hide in {rounds} rounds; it takes {needed}"
             )
         return None
 

@@ -223,6 +223,6 @@ def _too_few_rounds(
     if any(not _is_timer_coarse(check, before, after) for check in undecided):
         rounds = max(metric.rounds for metric in metrics)
         needed = rounds_to_show(max(check.alpha for check in checks))
-        if rounds < needed:
+        if rounds < needed and not any(metric.measured_worse for metric in metrics):
             message = f"{count(rounds, 'round')} could never show a regression; it takes {needed}"
             yield Finding(Code.TOO_FEW_ROUNDS, message, Outcome.INCONCLUSIVE)

@@ -7,7 +7,7 @@ metrics, since a build passes only if all of them do (the intersection-union tes
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
 
@@ -18,9 +18,15 @@ from perfgate.model.run import Floats
 MEDIAN_WEIGHT = 3  # Most slowdowns move the median, so it gets most of the alpha.
 
 # A duel's looks. The shares that the early ones leave are kept for the end of the budget.
-INTERIM_SHARE = 0.5
+_INTERIM_SHARE = 0.5
 _DECAY, _GROWTH = 0.8, 1.3
-_FIRST_SHARE = INTERIM_SHARE * (1 - _DECAY)
+_FIRST_SHARE = _INTERIM_SHARE * (1 - _DECAY)
+# A pass takes fewer rounds than a regression, so the looks before the first spend only false passes.
+# A metric that must meet many processes saves them all for the round in which it first can pass.
+_PASS_SHARES = {7: 0.16, 10: 0.06, 14: 0.08}
+_LATE_PASS_SHARES = {max(_PASS_SHARES): sum(_PASS_SHARES.values())}
+_PLAIN_SHARE = 0.05  # This part of the alpha is for a regression so plain that it needs no look.
+_PLAIN_STOPS = (3, 4, 5)
 
 # A switchback looks as a duel does, by its pairs of runs. It starts after two whole blocks.
 FIRST_PAIRS = 4
@@ -75,10 +81,17 @@ class Look:
     """
 
     rounds: int
-    share: float
+    alpha_share: float
+    pass_share: float
 
-    def spend(self, error_rate: float) -> float:
-        return error_rate * self.share
+    def spend(self, alpha: float, false_pass: float) -> tuple[float, float]:
+        return alpha * self.alpha_share, false_pass * self.pass_share
+
+
+# However long a duel runs, its last look has at least these shares.
+LEAST_LAST_LOOK = Look(
+    0, 1 - _INTERIM_SHARE - _PLAIN_SHARE, 1 - _INTERIM_SHARE - sum(_PASS_SHARES.values())
+)
 
 
 def rounds_to_show(alpha: float) -> int:
@@ -91,18 +104,44 @@ def first_look(alpha: float) -> int:
     return rounds_to_show(alpha * _FIRST_SHARE) + 1
 
 
-def interim_looks(first: int) -> Iterator[Look]:
+def _interim_looks(first: int, pass_shares: Mapping[int, float]) -> Iterator[Look]:
+    for rounds, share in pass_shares.items():
+        if rounds < first:
+            yield Look(rounds, 0, share)
     for index in count():
-        yield Look(math.ceil(first * _GROWTH**index), _FIRST_SHARE * _DECAY**index)
+        share = _FIRST_SHARE * _DECAY**index
+        yield Look(math.ceil(first * _GROWTH**index), share, share)
 
 
-def looks_until(rounds: int, first: int | None, ended: bool) -> list[Look]:
-    """The looks taken within so many rounds. Data that nobody looked at on the way get one."""
+def stops(first: int) -> Iterator[int]:
+    """The rounds after which a duel is judged: at each look, and sooner for a large change."""
+    yield from (rounds for rounds in _PLAIN_STOPS if rounds < first)
+    yield from (look.rounds for look in _interim_looks(first, _PASS_SHARES))
+
+
+def plain_alpha(alpha: float) -> float:
+    return alpha * _PLAIN_SHARE
+
+
+def looks_until(
+    rounds: int,
+    first: int | None,
+    ended: bool,
+    *,
+    passes_late: bool = False,
+    beside_plain: bool = False,
+) -> list[Look]:
+    """The looks taken within so many rounds. Data that nobody looked at on the way get one.
+
+    With `beside_plain`, they leave the test for a plain regression its share.
+    """
     looks = []
     if first is not None:
-        looks = list(takewhile(lambda look: look.rounds <= rounds, interim_looks(first)))
+        every = _interim_looks(first, _LATE_PASS_SHARES if passes_late else _PASS_SHARES)
+        looks = list(takewhile(lambda look: look.rounds <= rounds, every))
     if ended:
-        looks.append(Look(rounds, 1 - sum(look.share for look in looks)))
+        spent = sum(look.alpha_share for look in looks) + (_PLAIN_SHARE if beside_plain else 0)
+        looks.append(Look(rounds, 1 - spent, 1 - sum(look.pass_share for look in looks)))
     return looks
 
 

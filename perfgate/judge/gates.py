@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from perfgate.judge.checks import applies
 from perfgate.judge.outputs import sampled_outputs
+from perfgate.judge.setbacks import setbacks
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
 from perfgate.model.findings import Code, Fault, Finding, Outcome, Trait
@@ -49,8 +50,17 @@ def _of_both(
     # Two APIs name their capabilities differently, and load other libraries anyway.
     if before and after and before.device.api == after.device.api and not voids_device(found):
         found += _same_driver(baseline, candidate)
-        found += _capabilities(before.device, after.device, waivers)
+        losses = [*_capabilities(before.device, after.device), *setbacks(baseline, candidate)]
+        found += [_unless_waived(loss, waivers) for loss in losses]
     return found
+
+
+def _unless_waived(loss: Finding, waivers: Sequence[Waiver]) -> Finding:
+    for waiver in waivers:
+        if fnmatchcase(loss.capability or "", waiver.capability or ""):
+            message = f"{loss.message}; waived until {waiver.expires}: {waiver.reason}"
+            return Finding(Code.WAIVED, message)
+    return loss
 
 
 def _notes(sides: Sequence[Measurement]) -> list[Finding]:
@@ -167,11 +177,15 @@ def _new_benchmarks(baseline: Reference, candidate: Measurement) -> Iterator[Fin
     before = identities(baseline)
     if not before and isinstance(baseline, Measurement) and baseline.faults:
         return
-    for name in identities(candidate):
+    for benchmark in (result.benchmark for result in candidate.results):
+        name = benchmark.name
         # A program that failed stands in place of its numbers.
         if name in before or any(is_below(known, name) for known in before):
             continue
-        if isinstance(baseline, Baseline):
+        if benchmark.edition > baseline.edition:
+            message = f"{name}: it is newer than the baseline, so only its results are checked"
+            yield Finding(Code.NEW_BENCHMARK, message, benchmark=name)
+        elif isinstance(baseline, Baseline):
             message = f"{name}: the stored baseline does not have it"
             yield Finding(Code.BASELINE_MISSING, message, Outcome.BROKEN, benchmark=name)
         else:
@@ -212,7 +226,7 @@ def _same_driver(baseline: Reference, candidate: Measurement) -> Iterator[Findin
             yield Finding(Code.SAME_DRIVER, message, Outcome.BROKEN)
 
 
-def _capabilities(before: Device, after: Device, waivers: Sequence[Waiver]) -> Iterator[Finding]:
+def _capabilities(before: Device, after: Device) -> Iterator[Finding]:
     losses = [
         (Code.EXTENSION_LOST, name, f"the candidate no longer has {name}")
         for name in before.extensions
@@ -229,7 +243,4 @@ def _capabilities(before: Device, after: Device, waivers: Sequence[Waiver]) -> I
         if now < was * (1 - slack):
             losses.append((Code.LIMIT_LOWERED, name, f"{name} fell from {was:,} to {now:,}"))
     for code, name, message in losses:
-        if waiver := next((w for w in waivers if fnmatchcase(name, w.capability or "")), None):
-            yield Finding(Code.WAIVED, f"{message}; waived until {waiver.expires}: {waiver.reason}")
-        else:
-            yield Finding(code, message, Outcome.REGRESSION, capability=name)
+        yield Finding(code, message, Outcome.REGRESSION, capability=name)

@@ -20,7 +20,8 @@ def judge_limit(
     if check.work and not check.work[0]:
         return check.blank("the benchmark states no such work, so it has no such rate")
     metric = check.blank()
-    for look in looks_until(len(candidate.round_starts), first_look, ended):
+    rounds = len(candidate.round_starts)
+    for look in looks_until(rounds, first_look, ended, passes_late=check.is_tail):
         metric = _at_look(check, candidate.first_rounds(look.rounds), look)
         if metric.outcome is not Outcome.INCONCLUSIVE:
             break
@@ -48,10 +49,10 @@ def _at_look(check: Check, candidate: Series, look: Look) -> Metric:
         low, high = sorted(map(excess, ends))
         return Interval(low, high, error_rate)
 
-    false_pass, alpha = look.spend(check.false_pass), look.spend(check.alpha)
+    alpha, false_pass = look.spend(check.alpha, check.false_pass)
     level, *ends = _levels(check, candidate, false_pass)
     to_pass, to_fail = interval(ends, false_pass), Interval(-math.inf, math.inf, alpha)
-    if to_pass.high > 0:
+    if to_pass.high > 0 and alpha:
         _, *ends = _levels(check, candidate, alpha)
         to_fail = interval(ends, alpha)
     side = "floor" if is_floor(check.limit.on) else "limit"

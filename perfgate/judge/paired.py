@@ -4,8 +4,9 @@ import math
 from dataclasses import replace
 
 from perfgate.judge.checks import Check
-from perfgate.judge.error_rates import Look, looks_until, rounds_to_show
-from perfgate.judge.rule import Estimate, Interval, judge_estimate
+from perfgate.judge.error_rates import LEAST_LAST_LOOK, Look, looks_until, rounds_to_show
+from perfgate.judge.plain import plain_regression, spinning
+from perfgate.judge.rule import Estimate, Interval, decide, judge_estimate
 from perfgate.model.findings import Outcome
 from perfgate.model.run import Series
 from perfgate.model.units import count
@@ -13,6 +14,7 @@ from perfgate.model.verdict import Metric
 from perfgate.stats import contrasts
 from perfgate.stats.levels import level_value
 from perfgate.stats.means import t_quantile
+from perfgate.stats.ranks import rank_interval
 
 
 def contrast_of(check: Check, baseline: Series, candidate: Series) -> contrasts.Contrast:
@@ -33,12 +35,11 @@ def judge_paired(
     baseline, candidate = contrasts.align(baseline, candidate)
     if not len(baseline.values):
         return check.blank("the sides have no round and block in common, so they are not paired")
-    metric, before, after = check.blank(), baseline, candidate
-    for look in looks_until(len(baseline.round_starts), first_look, ended):
-        before, after = baseline.first_rounds(look.rounds), candidate.first_rounds(look.rounds)
-        metric = _at_look(check, before, after, look)
-        if metric.outcome is not Outcome.INCONCLUSIVE:
-            break
+    metric = _first_decision(check, baseline, candidate, first_look, ended)
+    before, after = baseline, candidate
+    if metric.rounds:
+        before, after = baseline.first_rounds(metric.rounds), candidate.first_rounds(metric.rounds)
+        metric = replace(metric, samples=min(len(before.values), len(after.values)))
     if check.is_tail:
         levels = [math.exp(logs.mean()) for logs in contrasts.round_tails(before, after)]
     else:
@@ -46,27 +47,89 @@ def judge_paired(
     return replace(metric, baseline=levels[0], candidate=levels[1])
 
 
+def _first_decision(
+    check: Check, baseline: Series, candidate: Series, first_look: int | None, ended: bool
+) -> Metric:
+    plain, may_be_plain = None, first_look is not None and not check.is_tail
+    if may_be_plain:
+        plain = plain_regression(check, contrast_of(check, baseline, candidate).by_round)
+    looks = looks_until(
+        len(baseline.round_starts),
+        first_look,
+        ended,
+        passes_late=check.needs_many_processes,
+        beside_plain=may_be_plain,
+    )
+    metric = check.blank()
+    for look in looks:
+        if plain and plain.rounds <= look.rounds:
+            break
+        before, after = baseline.first_rounds(look.rounds), candidate.first_rounds(look.rounds)
+        metric = _at_look(check, before, after, look)
+        if metric.outcome is not Outcome.INCONCLUSIVE:
+            return metric
+    return plain or metric
+
+
 def _at_look(check: Check, baseline: Series, candidate: Series, look: Look) -> Metric:
     contrast = contrast_of(check, baseline, candidate)
     estimate = _estimate(check, contrast, look)
-    return judge_estimate(
+    if check.is_tail:
+        has_stalls = contrasts.has_stalling_process(baseline, candidate)
+        estimate = _of_typical_process(check, contrast, estimate, has_stalls)
+    samples = min(len(baseline.values), len(candidate.values))
+    needed = _rounds_needed(check, contrast.rounds, look, estimate)
+
+    def why_undecided() -> str:
+        if not math.isfinite(estimate.to_pass.high):
+            return f"{count(look.rounds, 'round')} can show nothing; it takes {needed}"
+        hidden = f"up to {check.in_words(estimate.to_pass.high)} could hide"
+        if needed is None:
+            return f"{hidden}; the change is right at the waiver's ceiling"
+        return f"{hidden}; about {count(needed - look.rounds, 'more round')} would decide"
+
+    def doubt() -> str | None:
+        if not look.alpha_share and estimate.change <= -check.thresholds.pass_below:
+            return "it may have improved, which takes more rounds to show"
+        if check.metric == "cpu":
+            return spinning(check, contrast.by_round)
+        return stalls(check, baseline, candidate)
+
+    metric = judge_estimate(
         check,
         estimate,
         rounds=look.rounds,
-        samples=min(len(baseline.values), len(candidate.values)),
-        why_undecided=lambda: _what_it_takes(check, contrast.rounds, look, estimate),
-        doubt=lambda: stalls(check, baseline, candidate),
+        samples=samples,
+        why_undecided=why_undecided,
+        doubt=doubt,
     )
+    if metric.outcome is not Outcome.INCONCLUSIVE or needed is None:
+        return metric
+    return replace(metric, rounds_needed=max(needed, check.least_rounds(look.rounds, samples)))
 
 
 def _estimate(check: Check, contrast: contrasts.Contrast, look: Look) -> Estimate:
-    false_pass, alpha = look.spend(check.false_pass), look.spend(check.alpha)
+    alpha, false_pass = look.spend(check.alpha, check.false_pass)
     change, low, high = contrast.interval(false_pass)
     # The randomization test is dear and only widens, so it is spared where it could show nothing.
     ends = -math.inf, math.inf
-    if max(low, -high) > check.thresholds.fail_above:
+    if alpha and max(low, -high) > check.thresholds.fail_above:
         ends = contrast.strict_interval(low, high, alpha, check.scale.of_change(check.tolerance))
     return Estimate(change, Interval(low, high, false_pass), Interval(*ends, alpha))
+
+
+def _of_typical_process(
+    check: Check, contrast: contrasts.Contrast, of_mean: Estimate, has_stalls: bool
+) -> Estimate:
+    """A p99 passes by signed ranks, which the machine's stalls in a few rounds hardly widen.
+
+    Where one of the candidate's processes stalls, the mean over all rounds must pass too.
+    """
+    low, high, false_pass = of_mean.to_pass
+    change, *ends = rank_interval(contrast.differences, false_pass or 0)
+    if has_stalls or decide(of_mean, check.thresholds) in (Outcome.REGRESSION, Outcome.IMPROVED):
+        return of_mean._replace(to_pass=Interval(low, max(high, ends[1]), false_pass))
+    return of_mean._replace(change=change, to_pass=Interval(ends[0], ends[1], false_pass))
 
 
 def stalls(check: Check, baseline: Series, candidate: Series) -> str | None:
@@ -78,22 +141,19 @@ def stalls(check: Check, baseline: Series, candidate: Series) -> str | None:
     return None
 
 
-def _what_it_takes(check: Check, groups: int, look: Look, estimate: Estimate) -> str:
-    """How many more rounds would decide. An interval narrows with their square root."""
-    false_pass, alpha = look.spend(check.false_pass), look.spend(check.alpha)
+def _rounds_needed(check: Check, groups: int, look: Look, estimate: Estimate) -> int | None:
+    """About how many rounds in all would decide. An interval narrows with their square root."""
+    alpha, false_pass = LEAST_LAST_LOOK.spend(check.alpha, check.false_pass)
     change, high, thresholds = estimate.change, estimate.to_pass.high, check.thresholds
     fewest = rounds_to_show(alpha) * look.rounds / groups
     if not math.isfinite(high):
-        return f"{count(look.rounds, 'round')} can show nothing; it takes {math.ceil(fewest)}"
-    margin, needed = high - change, []
+        return max(math.ceil(fewest), look.rounds + 1)
+    error = (high - change) / t_quantile(groups, check.false_pass * look.pass_share)
+    needed = []
     if change < thresholds.pass_below:
+        margin = t_quantile(groups, false_pass) * error
         needed.append(look.rounds * (margin / (thresholds.pass_below - change)) ** 2)
     if change > thresholds.fail_above:
-        stricter = t_quantile(groups, alpha) / t_quantile(groups, false_pass)
-        narrow_enough = look.rounds * (stricter * margin / (change - thresholds.fail_above)) ** 2
-        needed.append(max(narrow_enough, fewest))
-    hidden = check.in_words(high)
-    if not needed:
-        return f"up to {hidden} could hide; the change is right at the waiver's ceiling"
-    more = max(math.ceil(min(needed)) - look.rounds, math.ceil(look.rounds / 4))
-    return f"up to {hidden} could hide; about {count(more, 'more round')} would decide"
+        margin = t_quantile(groups, alpha) * error
+        needed.append(max(look.rounds * (margin / (change - thresholds.fail_above)) ** 2, fewest))
+    return math.ceil(max(min(needed), 1.25 * look.rounds)) if needed else None

@@ -8,6 +8,7 @@ from perfgate.judge.checks import plan_checks
 from perfgate.judge.error_rates import Split
 from perfgate.judge.gates import loaded_alike
 from perfgate.judge.limits import judge_limit
+from perfgate.judge.setbacks import is_judged
 from perfgate.model.baseline import Level
 from perfgate.model.metrics import series_of
 from perfgate.model.policy import Policy
@@ -39,9 +40,8 @@ def reading_of(runs: Sequence[Measurement], policy: Policy, split: Split) -> Rea
         if check.limit
     )
     faults = tuple(fault for run in runs for fault in run.faults)
-    # Of a setup, only a kernel's outputs are judged.
     results = tuple(
-        Result(r.benchmark, setup=r.setup if r.benchmark.own else None) for r in last.results
+        Result(r.benchmark, setup=r.setup if is_judged(r) else None) for r in last.results
     )
     return Reading(replace(last, results=results, faults=faults), levels, limits)
 

@@ -22,6 +22,7 @@ def summarise(measurement: Measurement, started: datetime | None) -> Baseline:
         benchmarks={result.benchmark.name: _summary(result) for result in measurement.results},
         devices=measurement.devices,
         context=measurement.context,
+        edition=measurement.edition,
     )
 
 
@@ -67,4 +68,5 @@ def merge(old: Baseline, new: Baseline) -> Baseline:
         written = benchmarks[name].tolerances if name in benchmarks else {}
         benchmarks[name] = replace(summary, levels=levels, tolerances=written | summary.tolerances)
     kept = new.kept_driver or old.kept_driver
-    return replace(new, runs=old.runs + new.runs, benchmarks=benchmarks, kept_driver=kept)
+    runs, edition = old.runs + new.runs, min(old.edition, new.edition)
+    return replace(new, runs=runs, benchmarks=benchmarks, kept_driver=kept, edition=edition)

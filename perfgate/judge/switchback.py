@@ -77,7 +77,7 @@ def _at_look(
 ) -> Metric:
     differences = np.subtract(_scaled(check, candidate), _scaled(check, baseline))
     found = mean_difference(differences, loads)
-    false_pass, alpha = look.spend(check.false_pass), look.spend(check.alpha)
+    alpha, false_pass = look.spend(check.alpha, check.false_pass)
     to_pass = around(found.mean, found.margin(false_pass), false_pass)
     to_fail = around(found.mean, found.margin(alpha), alpha)
     rounds = min(sum(level.rounds for level in side) for side in (baseline, candidate))

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from perfgate.matrix.document import Document, Location
 from perfgate.matrix.schema import StackSection
 from perfgate.model.errors import InputError
-from perfgate.model.plan import PACKAGE_KINDS, PackageFile
+from perfgate.model.package_file import PACKAGE_KINDS, PackageFile
 
 _CHECKSUM = re.compile(r"(.+?)\s*#(sha\d*|md5)(?:sum)?\s*[=:]\s*(.*)", re.IGNORECASE | re.DOTALL)
 # YAML reads what follows a space and a # as a comment, which would drop a checksum unseen.

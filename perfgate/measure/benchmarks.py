@@ -12,18 +12,19 @@ from perfgate.node.benchmarks.catalog import (
     ANY_DEVICE,
     ANY_ROOM,
     DEFAULT_SUITE,
+    EDITION,
     SUITE_PREFIXES,
     built_in,
 )
 from perfgate.node.probes.memory import Room
 
 
-def _in_suite(name: str, suite: str) -> bool:
+def _in_suite(benchmark: Benchmark, suite: str, edition: int) -> bool:
     if suite == "default":
-        return name in DEFAULT_SUITE
+        return benchmark.name in DEFAULT_SUITE and benchmark.edition <= edition
     if suite == "full":
-        return not _in_suite(name, "soak")
-    return name.startswith(SUITE_PREFIXES[suite])
+        return not _in_suite(benchmark, "soak", edition)
+    return benchmark.name.startswith(SUITE_PREFIXES[suite])
 
 
 def is_named(benchmark: Benchmark, glob: str) -> bool:
@@ -39,10 +40,12 @@ def select(
     globs: Sequence[str] = (),
     device: Device = ANY_DEVICE,
     room: Room = ANY_ROOM,
+    edition: int = EDITION,
 ) -> list[Benchmark]:
     """Returns the SKU's benchmarks, sized for the device and for the host's memory.
 
     A glob picks from the SKU's suites or, if nothing there matches, from all benchmarks.
+    The default suite is as that `edition` of the catalog had it.
     """
     shipped = built_in(device, room)
     known = [*shipped, *plan.benchmarks]
@@ -51,7 +54,7 @@ def select(
         if not any(matches(known_name, name) for known_name in names):
             raise InputError(f"no benchmark is named '{name}'", suggest(name, names), variant.place)
 
-    own = [b.name for b in shipped if any(_in_suite(b.name, suite) for suite in sku.suites)]
+    own = [b.name for b in shipped if any(_in_suite(b, suite, edition) for suite in sku.suites)]
     own += [b.name for b in plan.benchmarks]
     chosen = set() if globs else set(own)
     for glob in globs:

@@ -16,7 +16,7 @@ from perfgate.judge.paired import contrast_of
 from perfgate.measure.pace import Pace
 from perfgate.model.run import Measurement, Series
 
-AIMED_SPREAD = 0.6  # In tolerances. With it, a clean metric mostly passes at the first look.
+AIMED_SPREAD = 0.6  # In tolerances. With it, a clean metric mostly passes within 14 rounds.
 MOST_BLOCKS = 96
 _ROUNDS_IN_BUDGET = 150  # Added blocks must leave rounds for the noise between processes.
 _MEAN_SIZE = 0.8  # This is the mean size of a normal error, in standard deviations.
@@ -45,16 +45,25 @@ def blocks_for(
         pace = paces.get(timed.benchmark)
         before, after = (side.get(timed.benchmark, {}).get(timed.series) for side in series)
         if pace and pace.block_seconds and before and after and not check.limit:
-            needed[timed] = max(_blocks_needed(check, before, after), needed.get(timed, 0))
+            blocks = min(_blocks_needed(check, before, after), MOST_BLOCKS)
+            needed[timed] = max(blocks, needed.get(timed, 0))
 
-    seconds_each = budget / _ROUNDS_IN_BUDGET / max(len(needed), 1) / len(sides)
-    chosen = {}
-    for timed, blocks in needed.items():
-        pace = paces[timed.benchmark]
-        affordable = seconds_each / pace.block_seconds[timed.series]
-        pairs = math.ceil(min(blocks, affordable, MOST_BLOCKS) / 2)  # A pair has both orders.
-        chosen[timed] = max(2 * pairs, pace.blocks)
+    def added_seconds(timed: Timed) -> float:
+        return (needed[timed] - paces[timed.benchmark].blocks) * _seconds(paces, timed)
+
+    # The cheapest go first, and what they leave of their even share goes to the others.
+    spare, chosen = budget / _ROUNDS_IN_BUDGET / len(sides), dict[Timed, int]()
+    for timed in sorted(needed, key=added_seconds):
+        usual, seconds = paces[timed.benchmark].blocks, _seconds(paces, timed)
+        affordable = usual + spare / (len(needed) - len(chosen)) / seconds
+        pairs = round(min(needed[timed], affordable) / 2)  # A pair has both orders.
+        chosen[timed] = max(2 * pairs, usual)
+        spare -= (chosen[timed] - usual) * seconds
     return chosen
+
+
+def _seconds(paces: Mapping[str, Pace], timed: Timed) -> float:
+    return paces[timed.benchmark].block_seconds[timed.series]
 
 
 def _blocks_needed(check: Check, baseline: Series, candidate: Series) -> float:

@@ -16,6 +16,7 @@ from perfgate.measure.stacks.packages.sources import identity_of
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fleet import NODE_NAME
 from perfgate.model.plan import Plan, Sku, Stack
+from perfgate.node.benchmarks.catalog import FILLING_SUITE, LATER_NAMES
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
 from perfgate.transport.base import Transport
@@ -101,6 +102,18 @@ def selection_of(
     return replace(selection, globs=tuple(globs))
 
 
+def with_full_memory(selection: Selection) -> Selection:
+    """Adds the benchmark that fills the device to the default suite. It takes an idle node."""
+    if selection.globs:
+        return selection
+    skus = {
+        name: replace(sku, suites=(*sku.suites, FILLING_SUITE)) if "default" in sku.suites else sku
+        for name, sku in selection.plan.skus.items()
+    }
+    chosen = tuple(skus[sku.name] for sku in selection.skus)
+    return replace(selection, plan=replace(selection.plan, skus=skus), skus=chosen)
+
+
 def _transport(plan: Plan) -> Transport | None:
     if plan.fleet is None:
         return None
@@ -173,5 +186,7 @@ def definition_of(plan: Plan, sku: Sku, stacks: Sequence[Stack], globs: Sequence
     It hashes a repr(), so a new field of a stack or a policy must stay out of that while unset.
     """
     settings = [replace(stack, place=None) for stack in stacks], plan.policy.with_each(budget=1)
-    work = [(one.name, one.identity) for one in select(plan, sku, globs)], sku.device
+    # Built-in benchmarks that came later stay out too, or an upgrade of perfgate would end the job.
+    chosen = [one for one in select(plan, sku, globs, edition=1) if one.name not in LATER_NAMES]
+    work = [(one.name, one.identity) for one in chosen], sku.device
     return hashlib.sha256((repr((settings, work)) + identity_of(stacks)).encode()).hexdigest()

@@ -23,6 +23,7 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Measurement
 from perfgate.model.units import count
+from perfgate.node.benchmarks.catalog import EDITION
 from perfgate.node.benchmarks.workload import Samples
 from perfgate.progress import Progress
 
@@ -30,7 +31,7 @@ T = TypeVar("T")
 Wanted = Mapping[str, Collection[str]]  # These are the series to measure, by benchmark.
 
 _IDLE_POLL = 5.0
-_PILOT_ROUNDS = 4  # These have the usual blocks, and show how noisy each metric is.
+_PILOT_ROUNDS = 3  # These have the usual blocks, and show how noisy each metric is.
 _TAIL_ROUNDS = 5  # A p99 that lacks samples gets this many more rounds at a time.
 
 
@@ -106,6 +107,7 @@ class Session:
                 side.measurement(self._reserved.target, self._to_report),
                 seconds=round(self._spent, 3),
                 devices=self.device_count,
+                edition=EDITION,
             )
             for side in self._sides
         ]

@@ -104,8 +104,9 @@ def _try_on(
         if call := pool.attempt(side, partial(_time_call, side, benchmark, result), benchmark):
             may_duet = pool.attempt(side, side.may_duet, benchmark)
             costs.append(_Cost(call, prepared["check_seconds"], bool(may_duet)))
-        if path := prepared["path"]:
-            side.add_note(Fault(Code.COPY_PATH, f"{benchmark.name} goes {path}", benchmark.name))
+        if prepared["note"]:
+            code, said = prepared["note"]
+            side.add_note(Fault(Code(code), f"{benchmark.name} {said}", benchmark.name))
     return costs
 
 

@@ -47,6 +47,7 @@ class Baseline:
         object.__setattr__(self, "benchmarks", named)
 
     kept_driver: str | None = None  # The node has a runnable copy of the driver by this name.
+    edition: int = 1  # Its first run was measured with this edition of the catalog.
 
     @property
     def newest(self) -> float:

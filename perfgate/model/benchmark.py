@@ -83,6 +83,7 @@ class Benchmark:
     digests: dict[str, str] = field(
         default_factory=dict
     )  # Of each part of `identity` that is hidden.
+    edition: int = 1  # A baseline of an earlier edition of the catalog need not have it.
 
     def __post_init__(self) -> None:
         # A name is a key everywhere, so it loses its secrets before anything is filed under it.

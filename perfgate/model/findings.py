@@ -162,6 +162,16 @@ class Code(StrEnum):
         "If nothing of yours needs it, add a waiver with `capability`.",
         Trait.CAPABILITY,
     )
+    SLOW_BUILD = Row(
+        "slow-build",
+        "If you can wait for it, add a waiver with `capability: build-time`.",
+        Trait.CAPABILITY,
+    )
+    THREAD_SPINS = Row(
+        "thread-spins",
+        "If you can spare the cores, add a waiver with `capability: idle-cpu`.",
+        Trait.CAPABILITY,
+    )
     # There is nothing sound to compare.
     PIN_MISMATCH = Row(
         "pin-mismatch",
@@ -325,6 +335,11 @@ class Code(StrEnum):
     COPY_PATH = Row(
         "copy-path",
         "A direct copy needs two discrete devices with peer access.",
+        Trait.NEEDS_NO_ACTION,
+    )
+    DEVICE_FILLED = Row(
+        "device-filled",
+        "A fault that only a fuller device shows goes unseen.",
         Trait.NEEDS_NO_ACTION,
     )
     ABOVE_PEAK = Row("above-peak", "A cache serves it, the timer is wrong, or the machine file is.")

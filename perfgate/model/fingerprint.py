@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from perfgate.model.plan import PackageFile
+from perfgate.model.package_file import PackageFile
 from perfgate.scrubber.digests import differing
 
 # What an API can do besides allocating, filling and copying, and how to say that it cannot.

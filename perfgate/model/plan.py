@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
-from urllib.parse import unquote
 
 from perfgate.model.benchmark import Benchmark, Variant
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fleet import Canary, Fleet, NodeQuery
 from perfgate.model.machine import Machine
+from perfgate.model.package_file import PackageFile
 from perfgate.model.policy import Policy
 
 STORED = "stored"
-PackageKind = Literal["deb", "rpm", "archive"]
-PACKAGE_KINDS: tuple[PackageKind, ...] = ("deb", "rpm", "archive")
 
 
 @dataclass(frozen=True)
@@ -36,27 +33,6 @@ class FoundDriver:
     library: str
     folders: tuple[str, ...] = ()  # These go first on the library path.
     kept: str | None = None  # A copy has a name.
-
-
-@dataclass(frozen=True)
-class PackageFile:
-    """A .deb, an .rpm or an archive that a stack is unpacked from."""
-
-    kind: PackageKind
-    location: str  # It is an absolute path, or a URL.
-    sha256: str = ""
-
-    @property
-    def is_url(self) -> bool:
-        return self.location.lower().startswith(("http://", "https://"))
-
-    @property
-    def file_name(self) -> str:
-        path = self.location
-        if self.is_url:
-            # urlsplit refuses a URL whose login is hidden.
-            path = unquote(path.split("/", 3)[-1].partition("?")[0])
-        return path.rstrip("/").rpartition("/")[2] or "download"
 
 
 @dataclass(frozen=True)

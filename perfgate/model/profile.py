@@ -50,6 +50,7 @@ class Setup:
     bytes_to_device: int = 0  # These are one call's of a transfer, or else the inputs'.
     bytes_to_host: int = 0  # These are one call's of a transfer, or else the checked outputs'.
     outputs: tuple[Output, ...] = ()  # Only a kernel that has no reference keeps any.
+    idle_cores: float | None = None  # Only `launch.endurance` reads it, after its long haul.
 
 
 @dataclass(frozen=True)

@@ -136,6 +136,7 @@ class Measurement:
     granted: int | None = None  # How many devices a scheduler or a variable gave the SKU.
     runs: int = 1  # Its rounds are those of so many separate runs in a row.
     switchback: tuple[RunLevels, ...] = ()  # A switchback keeps the levels of each of those runs.
+    edition: int = 1  # It was measured with this edition of the catalog of benchmarks.
 
     @property
     def failed_as_a_whole(self) -> bool:

@@ -41,6 +41,7 @@ class Metric:
     samples: int = 0
     waiver: str | None = None
     note: str | None = None
+    rounds_needed: int | None = None  # About so many in all would decide an undecided duel.
 
     @property
     def target(self) -> Target:

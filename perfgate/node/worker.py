@@ -180,7 +180,7 @@ class Worker:
         if self._places_threads and workload.may_pin:
             workload.block(0, 2, ())  # Drivers start their threads on first use.
             self._pinner.spread()
-        return {"check_seconds": checking, "path": workload.path}
+        return {"check_seconds": checking, "note": workload.note}
 
     def describe(self) -> dict[str, Any]:
         assert self._workload

@@ -12,6 +12,9 @@ from perfgate.model.run import Measurement
 from perfgate.model.verdict import Cause
 from perfgate.store.reports import LATEST
 
+_RESERVE = 1.5  # The rounds that a metric asks for would decide it only about half of the time.
+_BLIND_GROWTH = 2  # A limit, for one, does not say how many rounds it needs.
+
 
 @dataclass(frozen=True)
 class Invocation:
@@ -66,14 +69,27 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
         if is_switchback:
             changes = 2 * _changes_made(comparison)
             steps.append(("change the node more often", f"{made_by} --changes {changes}"))
-        elif spent := max((side.seconds or 0 for side in live), default=0):
-            budget = f"--budget {30 * math.ceil(spent / 10)}s"
-            steps.append(("measure for longer", f"{made_by} {budget}"))
+        elif seconds := _budget_needed(comparison):
+            steps.append(("measure for longer", f"{made_by} --budget {seconds}s"))
         if any(_has_stored_numbers(pairing) for pairing in comparison.pairings):
             purpose = "allow for the drift between runs, with wider tolerances"
             steps.append((purpose, made_by.command("baseline", "widen")))
         steps.append(("see what this node's noise allows", made_by.command("calibrate")))
     return steps
+
+
+def _budget_needed(comparison: Comparison) -> int:
+    """The seconds for the rounds that the slowest metric asks for, at the pace of this duel."""
+    needed = 0.0
+    for pairing in comparison.pairings:
+        if isinstance(pairing.baseline, Measurement) and pairing.baseline.seconds:
+            growth = [
+                metric.rounds_needed / metric.rounds if metric.rounds_needed else _BLIND_GROWTH
+                for metric in comparison.verdict.metrics
+                if metric.target == pairing.target and metric.outcome is Outcome.INCONCLUSIVE
+            ]
+            needed = max(needed, pairing.baseline.seconds * max(growth, default=0) * _RESERVE)
+    return 30 * math.ceil(needed / 30)
 
 
 def _has_stored_numbers(pairing: Pairing) -> bool:

@@ -12,6 +12,7 @@ from perfgate.stats.means import mean_interval
 from perfgate.stats.ranks import rank_interval
 
 TAIL_SAMPLES = 25  # A round with fewer joins the next, or its "p99" would be a median.
+STALL_FACTOR, STALL_SHARE = 2.0, 0.03  # The machine's own stalls seldom hit so many calls.
 CAUCHY_WIDTH = 1.6  # This is in tolerances.
 
 
@@ -103,7 +104,15 @@ def tail_contrast(baseline: Series, candidate: Series) -> Contrast:
     return Contrast(after - before, np.arange(len(after)), robust=False)
 
 
-def share_above(series: Series, threshold: float) -> Floats:
+def has_stalling_process(baseline: Series, candidate: Series) -> bool:
+    """Whether one of the candidate's processes has many calls far beyond its partner's p99."""
+    counts = baseline.round_counts
+    tails = group_quantiles(baseline.values, counts, (counts - 1) * np.float64(0.99))
+    thresholds = np.repeat(STALL_FACTOR * tails, candidate.round_counts)
+    return bool((share_above(candidate, thresholds) > STALL_SHARE).any())
+
+
+def share_above(series: Series, threshold: float | Floats) -> Floats:
     """For each round, the share of its samples that took longer."""
     return group_means((series.values > threshold).astype(np.float64), series.round_counts)
 

@@ -1,5 +1,6 @@
 // Plants a fault between a worker and its real OpenCL driver, through LD_PRELOAD.
 // FAULT names it, FAULT_KERNEL confines it to one kernel, and FAULT_AMOUNT sizes it.
+// FAULT_WORD confines it to builds that have that word, and FAULT_MEMORY is the device's size.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -15,11 +16,13 @@
 #include <unistd.h>
 
 enum { DEVICE_TYPE = 0x1000, DEVICE_EXTENSIONS = 0x1030, KERNEL_NAME = 0x1190, TYPE_GPU = 4 };
-enum { DEVICE_NOT_FOUND = -1, OUT_OF_RESOURCES = -5 };
+enum { DEVICE_MEMORY = 0x101F, MEMORY_SIZE = 0x1102, PROGRAM_SOURCE = 0x1164 };
+enum { DEVICE_NOT_FOUND = -1, BUILD_FAILURE = -11, OUT_OF_RESOURCES = -5 };
 
-static const char *fault = "", *only;
+static const char *fault = "", *only, *word;
 static double amount, busy_since;
-static long launches;
+static long launches, waits_made, queues;
+static size_t allocated, device_memory;
 
 static int is(const char *name) { return !strcmp(fault, name); }
 
@@ -27,6 +30,8 @@ __attribute__((constructor)) static void start(void) {
     if (getenv("FAULT")) fault = getenv("FAULT");
     if (getenv("FAULT_AMOUNT")) amount = atof(getenv("FAULT_AMOUNT"));
     only = getenv("FAULT_KERNEL");
+    word = getenv("FAULT_WORD");
+    if (getenv("FAULT_MEMORY")) device_memory = atol(getenv("FAULT_MEMORY"));
 }
 
 static int find_loader(struct dl_phdr_info *library, size_t size, void *handle) {
@@ -58,6 +63,13 @@ static void *spin(void *unused) {
     return unused;
 }
 
+static void start_spinning(void) {
+    static pthread_t thread;
+    if (!thread) pthread_create(&thread, NULL, spin, NULL);
+}
+
+static int is_nearly_full(void) { return allocated > 0.95 * device_memory; }
+
 static int is_chosen(void *kernel) {
     static int (*info)(void *, uint32_t, size_t, void *, size_t *);
     char name[256] = "";
@@ -80,6 +92,7 @@ int clGetDeviceInfo(void *device, uint32_t query, size_t size, void *value, size
     REAL(clGetDeviceInfo);
     int status = real(device, query, size, value, needed);
     if (value && query == DEVICE_TYPE && is("pose-as-gpu")) *(uint64_t *)value = TYPE_GPU;
+    if (value && query == DEVICE_MEMORY && device_memory) *(uint64_t *)value = device_memory;
     if (value && query == DEVICE_EXTENSIONS && is("lose-fp64")) {
         char *found = strstr(value, "cl_khr_fp64");
         if (found) memset(found, ' ', strlen("cl_khr_fp64"));
@@ -101,13 +114,14 @@ int clEnqueueNDRangeKernel(void *queue, void *kernel, uint32_t dims, size_t *off
         if (is("wedge")) fclose(fopen(getenv("FAULT_FILE"), "w"));
         while (is("hang") || is("wedge")) pause();
         if (is("error")) return OUT_OF_RESOURCES;
-        if (is("wrong")) {
+        while (is("hang-after-launches") && launches > amount) pause();
+        if (is("slow-when-full") && is_nearly_full()) busy_for(amount);
+        if (is("wrong") || (is("wrong-when-full") && allocated > amount * device_memory)) {
             memcpy(half, global, dims * sizeof *half);
             half[0] /= 2;
             global = half;
         }
-        pthread_t thread;
-        if (is("spin") && launches == 1) pthread_create(&thread, NULL, spin, NULL);
+        if (is("spin") || (is("spin-after-launches") && launches > amount)) start_spinning();
         if (is("stall") && launches % 33 == 0) usleep(amount * 1e6);
         if (is("slow") && !busy_since) busy_since = now();
         if (is("slow-submit")) busy_for(amount);
@@ -135,20 +149,35 @@ static void unmirror(void *buffer) {
 
 void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int *status) {
     REAL(clCreateBuffer);
+    allocated += size;
     return mirrored(real(context, flags, size, host, status), size);
 }
 
 int clReleaseMemObject(void *buffer) {
     REAL(clReleaseMemObject);
+    int (*info)(void *, uint32_t, size_t, void *, size_t *) = NULL;
+    size_t size = 0;
+    if (device_memory) info = from_loader("clGetMemObjectInfo");
+    if (info) info(buffer, MEMORY_SIZE, sizeof size, &size, NULL);
+    allocated -= size;
     unmirror(buffer);
     return real(buffer);
+}
+
+static int has_word(void *program, const char *options) {
+    int (*info)(void *, uint32_t, size_t, void *, size_t *) = from_loader("clGetProgramInfo");
+    static char source[65536];
+    *source = 0;
+    info(program, PROGRAM_SOURCE, sizeof source, source, NULL);
+    return strstr(source, word) || (*source && options && strstr(options, word));
 }
 
 int clBuildProgram(void *program, uint32_t count, void *devices, char *options, void *notify,
                    void *data) {
     REAL(clBuildProgram);
     static void *volatile lost;
-    if (is("slow-build")) usleep(amount * 1e6);
+    if (is("refuse-build") && has_word(program, options)) return BUILD_FAILURE;
+    if (is("slow-build") && (!word || has_word(program, options))) usleep(amount * 1e6);
     if (is("heavy-build"))
         for (clock_t end = clock() + amount * CLOCKS_PER_SEC; clock() < end;);
     if (is("leak")) lost = memset(malloc(amount), 1, amount);
@@ -159,7 +188,27 @@ int clEnqueueWriteBuffer(void *queue, void *buffer, uint32_t blocks, size_t offs
                          void *host, uint32_t waits, void *wait_list, void *event) {
     REAL(clEnqueueWriteBuffer);
     if (is("slow-write")) busy_for(amount);
+    if (is("slow-tiny-write") && blocks && size <= 1024) busy_for(amount);
     return real(queue, buffer, blocks, offset, size, host, waits, wait_list, event);
+}
+
+int clEnqueueReadBuffer(void *queue, void *buffer, uint32_t blocks, size_t offset, size_t size,
+                        void *host, uint32_t waits, void *wait_list, void *event) {
+    REAL(clEnqueueReadBuffer);
+    if (is("slow-tiny-read") && blocks && size <= 1024) busy_for(amount);
+    return real(queue, buffer, blocks, offset, size, host, waits, wait_list, event);
+}
+
+void *clCreateCommandQueueWithProperties(void *context, void *device, void *properties, int *status) {
+    REAL(clCreateCommandQueueWithProperties);
+    if (is("spin-with-second-queue") && ++queues > 1) start_spinning();
+    return real(context, device, properties, status);
+}
+
+int clWaitForEvents(uint32_t count, void *events) {
+    REAL(clWaitForEvents);
+    while (is("hang-after-waits") && ++waits_made > amount) pause();
+    return real(count, events);
 }
 
 static void *sleep_forever(void *unused) {

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -90,6 +91,26 @@ class Context(ABC):
 
     @abstractmethod
     def copier(self, destination: Handle, source: Handle, size: int) -> Submit: ...
+
+    def blocking_writer(self, buffer: Handle, array: NDArray[Any]) -> Callable[[], object]:
+        """Returns a copy that has ended when it returns, by the API's own call if it has one."""
+        return partial(self._and_finish, self.writer(buffer, array))
+
+    def blocking_reader(self, array: NDArray[Any], buffer: Handle) -> Callable[[], object]:
+        return partial(self._and_finish, self.reader(array, buffer))
+
+    def _and_finish(self, submit: Submit) -> Handle:
+        event = submit()
+        self.finish()
+        return event
+
+    def wait(self, event: Handle) -> None:
+        """Waits for one command, by its event if the API can."""
+        self.finish()
+
+    def second_queue(self) -> "Context":
+        """Returns this context with a queue of its own, or else as it is."""
+        return self
 
     def sibling(self, index: int) -> "Context":
         """Opens another device of a context that was opened as shared."""

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -158,8 +159,16 @@ class CudaContext(AddressedContext):
         _Current.context = handle = _call(cu.cuCtxCreate, *extra, 0, self._device)
         self._context = Owned(handle, _destroy)
         self._call = partial(_Current.call, handle)
+        self._open_stream()
+
+    def _open_stream(self) -> None:
         self._stream = self._call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self.finish = partial(self._call, cu.cuStreamSynchronize, self._stream)
+
+    def second_queue(self) -> Context:
+        other = copy(self)
+        other._open_stream()
+        return other
 
     def sibling(self, index: int) -> Context:
         if index not in self._siblings:

@@ -4,7 +4,7 @@ import ctypes
 import re
 import struct
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -158,6 +158,12 @@ class OpenCLContext(Context):
     def sibling(self, index: int) -> Context:
         return OpenCLContext(self._context, self._devices, index, self._flags)
 
+    def second_queue(self) -> Context:
+        return self.sibling(self._devices.index(self._device))
+
+    def wait(self, event: Handle) -> None:
+        event.wait()
+
     def allocate(self, size: int) -> Handle:
         return cl.Buffer(self._context, self._flags, size)
 
@@ -179,6 +185,12 @@ class OpenCLContext(Context):
 
     def reader(self, array: NDArray[Any], buffer: Handle, offset: int = 0) -> Submit:
         return partial(cl._cl._enqueue_read_buffer, self._queue, buffer, array, offset, None, False)
+
+    def blocking_writer(self, buffer: Handle, array: NDArray[Any]) -> Callable[[], object]:
+        return partial(cl._cl._enqueue_write_buffer, self._queue, buffer, array, 0, None, True)
+
+    def blocking_reader(self, array: NDArray[Any], buffer: Handle) -> Callable[[], object]:
+        return partial(cl._cl._enqueue_read_buffer, self._queue, buffer, array, 0, None, True)
 
     def copier(self, destination: Handle, source: Handle, size: int) -> Submit:
         return partial(cl._cl._enqueue_copy_buffer, self._queue, source, destination, size)

@@ -164,6 +164,12 @@ class SyclContext(Context):
             self._context, self._devices, index, self._allocation, self._compiles_source
         )
 
+    def second_queue(self) -> Context:
+        return self.sibling(self._devices.index(self._device))
+
+    def wait(self, event: Handle) -> None:
+        event.wait()
+
     def reaches(self, sibling: Context) -> bool:
         assert isinstance(sibling, SyclContext)
         # dpctl raises for backends that have no peer access.

@@ -105,6 +105,8 @@ class Soak(Stream):
                 self.context.release(filled(self.context, SMALLEST))
                 times += self._latencies(self._CHURN_EVERY)["latency"]
             held.append(holdings(self.rig))
+        self.run(self.context.writer(self.bound[0], self.inputs[0]))
+        self.check()  # Some drivers compute wrongly only while memory is short.
         for buffer in ballast:
             expect(self.download(buffer, _MARK, np.uint8), FILL)
         leaked = leaks(held[0], held[1], self.params["launches"] // self._CHURN_EVERY)

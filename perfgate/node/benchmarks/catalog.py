@@ -8,7 +8,7 @@ from typing import Any
 from perfgate.model.benchmark import BURST, Benchmark
 from perfgate.model.fingerprint import Device
 from perfgate.model.metrics import RATED
-from perfgate.node.benchmarks.memory_catalog import memory_suite, soak
+from perfgate.node.benchmarks.memory_catalog import NEARLY_FULL, memory_suite, nearly_full, soak
 from perfgate.node.benchmarks.sizes import Sizes, power_of_two
 from perfgate.node.probes.memory import Room
 from perfgate.node.sources import kernel_source
@@ -17,18 +17,36 @@ DEFAULT_SUITE = (
     "launch.empty",
     "launch.batch",
     "launch.idle-cpu",
+    "launch.endurance",
     "kernel.stream-int",
     "kernel.stream-size-local",
+    "kernel.stream-varied",
     "kernel.fma",
     "kernel.matmul",
     "kernel.reduce",
     "kernel.math",
+    "kernel.builtins",
+    "kernel.private",
     "transfer.to-device",
     "transfer.to-host-pinned",
+    "transfer.blocking",
     "alloc.cycle-1m",
     "build.cold",
     "memory.mirror",
 )
+# The edition of the catalog in which each of these joined a suite. All others are of the first.
+_JOINED_IN = {
+    "launch.endurance": 2,
+    "kernel.stream-varied": 2,
+    "kernel.bandwidth-large": 2,
+    "kernel.builtins": 2,
+    "kernel.private": 2,
+    "transfer.blocking": 2,
+    NEARLY_FULL: 2,
+}
+EDITION = max(_JOINED_IN.values())
+LATER_NAMES = _JOINED_IN.keys() - {"kernel.private"}  # The first edition had none of these at all.
+FILLING_SUITE = "filling"  # A canary adds it by itself, so no matrix names it.
 SUITE_PREFIXES = {
     "launch": "launch.",
     "kernels": "kernel.",
@@ -37,6 +55,7 @@ SUITE_PREFIXES = {
     "build": "build.",
     "memory": "memory.",
     "soak": "soak.",
+    FILLING_SUITE: NEARLY_FULL,
 }
 # Names and metrics do not depend on the device, so a plan can be checked before one is found.
 ANY_DEVICE = Device("", "cpu", "", "", "", "1.2", compute_units=2)
@@ -46,10 +65,13 @@ _ALSO_NEEDS = {"queue-wait": ("event-times",), "binary-load": ("binaries",)}
 
 def built_in(device: Device, room: Room = ANY_ROOM) -> list[Benchmark]:
     sizes = Sizes(device, room)
-    kernels = list(_kernels(sizes))
-    stream = next(one for one in kernels if one.name == "kernel.stream-size-local")
-    timed = [*_launch(sizes), *kernels, *_transfers(sizes), *_allocation(), *_builds()]
-    return [_with_needs(one) for one in [*timed, *memory_suite(sizes), soak(sizes, stream)]]
+    kernels = {one.name: one for one in _kernels(sizes)}
+    stream, reflect = kernels["kernel.stream-size-local"], kernels["kernel.stream-varied"]
+    every = [*_launch(sizes), *kernels.values(), *_transfers(sizes), _blocking_copies()]
+    every += [*_allocation(), *_builds()]
+    every += [*memory_suite(sizes), soak(sizes, stream), nearly_full(sizes, reflect)]
+    every.append(_endurance(sizes))  # The trial goes in this order, so it follows all other work.
+    return [replace(_with_needs(one), edition=_JOINED_IN.get(one.name, 1)) for one in every]
 
 
 def _with_needs(benchmark: Benchmark) -> Benchmark:
@@ -102,6 +124,13 @@ def _launch(sizes: Sizes) -> Iterator[Benchmark]:
     yield replace(_fma(sizes, "launch.wait-cpu"), workload="wait-cpu", metrics=("cpu",))
 
 
+def _endurance(sizes: Sizes) -> Benchmark:
+    # The launches overflow a counter of 16 bits.
+    params = {"kernel": "reflect", "global": [64], "launches": 70_000}
+    params["heavy items"] = sizes.items(19, 18)
+    return Benchmark("launch.endurance", "endurance", ("median",), params, kernel_source("reflect"))
+
+
 def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
     group = sizes.group
     items = sizes.items(19, 18)
@@ -118,6 +147,10 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
                 bytes_moved=8 * items,
             )
 
+    yield _kernel(
+        "kernel.stream-varied", "reflect", "reflect", [items], group=[group], bytes_moved=8 * items
+    )
+
     size, reads = min(sizes.largest, 2**28), 16
     items, defines = size // (16 * reads), {"reads": reads}
     moved = size + 4 * items
@@ -129,6 +162,17 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
         group=[group],
         defines=defines,
         bytes_moved=moved,
+    )
+
+    size, reads = min(sizes.largest, 2**30), 16
+    yield _kernel(
+        "kernel.bandwidth-large",
+        "sweep",
+        "sweep",
+        [size // (4 * sizes.width * reads)],
+        group=[group],
+        defines={"vector": f"float{sizes.width}", "width": sizes.width, "reads": reads},
+        bytes_moved=size + size // reads,
     )
 
     yield _fma(sizes, "kernel.fma")
@@ -169,6 +213,10 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
     items = sizes.items(15, 17)
     yield _kernel("kernel.math", "math", "math", [items], bytes_moved=8 * items)
 
+    # Its check is what it is for, so its median is enough.
+    builtins = _kernel("kernel.builtins", "builtins", "builtins", [sizes.items(9, 11)])
+    yield replace(builtins, metrics=("median",))
+
     side = power_of_two(math.sqrt(sizes.items(17, 17, 8)))
     yield _kernel("kernel.stencil", "stencil", "stencil", [side, side], bytes_moved=8 * side**2)
 
@@ -197,6 +245,15 @@ def _transfers(sizes: Sizes) -> Iterator[Benchmark]:
             yield Benchmark(
                 name, "transfer", RATED, params | {"burst": BURST}, bytes_moved=size * copies
             )
+
+
+def _blocking_copies() -> Benchmark:
+    # Drivers choose a path by a copy's size and alignment.
+    sizes = [1, 4, 13, 64, 250, 1024, 3000]
+    params = {"sizes": sizes}
+    return Benchmark(
+        "transfer.blocking", "blocking-copies", ("median",), params, bytes_moved=2 * sum(sizes)
+    )
 
 
 def _allocation() -> Iterator[Benchmark]:

@@ -27,6 +27,24 @@ class Stream(Elementwise):
         expect(self.output(0), self.inputs[0] * 0.5 + 1, 1e-6)
 
 
+class Reflect(Stream):
+    """A kernel that changes one buffer in place, and leaves its values as varied as they were."""
+
+    def check(self) -> None:
+        expect(self.output(0), 2 - self.inputs[0], 1e-6)
+
+
+class Sweep(Elementwise):
+    """A kernel that sums several streams of vectors, which together exceed any cache."""
+
+    def arguments(self) -> Sequence[Any]:
+        row = self.items * self.params["width"]
+        return [seeded(row * self.params["reads"], np.float32), np.zeros(row, np.float32)]
+
+    def check(self) -> None:
+        expect(self.output(1), self.inputs[0].reshape(self.params["reads"], -1).sum(axis=0), 1e-4)
+
+
 class Bandwidth(Elementwise):
     """A kernel that sums several large streams, and so is bound by memory bandwidth."""
 

@@ -2,13 +2,21 @@
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
-from perfgate.node.benchmarks.kernels import Fma
-from perfgate.node.benchmarks.workload import Launched, Samples
+import numpy as np
+
+from perfgate.model.profile import Setup
+from perfgate.node.benchmarks.kernels import Fma, Reflect
+from perfgate.node.benchmarks.workload import Launched, Samples, Staged, run, seeded, timed
 
 _SETTLE = 0.003  # Thread pools may spin for this many seconds, waiting for the next command.
 _WATCH = 0.01
+_LONG_SETTLE, _LONG_WATCH = 0.3, 0.2  # OpenMP's threads spin for 0.2 s by default.
+_RESTING = 0.1  # A process that uses fewer cores than this has no thread that spins.
+_LONGEST_HAUL = 10.0  # After these seconds a driver with slow launches is spared the rest.
+_HEAVY_LAUNCHES = 200
 
 
 class Empty(Launched):
@@ -43,9 +51,18 @@ class _CpuMeter:
     def __init__(self) -> None:
         self._wall, self._cpu = time.perf_counter_ns(), time.process_time_ns()
 
+    def cores(self) -> float:
+        return (time.process_time_ns() - self._cpu) / (time.perf_counter_ns() - self._wall)
+
     def read(self) -> Samples:
-        cpu, wall = time.process_time_ns() - self._cpu, time.perf_counter_ns() - self._wall
-        return {"cpu": [cpu * 10**9 // wall]}
+        return {"cpu": [int(self.cores() * 1e9)]}
+
+
+def _idle(settle: float, watch: float) -> _CpuMeter:
+    time.sleep(settle)
+    meter = _CpuMeter()
+    time.sleep(watch)
+    return meter
 
 
 class IdleCpu(Empty):
@@ -53,10 +70,38 @@ class IdleCpu(Empty):
 
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         self.run(self.submit)
-        time.sleep(_SETTLE)
-        meter = _CpuMeter()
-        time.sleep(_WATCH)
-        return meter.read()
+        return _idle(_SETTLE, _WATCH).read()
+
+
+class Endurance(Staged, Reflect):
+    """A workload that times a launch and the wait for its event. Its check is a long haul."""
+
+    def sample(self) -> int:
+        return timed(lambda: self.context.wait(self.submit()))[1]
+
+    def check(self) -> None:
+        """Some drivers hang after many launches or waits, or spin after a second queue's work."""
+        deadline = time.monotonic() + _LONGEST_HAUL
+        for _ in range(self.params["launches"] // 2):
+            self.submit()
+            self.context.wait(self.submit())
+            self.context.finish()
+            if time.monotonic() > deadline:
+                break
+        super().check()  # An even number of launches has left the data as they were.
+
+        second, items = self.context.second_queue(), self.params["heavy items"]
+        heavy = [self.upload(seeded(items, np.float32))]
+        submit = second.launcher(self.program, self.params["kernel"], heavy, [items], None)
+        for _ in range(_HEAVY_LAUNCHES):
+            run(second, submit)
+        self.second = second  # It stays open, as an application's would.
+
+    def described(self) -> Setup:
+        cores = _idle(_SETTLE, _WATCH).cores()
+        if cores > _RESTING:
+            cores = _idle(_LONG_SETTLE, _LONG_WATCH).cores()
+        return replace(super().described(), idle_cores=round(cores, 3))
 
 
 class WaitCpu(Fma):

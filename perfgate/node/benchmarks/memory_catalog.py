@@ -8,6 +8,7 @@ from perfgate.model.metrics import RATED
 from perfgate.node.benchmarks.sizes import Sizes
 from perfgate.node.sources import kernel_source
 
+NEARLY_FULL = "soak.full"
 _ODD_SIZE = 100_000  # No allocator hands out this many bytes without rounding up.
 
 
@@ -59,6 +60,18 @@ def soak(sizes: Sizes, stream: Benchmark) -> Benchmark:
         workload="soak",
         metrics=("median", "p99", *_metrics(sizes, "leak", "rss", "heap", "file", "thread")),
         params=stream.params | {"ballast": ballast, "launches": 2000},
+        alone=True,
+        fills=True,
+    )
+
+
+def nearly_full(sizes: Sizes, reflect: Benchmark) -> Benchmark:
+    return replace(
+        reflect,
+        name=NEARLY_FULL,
+        workload="nearly-full",
+        metrics=("median",),
+        sizes={"host": sizes.host_for_ballast},
         alone=True,
         fills=True,
     )

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from perfgate.model.closeness import mismatch, tolerances
 from perfgate.model.profile import Output, Setup
 from perfgate.node.backends.base import LocalMemory, OpenDevice
+from perfgate.node.benchmarks.build import new_salt
 from perfgate.node.benchmarks.own_code import blamed_on, function_of
 from perfgate.node.benchmarks.workload import (
     SEED,
@@ -24,10 +25,12 @@ from perfgate.node.benchmarks.workload import (
     Samples,
     WrongResult,
     seeded,
+    timed,
 )
 
 WHOLE_UP_TO = 2**26  # Of a larger output, this many bytes are compared, evenly spaced.
 SAMPLED = 64  # A stored baseline keeps this many values of each output.
+_WORTH_CONFIRMING = 1.0  # A build of more seconds is timed twice, since it may fail the gate.
 
 
 def outputs_file(scratch: Path, benchmark: str) -> Path:
@@ -116,8 +119,11 @@ class OwnKernel(Launched):
 
     def described(self) -> Setup:
         """Without a reference, this also keeps the repeatable outputs for the other side."""
+        setup = super().described()
+        if setup.build_seconds and setup.build_seconds > _WORTH_CONFIRMING:
+            setup = replace(setup, build_seconds=min(setup.build_seconds, self._built_again()))
         if self.own.function or not self.own.is_checked:
-            return super().described()
+            return setup
         outputs, whole = [], dict[str, Any]()
         for n, first, again in zip(self.outputs, self._results(), self._results(), strict=True):
             step = math.ceil(first.nbytes / WHOLE_UP_TO)
@@ -131,7 +137,14 @@ class OwnKernel(Launched):
         with suppress(OSError):
             path = outputs_file(self.programs.scratch, self.benchmark.name)
             np.savez(path, **whole)
-        return replace(super().described(), outputs=tuple(outputs))
+        return replace(setup, bytes_to_host=self.bytes_to_host, outputs=tuple(outputs))
+
+    def _built_again(self) -> float:
+        """The seconds of a build that no cache can serve, now that the compiler is loaded."""
+        source = self.benchmark.source
+        start = 'extern "C" __global__ void' if "__global__" in source else "kernel void"
+        salt = f"\n{start} perfgate_salt_{new_salt()}() {{}}\n"
+        return timed(lambda: self.context.build(source + salt, self.benchmark.options))[1] / 1e9
 
 
 class OwnFunction(Queued):

@@ -26,9 +26,14 @@ class Sizes:
         wanted = 2**23 if self.is_unified else 2**27
         self.unit = max(power_of_two(min(wanted, self.largest / 8, room.available / 160)), 2**20)
         # Under a mirror, what fills a device fills the host as well.
-        safe = min(room.total / 4, room.available / 3, room.total if self.is_cpu else 0.9 * memory)
+        spare = min(room.total / 4, room.available / 3)
+        safe = spare if self.is_cpu else min(spare, 0.9 * memory)
         step = max(power_of_two(safe) // 4, 2**20)
         self.ceiling = max(int(safe) // step, 1) * step
+        # Unified memory that is too large to be filled gets only a token amount, which is quick.
+        self.host_for_ballast = int(
+            min(spare, 2**27) if self.is_unified and memory > spare else spare
+        )
 
     def items(self, per_cpu_core: int, per_gpu_unit: int, item_bytes: int = 4) -> int:
         """Returns 2 to the given power of items for each compute unit, as far as they fit."""

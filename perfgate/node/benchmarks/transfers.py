@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from perfgate.model.findings import Code
 from perfgate.model.profile import Setup
-from perfgate.node.benchmarks.workload import Queued, expect, run, seeded
+from perfgate.node.benchmarks.workload import Queued, Staged, expect, run, seeded, timed
 
 
 class Transfer(Queued):
@@ -44,6 +45,30 @@ class Transfer(Queued):
         expect(np.concatenate(arrived), self.data)
 
 
+class BlockingCopies(Staged):
+    """A workload whose call writes and reads back a few tiny buffers, and waits for each copy."""
+
+    def set_up(self) -> None:
+        self.sent = [seeded(size, np.uint8, size) for size in self.params["sizes"]]
+        self.received = [np.zeros_like(data) for data in self.sent]
+        self.copies = []
+        for data, room in zip(self.sent, self.received, strict=True):
+            buffer = self.context.allocate(data.size)
+            self.copies.append(self.context.blocking_writer(buffer, data))
+            self.copies.append(self.context.blocking_reader(room, buffer))
+
+    def sample(self) -> int:
+        return timed(self._call)[1]
+
+    def _call(self) -> None:
+        for copy in self.copies:
+            copy()
+
+    def check(self) -> None:
+        self._call()
+        expect(np.concatenate(self.received), np.concatenate(self.sent))
+
+
 class Copy(Queued):
     """A workload that copies to the SKU's next device or, if there is none, within this one."""
 
@@ -60,11 +85,11 @@ class Copy(Queued):
 
         where = "within the one device" if there is here else "to the next device"
         if not self.params["staged"] and (there is here or here.reaches(there)):
-            self.path = f"{where}, directly"
+            self.note = Code.COPY_PATH, f"goes {where}, directly"
             self.submit = here.copier(self.destination, source, size)
             return
         why = "" if self.params["staged"] else ", for want of peer access"
-        self.path = f"{where}, staged through the host{why}"
+        self.note = Code.COPY_PATH, f"goes {where}, staged through the host{why}"
         host = here.pinned(size)
         down, up = here.reader(host, source), there.writer(self.destination, host)
 

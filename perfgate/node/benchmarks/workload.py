@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from perfgate.model.benchmark import Benchmark
+from perfgate.model.findings import Code
 from perfgate.model.fingerprint import Device
 from perfgate.model.profile import Setup
 from perfgate.node.backends.base import Backend, Context, Handle, LocalMemory, Submit
@@ -120,7 +121,7 @@ class Workload(ABC):
     """A benchmark that is set up on a device, and can be checked and measured."""
 
     may_pin = True
-    path: str | None = None  # It says which way the data go, where there is a choice.
+    note: tuple[Code, str] | None = None  # It says what a workload chose, where it had a choice.
 
     def __init__(self, rig: Rig, benchmark: Benchmark) -> None:
         self.rig = rig

@@ -9,7 +9,11 @@ _WORKLOADS = {
     "batch": "launch:Batch",
     "idle-cpu": "launch:IdleCpu",
     "wait-cpu": "launch:WaitCpu",
+    "endurance": "launch:Endurance",
     "stream": "kernels:Stream",
+    "reflect": "kernels:Reflect",
+    "sweep": "kernels:Sweep",
+    "builtins": "builtins:Builtins",
     "bandwidth": "kernels:Bandwidth",
     "fma": "kernels:Fma",
     "matmul": "kernels:Matmul",
@@ -21,6 +25,7 @@ _WORKLOADS = {
     "user": "own:OwnKernel",
     "python": "own:OwnFunction",
     "transfer": "transfers:Transfer",
+    "blocking-copies": "transfers:BlockingCopies",
     "allocation": "allocation:Allocation",
     "cold-build": "build:ColdBuild",
     "first-launch": "build:FirstLaunch",
@@ -33,6 +38,7 @@ _WORKLOADS = {
     "largest": "capacity:Largest",
     "copy": "transfers:Copy",
     "soak": "capacity:Soak",
+    "nearly-full": "pressure:NearlyFull",
 }
 
 

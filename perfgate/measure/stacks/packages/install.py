@@ -13,7 +13,8 @@ from perfgate.measure.stacks.packages.sources import sha256_of
 from perfgate.measure.stacks.packages.tree import Allowance, Tree
 from perfgate.model.errors import InputError
 from perfgate.model.fingerprint import UnpackedFile
-from perfgate.model.plan import PackageFile, Stack
+from perfgate.model.package_file import PackageFile
+from perfgate.model.plan import Stack
 from perfgate.progress import Progress
 from perfgate.scrubber.text import hide
 

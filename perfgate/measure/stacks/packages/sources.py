@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from perfgate.model.plan import PackageFile, Stack
+from perfgate.model.package_file import PackageFile
+from perfgate.model.plan import Stack
 from perfgate.node.probes.libraries import signature
 
 

@@ -1,0 +1,87 @@
+"""Faults from public reports on drivers, replayed with a shim over a real one."""
+
+import pytest
+
+from perfgate.measure.benchmarks import select
+from perfgate.measure.selection import read_plan, selection_of, with_full_memory
+from tests.conftest import HASTY, LENIENT
+
+pytestmark = pytest.mark.driver
+SMALL_DEVICE = {"FAULT_MEMORY": str(2**28)}
+
+
+def only_fault(done):
+    assert done.code == 1, done.out
+    (found,) = done.faults
+    return found
+
+
+def test_the_default_suite_has_them_and_a_canary_also_fills_the_device(project):
+    project.matrix()
+    selection = selection_of(read_plan(project.folder / "matrix.yaml"))
+    gate, canary = (
+        {one.name for one in select(chosen.plan, chosen.skus[0])}
+        for chosen in (selection, with_full_memory(selection))
+    )
+    assert {"transfer.blocking", "launch.endurance", "kernel.builtins", "kernel.private"} <= gate
+    assert canary - gate == {"soak.full"}
+
+
+@pytest.mark.parametrize("direction", ["write", "read"])
+def test_tiny_blocking_copies_that_are_slow(project, fault, direction):
+    project.matrix(candidate=fault(f"slow-tiny-{direction}", amount=0.005), policy=HASTY)
+    done = project.gate("transfer.blocking")
+    assert (done.code, done.outcomes("transfer.blocking")) == (1, {"median": "regression"})
+
+
+@pytest.mark.parametrize(("name", "after"), [("launches", 20_000), ("waits", 10_000)])
+def test_a_hang_after_many_calls_in_one_process(project, fault, name, after):
+    project.matrix(candidate=fault(f"hang-after-{name}", amount=after), policy={"timeout": "18s"})
+    found = only_fault(project.gate("launch.endurance"))
+    assert (found["code"], found["benchmark"]) == ("hang", "launch.endurance")
+
+
+@pytest.mark.parametrize(
+    ("word", "said"),
+    [
+        ("half_sqrt", "does not build"),
+        ("-cl-fast-relaxed-math", "with -cl-fast-relaxed-math"),
+        ("cl_khr_fp64", "in double precision"),
+    ],
+)
+def test_a_build_that_fails_on_a_function_or_an_option(project, fault, word, said):
+    project.matrix(candidate=fault("refuse-build", FAULT_WORD=word))
+    found = only_fault(project.gate("kernel.builtins"))
+    assert found["code"] == "build-failed" and said in found["message"]
+
+
+@pytest.mark.parametrize("name", ["spin-with-second-queue", "spin-after-launches"])
+def test_a_thread_that_spins_only_later(project, fault, name):
+    project.matrix(candidate=fault(name, amount=5000))
+    found = only_fault(project.gate("launch.endurance"))
+    assert (found["code"], found["capability"]) == ("thread-spins", "idle-cpu")
+
+
+def test_an_own_kernel_that_builds_slowly(project, fault):
+    project.write("mine.cl", "kernel void mine(global float *a) { a[get_global_id(0)] = 1; }")
+    args = [{"buffer": "float32", "count": 64}]
+    own = {"mine": {"source": "mine.cl", "kernel": "mine", "global": [64], "args": args}}
+    project.matrix(candidate=fault("slow-build", amount=9, FAULT_WORD="mine"), benchmarks=own)
+    found = only_fault(project.gate("mine"))
+    assert (found["code"], found["benchmark"]) == ("slow-build", "mine")
+
+
+@pytest.mark.parametrize(("benchmark", "share"), [("soak.full", 0.95), ("soak.launches", 0.2)])
+def test_wrong_results_only_under_memory_pressure(project, fault, benchmark, share):
+    wrong = fault("wrong-when-full", amount=share, **SMALL_DEVICE)
+    project.matrix(fault("none", **SMALL_DEVICE), wrong, policy=LENIENT)
+    assert only_fault(project.gate(benchmark))["code"] == "wrong-result"
+
+
+@pytest.mark.alone
+def test_launches_that_are_slow_only_on_a_full_device(project, fault):
+    slow = fault("slow-when-full", amount=0.02, **SMALL_DEVICE)
+    project.matrix(fault("none", **SMALL_DEVICE), slow, policy=HASTY)
+    done = project.gate("soak.full")
+    assert (done.code, done.outcomes("soak.full")) == (1, {"median": "regression"})
+    assert done.notes["device-filled"] == "soak.full fills 97% of the device"
