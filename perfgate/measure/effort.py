@@ -16,7 +16,8 @@ from perfgate.judge.paired import contrast_of
 from perfgate.measure.pace import Pace
 from perfgate.model.run import Measurement, Series
 
-AIMED_SPREAD = 0.6  # In tolerances. With it, a clean metric mostly passes within 14 rounds.
+AIMED_SPREAD = 0.8  # In tolerances. With it, a clean metric mostly passes within 14 rounds.
+_AIM_UNTIL = 10  # A metric that is undecided after more rounds is hard, so its aim tightens.
 MOST_BLOCKS = 96
 _ROUNDS_IN_BUDGET = 150  # Added blocks must leave rounds for the noise between processes.
 _MEAN_SIZE = 0.8  # This is the mean size of a normal error, in standard deviations.
@@ -78,4 +79,5 @@ def _blocks_needed(check: Check, baseline: Series, candidate: Series) -> float:
         return MOST_BLOCKS  # Its rounds have so few samples that they had to be joined.
     # The halves differ by twice the error of the whole, and that error falls as the root of blocks.
     of_one_block = np.mean(np.abs(early - late) / 2 * np.sqrt(blocks)) / _MEAN_SIZE
-    return float(of_one_block / (AIMED_SPREAD * check.thresholds.pass_below)) ** 2
+    aim = AIMED_SPREAD * min(_AIM_UNTIL / len(blocks), 1) * check.thresholds.pass_below
+    return float(of_one_block / aim) ** 2
