@@ -166,9 +166,10 @@ def peak(folder):
                 max(map(float, re.findall(r"float\d* +: ([\d.]+)", part)))
                 for part in output.split("Single-precision")
             ]
-            measured = ours(folder, stack, ["kernel.bandwidth-large", "kernel.fma"], "throughput", 3)
+            measured = ours(
+                folder, stack, ["kernel.bandwidth-large", "kernel.fma"], "throughput", 3
+            )
             rates = [one.rate[0] / seconds / 1e9 for one, seconds in measured.values()]
-            print(stack.name, " ".join(output.split()), file=sys.stderr)
             turns.append([rates, np.divide(rates, best)])
         for (benchmark, _), rate, share in zip(
             measured.values(), *np.median(turns, axis=0), strict=True

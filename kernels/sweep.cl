@@ -1,9 +1,16 @@
-// Reads far more than any cache holds, in READS strided streams, and writes little.
-kernel void sweep(global const VECTOR *in, global VECTOR *out) {
-    size_t i = get_global_id(0), stride = get_global_size(0);
-    VECTOR sum = 0;
+// Reads far more than any cache holds, and writes little. Each group has a stretch of its own.
+kernel void sweep(global const VECTOR *in, global float *out) {
+    size_t i = get_group_id(0) * get_local_size(0) * READS + get_local_id(0);
+    VECTOR v = 0;
 #pragma unroll
-    for (int k = 0; k < READS; k++)
-        sum += in[i + k * stride];
-    out[i] = sum;
+    for (int k = 0; k < READS; k++) {
+        v += in[i];
+        i += get_local_size(0);
+    }
+#if WIDTH == 16 // Intel's CPU runtime is a third slower if the lanes are added by halves.
+    out[get_global_id(0)] = v.s0 + v.s1 + v.s2 + v.s3 + v.s4 + v.s5 + v.s6 + v.s7
+                          + v.s8 + v.s9 + v.sa + v.sb + v.sc + v.sd + v.se + v.sf;
+#else
+    out[get_global_id(0)] = v.x + v.y + v.z + v.w;
+#endif
 }

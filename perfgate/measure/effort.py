@@ -5,7 +5,6 @@ as the difference between the two halves of a round. That is as large whichever 
 the choice cannot favour a verdict.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from perfgate.judge.error_rates import first_look, looks_until, rounds_to_show
+from perfgate.judge.error_rates import LEAST_LAST_LOOK, first_look, looks_until, rounds_to_show
 from perfgate.stats.flips import flip_chance, proven_low
 from perfgate.stats.groups import group_medians, group_quantiles, merge_starts
 from perfgate.stats.levels import typical_interval
@@ -86,11 +86,13 @@ def test_small_groups_merge_and_the_rest_joins_the_last():
 @pytest.mark.parametrize("rounds", [3, 16, 40, 5000])
 def test_the_looks_spend_exactly_the_error_rate(rounds):
     looks = looks_until(rounds, 16, ended=True)
-    assert sum(look.share for look in looks) == pytest.approx(1)
-    assert looks[-1].share >= 0.5 - 1e-9
+    assert sum(look.alpha_share for look in looks) == pytest.approx(1)
+    assert sum(look.pass_share for look in looks) == pytest.approx(1)
+    assert looks[-1].alpha_share >= LEAST_LAST_LOOK.alpha_share
+    assert looks[-1].pass_share >= LEAST_LAST_LOOK.pass_share
     assert all(look.rounds <= rounds for look in looks)
 
 
 def test_the_first_look_can_already_fail():
-    (look,) = looks_until(first_look(1e-4), first_look(1e-4), ended=False)
-    assert look.rounds >= rounds_to_show(1e-4 * look.share)
+    *_, look = looks_until(first_look(1e-4), first_look(1e-4), ended=False)
+    assert look.rounds >= rounds_to_show(1e-4 * look.alpha_share)

@@ -164,15 +164,16 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
         bytes_moved=moved,
     )
 
-    size, reads = min(sizes.largest, 2**30), 16
+    size = min(sizes.largest, 2**30)
+    items = size // (4 * sizes.width * reads)
     yield _kernel(
         "kernel.bandwidth-large",
         "sweep",
         "sweep",
-        [size // (4 * sizes.width * reads)],
+        [items],
         group=[group],
         defines={"vector": f"float{sizes.width}", "width": sizes.width, "reads": reads},
-        bytes_moved=size + size // reads,
+        bytes_moved=size + 4 * items,
     )
 
     yield _fma(sizes, "kernel.fma")

@@ -35,14 +35,15 @@ class Reflect(Stream):
 
 
 class Sweep(Elementwise):
-    """A kernel that sums several streams of vectors, which together exceed any cache."""
+    """A kernel that sums the vectors of a buffer that exceeds any cache."""
 
     def arguments(self) -> Sequence[Any]:
-        row = self.items * self.params["width"]
-        return [seeded(row * self.params["reads"], np.float32), np.zeros(row, np.float32)]
+        floats = self.items * self.params["width"] * self.params["reads"]
+        return [seeded(floats, np.float32), np.zeros(self.items, np.float32)]
 
     def check(self) -> None:
-        expect(self.output(1), self.inputs[0].reshape(self.params["reads"], -1).sum(axis=0), 1e-4)
+        shape = -1, self.params["reads"], self.params["local"][0], self.params["width"]
+        expect(self.output(1), self.inputs[0].reshape(shape).sum(axis=1).sum(axis=-1), 1e-4)
 
 
 class Bandwidth(Elementwise):
