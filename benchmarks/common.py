@@ -15,10 +15,10 @@ STACKS = {
 COMMAND = Path(sys.executable).with_name("perfgate")
 
 
-def perfgate(folder, *args):
+def perfgate(folder, *args, command=COMMAND):
     """The command's output, and the seconds that it took."""
     start = time.perf_counter()
-    done = subprocess.run([COMMAND, *args], cwd=folder, capture_output=True, text=True, check=False)
+    done = subprocess.run([command, *args], cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode not in (0, 1, 3):
         raise SystemExit(done.stdout + done.stderr)
     return done.stdout, time.perf_counter() - start

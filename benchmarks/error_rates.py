@@ -13,6 +13,7 @@ import suites
 from common import table
 
 from perfgate import compare
+from perfgate.stats.contrasts import median_contrast
 
 NOISES = ("quiet", "drift", "bimodal", "busy neighbour")
 DRIFTS = {
@@ -45,6 +46,16 @@ def on_recording(sequential, job):
         "10% slower: found": share(slow, "median", "regression"),
         "10% slower: passes": share(slow, "median", *passing),
         "right at the tolerance: passes": share(judged(suites.slower(0.05)), "median", *passing),
+        "three times slower: found within 5 rounds": np.mean(
+            [
+                one.outcome == "regression" and one.rounds <= 5
+                for one in judged(suites.slower(2)).metrics
+                if one.metric == "median"
+            ]
+        ),
+        "clean rounds whose medians differ twofold": np.mean(
+            [np.abs(median_contrast(*pair).by_round) > np.log(2) for pair in suite]
+        ),
         "3% of calls five times slower: found": share(
             judged(suites.stalls(random, 0.03, 5)), "p99", "regression"
         ),

@@ -9,7 +9,6 @@ of those, and each of its runs is one that it really had. The controller is the 
 import argparse
 import resource
 import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime
@@ -18,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import perfgate, table
+from common import table
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from perfgate.canary.before_after import judge_fleet
@@ -105,35 +104,32 @@ def speed(args):
     table(["nodes of 8 devices and 40 metrics", "from", "time", "memory", "page"], rows)
 
 
-def files(args):
-    """The whole command, on run files of 20 benchmarks, each with 5 rounds of 20 samples."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for seed, side in enumerate(("before", "after")):
-            (folder / side).mkdir()
-            results = [
-                runs.result(f"b{n}", runs.times(20 * seed + n, 5, 1, 20).round(9))
-                for n in range(20)
-            ]
-            devices = (
-                runs.measurement(*results, target=Target("a", "n", f"gpu{d}")) for d in range(8)
+def write_fleet(folder):
+    """Run files of 1,000 nodes. A device has 20 benchmarks, each of 5 rounds of 20 samples."""
+    for seed, side in enumerate(("before", "after")):
+        (folder / side).mkdir()
+        results = [
+            runs.result(f"b{n}", runs.times(20 * seed + n, 5, 1, 20).round(9)) for n in range(20)
+        ]
+        loaded = runs.fingerprint(digest=side)
+        devices = (
+            runs.measurement(
+                *results, target=Target("a", "n", f"gpu{d}"), stack=side, loaded=loaded
             )
-            content = encode_run(runs.run(*devices), Path("run.json"))
-            for number in range(1000):
-                (folder / side / f"n{number}.json").write_bytes(content)
-        _, took = perfgate(folder, "canary", "judge", "before", "after")
-        memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
-        page = (folder / "reports/canary/report.html").stat().st_size / 1e6
-    print(f"| 1000 | 2,000 run files | {took:.1f} s | {memory:.2f} GiB | {page:.1f} MB |")
+            for d in range(8)
+        )
+        content = encode_run(runs.run(*devices), Path("run.json"))
+        for number in range(1000):
+            (folder / side / f"n{number}.json").write_bytes(content)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["decisions", "speed", "files"])
+    parser.add_argument("parts", nargs="*", default=["decisions", "speed"])
     parser.add_argument("--data", type=Path)
     parser.add_argument("--rollouts", type=int, default=200)
     args = parser.parse_args()
-    for part in (decisions, speed, files):
+    for part in (decisions, speed):
         if part.__name__ in args.parts and (args.data or part is not decisions):
             part(args)
 

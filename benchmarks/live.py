@@ -1,6 +1,8 @@
 """Whole gates on a real driver, many times over. It wants the machine to itself for an hour.
 
-uv run python benchmarks/live.py [--gates 20] [quiet] [busy] [planted] [stored] [memory] [faults]
+uv run python benchmarks/live.py [--gates 20] [PART ...]
+
+The parts are quiet, busy, planted, large, small, stored, memory and faults.
 """
 
 import argparse
@@ -24,6 +26,7 @@ PLANTS = {
     "reduce": "kernel.reduce",
     "math": "kernel.math",
 }
+PARTS = ["quiet", "busy", "planted", "large", "small", "stored", "memory", "faults"]
 SLOPES_AND_LEAKS = ("-k", "memory.mirror*", "-k", "memory.leak*")
 
 
@@ -37,6 +40,7 @@ def write_matrix(folder):
     # Both sides carry the shim, so that it adds nothing but the slowdown.
     stacks = stack("plain") + stack("threefold", "matmul", 2)
     stacks += "".join(stack(f"{k}-0", k) + stack(f"{k}-10", k, 0.1) for k in PLANTS)
+    stacks += stack("matmul-3", "matmul", 0.03)
     for fault, amount in (("mirror", 1), ("leak", 65536)):
         env = f"LD_PRELOAD: {shim}, FAULT: {fault}, FAULT_AMOUNT: '{amount}'"
         stacks += f"  {fault}: {{pip: [{STACKS['intel'].pip[0]}], env: {{{env}}}}}\n"
@@ -78,9 +82,7 @@ def culprits(verdict):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", default=["quiet", "busy", "planted", "stored", "memory", "faults"]
-    )
+    parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--gates", type=int, default=20)
     args = parser.parse_args()
     rows = []
@@ -117,6 +119,17 @@ def main():
                         )
                     )
             rows.append(row("one benchmark 10% slower", results))
+        if "large" in args.parts:
+            results = gates(args.gates // 4, "matmul-0", "threefold")
+            rounds = max(m["rounds"] for verdict, _ in results for m in verdict["metrics"])
+            rows.append(row(f"one benchmark three times slower: at most {rounds} rounds", results))
+        if "small" in args.parts:
+            strict = folder / "strict.yaml"
+            policy = "policy: {tolerance: 2%, budget: 5min}\n"
+            strict.write_text((folder / "matrix.yaml").read_text() + policy)
+            flags = "-m", strict, "-k", "kernel.matmul"
+            results = gates(args.gates // 2, "matmul-0", "matmul-3", *flags)
+            rows.append(row("`kernel.matmul` alone, 3% slower, at a tolerance of 2%", results))
         if "stored" in args.parts:
             perfgate(folder, "baseline", "accept", "--stack", "plain")
             rows.append(row("stored baseline, same stack", gates(args.gates, "stored", "plain")))

@@ -21,7 +21,7 @@ MEDIAN_WEIGHT = 3  # Most slowdowns move the median, so it gets most of the alph
 _INTERIM_SHARE = 0.5
 _DECAY, _GROWTH = 0.8, 1.3
 _FIRST_SHARE = _INTERIM_SHARE * (1 - _DECAY)
-# A pass takes fewer rounds than a regression, so the looks before the first spend only false passes.
+# A pass takes fewer rounds than a regression, so the earliest looks spend only false passes.
 # A metric that must meet many processes saves them all for the round in which it first can pass.
 _PASS_SHARES = {7: 0.16, 10: 0.06, 14: 0.08}
 _LATE_PASS_SHARES = {max(_PASS_SHARES): sum(_PASS_SHARES.values())}

@@ -1,7 +1,7 @@
 """Reduces runs to what a canary compares, and says what a node had loaded."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from perfgate.judge.checks import plan_checks
@@ -10,11 +10,12 @@ from perfgate.judge.gates import loaded_alike
 from perfgate.judge.limits import judge_limit
 from perfgate.judge.setbacks import is_judged
 from perfgate.model.baseline import Level
+from perfgate.model.benchmark import Benchmark
 from perfgate.model.metrics import series_of
 from perfgate.model.policy import Policy
 from perfgate.model.reading import Reading, Visit
 from perfgate.model.run import Measurement, Result, Series, in_a_row
-from perfgate.stats.levels import level
+from perfgate.stats.levels import levels
 
 
 def reading_of(runs: Sequence[Measurement], policy: Policy, split: Split) -> Reading:
@@ -24,26 +25,38 @@ def reading_of(runs: Sequence[Measurement], policy: Policy, split: Split) -> Rea
         for name, one in result.series.items():
             series.setdefault((result.benchmark.name, name), []).append(one)
     benchmarks = [result.benchmark for result in last.results]
-    levels: dict[str, dict[str, tuple[Level, ...]]] = {
-        b.name: {
-            metric: tuple(level(one, metric) for one in series[b.name, series_of(metric)])
-            for metric in b.metrics
-            if (b.name, series_of(metric)) in series
-        }
-        for b in benchmarks
-    }
+    rules = policy.of(last.target.sku)
+    has_limits = any(one.ceilings or rules.rules_for(one.name).limits for one in benchmarks)
+    checks = plan_checks(last.target, benchmarks, policy, split) if has_limits else []
     limits = tuple(
         judge_limit(check, None, in_a_row(series[key]), None, ended=True)
         if (key := (check.benchmark.name, check.series)) in series
         else check.blank("not measured")
-        for check in plan_checks(last.target, benchmarks, policy, split)
+        for check in checks
         if check.limit
     )
     faults = tuple(fault for run in runs for fault in run.faults)
     results = tuple(
         Result(r.benchmark, setup=r.setup if is_judged(r) else None) for r in last.results
     )
-    return Reading(replace(last, results=results, faults=faults), levels, limits)
+    measurement = replace(last, results=results, faults=faults)
+    return Reading(measurement, _levels_of(benchmarks, series), limits)
+
+
+def _levels_of(
+    benchmarks: Sequence[Benchmark], series: Mapping[tuple[str, str], Sequence[Series]]
+) -> dict[str, dict[str, tuple[Level, ...]]]:
+    wanted = [
+        (benchmark.name, metric, one)
+        for benchmark in benchmarks
+        for metric in benchmark.metrics
+        for one in series.get((benchmark.name, series_of(metric)), ())
+    ]
+    reduced = levels([(one, metric) for _, metric, one in wanted])
+    found: dict[str, dict[str, tuple[Level, ...]]] = {one.name: {} for one in benchmarks}
+    for (name, metric, _), level in zip(wanted, reduced, strict=True):
+        found[name][metric] = (*found[name].get(metric, ()), level)
+    return found
 
 
 def is_unchanged(before: Measurement, after: Measurement) -> bool:

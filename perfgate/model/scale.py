@@ -27,7 +27,7 @@ class Scale(ABC):
     def of_level(self, level: float) -> float: ...
 
     @abstractmethod
-    def of_levels(self, levels: Floats, floor: float) -> Floats:
+    def of_levels(self, levels: Floats, floor: float | Floats) -> Floats:
         """`floor` stands in for a level that is too small to have a ratio."""
 
     @abstractmethod
@@ -51,8 +51,8 @@ class Scale(ABC):
         """The scaled change from the reference to the level."""
 
     @abstractmethod
-    def centre(self, scaled: Floats) -> float:
-        """The typical value of several rounds."""
+    def centre(self, scaled: Floats) -> Floats:
+        """The typical value of the rounds in each row."""
 
     @abstractmethod
     def of_spread(self, fraction: float) -> float:
@@ -75,7 +75,7 @@ class _Log(Scale):
     def of_level(self, level: float) -> float:
         return math.log(level)
 
-    def of_levels(self, levels: Floats, floor: float) -> Floats:
+    def of_levels(self, levels: Floats, floor: float | Floats) -> Floats:
         return np.asarray(np.log(np.maximum(levels, floor)))
 
     def to_level(self, scaled: float) -> float:
@@ -96,9 +96,9 @@ class _Log(Scale):
     def between(self, reference: float, level: float) -> float:
         return math.log(level / reference) if level > 0 else -math.inf
 
-    def centre(self, scaled: Floats) -> float:
+    def centre(self, scaled: Floats) -> Floats:
         """The log of the geometric mean."""
-        return float(scaled.mean())
+        return np.asarray(scaled.mean(axis=-1))
 
     def of_spread(self, fraction: float) -> float:
         return fraction
@@ -117,7 +117,7 @@ class _Linear(Scale):
     def of_level(self, level: float) -> float:
         return level
 
-    def of_levels(self, levels: Floats, floor: float) -> Floats:
+    def of_levels(self, levels: Floats, floor: float | Floats) -> Floats:
         return levels
 
     def to_level(self, scaled: float) -> float:
@@ -138,9 +138,9 @@ class _Linear(Scale):
     def between(self, reference: float, level: float) -> float:
         return level - reference
 
-    def centre(self, scaled: Floats) -> float:
+    def centre(self, scaled: Floats) -> Floats:
         """The median, since whatever else the machine allocates can throw a round far off."""
-        return float(np.median(scaled))
+        return np.asarray(np.median(scaled, axis=-1))
 
     def of_spread(self, fraction: float) -> float:
         return 0.0

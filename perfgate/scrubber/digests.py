@@ -90,7 +90,7 @@ def differing(
 
 
 def _swept_secrets(name: str, command: Sequence[str]) -> list[Span]:
-    for secret in filter(is_distinctive, secrets_in(command)):
+    for secret in filter(is_distinctive, secrets_in(tuple(command))):
         for found in re.finditer(rf"(?<==){re.escape(secret)}(?=/|$)", name):
             _SWEPT[name[: found.end()]] = found.span()
     starts = (name[: found.start()] for found in re.finditer("/|$", name))

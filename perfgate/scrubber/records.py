@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass, replace
+from functools import cache
 from typing import Any, TypeVar, cast
 
 from perfgate.scrubber.digests import hide_in_name, seal
@@ -14,6 +15,7 @@ _KEPT = frozenset([
     "name", "target", "device", "base", "stacks", "fingerprint", "loaded", "source",
     "levels", "series", "telemetry", "outputs", "binary",
 ])  # fmt: skip
+_NOT_REMEMBERED = _KEPT | {"nodes", "message", "log", "build_log"}
 _COMPARED = frozenset(["settings", "pin", "identity"])
 _COMMANDS = frozenset(["argv", "build"])
 _BENCHMARK_NAMES = frozenset(["benchmark", "globs"])
@@ -59,7 +61,7 @@ def _of_sweep(name: str, value: object) -> object:
 
 def remember_all(content: object, field: object = None) -> None:
     """Remembers the secrets in a plan or a run, so that they are hidden where they are echoed."""
-    if field in _KEPT or field in ("nodes", "message", "log", "build_log"):
+    if field in _NOT_REMEMBERED:
         return
     if isinstance(content, str):
         remember([content])
@@ -76,7 +78,8 @@ def remember_all(content: object, field: object = None) -> None:
                 remember_all(part)
     elif is_dataclass(content):
         for key, part in _parts(content):
-            remember_all(part, key)
+            if part and not isinstance(part, int | float):
+                remember_all(part, key)
 
 
 def _are_texts(values: Any) -> bool:
@@ -84,4 +87,9 @@ def _are_texts(values: Any) -> bool:
 
 
 def _parts(instance: Any) -> Iterator[tuple[str, Any]]:
-    return ((one.name, getattr(instance, one.name)) for one in fields(instance) if one.init)
+    return ((name, getattr(instance, name)) for name in _field_names(instance.__class__))
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(one.name for one in fields(kind) if one.init)

@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from urllib.parse import quote, unquote
 
 from perfgate.scrubber.names import PLAIN_WORD, holds_secret
@@ -52,7 +52,8 @@ def _joined(words: Sequence[str]) -> str:
     return "".join(BETWEEN_WORDS + word for word in words)
 
 
-def secrets_in(words: Sequence[str]) -> set[str]:
+@lru_cache(maxsize=4096)  # The files of a fleet repeat the same few texts.
+def secrets_in(words: tuple[str, ...]) -> frozenset[str]:
     """The secrets in a command, or in any other list of texts."""
     found = set()
     for text in (_joined(words), *words):
@@ -61,12 +62,12 @@ def secrets_in(words: Sequence[str]) -> set[str]:
             user, colon, password = text[start:end].partition(":")
             if colon and text.endswith("://", 0, start):
                 found |= {password, user} if len(user) >= _SHORTEST_TOKEN else {password}
-    return found
+    return frozenset(found)
 
 
 def remember(words: Sequence[str]) -> None:
     """From now on, the secrets in these words are hidden even where they stand alone."""
-    _known().add(secrets_in(words))
+    _known().add(secrets_in(tuple(words)))
 
 
 def remember_variables(env: Mapping[str, str]) -> None:
@@ -77,7 +78,7 @@ def _secrets_of(env: Mapping[str, str]) -> Iterator[str]:
     for name, value in env.items():
         if holds_secret(name, value):
             yield value
-        yield from secrets_in([value])
+        yield from secrets_in((value,))
 
 
 @cache

@@ -1,13 +1,15 @@
 """Estimates one side's own level, for unpaired comparisons and for absolute limits."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
 
 from perfgate.model.baseline import Level
 from perfgate.model.metrics import scale_of
-from perfgate.model.run import Floats, Series
+from perfgate.model.run import Floats, Ints, Series
 from perfgate.stats.contrasts import resolution, share_above
 from perfgate.stats.groups import group_means, group_medians, group_quantiles, merge_starts
 from perfgate.stats.means import mean_interval
@@ -16,42 +18,67 @@ TAIL_SAMPLES = 200  # With these, a p99 does not depend on how many samples a ro
 BATCHES = 5
 
 
-def round_values(series: Series, metric: str) -> Floats:
-    """The metric in each round; for a p99, in each stretch of rounds that has samples enough."""
-    counts = series.round_counts
-    if metric == "median":
-        return group_medians(series.values, counts)
+def _of_stretches(samples: Floats, counts: Ints, metric: str) -> Floats:
+    """The metric in each stretch of each row of samples. All rows are cut by the same counts."""
     if metric == "p99":
         counts = np.add.reduceat(counts, merge_starts(counts, TAIL_SAMPLES))
-        positions = np.clip(0.99 * (counts + 1) - 1, 0, counts - 1)
-        return group_quantiles(series.values, counts, positions)
-    return group_means(series.values, counts)
+    values, counts = samples.ravel(), np.tile(counts, len(samples))
+    if metric == "median":
+        found = group_medians(values, counts)
+    elif metric == "p99":
+        found = group_quantiles(values, counts, np.clip(0.99 * (counts + 1) - 1, 0, counts - 1))
+    else:
+        found = group_means(values, counts)
+    return found.reshape(len(samples), -1)
 
 
-def _scaled_round_values(series: Series, metric: str) -> Floats:
-    return scale_of(metric).of_levels(round_values(series, metric), resolution(series))
+def round_values(series: Series, metric: str) -> Floats:
+    """The metric in each round; for a p99, in each stretch of rounds that has samples enough."""
+    return _of_stretches(series.values[None], series.round_counts, metric).ravel()
 
 
 def level_value(series: Series, metric: str) -> float:
     """The metric over all rounds: their geometric mean, or their median on the linear scale."""
     scale = scale_of(metric)
-    return scale.to_level(scale.centre(_scaled_round_values(series, metric)))
+    scaled = scale.of_levels(round_values(series, metric), resolution(series))
+    return scale.to_level(float(scale.centre(scaled)))
 
 
 def level(series: Series, metric: str) -> Level:
-    """Returns a metric's level in one run, with its standard error by the method of batch means."""
-    rounds, samples = len(series.round_starts), len(series.values)
-    stretches = series
+    return levels([(series, metric)])[0]
+
+
+def levels(wanted: Sequence[tuple[Series, str]]) -> list[Level]:
+    """Each metric's level in one run, with its standard error by the method of batch means.
+
+    A fleet has millions of small series, so those that are cut alike are reduced together.
+    """
+    alike: dict[tuple[str, bytes, bytes], list[int]] = defaultdict(list)
+    for index, (series, metric) in enumerate(wanted):
+        alike[metric, series.rounds.tobytes(), series.counts.tobytes()].append(index)
+    found: dict[int, Level] = {}
+    for (metric, *_), indexes in alike.items():
+        found.update(zip(indexes, _alike([wanted[n][0] for n in indexes], metric), strict=True))
+    return [found[index] for index in range(len(wanted))]
+
+
+def _alike(many: Sequence[Series], metric: str) -> list[Level]:
+    scale, counts = scale_of(metric), many[0].round_counts
+    samples = np.array([series.values for series in many])
+    rounds, size = len(counts), samples.shape[1]
+    floors = 0.0 if samples.min() > 0 else np.array([[resolution(series)] for series in many])
+    stretches = scale.of_levels(_of_stretches(samples, counts, metric), floors)
+    values = [scale.to_level(centre) for centre in scale.centre(stretches).tolist()]
     if rounds == 1:
-        counts = np.array([len(p) for p in np.array_split(series.values, min(BATCHES, samples))])
-        stretches = Series(np.arange(len(counts)), np.zeros_like(counts), counts, series.values)
-    values, error = _scaled_round_values(stretches, metric), None
-    if len(values) > 1:
-        # Noise comes in regimes, so neighbouring rounds are alike: means of stretches show that.
-        parts = np.array_split(values, min(BATCHES, len(values)))
-        means = [scale_of(metric).centre(part) for part in parts]
-        error = float(np.std(means, ddof=1)) / math.sqrt(len(means))
-    return Level(level_value(series, metric), error, rounds, samples)
+        counts = np.array([len(part) for part in np.array_split(samples[0], min(BATCHES, size))])
+        stretches = scale.of_levels(_of_stretches(samples, counts, metric), floors)
+    batches = min(BATCHES, stretches.shape[1])
+    if batches == 1:
+        return [Level(value, None, rounds, size) for value in values]
+    # Noise comes in regimes, so neighbouring rounds are alike: means of stretches show that.
+    means = [scale.centre(part) for part in np.array_split(stretches, batches, axis=1)]
+    errors = (np.std(means, axis=0, ddof=1) / math.sqrt(batches)).tolist()
+    return [Level(value, error, rounds, size) for value, error in zip(values, errors, strict=True)]
 
 
 def typical_interval(values: Floats, error_rate: float) -> tuple[float, float, float]:

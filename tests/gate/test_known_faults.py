@@ -62,6 +62,12 @@ def test_a_thread_that_spins_only_later(project, fault, name):
     assert (found["code"], found["capability"]) == ("thread-spins", "idle-cpu")
 
 
+def test_a_kernel_with_private_memory_that_is_slow(project, fault):
+    project.matrix(candidate=fault("slow", "private_table", 20), policy=HASTY)
+    done = project.gate("kernel.private")
+    assert (done.code, done.outcomes("kernel.private")["median"]) == (1, "regression")
+
+
 def test_an_own_kernel_that_builds_slowly(project, fault):
     project.write("mine.cl", "kernel void mine(global float *a) { a[get_global_id(0)] = 1; }")
     args = [{"buffer": "float32", "count": 64}]
