@@ -109,7 +109,11 @@ class WorkerPool:
         having = [side for side in group if side.version_of(benchmark)]
         for side in having:
             side.begin_preparing(benchmark, check, pin)
-        answers = {side: self.attempt(side, side.prepared, benchmark) for side in having}
+        return self.answers(having, benchmark)
+
+    def answers(self, group: Sequence[Side], benchmark: Benchmark) -> dict[Side, dict[str, Any]]:
+        """Waits for what the sides were told to begin, and leaves out those that fail."""
+        answers = {side: self.attempt(side, side.answer, benchmark) for side in group}
         return {side: answer for side, answer in answers.items() if answer is not None}
 
     def attempt(

@@ -237,7 +237,7 @@ class Session:
         pool, start = self._pool, self._telemetry.now()
         for side in self._shuffled(group):
             side.begin_duet(pace.calls)
-        answers = {side: pool.attempt(side, side.duet_samples, benchmark) or {} for side in group}
+        answers = pool.answers(group, benchmark)
         telemetry = self._telemetry.since(start, with_sensors=True)
         if pool.is_dropped(benchmark):
             return {}

@@ -91,13 +91,13 @@ class Side:
         self._worker.stop()
 
     def begin_preparing(self, benchmark: Benchmark, check: bool, pin: bool) -> None:
-        """Returns at once, so that two sides can prepare together. `prepared` waits for it."""
+        """Returns at once, so that two sides can prepare together. `answer` waits for it."""
         own = self.version_of(benchmark)
         assert own
         timeout = self._timeout_for(benchmark)
         self._worker.process.send("prepare", timeout, benchmark=asdict(own), check=check, pin=pin)
 
-    def prepared(self) -> dict[str, Any]:
+    def answer(self) -> dict[str, Any]:
         answer: dict[str, Any] = self._worker.process.receive()
         return answer
 
@@ -115,12 +115,8 @@ class Side:
         return bool(self._worker.process.ask("may_duet"))
 
     def begin_duet(self, calls: int) -> None:
-        """Returns at once, so that two sides run together. `duet_samples` waits for it."""
+        """Returns at once, so that two sides run together. `answer` waits for it."""
         self._worker.process.send("duet", 2 * self.timeout, calls=calls)
-
-    def duet_samples(self) -> Samples:
-        samples: Samples = self._worker.process.receive()
-        return samples
 
     def _timeout_for(self, benchmark: Benchmark) -> float:
         """Filling gigabytes takes long enough to look like a hang."""

@@ -102,7 +102,7 @@ def _try_on(
     costs = []
     for side, prepared in pool.prepare(sides, benchmark, check=True, pin=tuning.pin).items():
         if call := pool.attempt(side, partial(_time_call, side, benchmark, result), benchmark):
-            may_duet = pool.attempt(side, side.may_duet, benchmark)
+            may_duet = len(sides) > 1 and pool.attempt(side, side.may_duet, benchmark)
             costs.append(_Cost(call, prepared["check_seconds"], bool(may_duet)))
         if prepared["note"]:
             code, said = prepared["note"]
