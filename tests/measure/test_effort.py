@@ -47,7 +47,7 @@ def test_the_choice_is_blind_to_which_side_is_ahead():
 
 def test_a_short_budget_is_kept_for_rounds():
     noisy = sides(jitter=3)
-    assert USUAL == blocks(*noisy, budget=2) < blocks(*noisy, budget=30) < MOST_BLOCKS
+    assert USUAL == blocks(*noisy, budget=0.5) < blocks(*noisy, budget=30) < MOST_BLOCKS
 
 
 @pytest.mark.parametrize("kind", [{"call": 0.1}, {"alone": True}])

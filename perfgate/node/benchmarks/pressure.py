@@ -27,10 +27,11 @@ class NearlyFull(Staged, Reflect):
         super().set_up()
         memory = self.rig.device.limits.get("global_mem_size", self.benchmark.sizes["host"])
         piece = max(min(memory // _STEPS, 2**28) // _CHURN, 1) * _CHURN
-        wanted = int(FULL_SHARE * memory) - (self.context.memory_used() or self.bytes_to_device)
+        used = self.context.memory_used() or self.bytes_to_device
+        wanted = int(FULL_SHARE * memory) - used
         self.ballast: list[Handle] = []
         why = self._fill(piece, -(-wanted // piece))
-        taken = len(self.ballast) * piece
+        taken = used + len(self.ballast) * piece
         self.note = Code.DEVICE_FILLED, f"fills {taken / memory:.0%} of the device{why}"
 
     def _fill(self, piece: int, pieces: int) -> str:
