@@ -24,7 +24,7 @@ from perfgate.model.policy import Policy
 from perfgate.model.reading import Reading, Visit
 from perfgate.model.run import Measurement, Run, Target
 from perfgate.store.folders import Found, files_of, read_folder
-from perfgate.store.naming import settle_names
+from perfgate.store.naming import imported_results, settle_names
 from perfgate.store.results import as_run, load_run
 
 _FILES_WORTH_A_POOL = 50
@@ -32,7 +32,7 @@ _FILES_WORTH_A_POOL = 50
 
 @dataclass(frozen=True)
 class _NodeResults:
-    """What one file says of one node. `outline` is the file's run without its samples."""
+    """What one file says of one node. `outline` has another tool's results, without samples."""
 
     target: Target
     visit: Visit
@@ -126,10 +126,8 @@ def _by_node(
 
 
 def _without_samples(one: Measurement) -> Measurement:
-    results = (
-        replace(result, series={}, setup=None, telemetry={}, binary=None) for result in one.results
-    )
-    return Measurement(results=tuple(results))
+    imported = imported_results(Run((one,)))
+    return Measurement(results=tuple(replace(result, series={}) for result in imported))
 
 
 def _in_files(found: Found[list[_NodeResults]]) -> Iterator[tuple[Path, _NodeResults]]:

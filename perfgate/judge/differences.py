@@ -36,13 +36,17 @@ def table_of(readings: Sequence[Reading], checks: Sequence[Check]) -> Floats:
             if not runs:
                 yield missing
                 continue
+            if len(runs) == 1:  # This is the case of millions of cells in `canary judge`.
+                (run,), value = runs, check.scaled(runs[0].value)
+                yield value, value, value, math.nan, (run.error or 0) ** 2, run.samples, run.rounds
+                continue
             values = [check.scaled(run.value) for run in runs]
-            mean, others = sum(values) / len(runs), len(runs) - 1
+            mean = sum(values) / len(runs)
             yield (
                 statistics.median(values),
                 min(values),
                 max(values),
-                sum((value - mean) ** 2 for value in values) / others if others else math.nan,
+                sum((value - mean) ** 2 for value in values) / (len(runs) - 1),
                 (runs[-1].error or 0.0) ** 2,
                 sum(run.samples for run in runs),
                 sum(run.rounds for run in runs),

@@ -1,6 +1,7 @@
 """The fleet method, which judges one SKU's nodes, each and all together, by their changes."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
@@ -276,11 +277,12 @@ class Evidence:
 def _benchmarks_in(visits: Visits) -> list[Benchmark]:
     """Each benchmark that any device has, with each metric that any device has of it."""
     known: dict[str, Benchmark] = {}
+    metrics: dict[str, list[str]] = defaultdict(list)
     readings = [reading for visit in visits.values() for reading in visit]
     for benchmark in (result.benchmark for one in readings for result in one.measurement.results):
-        metrics = known.get(benchmark.name, benchmark).metrics + benchmark.metrics
-        known[benchmark.name] = replace(benchmark, metrics=tuple(dict.fromkeys(metrics)))
-    return list(known.values())
+        known[benchmark.name] = benchmark
+        metrics[benchmark.name] += benchmark.metrics
+    return [replace(one, metrics=tuple(dict.fromkeys(metrics[one.name]))) for one in known.values()]
 
 
 def _limits(visit: Visit) -> list[Metric]:

@@ -15,7 +15,7 @@ _KEPT = frozenset([
     "name", "target", "device", "base", "stacks", "fingerprint", "loaded", "source",
     "levels", "series", "telemetry", "outputs", "binary",
 ])  # fmt: skip
-_NOT_REMEMBERED = _KEPT | {"nodes", "message", "log", "build_log"}
+_NOT_REMEMBERED = _KEPT | {"nodes", "message", "log", "build_log", "metrics", "workload", "unit"}
 _COMPARED = frozenset(["settings", "pin", "identity"])
 _COMMANDS = frozenset(["argv", "build"])
 _BENCHMARK_NAMES = frozenset(["benchmark", "globs"])

@@ -3,7 +3,7 @@
 import json
 from dataclasses import fields, is_dataclass
 from datetime import date
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from perfgate.model.errors import InputError, Place
-from perfgate.model.run import Series
+from perfgate.model.run import Ints, Series
 from perfgate.scrubber.records import scrubbed
 from perfgate.store.files import AGAIN, as_utf8, read_bytes
 from perfgate.store.json_text import documents_in
@@ -42,19 +42,24 @@ def _to_json(value: object) -> Any:
 def _from_json(entries: dict[str, Any]) -> Any:
     if "round_block_count" not in entries:
         return entries
-    rounds, blocks, counts = np.array(entries["round_block_count"], dtype=np.int64).T
+    rounds, blocks, counts, size = _layout(tuple(map(tuple, entries["round_block_count"])))
     key, scale = ("nano", 1e9) if "nano" in entries else ("values", 1.0)
     values = np.array(entries[key], dtype=np.float64) / scale
-    in_order = (np.diff(rounds) > 0) | ((np.diff(rounds) == 0) & (np.diff(blocks) > 0))
-    if not (
-        in_order.all()
-        and counts.ndim == 1
-        and counts.min() > 0
-        and values.shape == (counts.sum(),)
-        and (np.abs(values) < 1e18).all()
-    ):
+    if not (values.shape == (size,) and np.abs(values).max() < 1e18):
         raise ValueError("its samples do not match their blocks")
     return Series(rounds, blocks, counts, values)
+
+
+@lru_cache(maxsize=64)
+def _layout(rows: tuple[tuple[int, ...], ...]) -> tuple[Ints, Ints, Ints, int]:
+    """The three columns and the number of samples. Most series of a fleet are cut alike."""
+    table = np.array(rows, dtype=np.int64)
+    table.flags.writeable = False
+    rounds, blocks, counts = table.T
+    in_order = (np.diff(rounds) > 0) | ((np.diff(rounds) == 0) & (np.diff(blocks) > 0))
+    if not (in_order.all() and counts.ndim == 1 and counts.min() > 0):
+        raise ValueError("its blocks are empty or out of order")
+    return rounds, blocks, counts, int(counts.sum())
 
 
 def encode(kind: str, content: object, indent: int | None = None) -> bytes:

@@ -96,7 +96,7 @@ def test_a_device_that_others_use_is_not_filled_and_its_state_is_recorded(projec
     project.env |= {"NVML_USED": str(30000 * MIB), "NVML_TEMP": "88", "NVML_REASONS": "0x20"}
     project.matrix(candidate=cuda(), sku=GPU)
     (card,), said = measured(project, "memory.largest", "soak.*", "memory.footprint", expect=4)
-    assert said.count("it fills the device, and other processes hold 29.3 GiB") == 2
+    assert said.count("it fills the device, and other processes hold 29.3 GiB") == 3
     assert [result.benchmark.name for result in card.results if result.series] == [
         "memory.footprint"
     ]
