@@ -62,10 +62,11 @@ def _first_decision(
     )
     metric = check.blank()
     for look in looks:
-        if plain and plain.rounds <= look.rounds:
-            break
         before, after = baseline.first_rounds(look.rounds), candidate.first_rounds(look.rounds)
         metric = _at_look(check, before, after, look)
+        # A look that confirms a plain regression takes its place, since it assumes less.
+        if plain and plain.rounds <= look.rounds and metric.outcome is not Outcome.REGRESSION:
+            continue
         if metric.outcome is not Outcome.INCONCLUSIVE:
             return metric
     return plain or metric

@@ -86,3 +86,8 @@ def test_the_advised_budget_holds_the_rounds_that_a_metric_asks_for():
     seconds = int(advice.split()[-1].removesuffix("s"))
     assert needed > 100
     assert 3 * needed <= seconds <= 2 * 3 * needed  # A round took 3 s.
+
+
+def test_a_look_that_confirms_a_large_change_drops_the_assumption():
+    found = metric(duel(times(1), 3 * times(2)), "median", "b")
+    assert (found.outcome, found.note) == ("regression", None)
