@@ -1,12 +1,18 @@
 """Faults from public reports on drivers, replayed with a shim over a real one."""
 
+from dataclasses import replace
+
 import pytest
 
+import perfgate
 from perfgate.measure.benchmarks import select
 from perfgate.measure.selection import read_plan, selection_of, with_full_memory
-from tests.conftest import HASTY, LENIENT
+from perfgate.node.benchmarks.catalog import ANY_DEVICE, EDITION, built_in
+from tests.conftest import HASTY, LENIENT, ROOT
+from tests.support.runs import judged
 
 pytestmark = pytest.mark.driver
+FIXTURES = ROOT / "tests" / "fixtures"
 SMALL_DEVICE = {"FAULT_MEMORY": str(2**28)}
 
 
@@ -91,3 +97,27 @@ def test_launches_that_are_slow_only_on_a_full_device(project, fault):
     done = project.gate("soak.full")
     assert (done.code, done.outcomes("soak.full")) == (1, {"median": "regression"})
     assert done.notes["device-filled"] == "soak.full fills 97% of the device"
+
+
+def test_a_command_that_takes_several_times_as_long_fails_within_five_rounds(project):
+    nap = {"nap": {"command": ["sh", "-c", "sleep $NAP"]}}
+    project.matrix({"env": {"NAP": "0.01"}}, {"env": {"NAP": "0.8"}}, benchmarks=nap)
+    done = project.gate("nap")
+    (found,) = (one for one in done.verdict["metrics"] if one["outcome"] == "regression")
+    assert done.code == 1 and found["rounds"] <= 5
+
+
+def test_a_benchmark_that_a_released_baseline_predates_is_a_note():
+    stored, run = (perfgate.load(FIXTURES / name) for name in ("baseline-1.json", "run-1.json"))
+    (device,) = run.measurements
+    catalog = {one.name: one for one in built_in(ANY_DEVICE)}
+
+    def findings_with(name):
+        added = replace(device.results[0], benchmark=catalog[name])
+        later = replace(device, results=(*device.results, added), edition=EDITION)
+        verdict = judged(stored, replace(run, measurements=(later,)), paired=False)
+        return [(one.code, one.outcome) for one in verdict.findings if one.benchmark == name]
+
+    assert findings_with("transfer.blocking") == [("new-benchmark", None)]
+    assert findings_with("kernel.private") == [("new-benchmark", None)]
+    assert findings_with("kernel.stencil") == [("baseline-missing", "broken")]

@@ -71,7 +71,9 @@ def test_a_salt_changes_one_word_of_the_spirv():
 def test_every_kernel_compiles_with_the_real_nvrtc(architecture):
     nvrtc.load()
     kernels = {(b.source, b.options, b.params.get("kernel")) for b in built_in(H100) if b.source}
-    assert {source for source, *_ in kernels} == {path.read_text() for path in KERNELS.glob("*.cl")}
+    # Only an OpenCL compiler is asked for other precisions.
+    files = set(KERNELS.glob("*.cl")) - {KERNELS / "precision.cl"}
+    assert {source for source, *_ in kernels} == {path.read_text() for path in files}
     for source, options, name in kernels:
         cubin = nvrtc.compiled(salted(source, 1), options, architecture)
         assert cubin.startswith(b"\x7fELF")

@@ -95,7 +95,7 @@ def test_sizes_follow_the_device_and_not_its_reserved_memory():
 
 def test_the_default_suite_has_every_line_and_gates_what_it_should():
     chosen = select(Plan(Path("m.yaml"), {}, {}), Sku("s", DeviceSelector("cpu")))
-    assert 12 <= len(chosen) <= 15
+    assert len(chosen) == 19
     assert {b.name.partition(".")[0] for b in chosen} == {
         "launch",
         "kernel",
@@ -104,8 +104,10 @@ def test_the_default_suite_has_every_line_and_gates_what_it_should():
         "build",
         "memory",
     }
-    assert all(b.metrics == ("median", "p99", "throughput") for b in chosen if b.bytes_moved)
-    assert [b.name for b in chosen if b.metrics == ("median",)] == ["build.cold"]
+    only_median = {b.name for b in chosen if b.metrics == ("median",)}
+    assert only_median == {"build.cold", "kernel.builtins", "launch.endurance", "transfer.blocking"}
+    moving = [b for b in chosen if b.bytes_moved and b.name not in only_median]
+    assert all(b.metrics == ("median", "p99", "throughput") for b in moving)
 
 
 def test_inputs_are_seeded_and_never_zero():
