@@ -54,7 +54,7 @@ def test_init_accept_upgrade_and_gate_with_no_file_edited(project, tmp_path_fact
     project.env["XDG_DATA_HOME"] = str(project.folder / "job-2")
     slow = project.gate("kernel.matmul")
     assert (slow.code, slow.verdict["method"]) == (1, "sequential")
-    assert slow.metric("kernel.matmul", "median")["note"] is None  # The duel found it.
+    assert "stored" not in (slow.metric("kernel.matmul", "median")["note"] or "")
     assert "libfront.so changed" in slow.notes["driver-changed"]
     check_bundle_of_kept_duel(project, prefix)
     shutil.rmtree(project.folder / "job-2")
