@@ -76,8 +76,7 @@ def _at_look(check: Check, baseline: Series, candidate: Series, look: Look) -> M
     contrast = contrast_of(check, baseline, candidate)
     estimate = _estimate(check, contrast, look)
     if check.is_tail:
-        has_stalls = contrasts.has_stalling_process(baseline, candidate)
-        estimate = _of_typical_process(check, contrast, estimate, has_stalls)
+        estimate = _of_typical_process(check, contrast, estimate, baseline, candidate)
     samples = min(len(baseline.values), len(candidate.values))
     needed = _rounds_needed(check, contrast.rounds, look, estimate)
 
@@ -120,17 +119,26 @@ def _estimate(check: Check, contrast: contrasts.Contrast, look: Look) -> Estimat
 
 
 def _of_typical_process(
-    check: Check, contrast: contrasts.Contrast, of_mean: Estimate, has_stalls: bool
+    check: Check,
+    contrast: contrasts.Contrast,
+    of_mean: Estimate,
+    baseline: Series,
+    candidate: Series,
 ) -> Estimate:
     """A p99 passes by signed ranks, which the machine's stalls in a few rounds hardly widen.
 
     Where one of the candidate's processes stalls, the mean over all rounds must pass too.
     """
-    low, high, false_pass = of_mean.to_pass
-    change, *ends = rank_interval(contrast.differences, false_pass or 0)
-    if has_stalls or decide(of_mean, check.thresholds) in (Outcome.REGRESSION, Outcome.IMPROVED):
-        return of_mean._replace(to_pass=Interval(low, max(high, ends[1]), false_pass))
-    return of_mean._replace(change=change, to_pass=Interval(ends[0], ends[1], false_pass))
+    if decide(of_mean, check.thresholds) in (Outcome.REGRESSION, Outcome.IMPROVED):
+        return of_mean
+    mean_low, mean_high, false_pass = of_mean.to_pass
+    change, low, high = rank_interval(contrast.differences, false_pass or 0)
+    if contrasts.has_stalling_process(baseline, candidate):
+        change, high = of_mean.change, max(high, mean_high)
+    if contrasts.has_stalling_process(candidate, baseline):
+        change, low = of_mean.change, min(low, mean_low)
+    to_pass = Interval(min(low, change), max(high, change), false_pass)
+    return of_mean._replace(change=change, to_pass=to_pass)
 
 
 def stalls(check: Check, baseline: Series, candidate: Series) -> str | None:

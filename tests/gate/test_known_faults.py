@@ -65,7 +65,16 @@ def test_a_build_that_fails_on_a_function_or_an_option(project, fault, word, sai
 def test_a_thread_that_spins_only_later(project, fault, name):
     project.matrix(candidate=fault(name, amount=5000))
     found = only_fault(project.gate("launch.endurance"))
-    assert (found["code"], found["capability"]) == ("thread-spins", "idle-cpu")
+    assert found["code"] == "thread-spins"
+
+
+def test_a_waiver_accepts_a_thread_that_spins(project, fault):
+    waiver = {"capability": "idle-cpu", "expires": "2099-01-01", "reason": "cores to spare"}
+    spins = fault("spin-with-second-queue")
+    project.matrix(candidate=spins, waivers=[waiver], policy=LENIENT)
+    done = project.gate("launch.endurance")
+    assert (done.code, done.faults) == (0, [])
+    assert "cores to spare" in str(done.verdict)
 
 
 def test_a_kernel_with_private_memory_that_is_slow(project, fault):

@@ -34,7 +34,7 @@ def test_sycl_runs_every_kernel_from_source_and_from_spirv(project, own):
     globs = ["launch.*", "kernel.*", "build.*", "memory.leak-build", *EACH_PATH]
     project.matrix(candidate=SYCL | own, sku={"requires": ["cl_khr_fp64"]})
     (one,), said = measured(project, *globs)
-    assert len(one.results) == 31
+    assert len(one.results) == 36
     assert all(result.series for result in one.results)
     assert "no program binaries, which leaves out build.binary" in said
     roles = {lib.name.partition(".so")[0]: lib.role for lib in one.fingerprint.libraries}
