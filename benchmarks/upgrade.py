@@ -73,7 +73,7 @@ def under_new_kernel(folder, gates):
             verdict = judge_suite(
                 [own], Terms(plan.policy, paired=True, sequential=True), {}
             ).verdict
-            print(title, verdict.outcome, file=sys.stderr)
+            print(title, verdict.outcome, f"{seconds:.0f} s", file=sys.stderr)
             results[title].append((json.loads(render_json(verdict)), seconds))
     write_baselines(plan.baselines, [stored])
     return [row(title, own) for title, own in results.items()]
