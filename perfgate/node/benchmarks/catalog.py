@@ -125,9 +125,9 @@ def _launch(sizes: Sizes) -> Iterator[Benchmark]:
 
 
 def _endurance(sizes: Sizes) -> Benchmark:
-    # The launches overflow a counter of 16 bits.
-    params = {"kernel": "reflect", "global": [64], "launches": 70_000}
-    params["heavy items"] = sizes.items(19, 18)
+    # The timed launch is large, since the wait for a tiny one differs between copies of a driver.
+    params = {"kernel": "reflect", "global": [sizes.items(19, 18)], "light items": 64}
+    params["launches"] = 70_000  # They overflow a counter of 16 bits.
     return Benchmark("launch.endurance", "endurance", ("median",), params, kernel_source("reflect"))
 
 

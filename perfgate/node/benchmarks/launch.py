@@ -5,11 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from perfgate.model.profile import Setup
+from perfgate.node.backends.base import Context, Submit
 from perfgate.node.benchmarks.kernels import Fma, Reflect
-from perfgate.node.benchmarks.workload import Launched, Samples, Staged, run, seeded, timed
+from perfgate.node.benchmarks.workload import Launched, Samples, Staged, run, timed
 
 _SETTLE = 0.003  # Thread pools may spin for this many seconds, waiting for the next command.
 _WATCH = 0.01
@@ -81,21 +80,24 @@ class Endurance(Staged, Reflect):
 
     def check(self) -> None:
         """Some drivers hang after many launches or waits, or spin after a second queue's work."""
+        light = self._launcher(self.context, [self.params["light items"]])
         deadline = time.monotonic() + _LONGEST_HAUL
         for _ in range(self.params["launches"] // 2):
-            self.submit()
-            self.context.wait(self.submit())
+            light()
+            self.context.wait(light())
             self.context.finish()
             if time.monotonic() > deadline:
                 break
         super().check()  # An even number of launches has left the data as they were.
 
-        second, items = self.context.second_queue(), self.params["heavy items"]
-        heavy = [self.upload(seeded(items, np.float32))]
-        submit = second.launcher(self.program, self.params["kernel"], heavy, [items], None)
+        second = self.context.second_queue()
+        submit = self._launcher(second, self.params["global"])
         for _ in range(_HEAVY_LAUNCHES):
             run(second, submit)
         self.second = second  # It stays open, as an application's would.
+
+    def _launcher(self, queue: Context, grid: Sequence[int]) -> Submit:
+        return queue.launcher(self.program, self.params["kernel"], self.bound, grid, None)
 
     def described(self) -> Setup:
         cores = _idle(_SETTLE, _WATCH).cores()
