@@ -37,7 +37,12 @@ from tests.support.installed import install_driver
 def default_gate(folder):
     output, seconds = perfgate(folder, "gate", "--json")
     verdict = json.loads(output)
-    print(verdict["outcome"], *culprits(verdict), f"{seconds:.0f} s", file=sys.stderr)
+    worse = [
+        "{benchmark} {metric} {change:+.1%} in {rounds} rounds".format_map(metric)
+        for metric in verdict["metrics"]
+        if metric["outcome"] == "regression" and metric["change"]
+    ]
+    print(verdict["outcome"], f"{seconds:.0f} s", *worse, sep="; ", file=sys.stderr)
     return verdict, seconds
 
 
