@@ -30,9 +30,10 @@ def share(verdict, metric, *outcomes):
 
 def on_recording(sequential, job):
     random, suite = np.random.default_rng(job[0]), job[1]
+    first_five = [tuple(suites.stretch(side, 0, 5) for side in pair) for pair in suite]
 
-    def judged(factors):
-        return suites.verdict_of(suites.planted(suite, factors), sequential)
+    def judged(factors, pairs=suite):
+        return suites.verdict_of(suites.planted(pairs, factors), sequential)
 
     clean, slow, passing = (
         judged(suites.slower(0)),
@@ -46,12 +47,8 @@ def on_recording(sequential, job):
         "10% slower: found": share(slow, "median", "regression"),
         "10% slower: passes": share(slow, "median", *passing),
         "right at the tolerance: passes": share(judged(suites.slower(0.05)), "median", *passing),
-        "three times slower: found within 5 rounds": np.mean(
-            [
-                one.outcome == "regression" and one.rounds <= 5
-                for one in judged(suites.slower(2)).metrics
-                if one.metric == "median"
-            ]
+        "three times slower: found within 5 rounds": share(
+            judged(suites.slower(2), first_five), "median", "regression"
         ),
         "clean rounds whose medians differ twofold": np.mean(
             [np.abs(median_contrast(*pair).by_round) > np.log(2) for pair in suite]

@@ -1,6 +1,6 @@
 """Clean gates and `canary judge`, beside another release. It wants the machine to itself.
 
-uv run python benchmarks/release.py PATH/TO/ITS/perfgate [--turns 5] [gates] [judge]
+uv run python benchmarks/release.py [--turns 5] PATH/TO/ITS/perfgate [gates] [judge]
 """
 
 import argparse
