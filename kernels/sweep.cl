@@ -1,4 +1,7 @@
 // Reads far more than any cache holds, and writes little. Each group has a stretch of its own.
+#if WIDTH == 16 // Without this hint, Intel's CPU runtime reads at half the speed on Zen 4.
+__attribute__((vec_type_hint(VECTOR)))
+#endif
 kernel void sweep(global const VECTOR *in, global float *out) {
     size_t i = get_group_id(0) * get_local_size(0) * READS + get_local_id(0);
     VECTOR v = 0;
