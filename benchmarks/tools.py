@@ -93,6 +93,8 @@ def main():
 
         def asv():
             done = call(sys.executable, "-m", "asv", "continuous", "HEAD~", "HEAD", answers=(0, 1))
+            if "SIGNIFICANTLY" not in done.stdout or "failed" in done.stdout:
+                raise SystemExit(done.stdout + done.stderr)
             return "regression" if done.returncode else "pass"
 
         def pytest_benchmark():
@@ -102,6 +104,8 @@ def main():
             call("git", "checkout", "-")
             flags = "--benchmark-compare", "--benchmark-compare-fail=min:5%"
             done = call(*pytest, *flags, answers=(0, 1))
+            if done.returncode and "has regressed" not in done.stdout + done.stderr:
+                raise SystemExit(done.stdout + done.stderr)
             return "regression" if done.returncode else "pass"
 
         def perfgate():
@@ -112,7 +116,8 @@ def main():
         call("git", "init")
         commit(1), commit(1)
         call(sys.executable, "-m", "asv", "machine", "--yes")
-        call(sys.executable, "-m", "asv", "setup")  # Installing is not timed.
+        # Installing is not timed. This command exits with 1 even when it works.
+        call(sys.executable, "-m", "asv", "setup", answers=(0, 1))
         tools = {"`asv continuous`": asv, "pytest-benchmark": pytest_benchmark}
         tools["`perfgate gate --against`"] = perfgate
         for change in [*CHANGES] * turns:
