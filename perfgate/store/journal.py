@@ -20,6 +20,8 @@ def entries(folder: Path, kind: type[T]) -> Iterator[tuple[T, Place]]:
     # A line without its end was being written at a kill, so its action never began.
     lines = read_bytes(path).split(b"\n")[:-1] if path.exists() else []
     for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
         place = Place(str(path), number)
         try:
             yield documents.decode(kind, line, path), place
