@@ -10,6 +10,7 @@ from perfgate.gate.compare import compare_results
 from perfgate.gate.publish import publish
 from perfgate.gate.switchback.journal import SwitchbackJournal
 from perfgate.gate.switchback.nodes import abort, plan_switchback, switchback
+from perfgate.gate.switchback.order import run_order
 from perfgate.measure.selection import read_plan, selection_of
 from perfgate.model.errors import InputError
 from perfgate.progress import Progress
@@ -22,12 +23,15 @@ from tests.support.switchback import run_of
 
 STACKS = {name: {"expect": {"driver": name}} for name in ("old", "new", "promoted")}
 HOOKS = {"apply": "true", "rollback": "true"}
+# With six changes, these seeds draw the only two orders that there are.
+ENDS_ON_NEW, ENDS_ON_OLD = 0, 1
 
 
 class Site:
     """Made-up nodes, each a `Host`, and the folder of their switchback."""
 
-    def __init__(self, project, monkeypatch, nodes):
+    def __init__(self, project, monkeypatch, nodes, seed):
+        self.seed = seed
         sku, canary = {"nodes": nodes}, {"hooks": HOOKS}
         project.matrix(sku=sku, stacks=STACKS, fleet={"transport": "ssh"}, canary=canary)
         self.plan, self.folder = read_plan(project.folder / "matrix.yaml"), project.folder / "state"
@@ -37,6 +41,7 @@ class Site:
         module = "perfgate.gate.switchback.nodes"
         monkeypatch.setattr(f"{module}.NodeAccess", lambda own, _: self.hosts[own.nodes["cpu"][0]])
         monkeypatch.setattr(f"{module}.run_once", self.run_once)
+        monkeypatch.setattr(f"{module}.run_order", lambda *args, **_: run_order(*args, self.seed))
 
     def run_once(self, selection, progress, rounds, stack):
         (name,) = selection.nodes["cpu"]
@@ -55,9 +60,9 @@ class Site:
         return abort(self.plan, self.folder, Progress())
 
 
-@pytest.fixture
-def site(project, monkeypatch):
-    return lambda *nodes: Site(project, monkeypatch, list(nodes or ["a"]))
+@pytest.fixture(params=[ENDS_ON_NEW, ENDS_ON_OLD])
+def site(project, monkeypatch, request):
+    return lambda *nodes: Site(project, monkeypatch, list(nodes or ["a"]), request.param)
 
 
 def faults(result):
@@ -135,6 +140,9 @@ def test_a_failed_rollback_is_no_pass_and_the_same_command_goes_on_once_it_is_me
     result = made.gate()
     assert (result.comparison.verdict.exit_code, faults(result)) == (4, [("change-failed", "a")])
     assert (made.hosts["a"].calls[-1], made.hosts["b"].calls) == ("drain old", [])
+    if made.seed == ENDS_ON_OLD:
+        assert (made.abort(), made.hosts["a"].serving) == (None, True)  # It proves the old stack.
+        return
     assert "a is not back in service" in made.abort()
     with pytest.raises(InputError, match="another switchback still holds a"):
         made.gate(changes=8)
