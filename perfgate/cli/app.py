@@ -44,6 +44,7 @@ for command in (
     bisect.bisect,
     bisect.bundle,
     doctor.doctor,
+    doctor.selftest,
     records.history,
     records.export,
     judging.calibrate,

@@ -1,4 +1,4 @@
-"""This module defines the command `doctor`."""
+"""This module defines the commands `doctor` and `selftest`."""
 
 import sys
 from pathlib import Path
@@ -61,3 +61,26 @@ def doctor(
     else:
         common.show(render_doctor(found))
     raise Exit(0 if found else 1)
+
+
+def selftest(
+    out: Annotated[
+        Path, Option("-o", "--out", metavar="FILE", help="Where to write what it found.")
+    ] = Path("selftest.json"),
+    as_json: Json = False,
+) -> None:
+    """Find out whether perfgate works on this node's devices. Exits 1 if a check fails."""
+    from perfgate.cli import common
+    from perfgate.selftest.selftest import run_selftest
+    from perfgate.selftest.terminal import closing_line, render_checks, render_selftest_json
+
+    with common.progress() as progress:
+        record = run_selftest(out, progress)
+    common.conclude(
+        document=(lambda: render_selftest_json(record)) if as_json else None,
+        parts=render_checks(record),
+        steps=[],
+        report=out,
+        closing=closing_line(record),
+    )
+    raise Exit(0 if record.outcome == "pass" else 1)

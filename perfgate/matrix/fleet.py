@@ -30,6 +30,9 @@ def build_fleet(document: Document, matrix: Matrix) -> Fleet | None:
         problem = "an `image` is for the kubernetes transport, which needs one"
         remedy = "Give both or neither; docs/fleet.md shows how to build the image."
         raise document.error(("fleet", "image"), problem, remedy)
+    if matrix.fleet.pod and matrix.fleet.transport != "kubernetes":
+        problem = "a `pod` is for the kubernetes transport"
+        raise document.error(("fleet", "pod"), problem, "Remove it, or change the transport.")
     return Fleet(**_given(matrix.fleet), kept_drivers=kept_drivers(document, matrix))
 
 

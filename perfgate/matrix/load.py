@@ -128,7 +128,7 @@ def _sku(document: Document, matrix: Matrix, name: str, nodes: tuple[str, ...]) 
     device = DeviceSelector(**dict(section.device))
     if not str(device):
         problem = f"SKU '{name}' does not say which device it means"
-        raise document.error((*location, "device"), problem, "Give a `type`, `vendor` or `name`.")
+        raise document.error((*location, "device"), problem, "Give a `type`, `pci_id` or `name`.")
     query = node_query(document, matrix, name, section)
     variants = {}
     for benchmark, own in section.variants.items():

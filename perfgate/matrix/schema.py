@@ -4,7 +4,7 @@ import json
 from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, JsonValue
 
 from perfgate.matrix.own_schema import BenchmarkSection
 from perfgate.matrix.values import (
@@ -24,6 +24,7 @@ from perfgate.matrix.values import (
     MetricName,
     Name,
     Pause,
+    PciId,
     Seconds,
     Section,
     Suite,
@@ -90,6 +91,8 @@ class DeviceSection(Section):
     vendor: Word | None = None
     name: Word | None = None
     platform: Word | None = None
+    pci_id: PciId | None = None
+    """The card's vendor and device id, as `lspci -nn` prints them. No driver changes it."""
 
 
 class WhenSection(Section):
@@ -219,6 +222,8 @@ class FleetSection(Section):
     """More arguments for ssh, srun or kubectl."""
     image: Word | None = None
     """For kubernetes: a container image with perfgate in it."""
+    pod: dict[str, JsonValue] | None = None
+    """For kubernetes: a patch for the pod's spec. Its container is named `perfgate`."""
     parallel: Count | None = None
     """How many nodes measure at once. The default is 16."""
     wait: Seconds | None = None

@@ -67,6 +67,15 @@ def _split(written: object) -> object:
         raise ValueError(f"{str(error).lower()}; write it as a list") from None
 
 
+def _parse_pci_id(written: object) -> str:
+    match = re.fullmatch(
+        r"\[?(?:0x)?([0-9a-f]{4}) ?: ?(?:0x)?([0-9a-f]{4})]?", str(written).lower()
+    )
+    if not match:
+        raise ValueError(f"'{written}' is not an id such as \"10de:2330\", which `lspci -nn` shows")
+    return f"{match[1]}:{match[2]}"
+
+
 def _known_metric(name: str) -> str:
     if not is_metric(name):
         raise ValueError(f"'{name}' is not a metric; those are {', '.join(METRIC_NAMES)}")
@@ -140,6 +149,7 @@ LimitText = Annotated[Limit, BeforeValidator(_parse_limit), text_schema("p99 und
 Name = Annotated[
     str, matching(r"\w[\w.+@=-]{0,99}", "a name: use letters, digits and . _ - + only")
 ]
+PciId = Annotated[str, BeforeValidator(_parse_pci_id), text_schema("10de:2330")]
 EnvName = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
 EnvValue = Annotated[
     str,

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 # A node's name can never be an option, a path or a shell's syntax.
 NODE_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
@@ -30,6 +31,7 @@ class Fleet:
     wait: float = 120.0  # It may take so many seconds to reach a node, or to be given it.
     deadline: float = 3600.0  # One visit to a node may take so many seconds.
     kept_drivers: str | None = None  # A job must see this folder of its node, even in a pod.
+    pod: dict[str, Any] = field(default_factory=dict, repr=False)  # It patches the pod's spec.
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ class DeviceSelector:
     vendor: str | None = None
     name: str | None = None
     platform: str | None = None
+    pci_id: str | None = field(default=None, repr=False)  # Released journals hash the repr().
 
     def __str__(self) -> str:
         return ", ".join(f"{key}: {value}" for key, value in vars(self).items() if value)
