@@ -20,19 +20,19 @@ outputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v6
-      id: python
+    # uv's Python runs on any Linux as it is. That of setup-python needs Ubuntu and a library path.
+    - uses: astral-sh/setup-uv@v7
       with:
-        python-version: "3.12"
-        update-environment: false
+        enable-cache: false
     - name: Install perfgate
+      id: install
       shell: bash
       env:
-        PYTHON: ${{ steps.python.outputs.python-path }}
         EXTRAS: ${{ inputs.extras }}
       run: |
-        "$PYTHON" -m venv "$RUNNER_TEMP/perfgate"
-        "$RUNNER_TEMP/perfgate/bin/pip" install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+        cd "$RUNNER_TEMP"
+        uv venv --quiet --clear --no-project --python ">=3.11,<3.15" perfgate
+        uv pip install --quiet --python perfgate "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
     - uses: actions/cache/restore@v4
       id: stacks
       with:
@@ -55,14 +55,16 @@ runs:
       run: |
         export PERFGATE_CACHE="$RUNNER_TEMP/perfgate-cache" PERFGATE_CACHE_LIMIT="${PERFGATE_CACHE_LIMIT:-6GiB}"
         mapfile -t words < <(xargs printf '%s\n' <<<"$ARGS")
-        if [ "$MATRIX" != matrix.yaml ]; then words+=(-m "$MATRIX"); fi
-        case "${words[0]}" in
-          init | baseline) ;;   # These write no report.
-          *) words+=(--out "$RUNNER_TEMP/perfgate-report") ;;
-        esac
+        perfgate=$RUNNER_TEMP/perfgate/bin/perfgate report=$RUNNER_TEMP/perfgate-report
+        # A command gets only the flags that it has, and keeps those that it was given.
+        help=$("$perfgate" "${words[@]}" --help 2>/dev/null || true)
+        given() { printf '%s\n' "${words[@]}" | grep -E -- "^($1)" >/dev/null; }
+        if [ "$MATRIX" != matrix.yaml ] && [[ $help == *--matrix* ]] && ! given '-m|--matrix'; then words+=(-m "$MATRIX"); fi
+        if [[ $help == *"--out DIR"* ]] && ! given --out; then words+=(--out "$report"); fi
+        if [ "${words[0]}" = selftest ] && ! given '-o|--out'; then words+=(--out "$report/selftest.json"); fi
         kept() { ls "$PERFGATE_CACHE/drivers" 2>/dev/null || true; }
         before=$(kept) code=0
-        "$RUNNER_TEMP/perfgate/bin/perfgate" "${words[@]}" || code=$?
+        "$perfgate" "${words[@]}" || code=$?
         echo "exit-code=$code" >>"$GITHUB_OUTPUT"
         if [ "$(kept)" != "$before" ]; then echo "kept=$(kept | cksum | cut -d' ' -f1)" >>"$GITHUB_OUTPUT"; fi
         exit "$code"

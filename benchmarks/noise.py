@@ -53,7 +53,7 @@ def session_on_cpu(workers, globs, telemetry, tuning):
     selection = Selection(Plan(None, {}, {sku.name: sku}), (sku,), tuple(globs), left_out={})
     specs = tuple(SideSpec(worker.ready, worker.devices()[0], index=0) for worker in workers)
     reserved = ReservedDevice(sku, Target(sku.name), specs, tuple(workers), specs[0].device)
-    session = Session(selection, reserved, telemetry, Progress(), tuning)
+    session = Session(selection, reserved, telemetry, Progress(), tuning=tuning)
     session.trial()
     faults = [fault for measurement in session.measurements() for fault in measurement.faults]
     assert not faults, faults

@@ -1,12 +1,9 @@
 """The agent is the far end of a transport. It answers one request, and leaves nothing running."""
 
 import json
-import math
 import os
-import signal
 from dataclasses import replace
 from pathlib import Path
-from types import FrameType
 from typing import Any, cast
 
 from perfgate.calibrate.calibrate import SelfDuel
@@ -15,6 +12,7 @@ from perfgate.fleet.job import Failure, Job, Reply, Request
 from perfgate.fleet.jobs import FindDevices, KeepDriver, ProveStack, ReadLevels, RunStack
 from perfgate.gate.gate import Duel, KeptDuel
 from perfgate.matrix.hosts import why_left_out
+from perfgate.measure.deadline import Overdue, within
 from perfgate.measure.selection import Selection, this_host
 from perfgate.model.errors import InputError, StackError
 from perfgate.node.probes.host import host_name
@@ -38,10 +36,6 @@ _JOBS = {
     )
 }
 _NOT_A_REQUEST = ("this is not a request", "Only perfgate starts `perfgate agent`.")
-
-
-class _Overdue(BaseException):
-    """The deadline has passed. Like Ctrl-C, it must not pass for a failure of the current step."""
 
 
 def serve(content: bytes) -> bytes:
@@ -80,16 +74,9 @@ def _perform(request: Request[Job[object]]) -> Reply[object]:
         request.plan, (sku,), request.globs, left_out={}, resources=request.resources
     )
     # The agent keeps its own deadline, since the end of an ssh client does not end its command.
-    signal.signal(signal.SIGALRM, _give_up)
-    signal.alarm(math.ceil(request.deadline))
     try:
-        return Reply(tuple(request.job.perform(selection, Progress())))
-    except _Overdue:
+        with within(request.deadline):
+            return Reply(tuple(request.job.perform(selection, Progress())))
+    except Overdue:
         problem = f"it was not done after {request.deadline:g} s"
         raise InputError(problem, "Raise `fleet.deadline`.") from None
-    finally:
-        signal.alarm(0)
-
-
-def _give_up(number: int, frame: FrameType | None) -> None:
-    raise _Overdue

@@ -16,7 +16,14 @@ from perfgate.measure.stacks import cache
 from perfgate.model.plan import Stack
 from perfgate.progress import Progress
 from perfgate.store.locks import locked
-from tests.support.shim import LEVEL_ZERO_HEADERS, build_cuda, build_level_zero, build_shim
+from tests.support.nodes import Node, can_enter
+from tests.support.shim import (
+    LEVEL_ZERO_HEADERS,
+    OPENCL_HEADERS,
+    build_cuda,
+    build_level_zero,
+    build_shim,
+)
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -115,6 +122,7 @@ class Project:
 
     def __init__(self, folder):
         self.folder = folder
+        self.node = None  # Commands run on this stand-in node, if there is one.
         self.env = os.environ | {"PERFGATE_LOCKS": str(folder / "locks")}
 
     def matrix(self, baseline=None, candidate=None, sku=None, **top):
@@ -129,6 +137,7 @@ class Project:
 
     def start(self, *args, **options):
         argv = [sys.executable, "-m", "perfgate", *map(str, args)]
+        argv = [*self.node.launcher, *argv] if self.node else argv
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(argv, cwd=self.folder, env=self.env, **pipes, **options)
 
@@ -170,6 +179,21 @@ def wait_for(condition):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def on_node(project, tmp_path_factory):
+    """Puts the project on a new stand-in node, which is described as in nodes.py."""
+    require(can_enter(), "cc, and unshare with overlay mounts")
+    require(OPENCL_HEADERS.is_dir(), "OpenCL's headers (opencl-c-headers)")
+    require(LEVEL_ZERO_HEADERS.is_dir(), "Level Zero's loader and headers (libze-dev)")
+
+    def enter(*args, **settings):
+        project.node = Node(tmp_path_factory.mktemp("node"), *args, **settings)
+        project.env["XDG_DATA_HOME"] = str(project.folder / "data")
+        return project.node
+
+    return enter
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """This module defines the commands `init` and `schema`."""
 
+from collections import Counter
 from typing import Annotated
 
 from typer import Option
@@ -18,8 +19,9 @@ def init(
 
     with common.progress() as progress:
         devices = init(matrix, force, progress)
-    for device in devices:
-        common.say(f"Found {device.name} ({device.type}), driver {device.driver}.")
+    kinds = Counter(f"{d.name} ({d.type}) through {d.api}, driver {d.driver}" for d in devices)
+    for kind, number in kinds.items():
+        common.say(f"Found {number} x {kind}." if number > 1 else f"Found {kind}.")
     flag = "" if matrix == DEFAULT_MATRIX else f" -m {matrix}"
     if devices:
         common.say(
@@ -28,7 +30,7 @@ def init(
         )
     else:
         common.say(
-            f"Found no OpenCL device, so {matrix} gates a CPU driver that perfgate installs "
+            f"Found no device, so {matrix} gates a CPU driver that perfgate installs "
             f"(up to 2 GB, under its vendor's licence). Next: `perfgate gate{flag}`."
         )
 

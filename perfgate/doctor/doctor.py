@@ -1,5 +1,6 @@
 """The doctor chooses which stacks and nodes to examine, and gathers their checks."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +19,7 @@ from perfgate.model.plan import Plan, Sku, Stack
 from perfgate.progress import Progress
 from perfgate.store.known_good import read_known_good
 
-PROBE_TIMEOUT = 1.2  # The driver has this many seconds for each answer.
-_OURS = Stack("this process")
+PROBE_TIMEOUT = 1.2  # The driver has this many seconds for each answer, beyond opening the GPUs.
 
 
 def _sorted(checks: Iterable[Checkup]) -> Examination:
@@ -27,9 +27,9 @@ def _sorted(checks: Iterable[Checkup]) -> Examination:
     return Examination(tuple(sorted(dict.fromkeys(checks), key=lambda c: order.index(c.health))))
 
 
-def _seen_as(stack: Stack) -> Stack:
-    """A stack that brings no driver is whatever this process would load."""
-    return stack if stack.requested or stack.icd else examine.as_this_process(stack)
+def _stack(plan: Plan | None, name: str | None) -> Stack:
+    """A matrix's stack is seen as a gate sees it. Without one, our whole environment counts."""
+    return plan.stack(name) if plan and name else Stack("this process", env=dict(os.environ))
 
 
 def examine_here(
@@ -40,10 +40,7 @@ def examine_here(
 ) -> list[Checkup]:
     """Examines each stack for the SKUs that it comes with. No name means this process's stack."""
     subjects = [
-        (
-            _seen_as(plan.stack(name) if plan and name else _OURS),
-            [sku for own, sku in wanted if own == name and sku],
-        )
+        (_stack(plan, name), [sku for own, sku in wanted if own == name and sku])
         for name in dict.fromkeys(name for name, _ in wanted)
     ]
     return examine.examine_node(subjects, pid, progress)
@@ -111,4 +108,4 @@ def probe(plan: Plan, name: str | None, stack: str | None, timeout: float) -> Ex
         raise InputError(problem, "Name it with --sku.", Place(str(plan.path)))
     promoted = read_known_good(plan.path.parent).get(skus[0].name)
     stack = stack or (promoted.stack if promoted else skus[0].candidate)
-    return _sorted(examine.probe(_seen_as(plan.stack(stack) if stack else _OURS), skus[0], timeout))
+    return _sorted(examine.probe(_stack(plan, stack), skus[0], timeout))

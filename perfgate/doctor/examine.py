@@ -8,7 +8,7 @@ from dataclasses import replace
 from perfgate.doctor.checks import driver
 from perfgate.doctor.checks.caches import check_caches
 from perfgate.doctor.checks.container import check_cpu_limit, check_nodes
-from perfgate.doctor.checks.health import check_card
+from perfgate.doctor.checks.health import check_card, check_kernel_log
 from perfgate.doctor.checks.host import check_host
 from perfgate.doctor.checks.loader import check_loader
 from perfgate.doctor.checks.placement import check_numa
@@ -19,11 +19,12 @@ from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import COMPILE_CACHES, ReadyStack
 from perfgate.measure.survey import ready_stacks
 from perfgate.measure.telemetry import CardReader
-from perfgate.measure.worker import StackWorker, running
+from perfgate.measure.views import prove_mask
+from perfgate.measure.worker import StackWorker, View, running
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.errors import StackError
 from perfgate.model.plan import Sku, Stack
-from perfgate.node.probes.cards import cards
+from perfgate.node.probes.cards import cards, withheld_cards
 from perfgate.progress import Progress
 from perfgate.store.locks import device_locked
 
@@ -31,22 +32,19 @@ TIMEOUT = 20.0
 Subjects = Sequence[tuple[Stack, Sequence[Sku]]]
 
 
-def as_this_process(stack: Stack) -> Stack:
-    """Gives a stack all of our environment, of which a gate's worker inherits little."""
-    return replace(stack, env=dict(os.environ) | stack.env)
-
-
 def examine_node(subjects: Subjects, pid: int | None, progress: Progress) -> list[Checkup]:
-    on_bus = cards()
+    on_bus, withheld = cards(), withheld_cards()
     needs_gpu = any(sku.device.type == "gpu" for _, skus in subjects for sku in skus)
     # These come first, since a worker would count as load and as a tenant.
     of_host = [*check_host(bool(on_bus)), check_cpu_limit()]
     with closing(CardReader()) as reader:
-        readings = {pci: reader.read(pci, whole=True) for pci in on_bus}
+        ours = [pci for pci in on_bus if pci not in withheld]
+        readings = {pci: reader.read(pci, whole=True) for pci in ours}
     checks = list(check_service(pid, list(readings.values()))) if pid is not None else []
     checks += [*check_software(on_bus), *check_nodes(on_bus, needs_gpu)]
     for pci, card in readings.items():
         checks += [*check_card(pci, card), check_numa(pci)]
+    checks += check_kernel_log(ours)
     if not on_bus:
         checks.append(
             Checkup("GPU", Health.UNAVAILABLE, "none is on the bus, so none has readings")
@@ -82,13 +80,14 @@ def _of_device(
     key = chosen.key
     with (
         device_locked(key, lambda: None, wait=0) as free,
-        running([StackWorker(ready, TIMEOUT * 3)], progress) as (worker,),
+        running([StackWorker(ready, TIMEOUT * 3, view=View(chosen.mask))], progress) as (worker,),
     ):
         if not free:
             yield Checkup("test build", Health.UNAVAILABLE, f"a gate is measuring {key}")
             return
         try:
-            device = worker.devices()[index]
+            device = chosen.listed[index]
+            prove_mask(worker, chosen.listed, [index])
             worker.open(index)
             if builds := "kernels" in device.abilities:
                 yield from driver.check_build(worker, index, key)

@@ -6,6 +6,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from perfgate.model.errors import InputError, Place
+from perfgate.model.health import limit_from_margin
 from perfgate.model.units import SIZES
 from perfgate.node.probes.files import known
 from perfgate.node.probes.nvml import throttle_of
@@ -15,13 +16,15 @@ from perfgate.store.json_text import documents_in
 MOST_BYTES = 2**25
 _BITS = {"applications_clocks_setting": 0x2, "sw_power_cap": 0x4, "hw_slowdown": 0x8}
 _BITS |= {"sw_thermal_slowdown": 0x20, "hw_thermal_slowdown": 0x40, "hw_power_brake_slowdown": 0x80}
-_SCALES = SIZES | {"MHz": 1e6, "Mhz": 1e6, "KB/s": 1e3}
+_LOST = ("GPU is lost", "GPU requires reset")  # These stand in place of every reading.
+_SCALES = SIZES | {"MHz": 1e6, "Mhz": 1e6, "KB/s": 1e3, "%": 0.01}
 
 
 def _quantity(*texts: object) -> float | None:
     """Returns the first of these values that is not N/A, in base units."""
     found = (
-        re.fullmatch(r"\(?(\d{1,18}(?:\.\d+)?) ?([\w/]*)\)?", str(text).strip()) for text in texts
+        re.fullmatch(r"\(?(-?\d{1,18}(?:\.\d+)?) ?([\w/%]*)\)?", str(text).strip())
+        for text in texts
     )
     return next((float(m[1]) * _SCALES.get(m[2], 1) for m in found if m), None)
 
@@ -42,6 +45,8 @@ def _nvidia(gpu: ElementTree.Element) -> dict[str, Any]:
         counted = [one for one in counts if one is not None]
         return sum(counted) if counted else value(f"ecc_errors/volatile/{names[-1]}/total")
 
+    if lost := next((said for said in _LOST if said in "".join(gpu.itertext())), None):
+        return {"error": f"nvidia-smi says: {lost}", "unreachable": True}
     reasons = [*gpu.iterfind("clocks_event_reasons/*"), *gpu.iterfind("clocks_throttle_reasons/*")]
     active = (_BITS.get(e.tag.partition("_reason_")[2], 0) for e in reasons if e.text == "Active")
     heat, margin = value("temperature/gpu_temp"), value("temperature/gpu_temp_tlimit")
@@ -54,9 +59,13 @@ def _nvidia(gpu: ElementTree.Element) -> dict[str, Any]:
             "clock": value("clocks/sm_clock"),
             "max_clock": value("max_clocks/sm_clock"),
             "temperature": heat,
-            # Newer cards give the distance to their limit.
             "temperature_limit": value("temperature/gpu_temp_slow_threshold")
-            or (heat + margin if heat and margin else None),
+            or limit_from_margin(heat, margin),
+            "memory_temperature": value("temperature/memory_temp"),
+            "memory_temperature_limit": value("temperature/gpu_temp_max_mem_threshold"),
+            "utilisation": value("utilization/gpu_util"),
+            "link_width": value("pci/pci_gpu_link_info/link_widths/current_link_width"),
+            "max_link_width": value("pci/pci_gpu_link_info/link_widths/max_link_width"),
             "power": power("power_draw", "average_power_draw", "instant_power_draw"),
             "power_limit": power("enforced_power_limit", "current_power_limit", "power_limit"),
             "default_power_limit": power("default_power_limit"),
@@ -69,6 +78,38 @@ def _nvidia(gpu: ElementTree.Element) -> dict[str, Any]:
             "pcie_received": value("pci/rx_util"),
             "firmware": gpu.findtext("vbios_version"),
         }
+    ) | _nvidia_states(gpu)
+
+
+def _nvidia_states(gpu: ElementTree.Element) -> dict[str, Any]:
+    def word(path: str) -> str:
+        said = (gpu.findtext(path) or "").strip()
+        return "" if said.lower() in ("n/a", "none", "not supported") else said
+
+    def is_yes(*paths: str) -> bool:
+        return any(word(path).lower() == "yes" for path in paths)
+
+    def total(*paths: str) -> float | None:
+        counts = [one for path in paths if (one := _quantity(gpu.findtext(path))) is not None]
+        return sum(counts) if counts else None
+
+    # Older releases have two flags in place of the recovery action.
+    needs_reset = is_yes("*/reset_required", "*/drain_and_reset_recommended")
+    state, status = word("fabric/state"), word("fabric/status")
+    if state.lower() == "completed":
+        state = "" if status.lower() in ("", "success") else status
+    pending = ("retired_pages/pending_retirement", "retired_pages/pending_blacklist")
+    retired = (f"retired_pages/{bits}_bit_retirement" for bits in ("multiple_single", "double"))
+    return known(
+        {
+            "recovery_action": word("gpu_recovery_action") or ("Reset" if needs_reset else ""),
+            "remap_failed": is_yes("remapped_rows/remapped_row_failure"),
+            "remap_pending": is_yes("remapped_rows/remapped_row_pending"),
+            "rows_remapped": total(*(f"remapped_rows/remapped_row_{k}" for k in ("corr", "unc"))),
+            "retirement_pending": is_yes(*pending),
+            "pages_retired": total(*(f"{path}/retired_count" for path in retired)),
+            "fabric_problem": state,
+        }
     )
 
 
@@ -80,6 +121,7 @@ def _amd(card: dict[str, Any]) -> dict[str, Any]:
         {
             "clock": value("sclk clock speed") or None,
             "temperature": value(r"Temperature \(Sensor junction", r"Temperature \(Sensor edge"),
+            "memory_temperature": value(r"Temperature \(Sensor memory"),
             "power": value("(Average|Current Socket) Graphics Package Power"),
             "power_limit": value("Max Graphics Package Power"),
             "memory_used": value("VRAM Total Used"),

@@ -20,7 +20,7 @@ from perfgate.measure.kept.copies import find_copy, kept_folder
 from perfgate.measure.kept.keep import alone, under_copy, with_stack
 from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection, stack_name
-from perfgate.measure.session import Session
+from perfgate.measure.session import FEWEST_ROUNDS, Session
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault, Outcome
 from perfgate.model.pairing import Comparison, Pair, Pairing
@@ -67,6 +67,8 @@ class Duel(Job[Pair]):
     def _measure_until_decided(self, session: Session, terms: Terms, progress: Progress) -> None:
         """The gate's loop: judge what there is, then stop, or measure up to the next stop."""
         session.trial()
+        if checks := plan_checks(session.target, session.benchmarks, terms.policy, terms.split):
+            session.fewest_rounds = max(first_look_of(checks), FEWEST_ROUNDS)
         session.measure_duel(session.checks, until=self.least_rounds)
         judged = judge_device(Pairing(*session.measurements()), terms)
         if not judged.checks:

@@ -87,16 +87,17 @@ def _of_device(baseline: Reference, candidate: Measurement) -> tuple[list[str], 
 
 
 def _split(times: Mapping[str, float]) -> dict[str, float]:
-    if not {"latency", "queue_wait", "device_time"} <= times.keys():
+    """CUDA's events give no queue wait, which then counts as host overhead."""
+    if not {"latency", "device_time"} <= times.keys():
         return {}
-    known = {name: times[name] for name in ("device_time", "queue_wait")}
+    known = {name: times[name] for name in ("device_time", "queue_wait") if name in times}
     return known | {"host": max(times["latency"] - sum(known.values()), 0)}
 
 
 def _slowest(result: Result) -> dict[str, float]:
     """The mean times of the slowest hundredth of the calls."""
     times = {name: s.values for name, s in result.series.items() if name in ("latency", *_PARTS)}
-    if len(times) < 3 or len({len(values) for values in times.values()}) > 1:
+    if "device_time" not in times or len({len(values) for values in times.values()}) > 1:
         return {}
     slow = times["latency"] >= np.quantile(times["latency"], 0.99)
     return {name: float(values[slow].mean()) for name, values in times.items()}

@@ -25,7 +25,7 @@ class Expected:
     devices: int = 1  # On the node, unless it was granted another number.
     stack: str | None = None  # It must be proved to be loaded.
     programs: frozenset[str] = frozenset()  # Any of a program's numbers stands for it.
-    optional: frozenset[str] = frozenset()  # An API may say that it cannot run these.
+    optional: frozenset[str] = frozenset()  # A device may say that it cannot run these.
     is_of_baseline: bool = False
     sides: tuple[str, str] = ("the baseline", "the candidate")  # What messages call the two.
 
@@ -37,7 +37,9 @@ def asked_for(target: Target, stack: str | None, benchmarks: Sequence[Benchmark]
         {one.name: () if one.is_gauge or one.is_program else one.metrics for one in benchmarks},
         stack=stack,
         programs=frozenset(one.name for one in benchmarks if one.is_program),
-        optional=frozenset(one.name for one in benchmarks if one.needs),
+        optional=frozenset(
+            one.name for one in benchmarks if one.needs or one.workload == "context-leak"
+        ),
     )
 
 

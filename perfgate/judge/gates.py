@@ -18,7 +18,7 @@ from perfgate.model.run import Measurement, Run
 from perfgate.scrubber.digests import differing, seal
 
 # Reported memory moves with what is reserved or free, and on a CPU it is the host's.
-MEMORY_LIMITS = ("global_mem_size", "max_mem_alloc_size")
+MEMORY_LIMITS = ("global_mem_size", "max_mem_alloc_size", "max_constant_buffer_size")
 MEMORY_SLACK, CPU_MEMORY_SLACK = 0.02, 0.25
 # These keys of a benchmark's identity say how much work it does.
 _WORK = ("global", "args", "parameters", "argv", "read", "unit")

@@ -54,20 +54,30 @@ def admit(sku: Sku, benchmarks: Sequence[Benchmark]) -> None:
             )
 
 
-def mismatches(machine: Machine, device: Device, found: int) -> Iterator[str]:
-    """Each way in which the device differs from its machine file. The node has `found` devices."""
-    name, memory = device.name.lower(), machine.memory
-    if machine.device_names and not any(
-        fnmatchcase(name, f"*{glob.lower()}*") for glob in machine.device_names
-    ):
+def is_named_by(machine: Machine, device: Device) -> bool:
+    name = device.name.lower()
+    return any(fnmatchcase(name, f"*{glob.lower()}*") for glob in machine.device_names)
+
+
+def mismatches(
+    machine: Machine, device: Device, found: int, granted: int | None = None
+) -> Iterator[str]:
+    """Each way in which the device differs from its machine file. The node has `found` devices.
+
+    A job that was granted some of the devices, or a MIG instance, is not held to the whole.
+    """
+    memory = machine.memory
+    if machine.device_names and not is_named_by(machine, device):
         yield f"the device is {device.name}, and {machine.name} describes {machine.title}"
     reported, stated = device.limits.get("global_mem_size"), memory.capacity.value
+    if device.is_mig:
+        return
     # A driver may report any share of unified memory, so only discrete memory is checked.
     if reported and memory.kind == "discrete" and abs(reported / stated - 1) > CAPACITY_SLACK:
         yield f"the device has {format_size(reported)}, and {machine.name} {format_size(stated)}"
     if device.unified is not None and device.unified != (memory.kind == "unified"):
         yield f"the device's memory is not {memory.kind}, as that of {machine.name} is"
-    if machine.devices and found != machine.devices:
+    if machine.devices and found != min(machine.devices, granted or machine.devices):
         yield f"the driver lists {count(found, 'device')}, and {machine.name} has {machine.devices}"
 
 

@@ -31,7 +31,11 @@ def _layered(base: SkuPolicy, section: SkuPolicySection) -> SkuPolicy:
     )
     rules = replace(base.rules, **_given(section, _RULES))
     return replace(
-        base, rules=rules, overrides=base.overrides + overrides, **_given(section, _SETTINGS)
+        base,
+        rules=rules,
+        overrides=base.overrides + overrides,
+        may_stretch=base.may_stretch and section.budget is None,
+        **_given(section, _SETTINGS),
     )
 
 

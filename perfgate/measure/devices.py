@@ -1,6 +1,8 @@
 """This module finds a SKU's devices among those that a stack lists, and tells them apart."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from perfgate.model.findings import Code, Fault
@@ -16,21 +18,53 @@ def _contains(text: str, wanted: str | None) -> bool:
     return wanted in text or fnmatchcase(text, f"*{wanted}*")
 
 
+def is_from(vendor: str | None, device: Device) -> bool:
+    long_name = _VENDOR_NAMES.get((vendor or "").lower(), vendor)
+    return _contains(device.vendor, vendor) or _contains(device.vendor, long_name)
+
+
+def _has_name(device: Device, name: str | None) -> bool:
+    """Intel's driver calls a card by its id, as in `Graphics [0xe223]`, until it learns a name."""
+    placeholder = re.search(r"\[0x([0-9a-f]{4})]", (name or "").lower())
+    if placeholder and device.pci_id:
+        return device.pci_id.endswith(placeholder[1])
+    return _contains(device.name, name)
+
+
 def matches(selector: DeviceSelector, device: Device) -> bool:
-    long_name = _VENDOR_NAMES.get((selector.vendor or "").lower(), selector.vendor)
     return (
         selector.type in (None, device.type)
-        and (_contains(device.vendor, selector.vendor) or _contains(device.vendor, long_name))
-        and _contains(device.name, selector.name)
+        and selector.pci_id in (None, device.pci_id)
+        and is_from(selector.vendor, device)
+        and _has_name(device, selector.name)
         and _contains(device.platform, selector.platform)
     )
 
 
-def device_id(device: Device, ordinal: int) -> str:
-    """Returns an id that stays the same from one driver to the next, unlike a name or an index."""
+def device_id(listed: Sequence[Device], index: int) -> str:
+    """Returns an id that stays the same from one driver to the next, unlike a name or an index.
+
+    MIG instances and tiles share their card's address, so they go by their UUIDs.
+    """
+    device = listed[index]
     if device.type == "cpu":
         return "cpu"
+    on_card = [one for one in listed if (one.pci, one.platform) == (device.pci, device.platform)]
+    if device.uuid and (device.is_mig or len(on_card) > 1):
+        return device.uuid
+    ordinal = sum(other.type == device.type for other in listed[:index])
     return device.pci or device.uuid or f"{device.type}{ordinal}"
+
+
+def renamed(
+    selector: DeviceSelector, listed: Sequence[Device], before: Sequence[Device]
+) -> dict[str, int]:
+    """Finds the cards that another driver listed `before`, under whatever name they have now."""
+    found = find(replace(selector, name=None, platform=None), listed)
+    places = {device.pci for device in before} - {None}
+    if isinstance(found, Fault):
+        return {}
+    return {key: index for key, index in found.items() if listed[index].pci in places}
 
 
 def find(selector: DeviceSelector, listed: Sequence[Device]) -> dict[str, int] | Fault:
@@ -38,7 +72,7 @@ def find(selector: DeviceSelector, listed: Sequence[Device]) -> dict[str, int] |
     found: dict[str, int] = {}
     for index, device in enumerate(listed):
         if matches(selector, device):
-            key = device_id(device, sum(other.type == device.type for other in listed[:index]))
+            key = device_id(listed, index)
             if key in found:
                 both = " and ".join(
                     f"{d.name} ({d.platform})" for d in (listed[found[key]], device)
@@ -60,13 +94,13 @@ def with_common_ids(found: Sequence[dict[str, int]]) -> list[dict[str, int]]:
     """
     first = found[0]
 
-    def renamed(ids: dict[str, int]) -> dict[str, int]:
+    def in_common(ids: dict[str, int]) -> dict[str, int]:
         other_way = {_kind(key) for key in ids}.isdisjoint(map(_kind, first))
         if other_way and len(ids) == len(first):
             return dict(zip(first, ids.values(), strict=True))
         return ids
 
-    return [renamed(ids) for ids in found]
+    return [in_common(ids) for ids in found]
 
 
 def _kind(key: str) -> str:

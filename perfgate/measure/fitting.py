@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from perfgate.matrix.admission import informed, mismatches
 from perfgate.measure.benchmarks import is_named, select, select_earlier
+from perfgate.measure.proof import is_proven
 from perfgate.measure.selection import Selection
 from perfgate.measure.side import SideSpec
 from perfgate.measure.survey import ReservedDevice
@@ -13,7 +14,7 @@ from perfgate.measure.trial import TrialResult
 from perfgate.model.benchmark import Benchmark, matches
 from perfgate.model.errors import InputError, suggest
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import LACKS
+from perfgate.model.fingerprint import LACKS, Device
 from perfgate.model.metrics import is_metric, series_of
 from perfgate.model.plan import Plan
 from perfgate.model.units import some
@@ -23,7 +24,7 @@ WORKING_TREE = "working tree"
 
 
 def fit_to_device(
-    selection: Selection, reserved: ReservedDevice
+    selection: Selection, reserved: ReservedDevice, exclusive: bool
 ) -> tuple[list[Benchmark], list[SideSpec]]:
     """Returns what every side can run, and the sides with faults and notes on what they cannot."""
     plan, sku, specs = selection.plan, reserved.sku, list(reserved.specs)
@@ -38,15 +39,15 @@ def fit_to_device(
     for number, spec in enumerate(specs):
         assert spec.device
         faults, notes = list(spec.faults), list(spec.notes)
-        if spec.device.caveat:
+        if spec.device.caveat and not is_proven(spec.device):
             notes.append(Fault(Code.BACKEND_UNPROVEN, spec.device.caveat))
         if sku.machine and number == len(specs) - 1:
-            problems = mismatches(sku.machine, spec.device, reserved.device_count)
+            problems = mismatches(sku.machine, spec.device, reserved.device_count, spec.granted)
             faults += [Fault(Code.MACHINE_MISMATCH, problem) for problem in problems]
-        lacking = _by_lacking_ability(chosen, spec.device.abilities)
+        lacking = _left_out(chosen, spec.device, exclusive)
         chosen = [b for b in chosen if not any(b.name in names for names in lacking.values())]
-        for ability, names in lacking.items():
-            message = f"{spec.device.api} {LACKS[ability]}, which leaves out {some(names)}"
+        for reason, names in lacking.items():
+            message = f"{reason}, which leaves out {some(names)}"
             if _asked_for(selection, names, chosen):
                 faults.append(Fault(Code.NOT_SUPPORTED, message))
             else:
@@ -77,13 +78,16 @@ def _with_revisions(
     return list(every.values()), revised
 
 
-def _by_lacking_ability(
-    benchmarks: Sequence[Benchmark], abilities: Sequence[str]
+def _left_out(
+    benchmarks: Sequence[Benchmark], device: Device, exclusive: bool
 ) -> dict[str, list[str]]:
+    """The names of the benchmarks that the device cannot run, by the reason."""
     lacking = defaultdict(list)
     for benchmark in benchmarks:
-        if missing := [need for need in benchmark.needs if need not in abilities]:
-            lacking[missing[0]].append(benchmark.name)
+        if missing := [need for need in benchmark.needs if need not in device.abilities]:
+            lacking[f"{device.api} {LACKS[missing[0]]}"].append(benchmark.name)
+        elif exclusive and benchmark.workload == "context-leak":
+            lacking["exclusive mode allows no second context"].append(benchmark.name)
     return lacking
 
 

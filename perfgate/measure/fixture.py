@@ -8,6 +8,7 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Fault
 from perfgate.model.plan import DeviceSelector, Stack
 from perfgate.node.backends.base import Backend, Context, OpenDevice, Options
+from perfgate.node.probes.cards import with_pci_id
 from perfgate.node.wire import load
 
 _NO_STACK = (
@@ -36,7 +37,7 @@ def wanted_by_matrix(matrix: Path, name: str | None) -> dict[str, Any]:
 def opened(wanted: dict[str, Any]) -> tuple[Context, OpenDevice]:
     """Opens the device that a gate, or `wanted_by_matrix`, has described."""
     backend: Backend = load(wanted["backend"])(Options(**wanted["options"]))
-    listed = backend.devices()
+    listed = [with_pci_id(device) for device in backend.devices()]
     found = devices.find(DeviceSelector(**wanted["selector"]), listed)
     if isinstance(found, Fault):
         raise InputError(found.message, found.code.remedy if wanted["id"] else _NO_STACK)

@@ -1,16 +1,17 @@
-"""A grant is a number of GPUs that a scheduler, or a variable of the environment, gives this job.
+"""A grant is a number of GPUs that a scheduler, a container or a variable gives this job.
 
 It tells a GPU that is gone from one that belongs to another job. Where it is unclear which GPUs a
 grant covers, it is not used, and the node must then have as many devices as its baseline had.
 """
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, takewhile
 
 from perfgate.measure import devices
 from perfgate.model.fingerprint import Device
-from perfgate.model.plan import DeviceSelector
+from perfgate.node.probes.cards import cards, withheld_cards
 
 # Slurm sets all of these on every node, so each counts only for the vendor that reads it.
 _MASKS = {
@@ -38,11 +39,13 @@ def granted(
     variables: Mapping[str, str],
     resources: Mapping[str, int],
     vendors_on_bus: Collection[str],
+    vendors_withheld: Collection[str] = (),
 ) -> int | None:
     """How many devices the SKU should have, or None if nothing says so.
 
     The driver has `listed` these devices, and the SKU has `chosen` those with these indices.
-    `resources` is what Slurm or Kubernetes was asked for.
+    `resources` is what Slurm or Kubernetes was asked for. The last two arguments have an entry for
+    each card on the bus, and for each of those whose device file this job may not open.
     """
     own = [listed[index] for index in chosen]
     if any(device.type != "gpu" for device in own):
@@ -55,10 +58,14 @@ def granted(
     # A grant also covers the GPUs that the SKU's selector leaves to other SKUs.
     shares = []
     if vendor:
-        of_vendor = sum(_is_from(vendor, device) for device in others)
+        of_vendor = sum(devices.is_from(vendor, device) for device in others)
         shares += [grant - of_vendor for grant in _of_vendor(vendor, variables, resources)]
+        if withheld := list(vendors_withheld).count(vendor):
+            shares.append(list(vendors_on_bus).count(vendor) - withheld - of_vendor)
     # Slurm counts GPUs of every vendor, even those that this driver cannot list.
-    if all(any(_is_from(name, device) for device in own + others) for name in vendors_on_bus):
+    if all(
+        any(devices.is_from(name, device) for device in own + others) for name in vendors_on_bus
+    ):
         discrete = sum(not device.unified for device in others)
         shares += [grant - discrete for grant in _of_slurm(variables, resources)]
     # If the driver lists more than a grant allows, nothing enforces that grant.
@@ -70,23 +77,31 @@ def granted(
     return min(binding)
 
 
-def _is_from(vendor: str, device: Device) -> bool:
-    return devices.matches(DeviceSelector(vendor=vendor), device)
+def granted_here(
+    listed: Sequence[Device],
+    chosen: Collection[int],
+    variables: Mapping[str, str],
+    resources: Mapping[str, int],
+) -> int | None:
+    """The same for this job on this node. `variables` are those that the driver sees."""
+    on_bus, slurm = cards(), {SLURM_COUNT: os.environ.get(SLURM_COUNT, "")}
+    withheld = [on_bus[pci] for pci in withheld_cards()]
+    return granted(listed, chosen, {**variables, **slurm}, resources, on_bus.values(), withheld)
 
 
 def _vendor_of(own: Sequence[Device]) -> str | None:
     for vendor in _MASKS:
-        if all(_is_from(vendor, device) for device in own):
+        if all(devices.is_from(vendor, device) for device in own):
             return vendor
     return None
 
 
 def _other_gpus(listed: Sequence[Device], chosen: Collection[int]) -> list[Device]:
     """The GPUs that the SKU does not match. One that two platforms list counts once."""
-    platforms = {devices.device_id(listed[at], at): listed[at].platform for at in chosen}
+    platforms = {devices.device_id(listed, at): listed[at].platform for at in chosen}
     others = []
     for index, device in enumerate(listed):
-        first_platform = platforms.setdefault(devices.device_id(device, index), device.platform)
+        first_platform = platforms.setdefault(devices.device_id(listed, index), device.platform)
         if index not in chosen and device.type == "gpu" and device.platform == first_platform:
             others.append(device)
     return others
@@ -114,7 +129,7 @@ def _of_slurm(variables: Mapping[str, str], resources: Mapping[str, int]) -> Ite
 
 def _sees_one_mig_instance(device: Device, variables: Mapping[str, str]) -> bool:
     masks = ",".join(variables.get(name, "") for name in _MASKS["NVIDIA"])
-    if "MIG" not in device.name.split() and not re.search(r"MIG-|\d:\d", masks):
+    if not device.is_mig and not re.search(r"MIG-|\d:\d", masks):
         return False
     release = re.match(r"\d+", device.driver)
     return not release or int(release[0]) < _SEVERAL_MIG_FROM

@@ -35,6 +35,7 @@ class Pace:
     # What a block of each series takes. It is empty where a duel may add no blocks.
     block_seconds: dict[str, float] = field(default_factory=dict)
     duet: bool = False  # The sides run at once on one core, whose changes of speed then cancel.
+    cores: float = 1.0  # A worker keeps so much of the host busy while it times a block.
 
 
 def pace_of(benchmark: Benchmark, call: float, check: float, tuning: Tuning) -> Pace:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from perfgate.measure.pins import pin_faults
 from perfgate.measure.process import WorkerFault
 from perfgate.measure.side import Side
+from perfgate.measure.turns import Member
 from perfgate.measure.worker import stop_all
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault, Trait
@@ -21,8 +22,15 @@ class WorkerPool:
     """
 
     def __init__(
-        self, sides: Sequence[Side], solo: bool, other_tenants: Callable[[], str | None]
+        self,
+        sides: Sequence[Side],
+        solo: bool,
+        turns: Member,
+        other_tenants: Callable[[], str | None],
+        new_errors: Callable[[], Sequence[Fault]],
     ) -> None:
+        self.turns = turns
+        self._new_errors = new_errors
         self._sides = sides
         self._solo = solo
         self._other_tenants = other_tenants
@@ -42,6 +50,10 @@ class WorkerPool:
 
     def drop(self, name: str) -> None:
         self._dropped.add(name)
+
+    def halt(self, side: Side, fault: Fault) -> None:
+        side.add_fault(fault)
+        self._halted = True
 
     def phases(
         self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]
@@ -65,22 +77,25 @@ class WorkerPool:
                     side.add_fault(Fault(Code.DEVICE_IN_USE, message, benchmark.name))
                     self.drop(benchmark.name)
                 alone = [benchmark for benchmark in alone if not benchmark.fills]
-            yield [side], alone
+            with self.turns.alone():
+                yield [side], alone
 
     def start(self, group: Sequence[Side]) -> bool:
         """Gives each side a worker if it has none, and tells whether all are ready."""
         fresh = [side for side in group if side not in self._open]
-        if not self._halted:
-            for side in fresh:
-                self.attempt(side, side.spawn)
-        if not self._halted:
-            for side in fresh:
-                self.attempt(side, side.open)
+        if fresh and not self._halted:
+            with self.turns.untimed():
+                for side in fresh:
+                    self._attempt(side, side.spawn)
+                for side in () if self._halted else fresh:
+                    self._attempt(side, side.open)
+                self.blame_errors_on(fresh)
         self._open.update(side for side in fresh if side.is_running)
         return not self._halted
 
     def stop(self, group: Sequence[Side]) -> None:
-        stop_all(group)
+        with self.turns.untimed():
+            stop_all(group)
         self._open.difference_update(group)
         if any(fault.code is Code.WORKER_UNKILLABLE for side in group for fault in side.faults):
             self._halted = True
@@ -91,10 +106,11 @@ class WorkerPool:
             return
         has_run = group[0].fingerprint is not None
         for side in group:
-            if loaded := self.attempt(side, side.take_fingerprint):
+            with self.turns.untimed():
+                loaded = self.attempt(side, side.take_fingerprint)
+            if loaded:
                 for fault in pin_faults(side.spec.ready, loaded, complete=has_run):
-                    side.add_fault(fault)
-                    self._halted = True
+                    self.halt(side, fault)
 
     def prove_each(self) -> None:
         """Proves the pins of one side after the other, and leaves no worker running."""
@@ -107,19 +123,35 @@ class WorkerPool:
     ) -> dict[Side, dict[str, Any]]:
         """This is not timed, so the sides do it at once. Returns the answers of the survivors."""
         having = [side for side in group if side.version_of(benchmark)]
-        for side in having:
-            side.begin_preparing(benchmark, check, pin)
-        return self.answers(having, benchmark)
+        with self.turns.untimed():
+            for side in having:
+                side.begin_preparing(benchmark, check, pin)
+            return self.answers(having, benchmark)
 
     def answers(self, group: Sequence[Side], benchmark: Benchmark) -> dict[Side, dict[str, Any]]:
         """Waits for what the sides were told to begin, and leaves out those that fail."""
-        answers = {side: self.attempt(side, side.answer, benchmark) for side in group}
+        answers = {side: self._attempt(side, side.answer, benchmark) for side in group}
+        self.blame_errors_on(group)
         return {side: answer for side, answer in answers.items() if answer is not None}
 
     def attempt(
         self, side: Side, action: Callable[[], T], benchmark: Benchmark | None = None
     ) -> T | None:
         """Returns what the action gives. If it fails, the side gets the fault and this is None."""
+        result = self._attempt(side, action, benchmark)
+        self.blame_errors_on([side])
+        return result
+
+    def blame_errors_on(self, group: Sequence[Side]) -> None:
+        """Gives the card's new errors to all sides that were at work since it was last asked."""
+        for fault in self._new_errors():
+            for side in group:
+                if fault not in side.faults:
+                    side.add_fault(fault)
+
+    def _attempt(
+        self, side: Side, action: Callable[[], T], benchmark: Benchmark | None = None
+    ) -> T | None:
         try:
             return action()
         except WorkerFault as error:
@@ -145,6 +177,5 @@ class WorkerPool:
             side.ping()
         except WorkerFault as error:
             message = f"the device does not answer after the hang in {after.name} ({error})"
-            side.add_fault(Fault(Code.DEVICE_LOST, message, log=error.fault.log))
-            self._halted = True
+            self.halt(side, Fault(Code.DEVICE_LOST, message, log=error.fault.log))
         self.stop([side])

@@ -52,6 +52,7 @@ class WorkerProcess:
     def __init__(self, command: Command, timeout: float) -> None:
         self._scrub = command.scrub
         self._timeout = timeout
+        self.patience = 0.0  # Every wait is longer by this many seconds.
         self._timeouts: list[float] = []  # There is one for each request not yet answered.
         self._received = b""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop()
@@ -70,7 +71,7 @@ class WorkerProcess:
 
     def send(self, do: str, timeout: float | None = None, /, **args: Any) -> None:
         assert self._process.stdin
-        timeout = timeout or self._timeout
+        timeout = (timeout or self._timeout) + self.patience
         self._timeouts.append(timeout)
         # If the worker has died, receive() tells how.
         with suppress(BrokenPipeError):
@@ -118,7 +119,7 @@ class WorkerProcess:
     def _death(self) -> WorkerFault:
         code, message, cause = Code.CRASH, "the worker died", None
         with suppress(subprocess.TimeoutExpired, ValueError):
-            status = self._process.wait(_KILL_WAIT)
+            status = self._process.wait(_KILL_WAIT + self.patience)
             if status >= 0:
                 message, cause = f"the worker exited with status {status}", Cause.EXITED
             elif -status == signal.SIGALRM:
@@ -148,7 +149,7 @@ class WorkerProcess:
                 assert stream
                 stream.close()
         try:
-            self._process.wait(_KILL_WAIT)
+            self._process.wait(_KILL_WAIT + self.patience)
         except subprocess.TimeoutExpired:
             return Fault(
                 Code.WORKER_UNKILLABLE, f"process {self._process.program_pid} survives SIGKILL"

@@ -1,52 +1,187 @@
-"""The runner opens a session on each of a SKU's devices in turn, and hands it to a job."""
+"""The runner opens a session on each of a SKU's devices, and hands it to a job.
 
+It measures devices at once where they do not disturb each other. `turns.py` keeps their order.
+"""
+
+import os
+import threading
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from concurrent.futures import Future, as_completed, wait
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from perfgate.measure.benchmarks import select
+from perfgate.measure.health import CardWatch
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session
-from perfgate.measure.survey import ready_stacks, reserve_devices
+from perfgate.measure.survey import ReservedDevice, ready_stacks, reserve_devices
 from perfgate.measure.telemetry import Telemetry
+from perfgate.measure.turns import Member, Turns
+from perfgate.measure.views import prove_masks, with_own_workers
+from perfgate.measure.worker import running, stop_all
+from perfgate.model.benchmark import Benchmark
 from perfgate.model.plan import Plan
 from perfgate.model.run import Measurement
 from perfgate.model.units import count
-from perfgate.progress import Progress
+from perfgate.node.probes.cards import card_of
+from perfgate.node.probes.memory import room
+from perfgate.progress import Brief, Progress
 
+T = TypeVar("T")
+Work = Callable[[Session], None]
 # A stack that is measured alone gets this many rounds. More do not lessen the drift between runs.
 RUN_ROUNDS = 20
+_WORKER_BYTES = 2**28  # A worker needs this much of the host besides its inputs.
+_INPUT_COPIES = 3  # It holds a benchmark's inputs, what came back, and what it expects.
+_END_WAIT = 15.0  # After Ctrl-C, the devices' threads get this many seconds to end.
+
+
+@dataclass(frozen=True)
+class _Watched:
+    reserved: ReservedDevice
+    telemetry: Telemetry
+    watch: CardWatch
 
 
 def on_each_device(
     selection: Selection,
     sku_name: str,
     stacks: Sequence[str],
-    work: Callable[[Session], None] | None,
+    work: Work | None,
     progress: Progress,
 ) -> list[tuple[Measurement, ...]]:
     """Does the work wherever it can be done. Each device gives one measurement for each stack."""
-    plan, measured = selection.plan, []
-    sku, timeout = plan.skus[sku_name], plan.policy.of(sku_name).timeout
-    with_peers = any(one.workload == "copy" for one in select(plan, sku, selection.globs))
-    reserve = partial(
-        reserve_devices, sku, timeout=timeout, with_peers=with_peers, resources=selection.resources
-    )
-    with (
-        ready_stacks([plan.stack(name) for name in stacks], progress) as ready,
-        closing(reserve(ready, progress)) as devices,
-    ):
-        for reserved in devices:
-            with closing(Telemetry(reserved.device)) as telemetry:
-                session = Session(selection, reserved, telemetry, progress)
-                if work and reserved.device and session.benchmarks:
-                    progress.detail(
-                        f"{sku.name}: {_compared(plan, stacks)} on {reserved.device.name}, "
-                        f"{count(len(session.benchmarks), 'benchmark')}"
-                    )
-                    work(session)
-            measured.append(tuple(session.measurements()))
-    return measured
+    plan, sku = selection.plan, selection.plan.skus[sku_name]
+    with ExitStack() as held:
+        ready = held.enter_context(ready_stacks([plan.stack(name) for name in stacks], progress))
+        devices = held.enter_context(reserve_devices(selection, sku, ready, progress))
+        if not work or not any(one.device for one in devices):
+            return [_measured(selection, one, progress) for one in devices]
+
+        # Every card is read before any is opened, or its neighbour's worker would seem a tenant.
+        watched = _at_once([partial(_watched, one, held) for one in devices])
+        first = next(one.device for one in devices if one.device)
+        benchmarks = select(plan, sku, selection.globs, first, room())
+        batches = _batches(watched, benchmarks, len(stacks))
+        many = f"{len(devices)} x " if len(devices) > 1 else ""
+        pace = f", {len(batches[0])} devices at once" if len(batches[0]) > 1 else ""
+        progress.detail(
+            f"{sku.name}: {_compared(plan, stacks)} on {many}{first.name}, "
+            f"{count(len(benchmarks), 'benchmark')}{pace}"
+        )
+        measured = {}
+        for batch in batches:
+            for sides in _measure_batch(selection, batch, benchmarks, work, progress):
+                measured[sides[0].target] = sides
+        return [measured[one.target] for one in devices]
+
+
+def _measured(
+    selection: Selection, reserved: ReservedDevice, progress: Progress
+) -> tuple[Measurement, ...]:
+    return tuple(Session(selection, reserved, Telemetry(None), progress).measurements())
+
+
+def _watched(reserved: ReservedDevice, held: ExitStack) -> _Watched:
+    telemetry = held.enter_context(closing(Telemetry(reserved.device)))
+    watch = held.enter_context(closing(CardWatch(reserved.device, telemetry)))
+    return _Watched(reserved, telemetry, watch)
+
+
+def _batches(
+    devices: Sequence[_Watched], benchmarks: Sequence[Benchmark], sides: int
+) -> list[list[_Watched]]:
+    """Groups the devices that may be measured at once: each has a card and memory of its own."""
+    inputs = max((one.working_set or one.bytes_moved for one in benchmarks), default=0)
+    most = room().available // (sides * (_WORKER_BYTES + _INPUT_COPIES * inputs))
+    # A copy opens the peer, whose own worker holds the only context that it allows.
+    if _copies(benchmarks) and any(one.watch.is_exclusive for one in devices):
+        most = 1
+    batches: list[dict[str, _Watched]] = []
+    for one in devices:
+        device = one.reserved.device
+        card = card_of(device.pci) if device and device.pci and not device.unified else "host"
+        batch = next((b for b in batches if card not in b and len(b) < most), None)
+        if batch is None:
+            batches.append(batch := {})
+        batch[card] = one
+    return [list(batch.values()) for batch in batches]
+
+
+def _copies(benchmarks: Sequence[Benchmark]) -> bool:
+    return any(one.workload == "copy" for one in benchmarks)
+
+
+def _measure_batch(
+    selection: Selection,
+    batch: Sequence[_Watched],
+    benchmarks: Sequence[Benchmark],
+    work: Work,
+    progress: Progress,
+) -> list[tuple[Measurement, ...]]:
+    turns = Turns(len(batch), cores=len(os.sched_getaffinity(0)))
+    own = [_in_view(one, benchmarks) for one in batch]
+    workers = [worker for reserved in own for worker in reserved.workers]
+
+    def measure(one: _Watched, reserved: ReservedDevice) -> tuple[Measurement, ...]:
+        try:
+            member, shown = Member(turns), progress if one is batch[0] else Brief(progress)
+            with member.untimed():
+                prove_masks(reserved)
+            session = Session(selection, reserved, one.telemetry, shown, member, one.watch)
+            if reserved.device and session.benchmarks:
+                work(session)
+                session.conclude()
+            return tuple(session.measurements())
+        finally:
+            stop_all(reserved.workers)
+            turns.leave()
+
+    def cancel() -> None:
+        turns.cancel()
+        for worker in workers:
+            worker.kill()
+
+    with running(workers, progress):
+        return _at_once([partial(measure, *pair) for pair in zip(batch, own, strict=True)], cancel)
+
+
+def _in_view(one: _Watched, benchmarks: Sequence[Benchmark]) -> ReservedDevice:
+    """A CPU device keeps the workers that have listed it, since they are running already."""
+    reserved, exclusive = one.reserved, one.watch.is_exclusive
+    if not reserved.device or reserved.device.type == "cpu":
+        return reserved
+    with_peer = _copies(benchmarks) if exclusive else any(b.needs_peer for b in benchmarks)
+    return with_own_workers(reserved, with_peer, exclusive)
+
+
+def _at_once(
+    tasks: Sequence[Callable[[], T]], cancel: Callable[[], None] = lambda: None
+) -> list[T]:
+    """Runs each task in a thread. The first error, or Ctrl-C, cancels the others and is raised."""
+    if len(tasks) == 1:
+        return [tasks[0]()]
+    futures: list[Future[T]] = [Future() for _ in tasks]
+
+    def run(task: Callable[[], T], future: Future[T]) -> None:
+        try:
+            future.set_result(task())
+        except BaseException as error:
+            future.set_exception(error)
+
+    try:
+        for pair in zip(tasks, futures, strict=True):
+            # Unlike those of a thread pool, these do not hold up the exit while a command runs on.
+            threading.Thread(target=run, args=pair, daemon=True).start()
+        for future in as_completed(futures):
+            future.result()
+    except BaseException:
+        cancel()
+        wait(futures, _END_WAIT)
+        raise
+    return [future.result() for future in futures]
 
 
 def _compared(plan: Plan, stacks: Sequence[str]) -> str:

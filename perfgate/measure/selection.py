@@ -33,6 +33,7 @@ class Selection:
     nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Other SKUs run on this host.
     transport: Transport | None = None
     resources: dict[str, int] = field(default_factory=dict)  # A scheduler gave these to an agent.
+    most_devices: int | None = None  # Only so many of a SKU's devices are measured.
 
 
 def this_host() -> Host:
@@ -189,4 +190,5 @@ def definition_of(plan: Plan, sku: Sku, stacks: Sequence[Stack], globs: Sequence
     # Built-in benchmarks that came later stay out too, or an upgrade of perfgate would end the job.
     chosen = [one for one in select(plan, sku, globs, edition=1) if one.name not in LATER_NAMES]
     work = [(one.name, one.identity) for one in chosen], sku.device
-    return hashlib.sha256((repr((settings, work)) + identity_of(stacks)).encode()).hexdigest()
+    later = identity_of(stacks) + (sku.device.pci_id or "")
+    return hashlib.sha256((repr((settings, work)) + later).encode()).hexdigest()

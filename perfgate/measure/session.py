@@ -11,6 +11,7 @@ from typing import TypeVar
 from perfgate.judge.checks import P99_SAMPLES, Check, plan_checks
 from perfgate.measure.effort import Timed, blocks_for, timed_for
 from perfgate.measure.fitting import fit_to_device, fit_to_trial
+from perfgate.measure.health import CardWatch
 from perfgate.measure.pace import Pace, Tuning
 from perfgate.measure.pool import WorkerPool
 from perfgate.measure.programs.rounds import measure_program
@@ -19,9 +20,10 @@ from perfgate.measure.side import Block, Side
 from perfgate.measure.survey import ReservedDevice
 from perfgate.measure.telemetry import Telemetry
 from perfgate.measure.trial import TrialResult, run_trial
+from perfgate.measure.turns import Member
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
-from perfgate.model.run import Measurement
+from perfgate.model.run import Measurement, Target
 from perfgate.model.units import count
 from perfgate.node.benchmarks.catalog import EDITION
 from perfgate.node.benchmarks.workload import Samples
@@ -30,6 +32,7 @@ from perfgate.progress import Progress
 T = TypeVar("T")
 Wanted = Mapping[str, Collection[str]]  # These are the series to measure, by benchmark.
 
+FEWEST_ROUNDS = 14  # With fewer, some metrics can never pass.
 _IDLE_POLL = 5.0
 _PILOT_ROUNDS = 3  # These have the usual blocks, and show how noisy each metric is.
 _TAIL_ROUNDS = 5  # A p99 that lacks samples gets this many more rounds at a time.
@@ -60,6 +63,8 @@ class Session:
         reserved: ReservedDevice,
         telemetry: Telemetry,
         progress: Progress,
+        turns: Member | None = None,
+        watch: CardWatch | None = None,
         tuning: Tuning = Tuning(),  # noqa: B008 - it is frozen
     ) -> None:
         self._selection = selection
@@ -67,24 +72,36 @@ class Session:
         self._telemetry = telemetry
         self._progress = progress
         self._tuning = tuning
+        self._turns = turns or Member()
+        self._watch = watch = watch or CardWatch(None, Telemetry(None))
         policy = selection.plan.policy.of(reserved.sku.name)
         # A program is run as one benchmark, and after the trial it is reported as its numbers.
-        self._to_run, specs = fit_to_device(selection, reserved)
+        self._to_run, specs = fit_to_device(selection, reserved, watch.is_exclusive)
         self._to_report = self._to_run
         self._sides = [Side(*pair) for pair in zip(specs, reserved.workers, strict=True)]
-        solo = policy.schedule == "solo"
-        self._pool = WorkerPool(self._sides, solo, telemetry.other_tenants)
+        solo = policy.schedule == "solo" or watch.is_exclusive
+        # Later readings of a card would count the contexts that its neighbour's workers open on it.
+        has_peer = any(spec.peer is not None for spec in specs)
+        tenants = (lambda: watch.tenants) if has_peer else telemetry.other_tenants
+        self._pool = WorkerPool(self._sides, solo, self._turns, tenants, watch.new_errors)
         self._tried = TrialResult()
         self._blocks: dict[Timed, int] = {}
         self._random = random.Random()
         self._rounds = 0
         self._budget = policy.budget
+        self._may_stretch = policy.may_stretch
+        self._has_stretched = False
+        self.fewest_rounds = FEWEST_ROUNDS  # A duel raises it to what its error rates take.
         self._spent = 0.0
         self._round_seconds = 0.0
 
     @property
     def rounds(self) -> int:
         return self._rounds
+
+    @property
+    def target(self) -> Target:
+        return self._reserved.target
 
     @property
     def device_count(self) -> int:
@@ -114,18 +131,52 @@ class Session:
 
     def prove(self) -> None:
         """Checks the pins, and measures nothing."""
-        self._pool.prove_each()
+        if not self._is_shut_out():
+            self._pool.prove_each()
 
     def wait_until_idle(self, seconds: float) -> bool:
         """Tells whether other tenants have left the device in time. If not, that is a fault."""
         self._pool.stop(self._sides)
         deadline = time.monotonic() + seconds
-        while (tenants := self._telemetry.other_tenants()) and time.monotonic() < deadline:
+        while self._watch.tenants and time.monotonic() < deadline:
             time.sleep(_IDLE_POLL)
-        if tenants:
+            self._watch.look_again()
+        self._turns.gather()  # No device is opened while its neighbour still looks for tenants.
+        if tenants := self._watch.tenants:
             message = f"after {seconds:g} s of waiting, {tenants}"
             self._sides[-1].add_fault(Fault(Code.DEVICE_IN_USE, message))
         return not tenants
+
+    def _is_shut_out(self) -> bool:
+        """A tenant of an exclusive device leaves no context for a worker."""
+        if self._watch.tenants and self._watch.is_exclusive:
+            message = f"{self._watch.tenants}, which is in exclusive mode"
+            self._pool.halt(self._sides[-1], Fault(Code.DEVICE_IN_USE, message))
+        return self._pool.halted
+
+    def _heed_tenants(self) -> None:
+        """A duel cancels what a tenant does to the times. A stack that runs by itself cannot."""
+        if self._is_shut_out() or not self._watch.tenants:
+            return
+        fault = Fault(Code.DEVICE_IN_USE, self._watch.tenants)
+        if self._watch.has_busy_tenants and len(self._sides) == 1:
+            self._pool.halt(self._sides[0], fault)
+        else:
+            self._note(fault)
+
+    def conclude(self) -> None:
+        """Ends the workers, and records what has become of the card."""
+        self._pool.stop(self._sides)
+        self._pool.blame_errors_on(self._sides)
+        faults, notes = self._watch.conclude()
+        for fault in faults:
+            self._sides[-1].add_fault(fault)
+        for note in notes:
+            self._note(note)
+
+    def _note(self, note: Fault) -> None:
+        for side in self._sides:
+            side.add_note(note)
 
     def trial(self) -> None:
         """Proves the pins, checks every output and finds each pace. It costs no budget."""
@@ -133,31 +184,50 @@ class Session:
         def show(name: str) -> None:
             self._progress.status(f"{self._reserved.sku.name}: checking {name}")
 
+        self._heed_tenants()
+        if self._watch.is_exclusive and len(self._sides) > 1:
+            message = "the device is in exclusive mode, so each round runs one side after the other"
+            self._note(Fault(Code.EXCLUSIVE_MODE, message))
         self._tried = run_trial(self._pool, self._sides, self._to_run, self._tuning, show)
         self._to_report, note = fit_to_trial(
             self._selection, self._reserved, self._to_run, self._tried
         )
         if note:
-            for side in self._sides:
-                side.add_note(note)
+            self._note(note)
 
     def measure(self, wanted: Wanted, until: float) -> bool:
         """Measures up to that round. It is False if the budget or the benchmarks run out first."""
         while self._rounds < until:
             live = self._live(wanted)
-            if not live or self._spent + self._round_seconds > self._budget:
+            if not live or not self._can_afford_round():
                 return False
             self._progress.status(
                 f"{self._reserved.sku.name}: round {self._rounds + 1}, "
                 f"{count(len(live), 'benchmark')}",
                 self._spent / self._budget,
             )
-            faults, start = self._fault_count(), time.monotonic()
+            faults, start = self._fault_count(), self._turns.clock()
             self.measure_round(wanted)
             # Waiting for a hang is not measuring, and must not cost the others their budget.
             if self._fault_count() == faults:
-                self._round_seconds = time.monotonic() - start
+                self._round_seconds = self._turns.clock() - start
             self._spent += self._round_seconds
+        return True
+
+    def _can_afford_round(self) -> bool:
+        """The default budget stretches to the fewest rounds that can decide."""
+        if self._spent + self._round_seconds <= self._budget:
+            return True
+        if not self._may_stretch or self._rounds >= self.fewest_rounds:
+            return False
+        if not self._has_stretched:
+            self._has_stretched = True
+            message = (
+                f"the default budget of {self._budget:g} s is stretched to "
+                f"{self.fewest_rounds} rounds, the fewest that can decide"
+            )
+            self._note(Fault(Code.BUDGET_STRETCHED, message))
+            self._progress.detail(f"{self._reserved.sku.name}: {message}")
         return True
 
     def measure_duel(self, checks: Sequence[Check], until: float) -> bool:
@@ -180,7 +250,8 @@ class Session:
     def measure_round(self, wanted: Wanted) -> None:
         """Measures one round in a random order, whatever the budget says."""
         pool = self._pool
-        order = self._shuffled(self._live(wanted))
+        order = sorted(self._live(wanted), key=partial(self._turns.rank, self._rounds))
+        self._turns.gather()  # All devices start their workers together.
         measured: dict[Side, dict[str, list[Block]]] = {side: {} for side in self._sides}
         for group, benchmarks in pool.phases(self._shuffled(self._sides), order):
             for benchmark in benchmarks:
@@ -193,6 +264,7 @@ class Session:
             if program.is_program and not pool.halted:
                 for side in self._shuffled(self._sides):
                     measured[side] |= self._run_program(side, program)
+        self._turns.gather()  # No device is still timing while the others' rounds are judged.
         # A benchmark's round counts only if every side has finished it.
         for name in set.intersection(*map(set, measured.values())):
             for side, results in measured.items():
@@ -208,6 +280,13 @@ class Session:
         pool.prepare(group, benchmark, check, self._tuning.pin)
         if pace.duet and len(group) > 1:
             return {} if pool.is_dropped(benchmark) else self._duet(group, benchmark, pace)
+        with self._turns.timing(benchmark, pace.cores):
+            return self._time_blocks(group, benchmark, series, pace)
+
+    def _time_blocks(
+        self, group: Sequence[Side], benchmark: Benchmark, series: Collection[str], pace: Pace
+    ) -> dict[Side, list[Block]]:
+        pool = self._pool
         blocks: dict[Side, list[Block]] = {side: [] for side in group}
         turns = group
         sizes = {
@@ -247,7 +326,8 @@ class Session:
         if self._pool.is_dropped(program):
             return {}
         run = partial(measure_program, side, program, self._numbers_of(program), self._telemetry)
-        return self._pool.attempt(side, run, program) or {}
+        with self._turns.alone():
+            return self._pool.attempt(side, run, program) or {}
 
     def _numbers_of(self, benchmark: Benchmark) -> list[Benchmark]:
         return self._tried.numbers.get(benchmark.name, [benchmark])

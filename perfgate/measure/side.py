@@ -31,6 +31,8 @@ class SideSpec:
     selector: DeviceSelector = field(default_factory=DeviceSelector)
     peer: int | None = None  # This is the index of the SKU's next device, to which copies go.
     granted: int | None = None  # A scheduler or a variable gave the SKU this many devices.
+    listed: Sequence[Device] = ()  # The driver lists these, under the masks in `variables`.
+    variables: Mapping[str, str] = field(default_factory=dict)
     revision: str | None = None
     # Where two revisions differ, this side's version of a benchmark, or None if it has none.
     versions: Mapping[str, Benchmark | None] = field(default_factory=dict)
@@ -110,6 +112,9 @@ class Side:
             "block", timeout, calls=calls, warm_ups=warm_ups, wanted=list(series)
         )
         return samples
+
+    def cpu_seconds(self) -> float:
+        return float(self._worker.process.ask("cpu_seconds"))
 
     def may_duet(self) -> bool:
         return bool(self._worker.process.ask("may_duet"))

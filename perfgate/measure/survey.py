@@ -1,8 +1,7 @@
-"""The survey gets stacks ready, finds a SKU's devices under each, and reserves them in turn."""
+"""The survey gets stacks ready, finds a SKU's devices under each, and reserves them."""
 
-import os
 import tempfile
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from perfgate.measure import devices, grants
 from perfgate.measure.pins import requirement_faults
 from perfgate.measure.process import WorkerFault
+from perfgate.measure.selection import Selection
 from perfgate.measure.side import SideSpec
 from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import ReadyStack, make_ready
@@ -19,7 +19,6 @@ from perfgate.model.findings import Code, Fault, Trait
 from perfgate.model.fingerprint import Device
 from perfgate.model.plan import Sku, Stack
 from perfgate.model.run import Target
-from perfgate.node.probes.cards import cards
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
 from perfgate.store.locks import DEVICE_WAIT, device_locked
@@ -44,6 +43,7 @@ class _Listing:
     listed: Sequence[Device] = ()
     indices: dict[str, int] = field(default_factory=dict)  # The keys are the devices' ids.
     granted: int | None = None
+    variables: dict[str, str] = field(default_factory=dict)
     fault: Fault | None = None
 
 
@@ -70,21 +70,15 @@ def ready_stacks(stacks: Sequence[Stack], progress: Progress) -> Iterator[list[R
         yield ready
 
 
+@contextmanager
 def reserve_devices(
-    sku: Sku,
-    stacks: Sequence[ReadyStack],
-    progress: Progress,
-    *,
-    timeout: float,
-    with_peers: bool,
-    resources: Mapping[str, int],
-) -> Generator[ReservedDevice, None, None]:
-    """Yields every device that matches the SKU under any of the stacks. Close it after use.
-
-    With `with_peers`, all of the devices are locked while any of them is measured.
-    `resources` is what a scheduler has given this process.
-    """
-    with running([StackWorker(ready, timeout) for ready in stacks], progress) as scouts:
+    selection: Selection, sku: Sku, stacks: Sequence[ReadyStack], progress: Progress
+) -> Iterator[list[ReservedDevice]]:
+    """Locks every device that matches the SKU under any of the stacks."""
+    timeout, resources = selection.plan.policy.of(sku.name).timeout, selection.resources
+    scouts = [StackWorker(ready, timeout) for ready in stacks]
+    # The workers end before the locks are let go.
+    with ExitStack() as locks, running(scouts, progress):
         listings = _list_devices(sku, resources, scouts)
         for number, scout in enumerate(scouts):
             fault = listings[number].fault
@@ -94,59 +88,60 @@ def reserve_devices(
                 (listings[number],) = _list_devices(sku, resources, [scouts[number]])
         if any(listing.fault for listing in listings):
             stop_all(scouts)
-            yield _no_device(sku, scouts, listings)
+            yield [_no_device(sku, scouts, listings)]
             return
 
         common = devices.with_common_ids([listing.indices for listing in listings])
         keys = sorted({key for indices in common for key in indices})
+        if selection.most_devices:
+            keys = keys[: selection.most_devices]
+            listings = [replace(listing, granted=None) for listing in listings]
+        if keys != ["cpu"]:
+            stop_all(scouts)  # They have opened every GPU.
+        reserved = []
         for number, key in enumerate(keys):
-            # The scouts are running already, so they serve for the first device.
-            workers = [StackWorker(scout.ready, timeout) for scout in scouts] if number else scouts
             others = keys[number + 1 :] + keys[:number]
             specs = [
-                _spec(sku, worker.ready, listing, indices, key, others)
-                for worker, listing, indices in zip(workers, listings, common, strict=True)
+                _spec(sku, scout.ready, listing, indices, key, others)
+                for scout, listing, indices in zip(scouts, listings, common, strict=True)
             ]
-            with running(workers, progress), ExitStack() as locks:
-                for one in keys if with_peers else [key]:
-                    if busy := locks.enter_context(_locked(one, workers, progress)):
-                        specs[0] = replace(specs[0], faults=(*specs[0].faults, busy))
-                unfit = any(s.faults for s in specs) or any(w.unkillable for w in workers)
-                yield ReservedDevice(
-                    sku,
-                    Target(sku.name, host_name(), key),
-                    tuple(specs),
-                    tuple(workers),
-                    device=None if unfit else specs[0].device,
-                    device_count=len(keys),
-                )
+            if busy := locks.enter_context(_locked(key, scouts, progress)):
+                specs[0] = replace(specs[0], faults=(*specs[0].faults, busy))
+            unfit = any(spec.faults for spec in specs) or any(one.unkillable for one in scouts)
+            target, device = Target(sku.name, host_name(), key), None if unfit else specs[0].device
+            reserved.append(
+                ReservedDevice(sku, target, tuple(specs), tuple(scouts), device, len(keys))
+            )
+        yield reserved
 
 
 def _list_devices(
     sku: Sku, resources: Mapping[str, int], workers: Sequence[StackWorker]
 ) -> list[_Listing]:
     """All workers are started before any is waited for."""
-    failed = {}
     for worker in workers:
-        try:
-            worker.spawn()
-        except WorkerFault as error:
-            failed[worker] = _Listing(fault=error.fault)
-    return [failed.get(worker) or _listing_of(sku, resources, worker) for worker in workers]
+        worker.spawn_if_possible()
+    first = _listing_of(sku, resources, workers[0], before=())
+    before = [first.listed[index] for index in first.indices.values()]
+    return [first, *(_listing_of(sku, resources, worker, before) for worker in workers[1:])]
 
 
-def _listing_of(sku: Sku, resources: Mapping[str, int], worker: StackWorker) -> _Listing:
+def _listing_of(
+    sku: Sku, resources: Mapping[str, int], worker: StackWorker, before: Sequence[Device]
+) -> _Listing:
+    """`before` holds the SKU's devices under the baseline."""
     try:
         listed = worker.devices()
         variables = worker.process.ask("variables", names=grants.DRIVER_VARIABLES)
     except WorkerFault as error:
         return _Listing(fault=error.fault)
     found = devices.find(sku.device, listed)
+    if isinstance(found, Fault) and found.code is Code.DEVICE_MISSING:
+        found = devices.renamed(sku.device, listed, before) or found
     if isinstance(found, Fault):
         return _Listing(fault=replace(found, log=worker.process.output()))
-    variables[grants.SLURM_COUNT] = os.environ.get(grants.SLURM_COUNT, "")
-    granted = grants.granted(listed, found.values(), variables, resources, cards().values())
-    return _Listing(listed, found, granted)
+    granted = grants.granted_here(listed, found.values(), variables, resources)
+    return _Listing(listed, found, granted, variables)
 
 
 def _no_device(
@@ -180,6 +175,8 @@ def _spec(
         selector=sku.device,
         peer=next((indices[other] for other in others if other in indices), None),
         granted=listing.granted,
+        listed=listing.listed,
+        variables=listing.variables,
         faults=tuple(requirement_faults(sku, listing.listed[index])),
     )
 
@@ -188,7 +185,7 @@ def _spec(
 def _locked(
     device_id: str, workers: Sequence[StackWorker], progress: Progress
 ) -> Iterator[Fault | None]:
-    """Gives a fault if the device does not come free. The workers end before the lock is let go."""
+    """Gives a fault if the device does not come free."""
 
     def on_wait() -> None:
         stop_all(workers)  # Even an idle driver may disturb the other perfgate's measurements.
@@ -196,7 +193,4 @@ def _locked(
 
     message = f"another perfgate has held the device for {DEVICE_WAIT / 60:g} minutes"
     with device_locked(device_id, on_wait) as free:
-        try:
-            yield None if free else Fault(Code.DEVICE_BUSY, message)
-        finally:
-            stop_all(workers)
+        yield None if free else Fault(Code.DEVICE_BUSY, message)

@@ -6,20 +6,24 @@ import time
 from typing import Any
 
 from perfgate.measure.process import Cause, Command, WorkerFault, WorkerProcess
-from perfgate.measure.stacks.environment import BOOTSTRAP
+from perfgate.measure.stacks.environment import BOOTSTRAP, add_unlisted_folders
 from perfgate.model.findings import Code
 from perfgate.model.fingerprint import Device
+from perfgate.model.health import Card
 from perfgate.model.profile import TELEMETRY
+from perfgate.node.probes.cards import start_allowance
 from perfgate.node.probes.processor import Processor
 from perfgate.node.probes.tenants import other_tenants
 from perfgate.scrubber.text import hide_output
 
 _TIMEOUT = 20.0
+_WATCHED = {"memory_temperature", "link_width"}
 
 
 def _start_reader() -> WorkerProcess:
-    argv = (sys.executable, "-P", str(BOOTSTRAP))
-    return WorkerProcess(Command(argv, dict(os.environ), hide_output), _TIMEOUT)
+    argv, env = (sys.executable, "-P", str(BOOTSTRAP)), dict(os.environ)
+    add_unlisted_folders(env)
+    return WorkerProcess(Command(argv, env, hide_output), _TIMEOUT + start_allowance())
 
 
 class CardReader:
@@ -29,18 +33,25 @@ class CardReader:
         self._failure: dict[str, Any] | None = None
         self._process: WorkerProcess | None = None
 
-    def read(self, pci: str, whole: bool) -> dict[str, Any]:
+    def read(self, pci: str, whole: bool, mig: str | None = None) -> dict[str, Any]:
         """Once the process has failed, every reading is that error, in the form of a card's own."""
+        return dict(self._ask("sense", pci=pci, whole=whole, mig=mig) or self._failure or {})
+
+    def new_xids(self, pci: str) -> list[str] | None:
+        xids: list[str] | None = self._ask("new_xids", pci=pci)
+        return xids
+
+    def _ask(self, request: str, **args: Any) -> Any:
         if self._failure is None:
             try:
                 self._process = self._process or _start_reader()
-                return dict(self._process.ask("sense", pci=pci, whole=whole))
+                return self._process.ask(request, **args)
             except WorkerFault as error:
                 # A hang or a signal comes from the driver. An exit is a failure of Python's.
                 ours = error.fault.code is Code.WORKER_FAILED or error.cause is Cause.EXITED
                 self._failure = {"error": error.fault.message, "unreachable": not ours}
                 self.close()
-        return dict(self._failure)
+        return None
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -56,6 +67,7 @@ class Telemetry:
         self._cards = CardReader()
         self._processor = Processor()
         self._zero = time.perf_counter()
+        self.peaks: dict[str, float] = {}  # These are the highest of the card's readings so far.
 
     def now(self) -> float:
         return time.perf_counter() - self._zero
@@ -74,14 +86,25 @@ class Telemetry:
             readings |= self._processor.state()
         elif device and device.pci:
             readings |= self._cards.read(device.pci, whole=False)
+            for name in readings.keys() & _WATCHED:
+                self.peaks[name] = max(self.peaks.get(name, 0), readings[name])
         return {name: value for name, value in readings.items() if name in TELEMETRY}
 
-    def other_tenants(self) -> str | None:
-        """Says who else uses the device, if anyone does."""
+    def whole_card(self) -> dict[str, Any]:
+        device = self._device
+        if not device or not device.pci:
+            return {}
+        mig = device.nvidia_uuid if device.is_mig else None
+        return self._cards.read(device.pci, whole=True, mig=mig)
+
+    def new_xids(self) -> list[str] | None:
+        return self._cards.new_xids(self._device.pci) if self._device and self._device.pci else None
+
+    def other_tenants(self, card: Card | None = None) -> str | None:
+        """Says who else uses the device, if anyone does, by this reading or by a new one."""
         if self._device is None:
             return None
-        card = self._cards.read(self._device.pci, whole=True) if self._device.pci else {}
-        return other_tenants(self._device, card.get("memory_used"))
+        return other_tenants(self._device, self.whole_card() if card is None else card)
 
     def close(self) -> None:
         self._cards.close()

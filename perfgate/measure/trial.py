@@ -31,6 +31,7 @@ class TrialResult:
 
 class _Cost(NamedTuple):
     call_seconds: float
+    cores: float
     check_seconds: float
     may_duet: bool
 
@@ -64,7 +65,8 @@ def run_trial(
             continue
         if benchmark.is_program:
             on_benchmark(benchmark.name)
-            numbers = find_numbers(pool, sides, benchmark)
+            with pool.turns.alone():
+                numbers = find_numbers(pool, sides, benchmark)
             if numbers is not None:
                 result.numbers[benchmark.name] = numbers
         elif fault := other_outputs(sides[0], sides[-1], benchmark):
@@ -75,7 +77,8 @@ def run_trial(
             check = max(cost.check_seconds for cost in costs[benchmark.name])
             duet = all(cost.may_duet for cost in costs[benchmark.name])
             pace = pace_of(benchmark, call, check, tuning)
-            result.paces[benchmark.name] = replace(pace, duet=duet)
+            cores = max(cost.cores for cost in costs[benchmark.name])
+            result.paces[benchmark.name] = replace(pace, duet=duet, cores=cores)
 
     # What only one side has cannot be compared.
     for side in sides:
@@ -101,28 +104,34 @@ def _try_on(
     """Returns what the benchmark costs on each side that survives it."""
     costs = []
     for side, prepared in pool.prepare(sides, benchmark, check=True, pin=tuning.pin).items():
-        if call := pool.attempt(side, partial(_time_call, side, benchmark, result), benchmark):
+        with pool.turns.timing(benchmark):
+            timed = pool.attempt(side, partial(_time_call, side, benchmark, result), benchmark)
+        if timed:
             may_duet = len(sides) > 1 and pool.attempt(side, side.may_duet, benchmark)
-            costs.append(_Cost(call, prepared["check_seconds"], bool(may_duet)))
+            costs.append(_Cost(*timed, prepared["check_seconds"], bool(may_duet)))
         if prepared["note"]:
             code, said = prepared["note"]
             side.add_note(Fault(Code(code), f"{benchmark.name} {said}", benchmark.name))
     return costs
 
 
-def _time_call(side: Side, benchmark: Benchmark, result: TrialResult) -> float:
-    """Returns the seconds that one call takes, and adds the series of a gauge to the result."""
+def _time_call(side: Side, benchmark: Benchmark, result: TrialResult) -> tuple[float, float]:
+    """Returns the seconds that one call takes, and the cores that it keeps busy meanwhile.
 
-    def seconds_each(calls: int) -> float:
-        start = time.perf_counter()
+    It adds the series of a gauge to the result.
+    """
+
+    def cost_of(calls: int) -> tuple[float, float]:
+        cpu, start = side.cpu_seconds(), time.perf_counter()
         samples = side.time_block(benchmark, calls, warm_ups=0, series=["latency"])
         if benchmark.is_gauge:
             result.gauge_series.setdefault(benchmark.name, set()).update(samples)
-        return (time.perf_counter() - start) / calls
+        seconds = time.perf_counter() - start
+        return seconds / calls, (side.cpu_seconds() - cpu) / seconds
 
     side.take_setup(benchmark.name)
-    call = seconds_each(1)
+    call, cores = cost_of(1)
     if benchmark.is_gauge or call > 10 * LONGEST_BLOCK:
-        return call
+        return call, cores
     calls = min(max(int(_TIMING_SECONDS / call), 1), _MOST_CALLS)
-    return min(seconds_each(calls), seconds_each(calls))
+    return min(cost_of(calls), cost_of(calls))

@@ -1,9 +1,9 @@
 """A stack's worker, as the gate sees it: one process at a time, replaced as often as needed."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from perfgate.measure.process import Cause, WorkerFault, WorkerProcess
@@ -12,22 +12,41 @@ from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Device, Fingerprint, Library
+from perfgate.node.probes.cards import start_allowance
 from perfgate.progress import Progress
 from perfgate.store.files import write_atomically
 
 START_TIMEOUT = 120.0  # A launcher may have to pull an image.
 _BINDINGS = {"sycl": "dpctl", "cuda": "cuda-bindings and nvidia-cuda-nvrtc"}
+_START_UPS = 3  # Every wait is longer by so many of the driver's start-ups.
 _MOST_DIGESTS = 1000
+
+
+@dataclass(frozen=True)
+class View:
+    """What a worker is shown of the node."""
+
+    mask: Mapping[str, str] = field(default_factory=dict)  # These variables hide other GPUs.
+    cores: tuple[int, ...] = ()  # It keeps to these, as far as it is allowed any of them.
+    exclusive: bool = False  # Its device allows only one context.
+    indices: Mapping[int, int] = field(default_factory=dict)  # The mask moves devices to these.
 
 
 class StackWorker:
     """The worker process of one stack. A request that fails raises `WorkerFault`."""
 
     def __init__(
-        self, ready: ReadyStack, timeout: float, start_timeout: float = START_TIMEOUT
+        self,
+        ready: ReadyStack,
+        timeout: float,
+        start_timeout: float = START_TIMEOUT,
+        view: View | None = None,
     ) -> None:
         self.ready = ready
         self.timeout = timeout
+        self.view = view or View()
+        self._allowance = start_allowance()
+        self._start_up = 0.0  # The driver's slowest start has taken this many seconds.
         self._start_timeout = max(start_timeout, timeout)
         self._process: WorkerProcess | None = None
         self._listed: list[Device] | None = None
@@ -51,9 +70,16 @@ class StackWorker:
     def spawn(self) -> None:
         """Starts a process if there is none. It returns at once, so that two can start together."""
         if self._process is None:
-            self._process = WorkerProcess(self.ready.command, self.timeout)
+            command = self.ready.command
+            command = replace(command, env=command.env | dict(self.view.mask))
+            self._process = WorkerProcess(command, self.timeout)
             self._process.send("hello", self._start_timeout, **self.ready.greeting)
-            self._process.send("devices")
+            self._process.send("devices", self.timeout + self._allowance, cores=self.view.cores)
+
+    def spawn_if_possible(self) -> None:
+        """If it cannot start, then `devices` tries again and tells why."""
+        with suppress(WorkerFault):
+            self.spawn()
 
     def devices(self) -> list[Device]:
         if self._listed is None:
@@ -61,9 +87,17 @@ class StackWorker:
             try:
                 self.process.receive()
             except WorkerFault as error:
-                raise WorkerFault(self._failure_to_start(error)) from None
-            self._listed = [_device(fields) for fields in self.process.receive()]
+                raise WorkerFault(self._failure_to_start(error), error.cause) from None
+            answer = self.process.receive()
+            self._listed = [_device(fields) for fields in answer["devices"]]
+            self._has_started_in(answer["seconds"])
         return self._listed
+
+    def _has_started_in(self, seconds: float) -> None:
+        """A GPU's driver that is slow to start is as slow to open a context, and to close."""
+        if self._listed and any(device.type != "cpu" for device in self._listed):
+            self._start_up = max(self._start_up, seconds)
+            self.process.patience = _START_UPS * self._start_up
 
     def _failure_to_start(self, error: WorkerFault) -> Fault:
         last_line = error.fault.log.rpartition("\n")[2] or error.fault.message
@@ -75,10 +109,19 @@ class StackWorker:
 
     def open(self, index: int, peer: int | None = None) -> None:
         """Opens a device. Each new process must find the device and driver that the first found."""
-        listed = self.devices()
+        listed, moved = self.devices(), self.view.indices
+        index, peer = moved.get(index, index), None if peer is None else moved.get(peer, peer)
         if index >= len(listed):
             raise WorkerFault(Fault(Code.DEVICE_LOST, "the driver no longer lists the device"))
-        driver = self.process.ask("open", index=index, peer=peer, scratch=str(self.ready.scratch))
+        driver = self.process.ask(
+            "open",
+            self.timeout + self._allowance,
+            index=index,
+            peer=peer,
+            scratch=str(self.ready.scratch),
+            exclusive=self.view.exclusive,
+            planted=self.ready.stack.planted,
+        )
         # Some drivers report how much memory is free, so the limits may move.
         device = replace(listed[index], limits={})
         if self._first_opened is None:
@@ -108,8 +151,8 @@ class StackWorker:
         return Fingerprint(**fields)
 
     def kill(self) -> None:
-        if self._process:
-            self._process.kill()
+        if process := self._process:  # Another thread may be stopping it.
+            process.kill()
 
     def stop(self) -> None:
         process, self._process, self._listed = self._process, None, None

@@ -95,6 +95,15 @@ class Benchmark:
         return self.workload in ("command", "pytest")
 
     @property
+    def stays_on_device(self) -> bool:
+        """It only builds and launches kernels, so other devices may do the same meanwhile."""
+        return bool(self.source) and not self.alone
+
+    @property
+    def needs_peer(self) -> bool:
+        return self.workload == "copy" or self.params.get("context") == "all devices"
+
+    @property
     def is_gauge(self) -> bool:
         """It reads a level once a round, where the others time many calls."""
         return not set(self.metrics) <= set(RATED)

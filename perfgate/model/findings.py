@@ -111,6 +111,11 @@ class Code(StrEnum):
         "Read `dmesg`, and reset the device or the node before measuring again.",
         Trait.INTERMITTENT,
     )
+    DEVICE_ERROR = Row(
+        "device-error",
+        "Read `dmesg`, and repeat the gate. If it comes again, do not ship this driver.",
+        Trait.INTERMITTENT | Trait.SEE_DOCTOR,
+    )
     REQUIREMENT_MISSING = Row(
         "requirement-missing",
         "Use a driver that has it, or take it out of the SKU.",
@@ -197,6 +202,11 @@ class Code(StrEnum):
         "device-in-use",
         "Stop what uses the device, or measure at another time.",
         Trait.UNSOUND | Trait.HALTS_BISECT,
+    )
+    CARD_UNHEALTHY = Row(
+        "card-unhealthy",
+        "Run `perfgate doctor`, and mend the card or gate on another.",
+        Trait.UNSOUND | Trait.SEE_DOCTOR,
     )
     MEMORY_SHORT = Row(
         "memory-short",
@@ -327,7 +337,17 @@ class Code(StrEnum):
         Trait.NEEDS_NO_ACTION,
     )
     BACKEND_UNPROVEN = Row(
-        "backend-unproven", "Run `perfgate calibrate` on this node before you rely on it."
+        "backend-unproven", "Run `perfgate selftest` on this node before you rely on it."
+    )
+    EXCLUSIVE_MODE = Row(
+        "exclusive-mode",
+        "That takes more rounds. `nvidia-smi -c DEFAULT` allows a duel in turns.",
+        Trait.NEEDS_NO_ACTION,
+    )
+    BUDGET_STRETCHED = Row(
+        "budget-stretched",
+        "A `budget` in the policy, or --budget, is never stretched.",
+        Trait.NEEDS_NO_ACTION,
     )
     SIGNAL_UNAVAILABLE = Row(
         "signal-unavailable", "The other signals are gated; a vendor's probe can add this one."

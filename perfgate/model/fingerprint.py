@@ -1,7 +1,9 @@
 """The record of what a worker really found and loaded."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
+from uuid import UUID
 
 from perfgate.model.package_file import PackageFile
 from perfgate.scrubber.digests import differing
@@ -14,6 +16,8 @@ LACKS = {
     "event-times": "gives no queue times",
 }
 ABILITIES = tuple(LACKS)
+# Packages on PYTHONPATH may lie in any folder, so the places within their wheels count too.
+_OF_PYTHON = re.compile(r"/(site|dist)-packages/|/pyopencl[/.]|/nvidia/(cu\d+|cuda_nvrtc)/lib/")
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,20 @@ class Device:
     api: str = "opencl"
     abilities: tuple[str, ...] = ABILITIES
     unified: bool | None = None  # It says whether its memory is the host's, if the driver tells.
-    caveat: str | None = None  # Every verdict repeats it.
+    caveat: str | None = None  # Every verdict repeats it, until the selftest has passed.
+    pci_id: str | None = None  # These are the card's vendor and device id, such as 10de:2330.
+    exclusive: bool = False  # It allows only one context at a time, if the API tells.
+
+    @property
+    def is_mig(self) -> bool:
+        return "MIG" in self.name.split()
+
+    @property
+    def nvidia_uuid(self) -> str | None:
+        """Its UUID as NVIDIA's tools and variables spell it."""
+        if not self.uuid or len(self.uuid) != 32:
+            return None
+        return f"{'MIG' if self.is_mig else 'GPU'}-{UUID(self.uuid)}"
 
 
 Role = Literal["driver", "compiler", "runtime", "loader", "preloaded", "support"]
@@ -55,8 +72,7 @@ class Library:
     @property
     def is_of_python(self) -> bool:
         """Whether it came with a Python package, such as a binding, and not with the driver."""
-        in_packages = "/site-packages/" in self.path or "/dist-packages/" in self.path
-        return in_packages and self.role != "driver"
+        return bool(_OF_PYTHON.search(self.path)) and self.role != "driver"
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ class Stack:
     found: FoundDriver | None = field(default=None, repr=False)  # No matrix sets it.
     files: tuple[PackageFile, ...] = field(default=(), repr=False)
     needs_driver: bool = field(default=False, repr=False)  # The node's own must not stand in.
+    planted: str | None = field(default=None, repr=False)  # Only the selftest plants a fault.
 
     @property
     def requested(self) -> tuple[str, ...]:

@@ -93,6 +93,7 @@ class SkuPolicy:
     on_inconclusive: Literal["fail", "warn"] = "fail"
     drift: float | None = None  # The user may state how much separate runs differ.
     card_spread: float = 0.02
+    may_stretch: bool = field(default=True, repr=False)  # Nobody has chosen the budget.
 
     def rules_for(self, benchmark: str) -> Rules:
         """Later overrides win; limits add up."""
@@ -121,6 +122,8 @@ class Policy:
 
     def with_each(self, **changes: Any) -> "Policy":
         """Makes the same changes for every SKU."""
+        if "budget" in changes:
+            changes["may_stretch"] = False
         return replace(
             self,
             default=replace(self.default, **changes),

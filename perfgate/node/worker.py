@@ -5,6 +5,7 @@ import math
 import os
 import signal
 import sys
+import time
 import traceback
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
@@ -38,7 +39,8 @@ from perfgate.node.benchmarks.workload import (
     timed,
 )
 from perfgate.node.benchmarks.workloads import workload_named
-from perfgate.node.probes import host, libraries, memory
+from perfgate.node.planting import plant
+from perfgate.node.probes import cards, host, libraries, memory, nvml
 from perfgate.node.wire import load
 
 _GRACE = 10  # This many seconds after the gate's deadline, a worker assumes that the gate is gone.
@@ -86,18 +88,30 @@ class Worker:
             if libraries.role_of(path) == "support" and "/pyopencl/" not in path
         }
 
-    def devices(self) -> list[dict[str, Any]]:
-        self._backend = backend = self._make_backend(self._options)
-        return [asdict(device) for device in backend.devices()]
+    def devices(self, cores: list[int]) -> dict[str, Any]:
+        """Starts the driver on these cores, so that its threads and its memory are near them."""
+        # Some drivers hand each command to a thread of their own, which needs a second core.
+        if len(allowed := os.sched_getaffinity(0).intersection(cores)) > 1:
+            os.sched_setaffinity(0, allowed)
+        self._backend, took = timed(lambda: self._make_backend(self._options))
+        assert self._backend
+        self._listed = [cards.with_pci_id(device) for device in self._backend.devices()]
+        return {"devices": [asdict(device) for device in self._listed], "seconds": took / 1e9}
 
     def variables(self, names: list[str]) -> dict[str, str]:
         """The values that the driver sees, which a launcher may have changed."""
         return {name: os.environ[name] for name in names if name in os.environ}
 
-    def open(self, index: int, peer: int | None, scratch: str) -> str | None:
+    def open(
+        self, index: int, peer: int | None, scratch: str, exclusive: bool, planted: str | None
+    ) -> str | None:
         """Opens a device, and returns the signature of the driver's library."""
         assert self._backend
-        self._device, context = self._backend.devices()[index], self._backend.open(index)
+        self._device = self._listed[index]
+        # Where there can be only one context, it must be the one that reaches the peer.
+        context = self._backend.open(index, shared=exclusive and peer is not None)
+        if planted:
+            plant(planted, context)
         self._scratch = scratch
         self._rig = Rig(
             self._backend,
@@ -108,15 +122,20 @@ class Worker:
             Programs(context, Path(scratch)),
             self._probes,
             self._python_rss,
+            exclusive,
         )
         self._driver = libraries.library_at(context.driver_address())
         return libraries.signature(self._driver) if self._driver else None
 
-    def sense(self, pci: str, whole: bool) -> dict[str, Any]:
+    def sense(self, pci: str, whole: bool, mig: str | None) -> dict[str, Any]:
         """Reads a card's sensors. This is asked only of a worker that loads no driver."""
-        from perfgate.node.probes.cards import read_card
+        return cards.read_card(pci, whole, mig=mig)
 
-        return read_card(pci, whole)
+    def new_xids(self, pci: str) -> list[str] | None:
+        return nvml.new_xids(pci)
+
+    def cpu_seconds(self) -> float:
+        return time.process_time()
 
     def dlopen(self, library: str) -> dict[str, Any]:
         """Tells why the dynamic linker refuses a library, and whether it is an OpenCL driver."""

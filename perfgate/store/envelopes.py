@@ -32,6 +32,11 @@ def _lines(tag: str, output: bytes) -> list[bytes]:
     return re.findall(re.escape(tag).encode() + rb" ([^\r\n]*)", output)
 
 
+def has_end(output: bytes) -> bool:
+    """Whether the last line of some answer has arrived. It says nothing of the lines before."""
+    return bool(re.search(rb" end \d+ [0-9a-f]{64}", output))
+
+
 def version_in(tag: str, output: bytes) -> str | None:
     first = b"".join(_lines(tag, output)[:1]).decode(errors="replace")
     return first.removeprefix("version ")[:40] if first.startswith("version ") else None

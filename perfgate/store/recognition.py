@@ -65,6 +65,10 @@ def is_run(path: Path) -> bool:
     return _begins(path, rb'\{"format":"perfgate-run"')
 
 
+def is_selftest(path: Path) -> bool:
+    return _begins(path, _DOCUMENT % b"selftest")
+
+
 def is_export(path: Path) -> bool:
     return _begins(path, rb"file,started,sku,node,device,")
 

@@ -5,15 +5,22 @@ import json
 import math
 import time
 import uuid
+from dataclasses import replace
 from typing import Any
 
 from perfgate.commands import Output, execute
 from perfgate.model.plan import Sku
+from perfgate.store.envelopes import has_end
 from perfgate.transport.base import Transport
+from perfgate.transport.pods import patched
 
 _MOUNT = "/var/run/perfgate"
 _POLL = 2.0
 _KEPT = 600  # If its controller was killed, a finished Job is deleted after this many seconds.
+_GIB_A_DEVICE = 2
+_CONTAINER = "perfgate"
+_ENDED = ("Succeeded", "Failed", "no pod")
+_TRIES_AFTER_END = 2
 _LABELS = {"app.kubernetes.io/name": "perfgate"}
 _PODS = "{range .items[*]}{.metadata.name} {.status.phase} {.status.reason}"
 _PODS += " {.status.containerStatuses[0].state.waiting.reason}{end}"
@@ -39,27 +46,31 @@ class Kubernetes(Transport):
             mounts.append({"name": "kept-drivers", "mountPath": kept})
             on_node = {"path": kept, "type": "DirectoryOrCreate"}
             volumes.append({"name": "kept-drivers", "hostPath": on_node})
+        limits = {key: str(number) for key, number in sku.resources.items()}
         container = {
-            "name": "perfgate",
+            "name": _CONTAINER,
             "image": self.fleet.image,
             "command": [*self.agent, f"{_MOUNT}/request"],
             # There is no limit on CPU, since throttling would show in every p99.
-            "resources": {"limits": {key: str(n) for key, n in sku.resources.items()}},
+            "resources": {"limits": limits, "requests": _requests(sku) | limits},
             "volumeMounts": mounts,
         }
         pod = {
-            "nodeName": node,  # This bypasses the scheduler, so it runs on a cordoned node.
-            "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "tolerations": [{"operator": "Exists"}],
             "containers": [container],
             "volumes": volumes,
         }
+        # No patch changes these. `nodeName` bypasses the scheduler, so it runs on a cordoned node.
+        fixed = {"nodeName": node, "restartPolicy": "Never"}
         spec = {
             "backoffLimit": 0,  # A retry would measure until it is lucky.
             "activeDeadlineSeconds": math.ceil(self.timeout),
             "ttlSecondsAfterFinished": _KEPT,
-            "template": {"metadata": {"labels": _LABELS}, "spec": pod},
+            "template": {
+                "metadata": {"labels": _LABELS},
+                "spec": patched(pod, self.fleet.pod) | fixed,
+            },
         }
         metadata = {"name": name, "labels": _LABELS}
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
@@ -80,23 +91,48 @@ class Kubernetes(Transport):
             argv = self._kubectl("delete", *both, "--ignore-not-found", "--wait=false")
             execute(argv, self.fleet.wait, cwd=self.folder)
 
-    def _logs(self, job: str) -> Output:
-        ask = self._kubectl(
+    def _pod(self, job: str) -> tuple[str, str, Output]:
+        """The name of the job's pod, if it has one, and its state in Kubernetes' own words."""
+        argv = self._kubectl(
             "get", "pods", f"--selector=job-name={job}", f"--output=jsonpath={_PODS}"
         )
+        listed = self._execute(argv, self.fleet.wait)
+        pod, *state = listed.stdout.decode(errors="replace").split() or ["", "no pod"]
+        return pod, " ".join(state), listed
+
+    def _logs(self, job: str) -> Output:
         deadline = time.monotonic() + self.fleet.wait
         while True:
-            listed = self._execute(ask, self.fleet.wait)
-            pod, *state = listed.stdout.decode(errors="replace").split() or ["", "no pod"]
-            said = " ".join(state)
-            if pod and state[:1] != ["Pending"]:
-                logs = self._execute(self._kubectl("logs", "--follow", f"pod/{pod}"), self.timeout)
-                failure = logs.failure and f"its pod is {said}, and {logs.failure}"
-                return Output(failure, logs.stdout, logs.stderr)
+            pod, state, listed = self._pod(job)
+            if pod and not state.startswith("Pending"):
+                return self._whole_log(job, pod, state)
             if time.monotonic() > deadline:
-                failure = f"its pod did not start within {self.fleet.wait:g} s ({said})"
+                failure = f"its pod did not start within {self.fleet.wait:g} s ({state})"
                 return Output(failure, stderr=listed.stderr)
             self.cancel.wait(_POLL)
+
+    def _whole_log(self, job: str, pod: str, state: str) -> Output:
+        """Kubernetes cuts a stream that stays idle, with status 0, so it is asked for again."""
+        deadline, tries_left = time.monotonic() + self.timeout, _TRIES_AFTER_END
+        argv = self._kubectl("logs", "--follow", f"--container={_CONTAINER}", f"pod/{pod}")
+        while True:
+            logs = self._execute(argv, max(deadline - time.monotonic(), _POLL))
+            if has_end(logs.stdout):
+                return replace(logs, failure=None)
+            if state.startswith(_ENDED):
+                tries_left -= 1
+            if not tries_left or time.monotonic() > deadline:
+                failure = f"its pod is {state}" + (f", and {logs.failure}" if logs.failure else "")
+                return replace(logs, failure=failure)
+            self.cancel.wait(_POLL)
+            _, now, listed = self._pod(job)
+            state = state if listed.failure else now
+
+
+def _requests(sku: Sku) -> dict[str, str]:
+    """A pod without requests is evicted first, and gets the least of the CPU."""
+    devices = max((number for name, number in sku.resources.items() if "/" in name), default=1)
+    return {"cpu": str(devices), "memory": f"{_GIB_A_DEVICE * devices}Gi"}
 
 
 def _secret(job: str, uid: str, request: bytes) -> dict[str, Any]:

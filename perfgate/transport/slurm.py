@@ -1,10 +1,14 @@
-"""The Slurm transport drives the site's own srun and sinfo."""
+"""The Slurm transport drives the site's own srun, sinfo and scontrol."""
 
 import math
+import re
 
 from perfgate.commands import Output
 from perfgate.model.plan import Sku
 from perfgate.transport.base import GRACE, Transport
+
+# A node's GPUs read as in gpu:8, or gpu:h100:4(S:0),gpu:a100:4(S:1).
+_GPUS = re.compile(r"(?:^|,)gpu:(?:[^:,(]+:)*(\d+)(?=[(,]|$)")
 
 
 def _partition(sku: Sku) -> list[str]:
@@ -28,6 +32,24 @@ class Slurm(Transport):
         # Without --mem=0 an exclusive job gets only the partition's default memory.
         argv += ["--exclusive", "--mem=0", f"--immediate={math.ceil(self.fleet.wait)}"]
         argv += [f"--time={math.ceil((self.fleet.deadline + GRACE) / 60)}", *_partition(sku)]
-        if sku.resources:
-            argv.append("--gres=" + ",".join(f"{k}:{n}" for k, n in sku.resources.items()))
+        argv += self._whole_node(node, sku)
         return self._execute([*argv, *self.fleet.options, *self.agent], self.timeout, request)
+
+    def _whole_node(self, node: str, sku: Sku) -> list[str]:
+        """An exclusive job holds the node, but its task gets one core and no GPU unless it asks."""
+        shown = self._execute(["scontrol", "--oneliner", "show", "node", node], self.fleet.wait)
+        fields = dict(re.findall(r"(\w+)=(\S*)", shown.stdout.decode(errors="replace"))[::-1])
+        options, resources = [], sku.resources
+        # The first leaves out the cores that are kept for the system. It came with Slurm 22.05.
+        cores = fields.get("CPUEfctv") or fields.get("CPUTot")
+        if cores and not self._has_option("-c", "--cpus-per"):
+            options.append(f"--cpus-per-task={cores}")
+        gpus = sum(map(int, _GPUS.findall(fields.get("Gres", ""))))
+        if gpus and not resources and not self._has_option("-G", "--gpus", "--gres="):
+            resources = {"gpu": gpus}
+        if resources:
+            options.append("--gres=" + ",".join(f"{k}:{n}" for k, n in resources.items()))
+        return options
+
+    def _has_option(self, *beginnings: str) -> bool:
+        return any(option.startswith(beginnings) for option in self.fleet.options)

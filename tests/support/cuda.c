@@ -1,77 +1,123 @@
 // A stand-in libcuda, for the real bindings. The real header checks every signature.
-// It cannot run a cubin, so it computes three of the kernels itself, from the launch's arguments.
-#define _GNU_SOURCE
-#include <cuda.h>
-
+// CUDA is the newest CUDA that the release serves. It refuses functions and PTX that are newer.
 #include "stand_in.h"
+#include "launches.h"
+
+#include <cuda.h>
 
 #define OK CUDA_SUCCESS
 #define IN_CONTEXT require(current != NULL, "no context is current")
 
-struct CUctx_st { int device; unsigned peers; };
-struct CUfunc_st { const char *name; size_t sizes[5]; };
-static struct CUfunc_st kernels[] = {{"empty"}, {"stream", {8}}, {"matmul", {8, 8, 8, 4}}};
-static CUcontext current;
+struct CUctx_st { int device, claim; uint64_t peers; };
+struct CUevent_st { uint64_t time; };
+static CUcontext current, primary[64];
 
-CUresult cuInit(unsigned flags) { return *kinds() == 'x' ? CUDA_ERROR_NO_DEVICE : OK; }
-CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, OK; }
-CUresult cuDeviceGetCount(int *count) { return *count = strlen(kinds()), OK; }
+static int cuda_version(void) { return setting("CUDA", 13000); }
+
+CUresult cuInit(unsigned flags) {
+    static int has_started;
+    if (!fits_module()) return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
+    if (setting("FABRIC", 3) != 3) return CUDA_ERROR_SYSTEM_NOT_READY;
+    if (!has_started++) find_devices("CUDA_VISIBLE_DEVICES", "");
+    return !device_count || devices->kind == 'x' ? CUDA_ERROR_NO_DEVICE : OK;
+}
+
+CUresult cuDriverGetVersion(int *version) { return *version = cuda_version(), OK; }
+CUresult cuDeviceGetCount(int *count) { return *count = device_count, OK; }
 CUresult cuDeviceGet(CUdevice *device, int index) { return *device = index, OK; }
-CUresult cuDeviceGetName(char *name, int room, CUdevice d) { return strcpy(name, "Stand-in"), OK; }
-CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return *bytes = CAPACITY, OK; }
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice d) { return memset(uuid, d, sizeof *uuid), OK; }
+CUresult cuDeviceGetName(char *name, int room, CUdevice d) { return strcpy(name, text("NAME", "Stand-in")), OK; }
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return *bytes = capacity(), OK; }
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice d) { return memcpy(uuid, devices[d].uuid, 16), OK; }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: return *value = 0xf, OK;
-    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return *value = 3 + device, OK;
+    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: return *value = devices[device].domain, OK;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return *value = devices[device].bus, OK;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return *value = 1, OK;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return *value = 1024, OK;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = 9, OK;
-    case CU_DEVICE_ATTRIBUTE_INTEGRATED: return *value = kinds()[device] == 'i', OK;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: return *value = devices[device].kind == 'i', OK;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+        return *value = setting("EXCLUSIVE", 0) ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : 0, OK;
     default: return *value = 0, OK;
     }
 }
 
 CUresult cuDeviceCanAccessPeer(int *able, CUdevice a, CUdevice b) {
-    return *able = kinds()[a] == 'g' && kinds()[b] == 'g', OK;
+    return *able = devices[a].kind == 'g' && devices[b].kind == 'g' && !setting("MIG", 0), OK;
+}
+
+static CUresult create(CUcontext *context, CUdevice device) {
+    int claim = claim_context(&devices[device]);
+    if (claim < 0) return CUDA_ERROR_DEVICE_UNAVAILABLE;
+    *context = malloc(sizeof **context);
+    return **context = (struct CUctx_st){device, claim}, OK;
+}
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
+    return create(context, device) ?: (current = *context, OK);
 }
 
 CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *params, unsigned flags, CUdevice device) {
-    current = *context = calloc(1, sizeof **context);
-    return current->device = device, OK;
+    return cuCtxCreate_v2(context, flags, device);
 }
 
 CUresult cuCtxDestroy(CUcontext context) {
     require_all_freed(context);
     if (current == context) current = NULL;
-    return free(context), OK;
+    return close(context->claim), free(context), OK;
 }
 
+// Unlike a new context, the primary one does not become current.
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    CUresult status = primary[device] ? OK : create(&primary[device], device);
+    return *context = primary[device], status;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return OK; }
 CUresult cuCtxSetCurrent(CUcontext context) { return current = context, OK; }
+CUresult cuCtxSynchronize(void) { return current ? sleep_until(busy_until), OK : CUDA_ERROR_INVALID_CONTEXT; }
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
     IN_CONTEXT;
-    return current->peers |= 1u << peer->device, OK;
+    if (current->peers >> peer->device & 1) return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    return current->peers |= 1ull << peer->device, OK;
 }
+
+// A stream knows when its own last command ends.
+struct CUstream_st { CUcontext context; uint64_t done; };
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     IN_CONTEXT;
-    return *stream = (CUstream)current, OK;
+    *stream = malloc(sizeof **stream);
+    return **stream = (struct CUstream_st){current}, OK;
+}
+
+static CUresult queued_on(CUstream stream) {
+    require(stream->context == current, "the stream is of another context");
+    return stream->done = busy_until, OK;
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-    require(stream == (CUstream)current, "the stream is of another context");
-    return OK;
+    require(stream->context == current, "the stream is of another context");
+    return sleep_until(stream->done), OK;
 }
 
-// Device memory goes in steps of STAND_IN_STEP bytes, whatever was asked for.
+CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = calloc(1, sizeof **event), OK; }
+CUresult cuEventRecord(CUevent event, CUstream stream) { return event->time = occupy(0), queued_on(stream); }
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    if (now() < end->time) return CUDA_ERROR_NOT_READY;
+    return *milliseconds = (end->time - start->time) / 1e6, OK;
+}
+
+// Device memory goes in steps of STEP bytes, whatever was asked for.
 CUresult cuMemGetInfo(size_t *free_bytes, size_t *total) {
     IN_CONTEXT;
-    size_t used = 0, step = setting("STAND_IN_STEP") == SIZE_MAX ? 512 : setting("STAND_IN_STEP");
+    size_t used = 0, step = setting("STEP", 512);
     for (Buffer *one = buffers; one < buffers + top; one++)
         if (one->start && one->device == current->device) used += (one->size + step - 1) / step * step;
-    return *total = 4 * CAPACITY, *free_bytes = 4 * CAPACITY - used, OK;
+    return *total = 4ull << 30, *free_bytes = *total - used, OK;
 }
 
 static CUresult allocate(void *address, size_t size, int on_device) {
@@ -84,7 +130,7 @@ static CUresult allocate(void *address, size_t size, int on_device) {
 static CUresult release(void *address, int on_device) {
     Buffer *one = holding(address);
     require(one && one->context == current && (one->device >= 0) == on_device, "a wrong free");
-    return give_back(address), OK;
+    return settle(address, 0), give_back(address), OK;
 }
 
 CUresult cuMemAlloc(CUdeviceptr *at, size_t size) { return allocate(at, size, 1); }
@@ -97,71 +143,85 @@ static char *visible(CUdeviceptr address, size_t size) {
     Buffer *one = holding((void *)address);
     int foreign = one && one->device >= 0 && one->device != current->device;
     require(!foreign || current->peers >> one->device & 1, "peer access is not enabled");
-    return reached((void *)address, size);
+    return settle((void *)address, 1), reached((void *)address, size);
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-    cuStreamSynchronize(stream);
-    return memcpy(visible(to, size), visible(from, size), size), OK;
+    occupy_to_move(size);
+    return memcpy(visible(to, size), visible(from, size), size), queued_on(stream);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream) {
-    cuStreamSynchronize(stream);
-    return memset(visible(to, size), byte, size), OK;
+    occupy_to_move(size);
+    return memset(visible(to, size), byte, size), queued_on(stream);
 }
 
+// It takes only PTX, since a cubin would never meet the driver's compiler.
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     IN_CONTEXT;
-    if (memcmp(image, "\177ELF", 4)) return CUDA_ERROR_INVALID_IMAGE;
-    return *module = malloc(1), OK;
+    int major, minor, newest = cuda_version() == 12040 ? 84 : 90;
+    const char *version = strstr(image, ".version ");
+    if (!version || sscanf(version, ".version %d.%d", &major, &minor) != 2) return CUDA_ERROR_INVALID_IMAGE;
+    if (10 * major + minor > newest) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+    return *module = (CUmodule)new_program(image, ""), OK;
 }
 
-CUresult cuModuleUnload(CUmodule module) { return free(module), OK; }
+CUresult cuModuleUnload(CUmodule module) { return OK; }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-    for (*function = kernels; *function < kernels + 3; ++*function)
-        if (!strcmp((*function)->name, name)) return OK;
-    return CUDA_ERROR_NOT_FOUND;
+    char entry[96];
+    snprintf(entry, sizeof entry, ".entry %s(", name);
+    const char *at = strstr(((Program *)module)->text, entry);
+    if (!at) return CUDA_ERROR_NOT_FOUND;
+    Launch *it = calloc(1, sizeof *it);
+    it->program = (Program *)module;
+    strncpy(it->kernel, name, sizeof it->kernel - 1);
+    const char *end = strchr(at, ')');
+    for (int n = 0; (at = strstr(at + 1, ".param .")) && at < end; n++) it->sizes[n] = atoi(at + 9) / 8;
+    return *function = (CUfunction)it, OK;
 }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {
-    return (*size = function->sizes[index]) ? OK : CUDA_ERROR_INVALID_VALUE;
+    return (*size = ((Launch *)function)->sizes[index]) ? OK : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                         unsigned by, unsigned bz, unsigned shared, CUstream stream, void **args,
                         void **extra) {
-    cuStreamSynchronize(stream);
-    require(bx * by * bz <= 1024 && gx * gy * gz > 0, "an impossible grid");
-    size_t width = (size_t)gx * bx, height = (size_t)gy * by;
-    float *in[3];
-    for (int n = 0; n < 3 && function->sizes[n] == 8; n++)
-        in[n] = (float *)visible(*(CUdeviceptr *)args[n], 4 * width * height);
-    if (function == &kernels[1])
-        for (size_t i = 0; i < width; i++) in[0][i] = in[0][i] * 0.5f + 1;
-    if (function == &kernels[2])
-        for (size_t n = *(unsigned *)args[3], i = 0; i < width * height; i++) {
-            in[2][i] = 0;
-            for (size_t k = 0; k < n; k++) in[2][i] += in[0][i / n * n + k] * in[1][k * n + i % n];
-        }
-    return OK;
+    Launch it;
+    memcpy(&it, function, sizeof it);
+    memcpy(it.grid, (uint32_t[]){gx, gy, gz}, sizeof it.grid);
+    memcpy(it.block, (uint32_t[]){bx, by, bz}, sizeof it.block);
+    for (int n = 0; it.sizes[n]; n++) memcpy(&it.args[n], args[n], it.sizes[n]);
+    sleep_until(later("SUBMIT_US"));
+    return launch(&it, &devices[current->device]), queued_on(stream);
 }
 
 // NVRTC asks for this, to keep its cache through the driver.
 CUresult cuGetExportTable(const void **table, const CUuuid *id) { return CUDA_ERROR_NOT_SUPPORTED; }
 
 // The header's macros turn each name into its current version, such as cuMemAlloc_v2.
+// The bindings ask for each function by the CUDA version that brought the one that they mean.
 CUresult cuGetProcAddress(const char *name, void **address, int version, cuuint64_t flags,
                           CUdriverProcAddressQueryResult *status) {
 #define OFFER(function) if (!strcmp(name, #function)) *address = (void *)function;
     *address = NULL;
+    if (version > cuda_version()) return CUDA_ERROR_INVALID_VALUE;
     OFFER(cuInit) OFFER(cuDriverGetVersion) OFFER(cuDeviceGetCount) OFFER(cuDeviceGet)
     OFFER(cuDeviceGetName) OFFER(cuDeviceTotalMem) OFFER(cuDeviceGetUuid)
     OFFER(cuDeviceGetAttribute) OFFER(cuDeviceCanAccessPeer) OFFER(cuCtxCreate) OFFER(cuCtxDestroy)
+    OFFER(cuDevicePrimaryCtxRetain) OFFER(cuDevicePrimaryCtxRelease) OFFER(cuCtxSynchronize)
     OFFER(cuCtxSetCurrent) OFFER(cuCtxEnablePeerAccess) OFFER(cuStreamCreate)
+    OFFER(cuEventCreate) OFFER(cuEventRecord) OFFER(cuEventElapsedTime)
     OFFER(cuStreamSynchronize) OFFER(cuMemGetInfo) OFFER(cuMemAlloc) OFFER(cuMemAllocManaged)
     OFFER(cuMemAllocHost) OFFER(cuMemFree) OFFER(cuMemFreeHost) OFFER(cuMemcpyAsync)
     OFFER(cuMemsetD8Async) OFFER(cuModuleLoadData) OFFER(cuModuleUnload) OFFER(cuModuleGetFunction)
     OFFER(cuFuncGetParamInfo) OFFER(cuLaunchKernel) OFFER(cuGetExportTable)
     return OK;
+}
+
+// A driver still exports each function's first version under its plain name.
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    return cuEventElapsedTime_v2(milliseconds, start, end);
 }

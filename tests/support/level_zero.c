@@ -1,17 +1,21 @@
 // A stand-in Level Zero driver, for the real loader. The real header checks every signature.
 // Commands wait in their list until a barrier, as they may on a GPU.
-#include <level_zero/ze_ddi.h>
-
 #include "stand_in.h"
+
+#include <level_zero/ze_ddi.h>
 
 #define DEVICE(handle) ((int)((intptr_t)(handle) - 1))
 #define TYPED(pointer, type) require((pointer)->stype == ZE_STRUCTURE_TYPE_##type, #type " expected")
 #define OK ZE_RESULT_SUCCESS
 
 typedef struct { void *to; const void *from; size_t size; int byte; } Command;
-typedef struct { Command waiting[256]; int count; } List;
+typedef struct { Command waiting[256]; int count, only_copies; } List;
 
-static ze_result_t init(ze_init_flags_t flags) { return OK; }
+static ze_result_t init(ze_init_flags_t flags) {
+    static int has_started;
+    if (!has_started++) find_devices("ZE_AFFINITY_MASK", "");
+    return OK;
+}
 
 static ze_result_t get_drivers(uint32_t *count, ze_driver_handle_t *drivers) {
     *count = 1;
@@ -21,34 +25,35 @@ static ze_result_t get_drivers(uint32_t *count, ze_driver_handle_t *drivers) {
 
 static ze_result_t driver_properties(ze_driver_handle_t driver, ze_driver_properties_t *it) {
     TYPED(it, DRIVER_PROPERTIES);
-    it->driverVersion = 1 << 24 | 3 << 16 | 29735;
+    it->driverVersion = 1 << 24 | 3 << 16 | setting("BUILD", 29735);
     return OK;
 }
 
 static ze_result_t get_devices(ze_driver_handle_t driver, uint32_t *count, ze_device_handle_t *all) {
-    *count = strlen(kinds());
+    *count = device_count;
     for (intptr_t n = 0; all && n < *count; n++) all[n] = (ze_device_handle_t)(n + 1);
     return OK;
 }
 
 static ze_result_t device_properties(ze_device_handle_t device, ze_device_properties_t *it) {
     TYPED(it, DEVICE_PROPERTIES);
-    char kind = kinds()[DEVICE(device)];
+    char kind = devices[DEVICE(device)].kind;
     if (kind == 'x') return ZE_RESULT_ERROR_DEVICE_LOST;
     it->type = kind == 'c' ? ZE_DEVICE_TYPE_CPU : ZE_DEVICE_TYPE_GPU;
     it->flags = kind == 'i' ? ZE_DEVICE_PROPERTY_FLAG_INTEGRATED : 0;
     it->vendorId = 0x8086;
-    it->maxMemAllocSize = CAPACITY / 4;
+    it->deviceId = 0xe223;
+    it->maxMemAllocSize = capacity() / 4;
     it->numSlices = it->numSubslicesPerSlice = it->numEUsPerSubslice = 2;
-    it->uuid.id[0] = DEVICE(device);
-    strcpy(it->name, "Stand-in");
+    memcpy(it->uuid.id, devices[DEVICE(device)].uuid, 16);
+    strcpy(it->name, text("NAME", "Stand-in"));
     return OK;
 }
 
 static ze_result_t memories(ze_device_handle_t device, uint32_t *count,
                             ze_device_memory_properties_t *it) {
     *count = 1;
-    if (it) TYPED(it, DEVICE_MEMORY_PROPERTIES), it->totalSize = CAPACITY;
+    if (it) TYPED(it, DEVICE_MEMORY_PROPERTIES), it->totalSize = capacity();
     return OK;
 }
 
@@ -58,13 +63,13 @@ static ze_result_t groups(ze_device_handle_t device, uint32_t *count,
     if (!it) return OK;
     TYPED(it + 1, COMMAND_QUEUE_GROUP_PROPERTIES);
     it[0].flags = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
-    it[1].flags = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
+    it[1].flags = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE | it[0].flags;
     return OK;
 }
 
 static ze_result_t pci(ze_device_handle_t device, ze_pci_ext_properties_t *it) {
     TYPED(it, PCI_EXT_PROPERTIES);
-    it->address = (ze_pci_address_ext_t){.domain = 0xf, .bus = 3 + DEVICE(device)};
+    it->address = (ze_pci_address_ext_t){devices[DEVICE(device)].domain, devices[DEVICE(device)].bus};
     return OK;
 }
 
@@ -76,9 +81,9 @@ static ze_result_t can_access(ze_device_handle_t a, ze_device_handle_t b, ze_boo
 static ze_result_t create_context(ze_driver_handle_t driver, const ze_context_desc_t *desc,
                                   ze_context_handle_t *context) {
     TYPED(desc, CONTEXT_DESC);
-    size_t *devices = malloc(sizeof *devices);
-    *devices = strlen(kinds());
-    *context = (ze_context_handle_t)devices;
+    size_t *members = malloc(sizeof *members);
+    *members = device_count;
+    *context = (ze_context_handle_t)members;
     return OK;
 }
 
@@ -100,7 +105,7 @@ static ze_result_t allocate(ze_context_handle_t context, const void *chain, size
                             void **address) {
     const ze_relaxed_allocation_limits_exp_desc_t *relaxed = chain;
     if (relaxed) TYPED(relaxed, RELAXED_ALLOCATION_LIMITS_EXP_DESC);
-    if (size > CAPACITY / 4 && !relaxed) return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
+    if (size > capacity() / 4 && !relaxed) return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
     Buffer *one = take(size, device, context);
     if (!one) return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
     *address = one->start;
@@ -126,14 +131,16 @@ static ze_result_t on_both(ze_context_handle_t context, const ze_device_mem_allo
     return on_device(context, desc, size, alignment, device, at);
 }
 
-// With STAND_IN_MIRROR, residency in a context of several devices takes host memory for the peers.
+// With MIRROR, residency on another device than the buffer's own takes as much host memory.
 static void *mirrors[MOST_BUFFERS];
 
 static ze_result_t make_resident(ze_context_handle_t context, ze_device_handle_t device,
                                  void *address, size_t size) {
     Buffer *one = holding(address);
-    one->usable = 1;
-    if (getenv("STAND_IN_MIRROR") && *(size_t *)context > 1)
+    int is_peer = one->device >= 0 && one->device != DEVICE(device);
+    require(!is_peer || *(size_t *)context > 1, "the context does not hold that device");
+    one->usable |= !is_peer;
+    if (setting("MIRROR", 0) && is_peer && !mirrors[one - buffers])
         mirrors[one - buffers] = mmap(NULL, size, PROT_WRITE,
                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     return OK;
@@ -151,8 +158,8 @@ static ze_result_t release(ze_context_handle_t context, void *address) {
 static ze_result_t create_list(ze_context_handle_t context, ze_device_handle_t device,
                                const ze_command_queue_desc_t *desc, ze_command_list_handle_t *list) {
     TYPED(desc, COMMAND_QUEUE_DESC);
-    require(desc->ordinal == 1, "the compute group is the second");
     *list = calloc(1, sizeof(List));
+    ((List *)*list)->only_copies = desc->ordinal == 0;
     return OK;
 }
 
@@ -161,7 +168,9 @@ static ze_result_t destroy_list(ze_command_list_handle_t list) { return free(lis
 static ze_result_t append(ze_command_list_handle_t handle, Command command) {
     List *list = (List *)handle;
     require(list->count < 256, "too many commands wait");
+    require(list->only_copies == !!command.from, "copies belong on the first group, and fills on the second");
     list->waiting[list->count++] = command;
+    occupy_to_move(command.size);
     return OK;
 }
 
@@ -212,6 +221,7 @@ static ze_result_t reset(ze_event_handle_t event) { return *(int *)event = 0, OK
 
 static ze_result_t synchronize(ze_event_handle_t event, uint64_t timeout) {
     require(*(int *)event, "nothing will ever signal this event");
+    sleep_until(busy_until);
     return OK;
 }
 

@@ -1,46 +1,109 @@
-// Stands in for NVML under the real nvidia-ml-py. NVML_<name> holds each reading, in NVML's units.
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+// Stands in for NVML under the real nvidia-ml-py. Each reading is a setting, in NVML's units.
+// A setting whose name ends in a card's number, such as USED_3, is that card's alone.
+#include "settings.h"
 
-enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, LIBRARY_MISMATCH = 18 };
+enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, TIMEOUT = 10, LOST = 15, LIBRARY_MISMATCH = 18 };
 typedef unsigned long long wide;
+typedef struct { unsigned id, scope; wide timestamp, latency; int type, status; wide value; } Field;
+typedef struct { int card; FILE *xids; } Events;
 
-static int get(const char *name, wide *value) {
-    if (getenv(name)) *value = strtoull(getenv(name), NULL, 0);
-    return getenv(name) ? 0 : NOT_SUPPORTED;
+// A card's handle is its number and one. A test may change the node's settings at any time.
+static int get(intptr_t card, const char *name, wide *value) {
+    char own[64];
+    read_node_settings();
+    snprintf(own, sizeof own, "LOST_%ld", card - 1);
+    if (setting(own, 0)) return LOST;
+    snprintf(own, sizeof own, "%s_%ld", name, card - 1);
+    *value = setting(own, setting(name, -1));
+    return *value == -1 ? *value = 0, NOT_SUPPORTED : 0;
 }
 
-static int get32(const char *name, unsigned *value) {
+static int get32(intptr_t card, const char *name, unsigned *value) {
     wide all = 0;
-    int status = get(name, &all);
+    int status = get(card, name, &all);
     *value = all;
     return status;
 }
 
 int nvmlInitWithFlags(unsigned flags) {
-    while (getenv("NVML_HANG")) pause();
-    return getenv("NVML_MISMATCH") ? LIBRARY_MISMATCH : 0;
+    while (setting("HANG", 0)) pause();
+    return setting("MISMATCH", 0) ? LIBRARY_MISMATCH : 0;
 }
-int nvmlDeviceGetHandleByPciBusId_v2(const char *pci, void **card) {
-    *card = "card";
-    return strcmp(pci, getenv("NVML_PCI") ?: "0000:17:00.0") ? NOT_FOUND : 0;
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *pci, intptr_t *card) {
+    const char *all = text("PCI", "0000:17:00.0"), *at = strstr(all, pci);
+    return at ? *card = (at - all) / 13 + 1, 0 : NOT_FOUND;
 }
-int nvmlDeviceGetClockInfo(void *card, int kind, unsigned *mhz) {
-    return get32(kind == 1 ? "NVML_SM_CLOCK" : kind == 2 ? "NVML_MEM_CLOCK" : "", mhz);
+
+// A MIG instance is a card whose number is the first byte of its UUID.
+int nvmlDeviceGetHandleByUUID(const char *uuid, intptr_t *card) {
+    unsigned byte;
+    return sscanf(uuid, "MIG-%2x", &byte) ? *card = byte + 1, 0 : NOT_FOUND;
 }
-int nvmlDeviceGetMaxClockInfo(void *card, int kind, unsigned *mhz) { return get32("NVML_MAX_CLOCK", mhz); }
-int nvmlDeviceGetTemperature(void *card, int sensor, unsigned *c) { return get32("NVML_TEMP", c); }
-int nvmlDeviceGetTemperatureThreshold(void *card, int kind, unsigned *c) {
-    return get32(kind == 1 ? "NVML_SLOWDOWN" : "", c);
+
+#define READING(Function, name) int nvmlDeviceGet##Function(intptr_t card, unsigned *it) { return get32(card, name, it); }
+#define BY_KIND(Function, name) int nvmlDeviceGet##Function(intptr_t card, int kind, unsigned *it) { return get32(card, name, it); }
+BY_KIND(ClockInfo, kind == 1 ? "SM_CLOCK" : kind == 2 ? "MEM_CLOCK" : "NONE")
+BY_KIND(MaxClockInfo, "MAX_CLOCK")
+BY_KIND(Temperature, "TEMP")
+BY_KIND(TemperatureThreshold, kind == 1 ? "SLOWDOWN_TEMP" : kind == 2 ? "MEMORY_MAX" : "NONE")
+BY_KIND(PcieThroughput, kind ? "RX" : "TX")
+READING(PowerUsage, "POWER")
+READING(EnforcedPowerLimit, "LIMIT")
+READING(PowerManagementDefaultLimit, "DEFAULT")
+READING(CurrPcieLinkWidth, "LANES")
+READING(MaxPcieLinkWidth, "MAX_LANES")
+READING(PersistenceMode, "PERSISTENCE")
+READING(UtilizationRates, "UTILISATION")
+READING(RetiredPagesPendingStatus, "RETIREMENT_PENDING")
+
+int nvmlDeviceGetComputeMode(intptr_t card, unsigned *mode) {
+    int status = get32(card, "EXCLUSIVE", mode);
+    return *mode *= 3, status;
 }
-int nvmlDeviceGetPowerUsage(void *card, unsigned *mw) { return get32("NVML_POWER", mw); }
-int nvmlDeviceGetEnforcedPowerLimit(void *card, unsigned *mw) { return get32("NVML_LIMIT", mw); }
-int nvmlDeviceGetPowerManagementDefaultLimit(void *card, unsigned *mw) { return get32("NVML_DEFAULT", mw); }
-// Only the older of the two names, as in drivers before 535.
-int nvmlDeviceGetCurrentClocksThrottleReasons(void *card, wide *bits) { return get("NVML_REASONS", bits); }
-int nvmlDeviceGetTotalEccErrors(void *card, int kind, int counter, wide *errors) {
-    return get(kind ? "NVML_UNCORRECTED" : "NVML_CORRECTED", errors);
+
+// It has only the older of the two names, as drivers before 535 do.
+int nvmlDeviceGetCurrentClocksThrottleReasons(intptr_t card, wide *bits) { return get(card, "REASONS", bits); }
+int nvmlDeviceGetMemoryInfo_v2(intptr_t card, wide *memory) { return get(card, "USED", memory + 4); }
+int nvmlDeviceGetGpuFabricInfo(intptr_t card, unsigned *info) { return get32(card, "FABRIC", info + 6); }
+
+int nvmlDeviceGetTotalEccErrors(intptr_t card, int kind, int counter, wide *errors) {
+    return get(card, kind ? "UNCORRECTED" : "CORRECTED", errors);
 }
-int nvmlDeviceGetMemoryInfo_v2(void *card, wide *memory) { return get("NVML_USED", memory + 4); }
-int nvmlDeviceGetPcieThroughput(void *card, int way, unsigned *kb) { return get32(way ? "NVML_RX" : "NVML_TX", kb); }
+
+int nvmlDeviceGetRemappedRows(intptr_t card, unsigned *corrected, unsigned *rows, unsigned *pending, unsigned *failed) {
+    get32(card, "REMAP_PENDING", pending), get32(card, "REMAP_FAILED", failed);
+    return get32(card, "REMAPPED", rows);
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t card, unsigned *count, wide *process) {
+    wide pid;
+    if (get(card, "PROCESS", &pid) || !pid) return *count = 0;
+    *count = 1;
+    return process ? *process = pid, get(card, "USED", process + 1) : INSUFFICIENT_SIZE;
+}
+
+// The setting FIELD82 is the field of that id in nvml.h.
+int nvmlDeviceGetFieldValues(intptr_t card, int count, Field *fields) {
+    char name[32];
+    for (Field *it = fields; it < fields + count; it++) {
+        snprintf(name, sizeof name, "FIELD%u", it->id);
+        it->type = 3, it->status = get(card, name, &it->value);
+    }
+    return 0;
+}
+
+int nvmlEventSetCreate(Events **set) { return *set = calloc(1, sizeof **set), 0; }
+
+int nvmlDeviceRegisterEvents(intptr_t card, wide types, Events *set) {
+    *set = (Events){card - 1, types & 8 ? fopen(STATE "/xids", "r") : NULL};
+    return set->xids ? fseek(set->xids, 0, SEEK_END) : NOT_SUPPORTED;
+}
+
+int nvmlEventSetWait_v2(Events *set, wide *event, unsigned milliseconds) {
+    int card;
+    clearerr(set->xids);
+    while (fscanf(set->xids, "%d %llu", &card, event + 2) == 2)
+        if (card == set->card) return 0;
+    return TIMEOUT;
+}

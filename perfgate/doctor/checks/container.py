@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from perfgate.model.checkup import Checkup, Health
+from perfgate.node.probes.cards import withheld_cards
 from perfgate.node.probes.files import ROOT, read
 
 _NODES = {
@@ -31,6 +32,10 @@ def check_nodes(cards: Mapping[str, str], needed: bool, root: Path = ROOT) -> It
                 remedy = "Give the container the device: --gpus, --device, or the pod's resources."
             said = f"an {vendor} GPU is on the bus, and {' and '.join(missing)} is not there"
             yield Checkup(topic, bad, said, "No process here can open the GPU.", remedy)
+        elif withheld := [pci for pci in withheld_cards(root) if cards[pci] == vendor]:
+            total = list(cards.values()).count(vendor)
+            said = f"this job may open {total - len(withheld)} of {vendor}'s {total} GPUs"
+            yield Checkup(topic, Health.OK, said)
         elif closed := [node for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
             group = closed[0].stat().st_gid
             said = f"user {os.getuid()} may not open /{closed[0].relative_to(root)}"

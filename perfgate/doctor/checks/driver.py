@@ -1,11 +1,12 @@
 """These checks put a stack's driver to work: its devices, its pin, a build, and the link."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
-from perfgate.doctor.checks.placement import check_link, read_link
-from perfgate.measure import devices
+from perfgate.doctor.checks.placement import check_link
+from perfgate.measure import devices, grants
+from perfgate.measure.masks import mask_for
 from perfgate.measure.pins import pin_faults, requirement_faults
 from perfgate.measure.process import WorkerFault
 from perfgate.measure.worker import StackWorker
@@ -16,6 +17,7 @@ from perfgate.model.fingerprint import Device
 from perfgate.model.plan import Expect, Sku
 from perfgate.model.units import count, format_size, format_value
 from perfgate.node.benchmarks.build import new_salt
+from perfgate.node.probes.cards import read_link
 
 _LOAD = {"direction": "to device", "size": 2**24, "copies": 1, "pinned": True, "burst": BURST}
 
@@ -42,6 +44,8 @@ class Chosen:
 
     key: str
     sku: Sku | None
+    listed: Sequence[Device]
+    mask: Mapping[str, str]  # It shows a worker only this device.
 
 
 def check_devices(
@@ -50,10 +54,16 @@ def check_devices(
     """Returns the checks of what the driver lists, and the devices to examine, by their index."""
     try:
         listed = worker.devices()
+        variables = worker.process.ask("variables", names=grants.DRIVER_VARIABLES)
     except WorkerFault as error:
         does = {Code.CRASH: "crashes", Code.HANG: "hangs"}.get(error.fault.code)
         context = f"the driver {does} while it lists its devices: " if does else ""
         return [failure("devices", error.fault, context)], {}
+
+    def choice(index: int, sku: Sku | None) -> Chosen:
+        mask = mask_for(listed, [index], variables)
+        return Chosen(devices.device_id(listed, index), sku, listed, mask)
+
     checks: list[Checkup] = []
     chosen: dict[int, Chosen] = {}
     for sku in skus:
@@ -61,11 +71,12 @@ def check_devices(
         if isinstance(found, Fault):
             faults = [found]
         else:
-            chosen |= {index: Chosen(key, sku) for key, index in found.items()}
-            faults = _unmet(sku, [listed[index] for index in found.values()])
+            chosen |= {index: choice(index, sku) for index in found.values()}
+            granted = grants.granted_here(listed, found.values(), variables, resources={})
+            faults = _unmet(sku, [listed[index] for index in found.values()], granted)
         checks += [failure("devices", fault, f"SKU {sku.name}: ") for fault in faults]
     if not skus:
-        chosen = {n: Chosen(devices.device_id(one, n), sku=None) for n, one in enumerate(listed)}
+        chosen = {n: choice(n, None) for n in range(len(listed))}
         if not listed:
             log = worker.process.output()
             fault = Fault(Code.DEVICE_MISSING, "no platform lists a device", log=log)
@@ -79,11 +90,14 @@ def check_devices(
     return checks, chosen
 
 
-def _unmet(sku: Sku, found: Sequence[Device]) -> list[Fault]:
+def _unmet(sku: Sku, found: Sequence[Device], granted: int | None) -> list[Fault]:
     """Returns what the SKU or its machine file asks for, and these devices do not have."""
     faults = [fault for device in found for fault in requirement_faults(sku, device)]
     machine = sku.machine
-    if machine and machine.devices and len(found) < machine.devices:
+    if granted and len(found) < granted:
+        said = f"{count(len(found), 'device')}, and {granted} were granted"
+        faults.append(Fault(Code.DEVICE_MISSING, said))
+    elif not granted and machine and machine.devices and len(found) < machine.devices:
         said = f"{count(len(found), 'device')}, and {machine.name} has {machine.devices}"
         faults.append(Fault(Code.DEVICE_MISSING, said))
     return list(dict.fromkeys(faults))

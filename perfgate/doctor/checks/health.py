@@ -1,15 +1,27 @@
 """These checks say what a card's readings mean for its health."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 from perfgate.model.checkup import Checkup, Health
+from perfgate.model.health import (
+    COUNTERS,
+    HARMLESS_XID,
+    HOT_WITHIN,
+    Card,
+    hot_memory,
+    narrow_link,
+    troubles,
+)
 from perfgate.model.profile import Throttle
-from perfgate.model.units import format_size, format_value
-from perfgate.node.probes.tenants import IDLE_BYTES
+from perfgate.model.units import count, format_size, format_value
+from perfgate.node.probes.files import ROOT
+from perfgate.node.probes.kernel_log import KernelLog
+from perfgate.node.probes.tenants import IDLE_BYTES, is_busy
 
-HOT_WITHIN = 5  # A card is hot within this many °C of its own limit.
 HOT_ANYWAY = 90  # A card that states no limit is hot from this many °C.
 _IF_THROTTLED = {
     Throttle.HEAT: "Check the fans, the airflow and the inlet temperature.",
@@ -26,7 +38,6 @@ _EXPECTED = {
     "pcie_sent": "PCIe traffic",
 }
 _MOST_PROCESSES = 4
-Card = Mapping[str, Any]
 
 
 def check_card(name: str, card: Card) -> Iterator[Checkup]:
@@ -35,17 +46,16 @@ def check_card(name: str, card: Card) -> Iterator[Checkup]:
 
 
 def _checks(card: Card) -> Iterator[Checkup]:
+    yield from troubles(card)
     if card.get("unreachable"):
-        remedy = "Reboot the node. If it comes again, read `dmesg` for Xid errors."
-        yield Checkup(
-            "GPU", Health.FAIL, card["error"], "The driver cannot reach the card.", remedy
-        )
         return
     if card.get("error"):
         yield Checkup("GPU", Health.UNAVAILABLE, card["error"])
         return
     if "temperature" in card:
         yield _temperature(card)
+    under_load = narrow_link(card) if is_busy(card) else None
+    yield from filter(None, [hot_memory(card), under_load])
     if "clock" in card:
         yield Checkup("clock", Health.OK, _with_limit(card, "Hz", "clock", "max_clock"))
     if "power" in card or "power_limit" in card:
@@ -54,6 +64,13 @@ def _checks(card: Card) -> Iterator[Checkup]:
         yield _throttling(Throttle(card["throttle"]))
     if "ecc_uncorrected" in card:
         yield _ecc(card["ecc_uncorrected"], card.get("ecc_corrected", 0))
+    yield from _counters(card)
+    if card.get("exclusive"):
+        yield Checkup("compute mode", Health.OK, "exclusive, so a gate runs one side at a time")
+    if card.get("persistence") is False:
+        means = "Every process waits seconds for the driver to start, and so does every round."
+        remedy = "Start nvidia-persistenced, or run `nvidia-smi -pm 1`."
+        yield Checkup("persistence", Health.WARN, "persistence mode is off", means, remedy)
     if "memory_used" in card:
         yield _tenants(card["memory_used"], card.get("processes", {}))
     if "pcie_sent" in card and "pcie_received" in card:
@@ -119,6 +136,38 @@ def _ecc(uncorrected: float, corrected: float) -> Checkup:
             "ECC", Health.WARN, saw, "Its memory may be wearing out.", "Watch the count."
         )
     return Checkup("ECC", Health.OK, saw)
+
+
+def _counters(card: Card) -> Iterator[Checkup]:
+    for key, (words, _) in COUNTERS.items():
+        if key.startswith("nvlink") and card.get(key):
+            means, remedy = (
+                "Copies between GPUs may stall.",
+                "Watch the count; if it rises, reseat.",
+            )
+            yield Checkup("NVLink", Health.WARN, count(int(card[key]), words), means, remedy)
+        elif key in ("rows_remapped", "pages_retired") and key in card:
+            yield Checkup("memory repair", Health.OK, count(int(card[key]), words))
+
+
+def check_kernel_log(cards: Collection[str], root: Path = ROOT) -> Iterator[Checkup]:
+    """Looks for each card's Xid errors and resets since the node booted."""
+    topic = "kernel log"
+    for pci in cards:
+        try:
+            with closing(KernelLog(from_boot=True, root=root)) as log:
+                errors = Counter(error for error in log.errors(pci) if error != HARMLESS_XID)
+        except OSError as error:
+            yield Checkup(topic, Health.UNAVAILABLE, f"/dev/kmsg: {error.strerror}")
+            return
+        if not errors:
+            yield Checkup(topic, Health.OK, f"{pci}: no Xid error and no reset")
+            continue
+        saw = ", ".join(f"{error} ({count(times, 'time')})" for error, times in errors.items())
+        means = "A program, the driver or the card has failed since the node booted."
+        yield Checkup(
+            topic, Health.WARN, f"{pci}: {saw}", means, "Read `dmesg` for when, and whose."
+        )
 
 
 def _tenants(used: float, by_process: Mapping[str, float]) -> Checkup:

@@ -1,5 +1,6 @@
 """These checks follow the way by which a stack's processes find their OpenCL driver."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -22,6 +23,7 @@ _HIDING = (
     "POCL_DEVICES",
     "RUSTICL_ENABLE",
 )
+_WRAPPERS = ("LD_PRELOAD", "OPENCL_LAYERS")
 _MAKERS = {
     "nvidia": "NVIDIA",
     "amd": "AMD",
@@ -41,10 +43,18 @@ def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
     if named:
         yield Checkup(
             _TOPIC,
-            Health.WARN if {"LD_PRELOAD", "OPENCL_LAYERS"} & set(named) else Health.OK,
+            Health.WARN if set(_WRAPPERS) & set(named) else Health.OK,
             ready.command.scrub(", ".join(f"{name}={env[name]}" for name in named)),
             "These choose or wrap the driver and its devices, so other processes may see others.",
             "Unset those that are not meant.",
+        )
+    if dropped := [name for name in _WRAPPERS if name in os.environ and name not in env]:
+        yield Checkup(
+            _TOPIC,
+            Health.WARN,
+            f"{' and '.join(dropped)} is set here, and a gate's workers do not inherit it",
+            "Other programs may see another driver than the one that is gated.",
+            "Unset it, or name it in the stack's `pass_env`.",
         )
     if ready.stack.backend not in OVER_OPENCL:
         return

@@ -5,26 +5,10 @@ import re
 from pathlib import Path
 
 from perfgate.model.checkup import Checkup, Health
+from perfgate.model.health import SLOW_LINK
 from perfgate.model.machine import HOST, Machine
-from perfgate.node.probes.cards import card_folder
-from perfgate.node.probes.files import ROOT, number, read
-
-_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # The keys are in GT/s.
-Link = tuple[int, int]  # A link is its PCIe generation and its number of lanes.
-
-
-def _outer_port(card: Path) -> Path:
-    """Arc and Radeon cards hold a switch, and their endpoint reports the link inside the card."""
-    endpoint = card.resolve()
-    ports = endpoint.parents[:3]
-    own_switch = all(read(port / "vendor") == read(endpoint / "vendor") for port in ports[:2])
-    return ports[1] if own_switch and read(ports[2] / "vendor") else endpoint
-
-
-def read_link(pci: str, kind: str = "current", root: Path = ROOT) -> Link | None:
-    port = _outer_port(card_folder(pci, root))
-    speed, lanes = (number(port / f"{kind}_link_{what}") for what in ("speed", "width"))
-    return (_GENERATIONS[speed], int(lanes)) if speed in _GENERATIONS and lanes else None
+from perfgate.node.probes.cards import Link, card_folder, near_cores, read_link
+from perfgate.node.probes.files import ROOT, number
 
 
 def check_link(
@@ -44,27 +28,24 @@ def check_link(
         topic,
         Health.FAIL if stated else Health.WARN,
         f"{saw}, where {whose} PCIe {wanted[0]} x{wanted[1]}",
-        "Transfers to and from the host are slower by as much.",
-        "Seat the card and its riser again, and check the slot and the BIOS's settings.",
+        *SLOW_LINK,
     )
 
 
 def check_numa(pci: str, root: Path = ROOT) -> Checkup:
-    topic, card = "NUMA", card_folder(pci, root)
-    node, listed = number(card / "numa_node"), read(card / "local_cpulist") or ""
-    spans = re.findall(r"(\d+)(?:-(\d+))?", listed)
-    near = {core for first, last in spans for core in range(int(first), int(last or first) + 1)}
-    if node is None or node < 0 or not near:
+    topic, near = "NUMA", near_cores(pci, root)
+    if not near:
         return Checkup(topic, Health.UNAVAILABLE, f"{pci} names no NUMA node")
-    allowed = os.sched_getaffinity(0)
+    node, allowed = number(card_folder(pci, root) / "numa_node"), os.sched_getaffinity(0)
     cores = f"{len(allowed & near)} of this process's {len(allowed)} cores"
     saw = f"{pci} is on node {node:g}, with {cores}"
-    if allowed <= near:
+    # A gate binds each worker to the near cores, if it is allowed at least two of them.
+    if allowed <= near or len(allowed & near) > 1:
         return Checkup(topic, Health.OK, saw)
     return Checkup(
         topic,
         Health.WARN,
         saw,
         "Launches and transfers from the other cores cross sockets.",
-        f"Bind the process: `launcher: [numactl, --cpunodebind={node:g}, --membind={node:g}]`.",
+        f"Allow the job cores of that node, as `numactl --cpunodebind={node:g}` does.",
     )

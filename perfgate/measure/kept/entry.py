@@ -32,10 +32,11 @@ def _is(library: Library, name: str) -> bool:
 def _named_by_icd_files(stack: Stack) -> list[str]:
     if stack.backend not in OVER_OPENCL:
         return []
-    vendors = Path((os.environ | stack.env).get("OCL_ICD_VENDORS") or _VENDORS)
+    env = os.environ | stack.env
+    vendors = Path(env.get("OCL_ICD_VENDORS") or env.get("OPENCL_VENDOR_PATH") or _VENDORS)
     if not vendors.is_dir() and vendors.suffix != ".icd":
         return [str(vendors)]
-    names = []
+    names = list(filter(None, env.get("OCL_ICD_FILENAMES", "").split(":")))
     for icd in vendors.glob("*.icd") if vendors.is_dir() else [vendors]:
         with suppress(OSError):
             names += os.fsdecode(icd.read_bytes()).split()[:1]

@@ -24,13 +24,19 @@ INHERITED = (
     # How schedulers hand out devices.
     "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR",
+    # How a site sets up its GPUs, and what it means by the masks above.
+    "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER", "HSA_XNACK",
+    "HSA_OVERRIDE_GFX_VERSION", "CUDA_MPS_PIPE_DIRECTORY", "CUDA_MODULE_LOADING",
     # What numpy and the interpreter may need in order to work at all.
     "OPENBLAS_CORETYPE", "LD_LIBRARY_PATH",
 )  # fmt: skip
 # How a node points at its own driver. A stack that brings one does not inherit these.
-NODE_DRIVER = ("OCL_ICD_VENDORS", "RUSTICL_ENABLE")
-# Set by oneAPI's setvars.sh, and how SYCL finds the node's CPU driver.
-NODE_SYCL_DRIVER = ("OCL_ICD_FILENAMES",)
+NODE_DRIVER = (
+    "OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH", "RUSTICL_ENABLE",
+    "ZE_ENABLE_ALT_DRIVERS",
+)  # fmt: skip
+# GKE mounts NVIDIA's driver in these folders, and puts neither on the library path.
+_UNLISTED_FOLDERS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib")
 # The keys of these caches ignore the environment, so one side could get the other's binary.
 COMPILE_CACHES = (
     "XDG_CACHE_HOME", "POCL_CACHE_DIR", "NEO_CACHE_DIR", "SYCL_CACHE_DIR", "CUDA_CACHE_PATH",
@@ -59,6 +65,9 @@ class ReadyStack:
         return replace(
             make_ready(other, self.installed, self.scratch), fell_back=(stack.backend, said)
         )
+
+    def in_scratch(self, scratch: Path) -> "ReadyStack":
+        return replace(make_ready(self.stack, self.installed, scratch), fell_back=self.fell_back)
 
     @property
     def record(self) -> StackRecord:
@@ -135,8 +144,6 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
     inherited = list(INHERITED)
     if stack.found or not driver:
         inherited += NODE_DRIVER
-        if stack.backend == "sycl" and not driver:
-            inherited += NODE_SYCL_DRIVER
     inherited += stack.pass_env
     env = {name: os.environ[name] for name in inherited if name in os.environ}
     env |= dict.fromkeys(COMPILE_CACHES, str(scratch))
@@ -151,6 +158,9 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
     if driver:
         env |= _pointing_at(driver, stack.backend, scratch)
     env |= stack.env
+    add_unlisted_folders(env)
+    if not stack.python:
+        _add_own_packages(env)
     if stack.found:
         # The stack's own variables may lead to other drivers, or to the one that was copied.
         env |= _pointing_at(stack.found.library, stack.backend, scratch)
@@ -193,6 +203,29 @@ def greeting_of(stack: Stack, installed: Installed | None) -> dict[str, Any]:
         "options": {"allocation": stack.allocation, "spirv": stack.spirv},
         "probes": sorted(plugins(PROBES, prefix).values()),
     }
+
+
+def add_unlisted_folders(env: dict[str, str]) -> None:
+    for folder in filter(os.path.isdir, _UNLISTED_FOLDERS):
+        _append(env, "LD_LIBRARY_PATH", folder)
+
+
+def _add_own_packages(env: dict[str, str]) -> None:
+    """Lets perfgate's interpreter find the packages that a module or Spack has installed.
+
+    Other folders on PYTHONPATH stay out, or the working tree's code would reach both revisions.
+    """
+    env |= {
+        name: os.environ[name] for name in ("PYTHONHOME", "PYTHONUSERBASE") if name in os.environ
+    }
+    for entry in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+        folder = Path(entry).absolute()
+        if folder.name.endswith("-packages") or any(folder.glob("*.dist-info")):
+            _append(env, "PYTHONPATH", str(folder))
+
+
+def _append(env: dict[str, str], variable: str, folder: str) -> None:
+    env[variable] = os.pathsep.join(filter(None, [env.get(variable), folder]))
 
 
 def _prepend(env: dict[str, str], variable: str, folder: Path) -> None:

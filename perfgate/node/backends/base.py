@@ -108,6 +108,10 @@ class Context(ABC):
         """Waits for one command, by its event if the API can."""
         self.finish()
 
+    def drain(self) -> None:
+        """Waits for this queue, and for any other that the user's code has made in the context."""
+        self.finish()
+
     def second_queue(self) -> "Context":
         """Returns this context with a queue of its own, or else as it is."""
         return self
@@ -127,6 +131,10 @@ class Context(ABC):
     def build(self, source: str, options: str) -> Handle:
         """Builds a program from OpenCL C."""
         raise Unsupported("this backend runs no kernels")
+
+    def builder(self, source: str, options: str) -> Callable[[], Handle]:
+        """Returns the driver's part of a build. What is not the driver's work is done at once."""
+        return partial(self.build, source, options)
 
     def build_log(self, program: Handle) -> str:
         return ""
@@ -156,8 +164,12 @@ class Context(ABC):
         """Each argument is a buffer, LocalMemory or a numpy scalar. The sizes are OpenCL's."""
         raise Unsupported("this backend runs no kernels")
 
-    def event_times(self, event: Handle) -> tuple[int, int] | None:
-        """Returns the nanoseconds in the queue and on the device, if the driver tells."""
+    def with_event(self, submit: Submit) -> Submit:
+        """Returns the command in a form whose event has times, where the API must be asked."""
+        return submit
+
+    def event_times(self, event: Handle) -> tuple[int | None, int] | None:
+        """Returns the nanoseconds in the queue and on the device, as far as the driver tells."""
         return None
 
     def driver_address(self) -> int | None:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -45,10 +46,32 @@ _KERNEL_FACTS = {
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
-    status, *values = function(*args)
+    try:
+        status, *values = function(*args)
+    except RuntimeError as error:  # The bindings have not found the function in the driver.
+        newer = f"cuda-bindings {bindings.__version__} is newer than the driver"
+        raise Unsupported(f"{newer} ({error}); {nvrtc.PIN_CUDA_12}") from None
     if status:
         raise DriverError(f"{function.__name__} failed: {getattr(status, 'name', status)}")
     return values[0] if len(values) == 1 else values
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call_directly(name: str, answer: Any, *args: Any) -> Any:
+    """Calls an older version of a function than the bindings do, and returns its first argument."""
+    if status := getattr(_library(), name)(ctypes.byref(answer), *args):
+        raise DriverError(f"{name} failed: {cu.CUresult(status).name}")
+    return answer.value
+
+
+@cache
+def _cuda_version() -> int:
+    """The newest CUDA that the driver serves, such as 12040 for 12.4."""
+    return int(_call(cu.cuDriverGetVersion))
 
 
 def _attribute(device: Any, name: str) -> int:
@@ -80,18 +103,24 @@ class Cuda(Backend):
         super().__init__(options)
         self.runtime = {"cuda-bindings": bindings.__version__, "nvrtc": nvrtc.load()}
         try:
-            ctypes.CDLL("libcuda.so.1")
+            _library()
             _call(cu.cuInit, 0)
         except (OSError, DriverError) as error:
             raise DriverMissing(f"NVIDIA's driver does not start: {error}") from None
         self._devices = [_call(cu.cuDeviceGet, n) for n in range(_call(cu.cuDeviceGetCount))]
+        self._has_opened = False
 
     def devices(self) -> list[Device]:
         return [_describe(device) for device in self._devices]
 
     def open(self, index: int, shared: bool = False) -> Context:
-        """No CUDA context spans devices. A shared one has the next device as its peer."""
-        context = CudaContext(self._devices, index, self.options.allocation)
+        """The first is the device's primary context, which torch and CuPy use as well.
+
+        No CUDA context spans devices. A shared one has the next device as its peer.
+        """
+        opener = _new_context if self._has_opened else _primary_context
+        self._has_opened = True
+        context = CudaContext(self._devices, index, self.options.allocation, opener)
         if shared and len(self._devices) > 1:
             context.sibling((index + 1) % len(self._devices))
         return context
@@ -100,7 +129,7 @@ class Cuda(Backend):
 def _driver_version() -> str:
     """The release, such as 550.54.14, is only in the library's name."""
     names = (re.search(r"/libcuda\.so\.(\d+\.[\d.]+)$", path) for _, path in mappings())
-    api = _call(cu.cuDriverGetVersion)
+    api = _cuda_version()
     return next((name[1] for name in names if name), f"CUDA {api // 1000}.{api % 1000 // 10}")
 
 
@@ -131,12 +160,48 @@ def _describe(device: Any) -> Device:
         abilities=("kernels", "source", "binaries"),
         unified=bool(attribute("INTEGRATED")),
         caveat=CAVEAT,
+        exclusive=attribute("COMPUTE_MODE") == cu.CUcomputemode.CU_COMPUTEMODE_EXCLUSIVE_PROCESS,
     )
 
 
-def _destroy(context: Any) -> None:
+def _end(function: Callable[..., Any], handle: Any) -> None:
     _Current.context = None
-    _call(cu.cuCtxDestroy, context)
+    _call(function, handle)
+
+
+def _primary_context(device: Any) -> Owned:
+    handle = _call(cu.cuDevicePrimaryCtxRetain, device)
+    return Owned(handle, lambda _: _end(cu.cuDevicePrimaryCtxRelease, device))
+
+
+def _new_context(device: Any) -> Owned:
+    _Current.context = None  # Making a context changes the current one.
+    if int(bindings.__version__.partition(".")[0]) < 13:
+        handle = _call(cu.cuCtxCreate, 0, device)
+    elif _cuda_version() >= 13000:
+        handle = _call(cu.cuCtxCreate, None, 0, device)
+    else:
+        # Bindings 13 know only cuCtxCreate_v4, which driver 550 lacks.
+        handle = cu.CUcontext(_call_directly("cuCtxCreate_v2", ctypes.c_void_p(), 0, int(device)))
+    return Owned(handle, partial(_end, cu.cuCtxDestroy))
+
+
+def _elapsed_milliseconds(start: Any, end: Any) -> float:
+    if _cuda_version() >= 12080:
+        return float(_call(cu.cuEventElapsedTime, start, end))
+    # Bindings 13 know only the second version, which came with CUDA 12.8.
+    events = (ctypes.c_void_p(int(event)) for event in (start, end))
+    return float(_call_directly("cuEventElapsedTime", ctypes.c_float(), *events))
+
+
+@dataclass(frozen=True)
+class _Stamps:
+    """Two events around a command, and the nanoseconds that the host took to submit it."""
+
+    start: Any
+    end: Any
+    submitting: int
+    keep: object
 
 
 @dataclass(frozen=True)
@@ -148,22 +213,26 @@ class _Program:
 class CudaContext(AddressedContext):
     """A CUDA context with one stream."""
 
-    def __init__(self, devices: Sequence[Any], index: int, allocation: str) -> None:
+    def __init__(
+        self, devices: Sequence[Any], index: int, allocation: str, opener: Callable[[Any], Owned]
+    ) -> None:
         self._devices = devices
         self._device = devices[index]
         self._allocation = allocation
         self._siblings: dict[int, CudaContext] = {}
         self._peers: list[CudaContext] = []
-        # CUDA 13 put an argument in front.
-        extra = [None] if int(bindings.__version__.partition(".")[0]) >= 13 else []
-        _Current.context = handle = _call(cu.cuCtxCreate, *extra, 0, self._device)
-        self._context = Owned(handle, _destroy)
-        self._call = partial(_Current.call, handle)
+        self._context = opener(self._device)
+        self._call = partial(_Current.call, self._context.handle)
+        self._events = [self._call(cu.cuEventCreate, 0) for _ in ("start", "end")]
         self._open_stream()
 
     def _open_stream(self) -> None:
         self._stream = self._call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self.finish = partial(self._call, cu.cuStreamSynchronize, self._stream)
+
+    def drain(self) -> None:
+        _Current.context = None  # The user's code may have made another context current.
+        self._call(cu.cuCtxSynchronize)
 
     def second_queue(self) -> Context:
         other = copy(self)
@@ -172,7 +241,8 @@ class CudaContext(AddressedContext):
 
     def sibling(self, index: int) -> Context:
         if index not in self._siblings:
-            self._siblings[index] = other = CudaContext(self._devices, index, self._allocation)
+            other = CudaContext(self._devices, index, self._allocation, _new_context)
+            self._siblings[index] = other
             if _call(cu.cuDeviceCanAccessPeer, self._device, other._device):
                 self._call(cu.cuCtxEnablePeerAccess, other._context.handle, 0)
                 other._call(cu.cuCtxEnablePeerAccess, self._context.handle, 0)
@@ -219,17 +289,43 @@ class CudaContext(AddressedContext):
     def filler(self, buffer: Handle, byte: int, size: int) -> Submit:
         return self._submit(buffer, cu.cuMemsetD8Async, buffer.handle, byte, size, self._stream)
 
+    def with_event(self, submit: Submit) -> Submit:
+        (start, end), stream = self._events, self._stream
+        record = partial(self._call, cu.cuEventRecord)
+
+        def stamped() -> _Stamps:
+            record(start, stream)
+            began = perf_counter_ns()
+            keep = submit()
+            submitting = perf_counter_ns() - began
+            record(end, stream)
+            return _Stamps(start, end, submitting, keep)
+
+        return stamped
+
+    def event_times(self, event: Handle) -> tuple[int | None, int] | None:
+        """An idle stream stamps the start at once, so the submission lies between the events."""
+        milliseconds = _elapsed_milliseconds(event.start, event.end)
+        return None, max(round(milliseconds * 1e6) - event.submitting, 1)
+
     def build(self, source: str, options: str) -> Handle:
+        return self.builder(source, options)()
+
+    def builder(self, source: str, options: str) -> Callable[[], Handle]:
         major, minor = (
             _attribute(self._device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
         )
-        return self.load(nvrtc.compiled(source, options, 10 * major + minor), options)
+        ptx = nvrtc.compiled(source, options, 10 * major + minor)
+        return partial(self.load, nvrtc.for_driver(ptx, _cuda_version()), options)
 
     def binary(self, program: Handle) -> bytes:
         return bytes(program.image)
 
     def load(self, binary: bytes, options: str) -> Handle:
-        module = self._call(cu.cuModuleLoadData, binary)
+        try:
+            module = self._call(cu.cuModuleLoadData, binary)
+        except DriverError as error:
+            raise BuildError("the driver does not compile the kernel's PTX", str(error)) from None
         unload = partial(self._call, cu.cuModuleUnload)
         return _Program(binary, Owned(module, unload, self._context))
 
@@ -237,12 +333,13 @@ class CudaContext(AddressedContext):
         function = self._call(cu.cuModuleGetFunction, program.module.handle, kernel.encode())
         facts = {}
         for name, attribute in _KERNEL_FACTS.items():
-            with suppress(DriverError, RuntimeError):
+            with suppress(DriverError, Unsupported):
                 query = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
                 facts[name] = int(self._call(cu.cuFuncGetAttribute, query, function))
         return facts
 
     def native(self) -> dict[str, Any]:
+        self.drain()  # That makes the context current.
         return {"device": self._device, "context": self._context.handle, "queue": self._stream}
 
     def launcher(

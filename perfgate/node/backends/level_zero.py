@@ -1,6 +1,6 @@
 """This backend drives Level Zero through its loader. It allocates, fills and copies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from ctypes import addressof, byref, c_uint8, c_uint32, c_void_p
 from dataclasses import dataclass
@@ -114,6 +114,7 @@ class LevelZero(Backend):
             abilities=(),
             unified=kind == "cpu" or is_integrated,
             caveat=CAVEAT,
+            pci_id=f"{own.vendorId:04x}:{own.deviceId:04x}" if kind == "gpu" else None,
         )
 
     def devices(self) -> list[Device]:
@@ -126,14 +127,20 @@ class LevelZero(Backend):
         else:
             handle = _made(ze.zeContextCreateEx, card.driver, desc, 1, byref(c_void_p(card.handle)))
         context = Owned(handle, ze.zeContextDestroy)
-        return LevelZeroContext(ze, context, self._cards, index, self.options.allocation)
+        return LevelZeroContext(ze, context, self._cards, index, self.options.allocation, shared)
 
 
 class LevelZeroContext(AddressedContext):
-    """A Level Zero context with one immediate command list."""
+    """A Level Zero context with immediate command lists: one for fills, and one for copies."""
 
     def __init__(
-        self, ze: Loader, context: Owned, cards: Sequence[_Card], index: int, allocation: str
+        self,
+        ze: Loader,
+        context: Owned,
+        cards: Sequence[_Card],
+        index: int,
+        allocation: str,
+        shared: bool,
     ) -> None:
         self._ze = ze
         self._context = context
@@ -145,39 +152,39 @@ class LevelZeroContext(AddressedContext):
             partial(ze.zeDeviceGetCommandQueueGroupProperties, card.handle), api.GroupProperties
         )
         compute = CONSTANTS["ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE"]
-        queue = api.QueueDesc(
-            ordinal=next((n for n, group in enumerate(groups) if group.flags & compute), 0),
-            mode=CONSTANTS["ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS"],
-        )
-        handle = _made(ze.zeCommandListCreateImmediate, context.handle, card.handle, byref(queue))
-        self._list = Owned(handle, ze.zeCommandListDestroy, context)
+        copy = CONSTANTS["ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY"]
+        kinds = [group.flags & (compute | copy) for group in groups]
+        computing = next((n for n, kind in enumerate(kinds) if kind & compute), 0)
+        self._fills = self._copies = _Queue(ze, context, card, computing)
+        if copy in kinds:  # Applications copy on the engine that does nothing else.
+            self._copies = _Queue(ze, context, card, kinds.index(copy))
+        self.finish = partial(_finish, {self._fills, self._copies})
 
-        # Waiting on a barrier's event works on every version of the API.
-        visible = api.EventPoolDesc(flags=CONSTANTS["ZE_EVENT_POOL_FLAG_HOST_VISIBLE"], count=1)
-        device = byref(c_void_p(card.handle))
-        handle = _made(ze.zeEventPoolCreate, context.handle, byref(visible), 1, device)
-        pool = Owned(handle, ze.zeEventPoolDestroy, context)
-        scope = CONSTANTS["ZE_EVENT_SCOPE_FLAG_HOST"]
-        handle = _made(
-            ze.zeEventCreate, pool.handle, byref(api.EventDesc(signal=scope, wait=scope))
-        )
-        self.finish = partial(_finish, ze, self._list, Owned(handle, ze.zeEventDestroy, pool))
+        others = [other for other in cards if other is not card and other.driver == card.driver]
+        gpus = [other for other in others if other.device.type == "gpu"]
+        self._peers = [other for other in gpus if shared and self._reaches(other)]
 
     def sibling(self, index: int) -> Context:
-        return LevelZeroContext(self._ze, self._context, self._cards, index, self._allocation)
+        return LevelZeroContext(
+            self._ze, self._context, self._cards, index, self._allocation, shared=True
+        )
 
     def reaches(self, sibling: Context) -> bool:
         assert isinstance(sibling, LevelZeroContext)
-        able, cards = c_uint8(), (self._card, sibling._card)
+        return self._reaches(sibling._card)
+
+    def _reaches(self, other: _Card) -> bool:
+        able, cards = c_uint8(), (self._card, other)
         self._ze.zeDeviceCanAccessPeer(cards[0].handle, cards[1].handle, byref(able))
         return bool(able.value) and not any(card.device.unified for card in cards)
 
     def allocate(self, size: int) -> Handle:
         buffer = self._allocate(self._allocation, size)
-        # A bare allocation only reserves addresses, and so always looks clean.
-        self._ze.zeContextMakeMemoryResident(
-            self._context.handle, self._card.handle, buffer.handle, size
-        )
+        # A bare allocation only reserves addresses, and so always looks clean. So does one that is
+        # resident on its own card alone: the host mirror comes with the peers, as under SYCL.
+        make_resident = partial(self._ze.zeContextMakeMemoryResident, self._context.handle)
+        for card in (self._card, *self._peers):
+            make_resident(card.handle, buffer.handle, size)
         return buffer
 
     def _allocate(self, kind: str, size: int) -> Owned:
@@ -203,15 +210,47 @@ class LevelZeroContext(AddressedContext):
         return as_array(self._allocate("host", size), size)
 
     def _copy(self, to: int, source: int, size: int, *keep: object) -> Submit:
-        append, queue = self._ze.zeCommandListAppendMemoryCopy, self._list
-        return lambda: append(queue.handle, to, source, size, None, 0, None) or keep
+        append, queue = self._ze.zeCommandListAppendMemoryCopy, self._copies
+        return lambda: queue.append(append, to, source, size) or keep
 
     def filler(self, buffer: Handle, byte: int, size: int) -> Submit:
-        append, queue, pattern = self._ze.zeCommandListAppendMemoryFill, self._list, c_uint8(byte)
-        return lambda: append(queue.handle, buffer.handle, byref(pattern), 1, size, None, 0, None)
+        append, queue, pattern = self._ze.zeCommandListAppendMemoryFill, self._fills, c_uint8(byte)
+        return lambda: queue.append(append, buffer.handle, byref(pattern), 1, size)
 
 
-def _finish(ze: Loader, queue: Owned, event: Owned) -> None:
-    ze.zeCommandListAppendBarrier(queue.handle, event.handle, 0, None)
-    ze.zeEventHostSynchronize(event.handle, api.FOREVER)
-    ze.zeEventHostReset(event.handle)
+class _Queue:
+    """An immediate command list on one group of engines."""
+
+    def __init__(self, ze: Loader, context: Owned, card: _Card, group: int) -> None:
+        self._ze = ze
+        self._has_work = False
+        desc = api.QueueDesc(ordinal=group, mode=CONSTANTS["ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS"])
+        handle = _made(ze.zeCommandListCreateImmediate, context.handle, card.handle, byref(desc))
+        self._list = Owned(handle, ze.zeCommandListDestroy, context)
+
+        visible = api.EventPoolDesc(flags=CONSTANTS["ZE_EVENT_POOL_FLAG_HOST_VISIBLE"], count=1)
+        device = byref(c_void_p(card.handle))
+        handle = _made(ze.zeEventPoolCreate, context.handle, byref(visible), 1, device)
+        pool = Owned(handle, ze.zeEventPoolDestroy, context)
+        scope = CONSTANTS["ZE_EVENT_SCOPE_FLAG_HOST"]
+        handle = _made(
+            ze.zeEventCreate, pool.handle, byref(api.EventDesc(signal=scope, wait=scope))
+        )
+        self._event = Owned(handle, ze.zeEventDestroy, pool)
+
+    def append(self, command: Callable[..., None], *args: Any) -> Handle:
+        self._has_work = True
+        command(self._list.handle, *args, None, 0, None)
+
+    def finish(self) -> None:
+        """Waiting on a barrier's event works on every version of the API."""
+        if self._has_work:
+            self._ze.zeCommandListAppendBarrier(self._list.handle, self._event.handle, 0, None)
+            self._ze.zeEventHostSynchronize(self._event.handle, api.FOREVER)
+            self._ze.zeEventHostReset(self._event.handle)
+            self._has_work = False
+
+
+def _finish(queues: Iterable[_Queue]) -> None:
+    for queue in queues:
+        queue.finish()

@@ -1,4 +1,4 @@
-"""This module compiles OpenCL C for one NVIDIA architecture with NVRTC, which needs no driver."""
+"""This module compiles OpenCL C to PTX with NVRTC, which needs no driver."""
 
 import ctypes
 import re
@@ -12,6 +12,7 @@ from cuda.bindings import nvrtc
 from perfgate.node.backends.base import BuildError, Unsupported
 from perfgate.node.sources import kernel_source
 
+PIN_CUDA_12 = "give the stack `pip: [cuda-bindings==12.9.*, nvidia-cuda-nvrtc-cu12]`"
 _QUALIFIERS = {"kernel": 'extern "C" __global__', "global": "", "local": "__shared__"}
 _QUALIFIER = re.compile(rf"\b(?:__)?({'|'.join(_QUALIFIERS)})\b")
 
@@ -44,13 +45,27 @@ def _fetched(program: Any, what: str) -> bytes:
     return bytes(content)
 
 
+def for_driver(ptx: bytes, cuda_version: int) -> bytes:
+    """Lowers the PTX's version to the driver's, which refuses a newer one without reading it.
+
+    A kernel that really needs something newer then fails in the driver's compiler.
+    """
+    major, minor = cuda_version // 1000, cuda_version % 1000 // 10
+    # CUDA 12.4 reads PTX 8.4 and CUDA 13.0 reads 9.0, but 12.6 brought no new version.
+    newest = major - 4, minor - 1 if major == 12 and minor >= 6 else minor
+
+    def lowered(stated: re.Match[bytes]) -> bytes:
+        return b".version %d.%d" % min((int(stated[1]), int(stated[2])), newest)
+
+    return re.sub(rb"(?m)^\.version (\d+)\.(\d+)", lowered, ptx, count=1)
+
+
 def compiled(source: str, options: str, architecture: int) -> bytes:
-    """Returns a cubin or, if NVRTC is older than the device, PTX for the driver to finish."""
-    known = nvrtc.nvrtcGetSupportedArchs()[1]
-    older = [one for one in known if one < architecture]
-    target = (
-        f"compute_{max(older)}" if architecture not in known and older else f"sm_{architecture}"
-    )
+    """Returns PTX and never a cubin, since the driver's own compiler is under test."""
+    fitting = [one for one in nvrtc.nvrtcGetSupportedArchs()[1] if one <= architecture]
+    if not fitting:
+        raise Unsupported(f"this NVRTC is too new for sm_{architecture}; {PIN_CUDA_12}")
+    target = f"compute_{max(fitting)}"
     # OpenCL's own options mean nothing here.
     flags = [flag for flag in shlex.split(options) if not flag.startswith("-cl-")]
     flags += [f"--gpu-architecture={target}", "--device-as-default-execution-space"]
@@ -59,6 +74,6 @@ def compiled(source: str, options: str, architecture: int) -> bytes:
         if nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])[0]:
             log = _fetched(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             raise BuildError("the kernel does not build", log)
-        return _fetched(program, "CUBIN" if target.startswith("sm_") else "PTX")
+        return _fetched(program, "PTX")
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -1,11 +1,13 @@
 """This backend drives OpenCL through pyopencl."""
 
 import ctypes
+import os
 import re
 import struct
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +27,7 @@ from perfgate.node.backends.base import (
     Unsupported,
     check_arguments,
 )
+from perfgate.node.probes import kfd
 
 LIMITS = (
     "global_mem_size",
@@ -38,6 +41,7 @@ LIMITS = (
 _TYPES = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
 _TYPES |= {"accelerator": cl.device_type.ACCELERATOR}
 _UUID_KHR, _PCI_BUS_INFO_KHR = 0x106A, 0x410F
+_AMD_QUERY = "cl_amd_device_attribute_query"
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
 _KERNEL_FACTS: dict[str, Any] = {
     "private_memory": cl.kernel_work_group_info.PRIVATE_MEM_SIZE,
@@ -69,7 +73,12 @@ class OpenCL(Backend):
                     self._devices += platform.get_devices()
 
     def devices(self) -> list[Device]:
-        return [_describe(device) for device in self._devices]
+        listed = [_describe(device) for device in self._devices]
+        of_rocm = [n for n, one in enumerate(listed) if one.pci and _AMD_QUERY in one.extensions]
+        addresses = kfd.with_domains([str(listed[n].pci) for n in of_rocm], os.environ)
+        for number, address in zip(of_rocm, addresses, strict=True):
+            listed[number] = replace(listed[number], pci=address)
+        return listed
 
     def open(self, index: int, shared: bool = False) -> Context:
         device = self._devices[index]
@@ -134,7 +143,7 @@ def _pci_address(device: Any, extensions: set[str]) -> str | None:
         if "cl_nv_device_attribute_query" in extensions:
             slot = device.pci_slot_id_nv
             return address(device.pci_domain_id_nv, device.pci_bus_id_nv, slot >> 3, slot & 7)
-        if "cl_amd_device_attribute_query" in extensions:
+        if _AMD_QUERY in extensions:
             place = device.topology_amd
             return address(0, place.bus & 255, place.device, place.function)
     return None

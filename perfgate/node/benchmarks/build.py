@@ -37,9 +37,8 @@ class Build(Staged):
     def compile(self, clock: Callable[[], int] = time.perf_counter_ns) -> tuple[Handle, int, int]:
         """Builds a program that no cache has seen. Returns it, its salt, and the time taken."""
         salt = new_salt()
-        program, took = timed(
-            partial(self.context.build, self.source(salt), self.benchmark.options), clock
-        )
+        build = self.context.builder(self.source(salt), self.benchmark.options)
+        program, took = timed(build, clock)
         return program, salt, took
 
     def launch(self, program: Handle, salt: int) -> int:
@@ -111,6 +110,6 @@ def test_build(rig: Rig, salt: int) -> dict[str, Any]:
     build = ColdBuild(
         rig, Benchmark("", params={"kernel": "salted"}, source=kernel_source("build"))
     )
-    program, took = timed(partial(rig.context.build, build.source(salt), ""))
+    program, took = timed(rig.context.builder(build.source(salt), ""))
     took += build.launch(program, salt)
     return {"seconds": took / 1e9, "log": rig.context.build_log(program)}

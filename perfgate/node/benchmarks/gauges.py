@@ -47,7 +47,7 @@ def in_billionths(readings: Mapping[str, Sequence[float]]) -> Samples:
 
 
 class Gauge(Workload):
-    """A workload whose block is one reading of each metric. It holds nothing between blocks."""
+    """A workload whose block is one reading of each metric. It keeps no buffer afterwards."""
 
     may_pin = False
 

@@ -14,10 +14,13 @@ STEPS = (1, 2, 3, 4)
 class Mirror(Gauge):
     """A gauge of the bytes taken for each byte of buffers, as the slope over several sizes."""
 
+    def set_up(self) -> None:
+        super().set_up()
+        self.context = self.rig.new_context(shared=self.benchmark.needs_peer)
+        round_trip(self.context)
+
     def read(self) -> Mapping[str, Sequence[float]]:
-        rig, unit = self.rig, self.benchmark.sizes["unit"]
-        context = rig.backend.open(rig.index, shared=self.params["context"] == "all devices")
-        round_trip(context)
+        rig, context, unit = self.rig, self.context, self.benchmark.sizes["unit"]
         temporary, piece = self.params["buffers"] == "temporary", self.params.get("piece")
         asked, readings, held = [0], [signals(rig, context)], []
         for step in STEPS:

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import math
-from collections.abc import AsyncGenerator, Collection, Generator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from perfgate.model.closeness import mismatch, tolerances
 from perfgate.model.profile import Output, Setup
 from perfgate.node.backends.base import LocalMemory, OpenDevice
 from perfgate.node.benchmarks.build import new_salt
+from perfgate.node.benchmarks.frameworks import framework_waits
 from perfgate.node.benchmarks.own_code import blamed_on, function_of
 from perfgate.node.benchmarks.workload import (
     SEED,
@@ -151,6 +152,7 @@ class OwnFunction(Queued):
     """A workload whose set-up is the user's function, which returns what to time and a check."""
 
     one_event = False
+    _has_run = False
 
     def set_up(self) -> None:
         assert self.benchmark.own
@@ -166,9 +168,13 @@ class OwnFunction(Queued):
             )
         self.submit, *self._checks = parts
 
+    def finisher(self) -> Callable[[], object]:
+        waits = [self.context.drain, *framework_waits(self.rig.device)]
+        return lambda: [wait() for wait in waits]
+
     def check(self) -> None:
         with blamed_on(self.own, self.rig.backend.errors):
-            self.run(self._called)
+            self._call_once()
             for check in self._checks:
                 if (returned := check()) is None:
                     continue
@@ -181,15 +187,18 @@ class OwnFunction(Queued):
                 if not np.all(returned):
                     raise WrongResult(f"the check of {self.own.function} returned False")
 
-    def _called(self) -> Any:
+    def _call_once(self) -> None:
         returned = self.submit()
         if inspect.isawaitable(returned) or isinstance(returned, Generator | AsyncGenerator):
             raise OwnError(
                 f"what {self.own.function} returns is async or a generator, so a call of it does "
                 "no work; return a plain function that runs it to its end"
             )
-        return returned
+        self.finisher()()
+        self._has_run = True
 
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         with blamed_on(self.own, self.rig.backend.errors):
+            if not self._has_run:
+                self._call_once()  # A function may import its framework only when it is called.
             return super().block(calls, warm_ups, wanted)

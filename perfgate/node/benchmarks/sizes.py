@@ -18,8 +18,10 @@ class Sizes:
         self.group = power_of_two(min(256, device.limits.get("max_work_group_size", 256)))
         self.width = 16 if self.is_cpu else 4
         memory = device.limits.get("global_mem_size", 2**34)
+        # A new module may keep a few MiB more for itself, which must not halve the sizes.
+        nominal = memory if self.is_cpu else memory * 1.01
         self.largest = power_of_two(
-            min(device.limits.get("max_mem_alloc_size", 2**30), memory / 16)
+            min(device.limits.get("max_mem_alloc_size", 2**30), nominal / 16)
         )
 
         # Ten units are allocated at once. Sixteen times as much must fit into the host.

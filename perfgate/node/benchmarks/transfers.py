@@ -76,7 +76,7 @@ class Copy(Queued):
         rig, size = self.rig, self.params["size"]
         self.there = self.context
         if rig.peer is not None:
-            self.context = rig.backend.open(rig.index, shared=True)
+            self.context = rig.new_context(shared=True)
             self.there = self.context.sibling(rig.peer)
         here, there = self.context, self.there
         self.data = seeded(size, np.uint8)

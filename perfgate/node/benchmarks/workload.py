@@ -100,6 +100,11 @@ class Rig:
     programs: Programs
     probes: Sequence[Callable[[Device], Mapping[str, int]]]
     python_rss: int  # The process held this much before any driver was loaded.
+    exclusive: bool = False  # The device allows only one context.
+
+    def new_context(self, shared: bool) -> Context:
+        """A context of the workload's own, where the device allows a second one."""
+        return self.context if self.exclusive else self.backend.open(self.index, shared)
 
 
 def round_trip(context: Context) -> None:
@@ -191,9 +196,13 @@ class Queued(Workload):
             return {**samples, "throughput": [self._burst(self.params["burst"])]}
         return samples
 
+    def finisher(self) -> Callable[[], object]:
+        """Returns the call that waits for all that `submit` has queued."""
+        return self.context.finish
+
     def _latencies(self, calls: int) -> Samples:
-        submit, finish, times = self.submit, self.context.finish, self.context.event_times
-        clock = perf_counter_ns
+        submit = self.context.with_event(self.submit) if self.one_event else self.submit
+        finish, times, clock = self.finisher(), self.context.event_times, perf_counter_ns
         host, queue, device = [], [], []
         for _ in range(calls):
             start = clock()
@@ -202,19 +211,19 @@ class Queued(Workload):
             end = clock()
             host.append(end - start)
             if self.one_event and (parts := times(event)):
-                queue.append(parts[0])
+                if parts[0] is not None:
+                    queue.append(parts[0])
                 device.append(parts[1])
             del event
-        if len(queue) < calls:
-            return {"latency": host}
-        return {"latency": host, "queue_wait": queue, "device_time": device}
+        series = {"latency": host, "queue_wait": queue, "device_time": device}
+        return {name: values for name, values in series.items() if len(values) == calls}
 
     def _burst(self, calls: int) -> int:
-        submit = self.submit
+        submit, finish = self.submit, self.finisher()
         start = perf_counter_ns()
         # Dropping a transfer's event would wait for it, and let the queue run dry.
         events = [submit() for _ in range(calls)]
-        self.context.finish()
+        finish()
         return (perf_counter_ns() - start) // len(events)
 
 

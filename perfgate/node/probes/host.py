@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from perfgate.model.fingerprint import Device
+from perfgate.node.probes.cards import card_folder, pci_id
 from perfgate.node.probes.files import ROOT, read
 
 GPU_MODULES = ("nvidia", "nvidia_uvm", "amdgpu", "xe", "i915", "nouveau")
@@ -33,10 +34,8 @@ def device_model(device: Device, root: Path = ROOT) -> str:
         name = fields.get("model name") or f"{platform.machine()} {fields.get('CPU part', 'CPU')}"
         # Cloud hosts give several generations one name.
         return f"{name} (model {fields['model']})" if "model" in fields else name
-    if device.pci:
-        ids = [read(root / "sys/bus/pci/devices" / device.pci / f) for f in ("vendor", "device")]
-        if ids[0] and ids[1]:
-            return f"PCI {ids[0].removeprefix('0x')}:{ids[1].removeprefix('0x')}"
+    if device.pci and (ids := pci_id(device.pci, root)):
+        return f"PCI {ids}"
     return re.sub(r"\s*\([^()]*\d[^()]*\)", "", device.name)
 
 
@@ -45,7 +44,7 @@ def firmware(device: Device, root: Path = ROOT) -> str | None:
         return None
     of_nvidia = read(root / "proc/driver/nvidia/gpus" / device.pci / "information") or ""
     named = re.search(r"Video BIOS:\s*(\S+)", of_nvidia)
-    return named[1] if named else read(root / "sys/bus/pci/devices" / device.pci / "vbios_version")
+    return named[1] if named else read(card_folder(device.pci, root) / "vbios_version")
 
 
 def system_packages(globs: Sequence[str]) -> dict[str, str]:

@@ -1,14 +1,28 @@
 """This probe reads an NVIDIA card through NVML."""
 
+import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from perfgate.model.health import limit_from_margin
 from perfgate.model.profile import Throttle
 
 # Idle, sync boost and display clocks are reasons too, and slow nothing down.
 REASONS = {0x2: Throttle.SETTING, 0x4: Throttle.POWER, 0x20: Throttle.HEAT, 0x40: Throttle.HEAT}
 REASONS |= {0x8: Throttle.HARDWARE, 0x80: Throttle.HARDWARE}
+_RECOVERY_ACTIONS = ("", "Reset", "Reboot", "Drain P2P", "Drain and Reset")
+_FABRIC_STATES = {1: "Not Started", 2: "In Progress"}
+_VALUE_NAMES = (
+    "dVal",
+    "uiVal",
+    "ulVal",
+    "ullVal",
+    "sllVal",
+    "siVal",
+)  # In nvmlValueType_t's order.
+# Where a reading has two queries, the first that the driver answers counts.
+Queries = list[tuple[str, Callable[[], Any]]]
 
 
 def throttle_of(bits: int) -> int:
@@ -35,56 +49,163 @@ def _failure(error: Any) -> dict[str, Any]:
     return {"error": f"NVML: {error}", "unreachable": error.value in fatal}
 
 
-def read_card(pci: str, whole: bool) -> dict[str, Any]:
+def _ask(card: Any, name: str, *args: Any, **options: Any) -> Any:
+    import pynvml
+
+    return getattr(pynvml, f"nvmlDeviceGet{name}")(card, *args, **options)
+
+
+def _field(card: Any, name: str) -> Any:
+    import pynvml
+
+    (field,) = _ask(card, "FieldValues", [getattr(pynvml, f"NVML_FI_DEV_{name}")])
+    if field.nvmlReturn:
+        raise pynvml.NVMLError(field.nvmlReturn)
+    return getattr(field.value, _VALUE_NAMES[field.valueType])
+
+
+def _sensors(card: Any) -> Queries:
     import pynvml as ml
 
-    if isinstance(card := _handle(pci), ml.NVMLError):
-        return _failure(card)
+    ask = partial(_ask, card)
+    return [
+        ("clock", lambda: ask("ClockInfo", ml.NVML_CLOCK_SM) * 1e6),
+        ("memory_clock", lambda: ask("ClockInfo", ml.NVML_CLOCK_MEM) * 1e6),
+        ("temperature", lambda: ask("Temperature", ml.NVML_TEMPERATURE_GPU)),
+        ("memory_temperature", lambda: _field(card, "MEMORY_TEMP")),
+        ("power", lambda: ask("PowerUsage") / 1e3),
+        ("throttle", lambda: throttle_of(ask("CurrentClocksEventReasons"))),
+        ("throttle", lambda: throttle_of(ask("CurrentClocksThrottleReasons"))),
+        ("link_width", lambda: ask("CurrPcieLinkWidth")),
+    ]
 
-    def ask(name: str, *args: Any, **options: Any) -> Any:
-        return getattr(ml, f"nvmlDeviceGet{name}")(card, *args, **options)
+
+def _settings(card: Any) -> Queries:
+    import pynvml as ml
+
+    ask, threshold = partial(_ask, card), partial(_ask, card, "TemperatureThreshold")
+
+    def by_margin() -> float | None:
+        heat = ask("Temperature", ml.NVML_TEMPERATURE_GPU)
+        return limit_from_margin(heat, ask("MarginTemperature"))
+
+    return [
+        ("temperature_limit", lambda: threshold(ml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN)),
+        ("temperature_limit", by_margin),
+        ("memory_temperature_limit", lambda: threshold(ml.NVML_TEMPERATURE_THRESHOLD_MEM_MAX)),
+        ("max_clock", lambda: ask("MaxClockInfo", ml.NVML_CLOCK_SM) * 1e6),
+        ("max_link_width", lambda: ask("MaxPcieLinkWidth")),
+        ("power_limit", lambda: ask("EnforcedPowerLimit") / 1e3),
+        ("default_power_limit", lambda: ask("PowerManagementDefaultLimit") / 1e3),
+        ("exclusive", lambda: ask("ComputeMode") == ml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS),
+        ("persistence", lambda: bool(ask("PersistenceMode"))),
+        ("firmware", lambda: ask("VbiosVersion")),
+    ]
+
+
+def _errors(card: Any) -> Queries:
+    import pynvml as ml
+
+    ask, field = partial(_ask, card), partial(_field, card)
 
     def ecc(kind: int) -> Any:
         return ask("TotalEccErrors", kind, ml.NVML_VOLATILE_ECC)
 
+    def nvlink(*kinds: str) -> int:
+        return sum(field(f"NVLINK_{kind}_ERROR_COUNT_TOTAL") for kind in kinds)
+
+    def recovery_action() -> str:
+        action = field("GET_GPU_RECOVERY_ACTION")
+        return _RECOVERY_ACTIONS[action] if action < len(_RECOVERY_ACTIONS) else f"action {action}"
+
+    def fabric_problem() -> str:
+        info = ml.c_nvmlGpuFabricInfo_t()
+        ask("GpuFabricInfo", ctypes.byref(info))
+        if info.state == ml.NVML_GPU_FABRIC_STATE_COMPLETED and info.status:
+            return f"status {info.status}"
+        return _FABRIC_STATES.get(info.state, "")
+
+    return [
+        ("ecc_corrected", lambda: ecc(ml.NVML_MEMORY_ERROR_TYPE_CORRECTED)),
+        ("ecc_uncorrected", lambda: ecc(ml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)),
+        ("rows_remapped", lambda: sum(ask("RemappedRows")[:2])),
+        ("remap_pending", lambda: bool(ask("RemappedRows")[2])),
+        ("remap_failed", lambda: bool(ask("RemappedRows")[3])),
+        ("pages_retired", lambda: field("RETIRED_SBE") + field("RETIRED_DBE")),
+        ("retirement_pending", lambda: bool(ask("RetiredPagesPendingStatus"))),
+        ("nvlink_errors", lambda: nvlink("CRC_FLIT", "CRC_DATA", "REPLAY")),
+        ("nvlink_recoveries", lambda: nvlink("RECOVERY")),
+        ("recovery_action", recovery_action),
+        ("recovery_action", lambda: "Reset" if field("RESET_STATUS") else ""),
+        ("fabric_problem", fabric_problem),
+    ]
+
+
+def _use(card: Any, mig: str | None) -> Queries:
+    import pynvml as ml
+
+    def ask(name: str, *args: Any, **options: Any) -> Any:
+        return _ask(ml.nvmlDeviceGetHandleByUUID(mig) if mig else card, name, *args, **options)
+
     def processes() -> dict[str, int]:
         return {str(p.pid): p.usedGpuMemory or 0 for p in ask("ComputeRunningProcesses")}
 
-    # Where a reading has two queries, the first that the driver answers counts.
-    queries: list[tuple[str, Callable[[], Any]]] = [
-        ("clock", lambda: ask("ClockInfo", ml.NVML_CLOCK_SM) * 1e6),
-        ("memory_clock", lambda: ask("ClockInfo", ml.NVML_CLOCK_MEM) * 1e6),
-        ("temperature", lambda: ask("Temperature", ml.NVML_TEMPERATURE_GPU)),
-        ("power", lambda: ask("PowerUsage") / 1e3),
-        ("throttle", lambda: throttle_of(ask("CurrentClocksEventReasons"))),
-        ("throttle", lambda: throttle_of(ask("CurrentClocksThrottleReasons"))),
-    ]
-    slowdown = ml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
-    when_whole: list[tuple[str, Callable[[], Any]]] = [
-        ("temperature_limit", lambda: ask("TemperatureThreshold", slowdown)),
-        ("max_clock", lambda: ask("MaxClockInfo", ml.NVML_CLOCK_SM) * 1e6),
-        ("power_limit", lambda: ask("EnforcedPowerLimit") / 1e3),
-        ("default_power_limit", lambda: ask("PowerManagementDefaultLimit") / 1e3),
-        ("ecc_corrected", lambda: ecc(ml.NVML_MEMORY_ERROR_TYPE_CORRECTED)),
-        ("ecc_uncorrected", lambda: ecc(ml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED)),
+    return [
         # The first version counts what the driver reserves as used.
         ("memory_used", lambda: ask("MemoryInfo", version=ml.nvmlMemory_v2).used),
         ("memory_used", lambda: ask("MemoryInfo").used),
         ("processes", processes),
+        ("utilisation", lambda: ask("UtilizationRates").gpu / 100),
         ("pcie_sent", lambda: ask("PcieThroughput", ml.NVML_PCIE_UTIL_TX_BYTES) * 1e3),
         ("pcie_received", lambda: ask("PcieThroughput", ml.NVML_PCIE_UTIL_RX_BYTES) * 1e3),
-        ("firmware", lambda: ask("VbiosVersion")),
     ]
+
+
+def read_card(pci: str, whole: bool, mig: str | None = None) -> dict[str, Any]:
+    import pynvml as ml
+
+    if isinstance(card := _handle(pci), ml.NVMLError):
+        return _failure(card)
+    queries = _sensors(card)
     if whole:
-        queries += when_whole
+        queries += _settings(card) + _errors(card) + _use(card, mig)
     readings = {}
     for name, query in queries:
         try:
-            if name not in readings:
-                readings[name] = query()
+            if name not in readings and (value := query()) is not None:
+                readings[name] = value
         except ml.NVMLError as error:
             if error.value == ml.NVML_ERROR_GPU_IS_LOST:
                 return _failure(error)
         except (AttributeError, getattr(ml, "NVMLLibraryMismatchError", AttributeError)):
             continue  # The binding is older than this query, or newer than the driver.
     return readings
+
+
+@cache
+def _xid_events(pci: str) -> Any:
+    """The card's set of Xid events, or None. Unlike the kernel's log, it needs no privileges."""
+    import pynvml as ml
+
+    if isinstance(card := _handle(pci), ml.NVMLError):
+        return None
+    try:
+        events = ml.nvmlEventSetCreate()
+        ml.nvmlDeviceRegisterEvents(card, ml.nvmlEventTypeXidCriticalError, events)
+    except ml.NVMLError:
+        return None
+    return events
+
+
+def new_xids(pci: str) -> list[str] | None:
+    """The card's Xid errors since the last call, or None if NVML does not report them."""
+    import pynvml as ml
+
+    if (events := _xid_events(pci)) is None:
+        return None
+    found = []
+    while True:
+        try:
+            found.append(f"Xid {ml.nvmlEventSetWait_v2(events, 0).eventData}")
+        except ml.NVMLError:  # It is a timeout, unless the card is lost, which its readings tell.
+            return found

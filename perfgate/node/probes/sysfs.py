@@ -31,6 +31,7 @@ def read_card(card: Path, whole: bool) -> dict[str, Any]:
         "clock": actual or monitor("freq1_input", scale=1),  # A sleeping card reads zero.
         "memory_clock": monitor("freq2_input", scale=1),
         "temperature": number(*heat, scale=1e-3),
+        "memory_temperature": monitor("temp3_input", scale=1e-3),  # It is the third on both.
         "power": monitor("power1_input", "power1_average", scale=1e-6) or _from_energy(card),
         "throttle": int(sum(active)) if flags else None,
     }
@@ -38,9 +39,13 @@ def read_card(card: Path, whole: bool) -> dict[str, Any]:
         levels = re.findall(r"(?i)(\d+)mhz", read(card / "pp_dpm_sclk") or "")
         highest = number(*files(f"{_XE}/rp0_freq", f"{_I915}/rps_RP0_freq_mhz"), scale=1e6)
         errors = dict(re.findall(r"(ue|ce): (\d+)", read(card / "ras/umc_err_count") or ""))
+        bad_pages = read(card / "ras/gpu_vram_bad_pages")
         limits = (path.with_name(path.name.replace("input", "crit")) for path in heat)
         readings |= {
             "temperature_limit": number(*limits, scale=1e-3),
+            "memory_temperature_limit": monitor("temp3_crit", scale=1e-3),
+            "utilisation": number(card / "gpu_busy_percent", scale=0.01),
+            "pages_retired": None if bad_pages is None else len(bad_pages.splitlines()),
             "max_clock": highest or max((int(level) * 1e6 for level in levels), default=None),
             "power_limit": monitor("power1_cap", "power1_max", scale=1e-6),
             "default_power_limit": monitor("power1_cap_default", "power1_rated_max", scale=1e-6),

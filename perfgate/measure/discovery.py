@@ -1,0 +1,106 @@
+"""Discovery finds each way in which this node's own drivers reach its devices."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from perfgate.measure.devices import is_from
+from perfgate.measure.process import Cause, WorkerFault
+from perfgate.measure.survey import ready_stacks
+from perfgate.measure.worker import StackWorker, running
+from perfgate.model.findings import Code, Fault
+from perfgate.model.fingerprint import Device
+from perfgate.model.plan import Stack
+from perfgate.model.policy import SkuPolicy
+from perfgate.node.probes.cards import cards
+from perfgate.progress import Progress
+
+INSTALLED = Stack("installed")
+_APIS = {"NVIDIA": "cuda", "Intel": "level_zero"}
+# A container often has a driver's library and no .icd file. A bare name is left to the linker.
+_INTEL_FOLDERS = ("usr/lib/*-linux-gnu", "usr/lib64", "usr/lib", "usr/local/lib")
+_OPENCL_LIBRARIES = {
+    "NVIDIA": ("libnvidia-opencl.so.1",),
+    "AMD": ("/opt/rocm/lib/libamdocl64.so", "/opt/rocm*/lib/libamdocl64.so", "libamdocl64.so"),
+    "Intel": tuple(f"/{folder}/intel-opencl/libigdrcl.so" for folder in _INTEL_FOLDERS),
+}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A stack that was tried, and the devices that it lists or else the reason why it has none."""
+
+    stack: Stack
+    devices: tuple[Device, ...] = ()
+    fault: Fault | None = None
+    lacks_binding: bool = False
+
+    @property
+    def problem(self) -> str:
+        if self.lacks_binding and self.stack.backend == "cuda":
+            return "its bindings are not installed; install perfgate with the extra `cuda`"
+        return self.fault.message if self.fault else "no driver lists a device"
+
+
+def discover(progress: Progress, also: Sequence[str] = ()) -> list[Attempt]:
+    """Tries OpenCL, the API of each vendor on the bus, and the backends named in `also`.
+
+    Where the loader knows no OpenCL driver for a vendor's cards, it tries the usual libraries.
+    """
+    vendors = set(cards().values())
+    # A sandbox may hide the bus, so without a card on it every API is worth a try.
+    apis = [api for vendor, api in _APIS.items() if vendor in vendors or not vendors]
+    stacks = [INSTALLED, *(Stack(api.replace("_", "-"), backend=api) for api in (*apis, *also))]
+    attempts = _try(stacks, progress)
+    for vendor in sorted(vendors or ["NVIDIA"]):
+        if any(one.type != "cpu" and is_from(vendor, one) for one in attempts[0].devices):
+            continue
+        for library in _libraries(vendor):
+            (attempt,) = _try([Stack(f"{vendor.lower()}-opencl", icd=library)], progress)
+            if attempt.devices:
+                attempts.append(attempt)
+                break
+    return attempts
+
+
+def _libraries(vendor: str) -> Iterator[str]:
+    for name in _OPENCL_LIBRARIES[vendor]:
+        if name.startswith("/"):
+            yield from map(str, sorted(Path("/").glob(name[1:]), reverse=True))
+        else:
+            yield name
+
+
+def _try(stacks: Sequence[Stack], progress: Progress) -> list[Attempt]:
+    progress.status(f"looking for devices through {', '.join(one.backend for one in stacks)}")
+    with (
+        ready_stacks(stacks, progress) as ready,
+        running([StackWorker(one, SkuPolicy().timeout) for one in ready], progress) as workers,
+    ):
+        for worker in workers:
+            worker.spawn_if_possible()
+        return [_attempt(worker) for worker in workers]
+
+
+def _attempt(worker: StackWorker) -> Attempt:
+    attempt = Attempt(worker.ready.stack)
+    try:
+        return replace(attempt, devices=tuple(worker.devices()))
+    except WorkerFault as error:
+        return replace(
+            attempt, fault=error.fault, lacks_binding=error.cause is Cause.MODULE_MISSING
+        )
+
+
+def unreached_cards(attempts: Sequence[Attempt]) -> Mapping[str, str]:
+    """The cards on the bus, with their vendors, of which vendor no API lists any GPU."""
+    gpus = [device for one in attempts for device in one.devices if device.type != "cpu"]
+    on_bus = cards().items()
+    return {pci: vendor for pci, vendor in on_bus if not any(is_from(vendor, one) for one in gpus)}
+
+
+def has_failed(attempt: Attempt) -> bool:
+    """Whether a worker or a driver broke down, as opposed to there being no driver."""
+    absent = (Code.DEVICE_MISSING, Code.NOT_SUPPORTED)
+    is_optional = attempt.lacks_binding and attempt.stack.backend != INSTALLED.backend
+    return bool(attempt.fault and attempt.fault.code not in absent and not is_optional)

@@ -1,0 +1,89 @@
+"""The watch on a card's health and tenants, from before a session's first worker to its end."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from perfgate.measure.telemetry import Telemetry
+from perfgate.model import health
+from perfgate.model.findings import Code, Fault
+from perfgate.model.fingerprint import Device
+from perfgate.model.units import count
+from perfgate.node.probes.cards import card_folder
+from perfgate.node.probes.kernel_log import KernelLog
+from perfgate.node.probes.tenants import is_busy
+
+
+class CardWatch:
+    """What a card reported before it was opened, and the errors that it has had since.
+
+    A device that is no card on the bus has nothing to report.
+    """
+
+    def __init__(self, device: Device | None, telemetry: Telemetry) -> None:
+        self._telemetry = telemetry
+        self._is_mig = bool(device and device.is_mig)
+        self.look_again()
+        self._pci = device.pci if device else None
+        self._was_on_bus = bool(self._pci and card_folder(self._pci).exists())
+        self._log: KernelLog | None = None
+        self._has_xids = telemetry.new_xids() is not None
+        if self._pci:
+            with suppress(OSError):
+                self._log = KernelLog(from_boot=False)
+        self.is_exclusive = bool(self._before.get("exclusive") or (device and device.exclusive))
+
+    def look_again(self) -> None:
+        """Reads the card as it is before the session. No worker may have it open."""
+        self._before = self._telemetry.whole_card()
+        self.tenants = self._telemetry.other_tenants(self._before)
+
+    @property
+    def has_busy_tenants(self) -> bool:
+        return bool(self.tenants) and is_busy(self._before)
+
+    def new_errors(self) -> list[Fault]:
+        """The Xid errors and resets since the last call."""
+        errors = (self._telemetry.new_xids() or []) if self._has_xids else []
+        if self._log and self._pci:
+            logged = self._log.errors(self._pci)
+            # The log's copy of an Xid may come later, and be put down to the wrong side.
+            errors += [one for one in logged if not (self._has_xids and one.startswith("Xid"))]
+        return [self._fault(one) for one in dict.fromkeys(errors) if one != health.HARMLESS_XID]
+
+    def _fault(self, error: str) -> Fault:
+        """Only an error that nothing but the stack can have caused is blamed on it."""
+        is_of_card = self.tenants or self._is_mig or health.is_of_hardware(error)
+        code = Code.CARD_UNHEALTHY if is_of_card else Code.DEVICE_ERROR
+        return Fault(code, f"the card reported an error ({error})")
+
+    def conclude(self) -> tuple[list[Fault], list[Fault]]:
+        """Returns what went wrong with the card during the session, and then notes on it."""
+        before, after = self._before, self._telemetry.whole_card()
+        known = [one.saw for one in health.troubles(before)]
+        faults = [
+            f"{one.saw}, since the run began"
+            for one in health.troubles(after)
+            if one.saw not in known
+        ]
+        if self._was_on_bus and self._pci and not card_folder(self._pci).exists():
+            faults.append("the card has left the bus")
+        faults += _rises(before, after, spoiling=True)
+        notes = [f"{saw}, since before the run" for saw in known]
+        notes += _rises(before, after, spoiling=False)
+        # The highest of each reading during the run stands for the card under load.
+        loaded = {**after, **self._telemetry.peaks}
+        notes += [one.saw for one in (health.hot_memory(loaded), health.narrow_link(loaded)) if one]
+        return (
+            [Fault(Code.CARD_UNHEALTHY, message) for message in faults],
+            [Fault(Code.CARD_UNHEALTHY, message) for message in notes],
+        )
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()
+
+
+def _rises(before: health.Card, after: health.Card, spoiling: bool) -> Iterator[str]:
+    for key, (words, spoils) in health.COUNTERS.items():
+        if spoils == spoiling and key in before and after.get(key, 0) > before[key]:
+            yield f"the card had {count(after[key] - before[key], f'new {words}')} during the run"
