@@ -37,8 +37,8 @@ class Attempt:
 
     @property
     def problem(self) -> str:
-        if self.lacks_binding and self.stack.backend == "cuda":
-            return "its bindings are not installed; install perfgate with the extra `cuda`"
+        if self.lacks_binding and (extra := self.stack.backend) in ("cuda", "sycl"):
+            return f"its bindings are not installed; install perfgate with the extra `{extra}`"
         return self.fault.message if self.fault else "no driver lists a device"
 
 

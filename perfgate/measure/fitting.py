@@ -44,7 +44,7 @@ def fit_to_device(
         if sku.machine and number == len(specs) - 1:
             problems = mismatches(sku.machine, spec.device, reserved.device_count, spec.granted)
             faults += [Fault(Code.MACHINE_MISMATCH, problem) for problem in problems]
-        lacking = _left_out(chosen, spec.device, exclusive)
+        lacking = beyond_device(chosen, spec.device, exclusive)
         chosen = [b for b in chosen if not any(b.name in names for names in lacking.values())]
         for reason, names in lacking.items():
             message = f"{reason}, which leaves out {some(names)}"
@@ -78,7 +78,7 @@ def _with_revisions(
     return list(every.values()), revised
 
 
-def _left_out(
+def beyond_device(
     benchmarks: Sequence[Benchmark], device: Device, exclusive: bool
 ) -> dict[str, list[str]]:
     """The names of the benchmarks that the device cannot run, by the reason."""

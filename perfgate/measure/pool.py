@@ -143,10 +143,13 @@ class WorkerPool:
         return result
 
     def blame_errors_on(self, group: Sequence[Side]) -> None:
-        """Gives the card's new errors to all sides that were at work since it was last asked."""
+        """Gives the card's new errors to all sides that were at work since it was last asked.
+
+        If one of those sides is known to cause an error, the others are not suspected of it.
+        """
         for fault in self._new_errors():
-            for side in group:
-                if fault not in side.faults:
+            if not any(fault in side.faults for side in group):
+                for side in group:
                     side.add_fault(fault)
 
     def _attempt(

@@ -13,6 +13,7 @@ from perfgate.matrix.admission import informed, is_named_by
 from perfgate.matrix.machines import SHIPPED, find_machine, machine_files
 from perfgate.matrix.starter import StarterSku
 from perfgate.measure.benchmarks import select
+from perfgate.measure.fitting import beyond_device
 from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session
@@ -70,8 +71,9 @@ class Subject:
         """Runs each benchmark once, and compares its output with numpy's."""
         whole = self._selection((), seconds)
         every = [one for one in select(whole.plan, whole.skus[0], ()) if one.fills == filling]
-        names = [one.name for one in every if set(one.needs) <= set(self.device.abilities)]
-        selection = replace(whole, globs=tuple(names))
+        exclusive = self.device.exclusive or bool(self.readings.get("exclusive"))
+        beyond = set().union(*beyond_device(every, self.device, exclusive).values())
+        selection = replace(whole, globs=tuple(b.name for b in every if b.name not in beyond))
         tried = on_each_device(selection, self.name, ["first"], Session.trial, self._progress)
         devices = [one for (one,) in tried]
         self.measured += devices
@@ -151,7 +153,7 @@ class Subject:
                 work, unit = benchmark.rate
                 rate = work / float(np.median(bursts.values))
                 share = rate / benchmark.peak
-                said = f"{format_value(rate, unit)}, which is {share:.0%} of {fitting[0].name}'s"
+                said = f"{format_value(rate, unit)}, which is {share:.1%} of its peak"
                 checks.append(Check(f"share of peak, {benchmark.name}", _of_share(share), said))
         return checks or [Check("share of peak", "skipped", "its machine file gives no such peak")]
 

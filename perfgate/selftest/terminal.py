@@ -30,7 +30,7 @@ def render_checks(record: Record) -> Iterator[RenderableType]:
 
 
 def closing_line(record: Record) -> RenderableType:
-    counts = Counter(check.outcome for check in record.checks)
+    counts = Counter[str](check.outcome for check in record.checks)
     tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in _STYLES if counts[outcome])
     said = f": {tally}, in {record.seconds:g} s."
     if record.outcome == "fail":

@@ -11,9 +11,10 @@ from ruamel.yaml import YAML
 
 from perfgate.matrix.hosts import Host, expand_nodes, why_left_out
 from perfgate.matrix.schema import json_schema
-from perfgate.matrix.starter import starter_matrix
+from perfgate.matrix.starter import starter_matrix, starter_skus
 from perfgate.measure.selection import read_plan
 from perfgate.model.errors import InputError
+from perfgate.model.plan import Stack
 from perfgate.model.policy import Limit
 from tests.conftest import ROOT
 from tests.node.test_node import CPU, H100, MI300
@@ -101,7 +102,7 @@ def test_other_spellings_mean_the_same(load, old, new, encoding):
             "unknown key 'tolerence' in policy\nDid you mean 'tolerance'?",
         ),
         ("    device:", "    devise:", 8, "Did you mean 'device'?"),
-        ("{type: cpu}", "{kind: cpu}", 8, "Choose from: type, vendor, name, platform."),
+        ("{type: cpu}", "{kind: cpu}", 8, "Choose from: type, vendor, name, platform, pci_id."),
         ("reason: known", "reasons: known", 24, "Did you mean 'reason'?"),
         ("  budget: 90s", "  tolerance: 9%", 20, "'tolerance' is repeated; it is on line 19 too"),
         (
@@ -275,6 +276,7 @@ def test_nodes_expand_and_match_short_host_names(load):
 
 
 def test_the_starter_has_one_sku_for_each_kind_of_device(load):
-    plan = load(starter_matrix([H100, H100, MI300, CPU], Host("n", "linux", "x86_64")))
-    assert list(plan.skus) == ["nvidia-h100-80gb-hbm3", "gfx942", "cpu"]
+    skus = starter_skus([(Stack("installed"), [H100, H100, MI300, CPU])])
+    plan = load(starter_matrix(skus, Host("n", "linux", "x86_64")))
+    assert list(plan.skus) == ["nvidia-h100-80gb-hbm3", "gfx942"]
     assert plan.stacks[plan.skus["gfx942"].candidate].expect.driver is None

@@ -75,9 +75,9 @@ def test_every_kernel_compiles_with_the_real_nvrtc(architecture):
     files = set(KERNELS.glob("*.cl")) - {KERNELS / "precision.cl"}
     assert {source for source, *_ in kernels} == {path.read_text() for path in files}
     for source, options, name in kernels:
-        cubin = nvrtc.compiled(salted(source, 1), options, architecture)
-        assert cubin.startswith(b"\x7fELF")
-        assert f".text.{name or 'salted'}\0".encode() in cubin
+        ptx = nvrtc.compiled(salted(source, 1), options, architecture)
+        assert f".entry {name or 'salted'}(".encode() in ptx
+        assert f".target sm_{architecture}".encode() in ptx
 
 
 def test_a_device_newer_than_nvrtc_gets_ptx_and_cuda_source_stays_as_it_is():

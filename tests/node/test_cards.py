@@ -11,7 +11,7 @@ from perfgate.matrix.machines import find_machine
 from perfgate.measure import telemetry
 from perfgate.model.fingerprint import Device
 from perfgate.model.profile import Throttle
-from perfgate.node.probes.cards import cards, read_card
+from perfgate.node.probes.cards import cards, read_card, read_link
 from perfgate.node.probes.processor import Processor
 from tests.conftest import SHARED, with_samples
 from tests.node.test_probes import tree
@@ -86,7 +86,7 @@ def test_an_arc_cards_link_is_its_upstream_ports(tmp_path, lanes, machine, healt
 
     outer = link("16.0", lanes) | link("16.0", 16, "max")
     plug(tmp_path, "0x8086", link("2.5", 1) | {1: outer}, ["0x8086"] * 3)
-    seen = placement.read_link(PCI, root=tmp_path)
+    seen = read_link(PCI, root=tmp_path)
     described = machine and find_machine(machine, tmp_path)
     assert (seen, placement.check_link(PCI, seen, described, tmp_path).health) == (
         (4, lanes),
@@ -150,7 +150,7 @@ def nvml(tmp_path, monkeypatch):
 
         def having(**readings):
             for name, value in readings.items():
-                monkeypatch.setenv(f"NVML_{name.upper()}", str(value))
+                monkeypatch.setenv(f"STAND_IN_{name.upper()}", str(value))
             return reader
 
         yield having
@@ -164,7 +164,7 @@ def test_an_nvidia_card(nvml, bits, throttle):
     reader = nvml(
         sm_clock=1275,
         temp=27,
-        slowdown=89,
+        slowdown_temp=89,
         power=67030,
         reasons=bits,
         used=2**20,
@@ -173,7 +173,7 @@ def test_an_nvidia_card(nvml, bits, throttle):
     )
     expected = {"clock": 1275e6, "temperature": 27, "power": 67.03, "throttle": throttle}
     more = {"temperature_limit": 89, "memory_used": 2**20, "pcie_sent": 4e6, "ecc_uncorrected": 0}
-    assert reader.read(PCI, whole=True) == expected | more
+    assert reader.read(PCI, whole=True) == expected | more | {"processes": {}}
     device = Device("H100", "gpu", "NVIDIA", "", "", None, 1, pci=PCI)
     with closing(telemetry.Telemetry(device)) as sensors:
         assert sensors.sense().items() > expected.items()
@@ -227,3 +227,38 @@ def test_no_real_card_fails():
     every = [c for path in SHARED.glob("samples/*-smi/*") for c in saved_cards(path).values()]
     assert all({"temperature", "memory_used"} <= set(card) for card in every)
     assert ["fail" in wrong(check_card("", card)).values() for card in every] == [False] * 14
+
+
+@with_samples
+@pytest.mark.parametrize(
+    ("health", "names"),
+    [
+        ({"fail"}, ["needs-reset", "remap-failed", "gpu-lost", "fabric-not-ready"]),
+        ({"warn"}, ["hot-memory", "pages-pending", "narrow-link", "margin-0", "margin-3"]),
+        (set(), ["margin-0-cool"]),
+    ],
+)
+def test_cards_that_need_attention(health, names):
+    for name in names:
+        (card,) = saved_cards(SHARED / f"cases/nvidia-smi/{name}.xml").values()
+        assert set(wrong(check_card("", card)).values()) == health, name
+
+
+@pytest.mark.parametrize(
+    ("inside", "expected"),
+    [
+        ("<reset_status><reset_required>Yes</reset_required></reset_status>", {"recovery": "fail"}),
+        ("<fabric><state>Completed</state><status>Success</status></fabric>", {}),
+        ("<fabric><state>Completed</state><status>Timeout</status></fabric>", {"fabric": "fail"}),
+        ("<product_name>[GPU requires reset]</product_name>", {"GPU": "fail"}),
+        (
+            "<temperature><gpu_temp>89 C</gpu_temp><gpu_temp_tlimit>-2 C</gpu_temp_tlimit>"
+            "</temperature>",
+            {"temperature": "warn"},
+        ),
+    ],
+)
+def test_other_spellings_of_a_cards_state(tmp_path, inside, expected):
+    (tmp_path / "smi.xml").write_text(f"<nvidia_smi_log><gpu>{inside}</gpu></nvidia_smi_log>")
+    (card,) = saved_cards(tmp_path / "smi.xml").values()
+    assert wrong(check_card("", card)) == expected

@@ -119,4 +119,6 @@ def test_other_tenants_by_fdinfo_and_by_the_cards_own_count(tmp_path):
     assert other_tenants(CARD, None, tmp_path) is None
     open_card(tmp_path, 42, 3, CARD.pci, 3, vram0="1948 MiB")
     assert other_tenants(CARD, None, tmp_path) == "process 42 and others hold 2 GiB of the device"
-    assert other_tenants(CARD, 5 * GIB, tmp_path) == "other processes hold 5 GiB of the device"
+    assert other_tenants(CARD, {"memory_used": 5 * GIB}, tmp_path).startswith(
+        "other processes hold 5 GiB"
+    )

@@ -173,3 +173,23 @@ def test_the_templates_scripts_pass_arguments_and_the_exit_code_on(project, comp
     assert (project.folder / "said").read_text() == "exit-code=1\n"
     assert (project.folder / "perfgate-report/report.html").exists()
     assert (project.folder / job["artifacts"]["reports"]["junit"]).exists()
+
+
+@pytest.mark.parametrize(
+    ("args", "written"),
+    [
+        ("machines list", None),
+        ("stacks list", None),
+        ("compare a.json a.json --drift 1% --out own", "own/report.html"),
+    ],
+)
+def test_the_action_gives_a_command_only_the_flags_that_it_has(project, compared, args, written):
+    (project.folder / "perfgate").symlink_to(Path(sys.executable).parent.parent)
+    project.write("other.yaml", "version: 1\n")
+    env = {"ARGS": args, "MATRIX": "other.yaml", "RUNNER_TEMP": str(project.folder)}
+    env = project.env | env | {"GITHUB_OUTPUT": "said"}
+    step = next(step for step in action()["runs"]["steps"] if step.get("id") == "run")
+    argv = ["bash", "-eo", "pipefail", "-c", step["run"]]
+    done = subprocess.run(argv, cwd=project.folder, env=env, capture_output=True)
+    assert done.returncode != 2, done.stderr
+    assert not written or (project.folder / written).exists()

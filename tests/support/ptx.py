@@ -22,7 +22,7 @@ static char shared[1 << 16];
 """
 # Each thread runs up to its next barrier, and the block goes round until all have returned.
 LAUNCH = """
-int {name}(const u32 *grid, const u32 *block, const u64 *args, const u32 *sizes, u32 salt) {{
+int launch_{name}(const u32 *grid, const u32 *block, const u64 *args, const u32 *sizes, u32 salt) {{
     const u32 takes[] = {{{sizes}0}};
     if (memcmp(sizes, takes, sizeof takes)) return 1;
     u32 threads = block[0] * block[1] * block[2];
@@ -156,11 +156,12 @@ class Kernel:
                 f"struct {self.name}_thread {{",
                 f"  {registers} int resume; _Alignas(16) char local[{self.local_bytes}]; }};",
                 f"static int {self.name}_step(struct {self.name}_thread *t, const u32 *tid,",
-                "  const u32 *ntid, const u32 *ctaid, const u32 *nctaid, const u64 *args, u32 salt) {",
+                "  const u32 *ntid, const u32 *ctaid, const u32 *nctaid,",
+                "  const u64 *args, u32 salt) {",
                 *resumes,
                 *self.code,
                 "}",
-                LAUNCH.replace("int {name}(", "int launch_{name}(").format(
+                LAUNCH.format(
                     name=self.name,
                     sizes="".join(f"{size}, " for size in self.sizes),
                     has_barriers=min(self.barriers, 1),

@@ -39,11 +39,14 @@ def test_slurm_lists_nodes_runs_on_each_and_uses_only_documented_options(project
     srun = stand_in(
         project, "srun", 'while [ "${1#--}" != "$1" ]; do shift; done; SLURMD_NODENAME=g1 exec "$@"'
     )
-    sku = {"partition": "gpu", "feature": "h100", "resources": {"gpu": 8}}
+    shown = "NodeName=g1 CPUEfctv=104 CPUTot=112 Gres=gpu:h100:6(S:0,1),mps:100,gpu:2 State=IDLE"
+    stand_in(project, "scontrol", f"echo '{shown}'")
+    sku = {"partition": "gpu", "feature": "h100"}
     project.matrix(sku=sku, fleet={"transport": "slurm", "command": AGENT})
     assert project("run", *QUICK).code == 4
     assert nodes_in(project) == {"g1": [], "g3": ["g1 answered in its place"]}
     assert "--nodes=1 --ntasks=1 --exclusive --mem=0 --immediate=120 --time=61" in srun()[0]
+    assert "--cpus-per-task=104 --gres=gpu:8 " in srun()[0]
 
     require((MANUAL / "srun.1.gz").exists(), "Slurm's manual (slurm-client)")
     for program, calls in (("srun", srun()), ("sinfo", sinfo())):
@@ -84,6 +87,7 @@ def test_a_real_api_server_takes_the_manifests_under_the_shipped_role(project, c
         kubectl("create", "-f", "-", stdin=json.dumps(node))
 
     # The server is real. With no kubelet, k1's pod is played here, and k3's never starts.
+    # The first stream of its log is cut, as Kubernetes does with one that stays idle.
     play = f"""
     job=$(echo "$@" | grep -o 'perfgate-[0-9a-f]\\{{12\\}}' | head -1)
     admin() {{ {" ".join(cluster)} -n perfgate "$@"; }}
@@ -91,6 +95,7 @@ def test_a_real_api_server_takes_the_manifests_under_the_shipped_role(project, c
     *"get pods"*) [ "$(admin get job $job -o jsonpath={{..nodeName}})" = k1 ] &&
         echo $job Running && exit ;;
     *logs*) echo a line of the image
+        [ -e job.json ] || {{ admin get job $job -o json >job.json; exit; }}
         admin get secret $job -o jsonpath={{.data.request}} | base64 -d |
         {" ".join(AGENT)} agent; exit ;;
     *create*) set -- "$@" --validate=strict ;;
@@ -100,10 +105,30 @@ def test_a_real_api_server_takes_the_manifests_under_the_shipped_role(project, c
     stand_in(project, "kubectl", play)
     options = [*cluster[1:], "-n", "perfgate", "--as=system:serviceaccount:perfgate:perfgate"]
     fleet = {"transport": "kubernetes", "image": "perfgate", "options": options, "wait": "5s"}
+    own = {"name": "perfgate", "env": [{"name": "A", "value": "b"}]}
+    own |= {"volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}]}
+    fleet["pod"] = {
+        "runtimeClassName": "nvidia",
+        "imagePullSecrets": [{"name": "registry"}],
+        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+        "containers": [own | {"resources": {"requests": {"cpu": 16}}}],
+        "tolerations": None,
+        "nodeName": "k2",
+    }
     project.matrix(sku={"label": "card=h100", "resources": {"nvidia.com/gpu": 8}}, fleet=fleet)
     assert project("run", *QUICK).code == 4
     assert nodes_in(project) == {
         "k1": [],
         "k3": ["no answer; its pod did not start within 5 s (no pod)"],
     }
+    pod = json.loads((project.folder / "job.json").read_text())["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    assert (pod["runtimeClassName"], pod["nodeName"], "tolerations" in pod) == (
+        "nvidia",
+        "k1",
+        False,
+    )
+    assert [mount["name"] for mount in container["volumeMounts"]] == ["request", "shm"]
+    requests = {"cpu": "16", "memory": "16Gi", "nvidia.com/gpu": "8"}
+    assert (container["resources"]["requests"], container["env"]) == (requests, own["env"])
     assert kubectl("get", "jobs,secrets", "-o", "name") == ""

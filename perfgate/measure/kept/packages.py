@@ -61,12 +61,11 @@ class Rpm(PackageManager):
     """The packages of Red Hat, SUSE and their kin."""
 
     def owners(self, paths: Sequence[Path]) -> dict[Path, str]:
-        found = {}
-        for path in paths:
-            answer = _lines("rpm", "--query", "--queryformat=of %{NEVRA}\\n", "--file", str(path))
-            if answer and answer[0].startswith("of "):
-                found[path] = answer[0].removeprefix("of ")
-        return found
+        """One call answers for all paths, since a system's library folder holds thousands."""
+        spellings = {name: path for path in paths for name in _spellings(path)}
+        each_file = "--queryformat=[%{=NEVRA} %{FILENAMES}\\n]"
+        rows = (line.partition(" ") for line in _lines("rpm", "--query", "--all", each_file))
+        return {spellings[name]: package for package, _, name in rows if name in spellings}
 
     def sources(self) -> dict[str, str]:
         listed = _lines("rpm", "--query", "--all", "--queryformat=%{NEVRA} %{SOURCERPM}\\n")
