@@ -4,10 +4,9 @@ from typing import Any
 
 
 def patched(own: Any, patch: Any) -> Any:
-    """Mappings are merged, and so are list entries of one `name`. A null removes its key."""
+    """Mappings are merged, and so are list entries of one `name`. Any other value is replaced."""
     if isinstance(own, dict) and isinstance(patch, dict):
-        merged = own | {key: patched(own.get(key), value) for key, value in patch.items()}
-        return {key: value for key, value in merged.items() if value is not None}
+        return own | {key: patched(own.get(key), value) for key, value in patch.items()}
     if _is_named(own) and _is_named(patch):
         return list(patched(_by_name(own), _by_name(patch)).values())
     return patch

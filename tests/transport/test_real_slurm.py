@@ -51,6 +51,8 @@ def cluster(tmp_path_factory):
     subprocess.run(["apt-get", "download", "-qq", *PACKAGES.split()], cwd=folder, check=True)
     for package in folder.glob("*.deb"):
         subprocess.run(["dpkg", "-x", package, folder], check=True)
+    for daemon in list(folder.glob("usr/sbin/*-wlm")):  # Each tells by its own name what it is.
+        os.link(daemon, str(daemon).removesuffix("-wlm"))
     plugins = next(folder.glob("usr/lib/*/slurm-wlm"))
     (folder / "slurm.conf").write_text(
         CONFIGURATION.format(folder=folder, plugins=plugins, cores=CORES)
@@ -58,8 +60,9 @@ def cluster(tmp_path_factory):
     (folder / "gres.conf").write_text(
         f"Name=gpu Type=h100 File={folder}/nvidia[0-1] Flags=nvidia_gpu_env\n"
     )
-    for name in ("nvidia0", "nvidia1"):
-        (folder / name).touch()
+    # Slurm sets CUDA_VISIBLE_DEVICES only for files that are devices.
+    for name, device in (("nvidia0", "/dev/null"), ("nvidia1", "/dev/zero")):
+        (folder / name).symlink_to(device)
     env = {
         "SLURM_CONF": str(folder / "slurm.conf"),
         "PATH": f"{folder}/usr/bin:{folder}/usr/sbin:{os.environ['PATH']}",
@@ -78,7 +81,7 @@ def cluster(tmp_path_factory):
         controller = start("unshare", "-n", "-u", "sh", "-c", script)
         wait_for((folder / "ready").exists)
         inside = ["nsenter", f"--target={controller.pid}", "--net", "--uts"]
-        node = start(*inside, "slurmd", "-D", "-d", str(folder / "usr/sbin/slurmstepd"))
+        node = start(*inside, "slurmd", "-D", "-d", str(folder / "usr/sbin/slurmstepd-wlm"))
 
         def is_idle():
             assert (controller.poll(), node.poll()) == (None, None), (

@@ -112,7 +112,7 @@ def test_a_real_api_server_takes_the_manifests_under_the_shipped_role(project, c
         "imagePullSecrets": [{"name": "registry"}],
         "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
         "containers": [own | {"resources": {"requests": {"cpu": 16}}}],
-        "tolerations": None,
+        "tolerations": [],
         "nodeName": "k2",
     }
     project.matrix(sku={"label": "card=h100", "resources": {"nvidia.com/gpu": 8}}, fleet=fleet)
