@@ -5,16 +5,23 @@ python benchmarks/gpu_nodes.py ratio [-k GLOB] [--start-up]
 """
 
 import argparse
+import json
+import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+
+import perfgate
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.conftest import Project
 from tests.support import nodes
 from tests.support.nodes import B70, H100, MI300X, NEO_NAMED, NEO_UNNAMED, R550, R580, Node
 
+ROUNDS = 14
+PASSES_AT_ONCE = {"tolerance": "300%", "p99_tolerance": "10000%", "budget": "1h"}
 SMALLER = {"RESERVED": 2**21}
 SLOWER = {"FAULT_KERNEL": "matmul", "SLOWDOWN": 100}
 MIG = {"NAME": "NVIDIA H100 80GB HBM3 MIG 3g.40gb"}
@@ -67,17 +74,35 @@ def answers(name, folder, only, start_up):
     step("planted fault", 1, "gate", *only)
 
 
+def round_seconds(path):
+    """The median time from a round's first timed block to its last, which leaves start-up out."""
+    card = perfgate.load(path).measurements[0]
+    starts, ends = defaultdict(list), defaultdict(list)
+    for result in card.results:
+        start, duration = result.telemetry["start"], result.telemetry["duration"]
+        for number, began, took in zip(start.rounds, start.values, duration.values, strict=True):
+            starts[number].append(began)
+            ends[number].append(began + took)
+    return statistics.median(max(ends[number]) - min(starts[number]) for number in range(ROUNDS))
+
+
 def ratio(folder, only, start_up):
-    """The same duel of a driver with itself, on one card and on eight."""
-    seconds = {}
+    """The same duel of a driver with itself, on one card and on eight. Both take equal rounds."""
+    rounds, gates = {}, {}
     for cards in (1, 8):
         project = on_node(folder / str(cards), MI300X, nodes.ROCM_6, cards=cards, **start_up)
         project("init")
         project("run", "--budget", "0.01s", "-o", "warm.json", *only)  # It compiles the kernels.
-        done, seconds[cards] = timed(project, "gate", "--baseline", "installed", *only)
-        print(f"{cards} GPUs: exit {done.code}, {seconds[cards]:.0f} s", flush=True)
-        print(done.err, end="")
-    print(f"ratio {seconds[8] / seconds[1]:.2f}")
+        matrix = project.folder / "matrix.yaml"
+        text = matrix.read_text().partition("policy:")[0]
+        matrix.write_text(f"{text}policy: {json.dumps(PASSES_AT_ONCE)}")
+        duel = ("--baseline", "installed", "--rounds", ROUNDS)
+        done, gates[cards] = timed(project, "gate", *duel, *only)
+        rounds[cards] = round_seconds(project.folder / "reports/latest/candidate.json.gz")
+        print(
+            f"{cards} GPUs: exit {done.code}, {rounds[cards]:.2f} s a round, {gates[cards]:.0f} s"
+        )
+    print(f"start-up aside {rounds[8] / rounds[1]:.2f}, whole gate {gates[8] / gates[1]:.2f}")
 
 
 def main():

@@ -59,12 +59,12 @@ class Duel(Job[Pair]):
             terms = Terms(
                 policy, paired=True, sequential=True, ended=False, split=split, today=self.day
             )
-            self._measure_until_decided(session, terms, progress)
+            self._measure_until_decided(session, terms)
 
         measured = on_each_device(selection, self.sku, self.stacks, duel, progress)
         return [(baseline, candidate) for baseline, candidate in measured]
 
-    def _measure_until_decided(self, session: Session, terms: Terms, progress: Progress) -> None:
+    def _measure_until_decided(self, session: Session, terms: Terms) -> None:
         """The gate's loop: judge what there is, then stop, or measure up to the next stop."""
         session.trial()
         if checks := plan_checks(session.target, session.benchmarks, terms.policy, terms.split):
@@ -80,8 +80,8 @@ class Duel(Job[Pair]):
                 if metric.outcome is Outcome.INCONCLUSIVE
             ]
             if session.rounds and len(undecided) < len(judged.checks):
-                progress.detail(
-                    f"{self.sku}: {len(judged.checks) - len(undecided)} of "
+                session.tell(
+                    f"{len(judged.checks) - len(undecided)} of "
                     f"{count(len(judged.checks), 'metric')} decided after {session.rounds} rounds"
                 )
             # A fault costs only its own benchmark, so it does not end the duel as a slowdown does.

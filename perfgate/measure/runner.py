@@ -127,6 +127,7 @@ def _measure_batch(
 
     def measure(one: _Watched, reserved: ReservedDevice) -> tuple[Measurement, ...]:
         try:
+            # One device's details stand for all, or eight would fill the screen.
             member, shown = Member(turns), progress if one is batch[0] else Brief(progress)
             with member.untimed():
                 prove_masks(reserved)

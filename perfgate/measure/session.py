@@ -117,6 +117,10 @@ class Session:
     def checks(self) -> list[Check]:
         return plan_checks(self._reserved.target, self._to_report, self._selection.plan.policy)
 
+    def tell(self, text: str) -> None:
+        device = f" / {self.target.device}" if self.device_count > 1 else ""
+        self._progress.detail(f"{self.target.sku}{device}: {text}")
+
     def measurements(self) -> list[Measurement]:
         """All that has been measured so far, for each side."""
         return [
@@ -227,7 +231,7 @@ class Session:
                 f"{self.fewest_rounds} rounds, the fewest that can decide"
             )
             self._note(Fault(Code.BUDGET_STRETCHED, message))
-            self._progress.detail(f"{self._reserved.sku.name}: {message}")
+            self.tell(message)
         return True
 
     def measure_duel(self, checks: Sequence[Check], until: float) -> bool:
