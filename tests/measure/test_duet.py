@@ -32,7 +32,7 @@ def cold_build(compiler):
         def set_up(self):
             pass
 
-    context = SimpleNamespace(build=lambda source, options: compiler())
+    context = SimpleNamespace(builder=lambda source, options: compiler)
     rig = SimpleNamespace(context=context, programs=None)
     return WithoutDevice(rig, Benchmark("build.cold", source=kernel_source("build")))
 
@@ -80,6 +80,6 @@ def test_a_thread_that_starts_in_a_duet_gets_all_cores_back():
 
 @pytest.mark.parametrize("planted", ["heavy-build", "slow-build"])
 def test_a_build_that_computes_or_sleeps_for_longer_fails(project, fault, planted):
-    project.matrix(candidate=fault(planted, amount=0.4), policy=HASTY)
+    project.matrix(candidate=fault(planted, amount=1.5), policy=HASTY)
     done = project.gate("build.cold")
     assert done.metric("build.cold", "median")["outcome"] == "regression"

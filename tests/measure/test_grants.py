@@ -196,7 +196,7 @@ def test_a_duel_does_not_pass_on_one_of_two_granted_gpus(project, node):
     assert done.code == 4
     assert "1 device found, where 2 were granted" in missing(done)[0]
 
-    node("g", mask="1")
+    node("gg", mask="1")
     assert project("gate", "--json", *BENCHMARK).faults == []
 
 
@@ -218,7 +218,7 @@ def test_a_stored_gate_and_accept_expect_the_grant_or_else_the_baselines_count(p
     node("g", mask="0,1")
     done = gate("ci-2")
     assert (done.code, "where 2 were granted" in missing(done)[0]) == (1, True)
-    node("g", mask="1")
+    node("gg", mask="1")
     assert gate("ci-2").code in NOT_RED
 
     node("g")
@@ -256,7 +256,7 @@ def test_resources_are_a_grant_only_where_a_scheduler_was_asked_for_them(project
 @pytest.mark.driver
 def test_a_launcher_may_narrow_what_slurm_granted(project, level_zero):
     project.env[SLURM] = "2"
-    for launcher, expected in (([], (4, 2)), (["env", "ZE_AFFINITY_MASK=1"], (0, 1))):
+    for launcher, expected in (([], (4, 2)), (["env", "ZE_AFFINITY_MASK=0"], (0, 1))):
         stack = level_zero() | ({"launcher": launcher} if launcher else {})
         project.matrix(candidate=stack, sku={"device": {"type": "gpu"}})
         assert granted_in_a_run(project) == expected

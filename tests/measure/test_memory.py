@@ -34,7 +34,7 @@ def test_a_mirror_outside_rss_fails_the_gate_with_its_slope_and_its_plot(project
 
 def test_a_mirror_for_peers_shows_only_in_the_context_of_all_devices(project, level_zero):
     only_rss = {"benchmarks": {"*": {"metrics": ["rss_slope"]}}}
-    project.matrix(level_zero("gc"), level_zero("gc", mirror=1), GPU, policy=HASTY | only_rss)
+    project.matrix(level_zero("gg"), level_zero("gg", mirror=1), GPU, policy=HASTY | only_rss)
     done = project.gate("memory.mirror*", args=["--keep-going", "--suite", "memory"])
     assert {m["benchmark"]: m["outcome"] for m in done.verdict["metrics"]} == {
         "memory.mirror": "regression",
@@ -92,8 +92,15 @@ def test_a_buffer_whose_offsets_wrap_is_a_wrong_result(project, level_zero):
 
 
 def test_a_device_that_others_use_is_not_filled_and_its_state_is_recorded(project, cuda):
-    project.env |= {"LD_LIBRARY_PATH": str(build_nvml(project.folder)), "NVML_PCI": "000f:03:00.0"}
-    project.env |= {"NVML_USED": str(30000 * MIB), "NVML_TEMP": "88", "NVML_REASONS": "0x20"}
+    project.env |= {
+        "LD_LIBRARY_PATH": str(build_nvml(project.folder)),
+        "STAND_IN_PCI": "000f:03:00.0",
+    }
+    project.env |= {
+        "STAND_IN_USED": str(30000 * MIB),
+        "STAND_IN_TEMP": "88",
+        "STAND_IN_REASONS": "0x20",
+    }
     project.matrix(candidate=cuda(), sku=GPU)
     (card,), said = measured(project, "memory.largest", "soak.*", "memory.footprint", expect=4)
     assert said.count("it fills the device, and other processes hold 29.3 GiB") == 3
