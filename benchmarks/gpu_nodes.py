@@ -52,7 +52,7 @@ def timed(project, *args):
     return done, time.monotonic() - start
 
 
-def answers(name, folder, only, start_up):
+def answers(name, folder, only, start_up, runs):
     hardware, before, after, fault, settings = NODES[name]
     project = on_node(folder, hardware, before, **start_up | settings)
 
@@ -66,7 +66,7 @@ def answers(name, folder, only, start_up):
 
     step("init", 0, "init")
     step("doctor", 0, "doctor")
-    step("baseline accept", 0, "baseline", "accept", *only)
+    step("baseline accept", 0, "baseline", "accept", "--runs", runs, *only)
     project.node.set(**SMALLER)
     project.node.install(after)
     step("clean upgrade", 0, "gate", *only)
@@ -110,6 +110,7 @@ def main():
     parser.add_argument("what", choices=("answers", "ratio"))
     parser.add_argument("nodes", nargs="*", default=list(NODES))
     parser.add_argument("-k", action="append", default=[])
+    parser.add_argument("--runs", default=5, help="of the baseline")
     parser.add_argument("--start-up", action="store_true", help="drivers start as published")
     args = parser.parse_args()
     only = [word for glob in args.k for word in ("-k", glob)]
@@ -118,7 +119,7 @@ def main():
         if args.what == "ratio":
             ratio(Path(folder), only, start_up)
         for name in args.nodes if args.what == "answers" else ():
-            answers(name, Path(folder, name), only, start_up)
+            answers(name, Path(folder, name), only, start_up, args.runs)
 
 
 if __name__ == "__main__":

@@ -103,9 +103,9 @@ class Cuda(Backend):
         super().__init__(options)
         self.runtime = {"cuda-bindings": bindings.__version__, "nvrtc": nvrtc.load()}
         try:
-            _library()
+            _library()["cuInit"]  # A library without it is no driver, however old.
             _call(cu.cuInit, 0)
-        except (OSError, DriverError) as error:
+        except (OSError, AttributeError, DriverError) as error:
             raise DriverMissing(f"NVIDIA's driver does not start: {error}") from None
         self._devices = [_call(cu.cuDeviceGet, n) for n in range(_call(cu.cuDeviceGetCount))]
         self._has_opened = False
