@@ -39,7 +39,8 @@ class Child(subprocess.Popen[bytes]):
 
     The streams and the return code are the program's. `pid` is the supervisor's, so end a child
     with `terminate` or `kill` and never by its id. Like Popen, it raises OSError if the program
-    cannot start. `env` is the whole environment, and `timeout` matters only to a HOOK.
+    cannot start. `env` is the whole environment, and `timeout` matters only to a HOOK. The
+    supervisor keeps the descriptor `lock` open until the program has ended.
     """
 
     def __init__(
@@ -53,17 +54,19 @@ class Child(subprocess.Popen[bytes]):
         cwd: Path | None = None,
         lifetime: Lifetime = CONTAINED,
         timeout: float = 0.0,
+        lock: int | None = None,
     ) -> None:
         self._orders, far_end = socket.socketpair()
         self._close_orders = weakref.finalize(self, self._orders.close)
         with far_end:
+            descriptors = [far_end.fileno()] if lock is None else [far_end.fileno(), lock]
             super().__init__(
-                [sys.executable, "-IS", str(_SUPERVISOR), str(far_end.fileno())],
+                [sys.executable, "-IS", str(_SUPERVISOR), *map(str, descriptors)],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
                 cwd=cwd,
-                pass_fds=[far_end.fileno()],
+                pass_fds=descriptors,
                 start_new_session=True,
             )
         words = [os.fsencode(word) for word in argv]
@@ -83,6 +86,10 @@ class Child(subprocess.Popen[bytes]):
 
     def kill(self) -> None:
         self._order(signal.SIGKILL)
+
+    def let_go(self) -> None:
+        """Leaves the program to its supervisor, as if perfgate had died."""
+        self._close_orders()
 
     def wait(self, timeout: float | None = None) -> int:
         status = super().wait(timeout)

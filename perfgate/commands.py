@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,11 +60,14 @@ def execute(
     inherit: bool = True,
     merged: bool = False,
     lifetime: Lifetime = CONTAINED,
+    lock: int | None = None,
+    on_start: Callable[[int], None] = lambda pid: None,
 ) -> Output:
     """Runs a program until it ends or times out.
 
     With `inherit`, `env` is added to perfgate's own environment. With `merged`, stderr goes into
-    stdout.
+    stdout. The descriptor `lock` stays open until the program has ended, even if perfgate dies.
+    `cancel` ends the wait, and the program too unless its `lifetime` lets it finish.
     """
     name = Path(argv[0]).name
     # These are files, because a pipe stays open for as long as any daemon that the program started.
@@ -85,11 +88,13 @@ def execute(
                 cwd=cwd,
                 lifetime=lifetime,
                 timeout=timeout,
+                lock=lock,
             )
         except OSError as error:
             return Output(f"cannot start {argv[0]}: {error.strerror}")
         deadline, failure, timed_out = time.monotonic() + timeout, None, False
         try:
+            on_start(process.program_pid)
             while not failure and process.poll() is None:
                 if cancel and cancel.is_set():
                     raise Cancelled
@@ -100,10 +105,13 @@ def execute(
                 elif time.monotonic() > deadline and process.poll() is None:
                     failure, timed_out = f"{name} did not end within {timeout:g} s", True
         finally:
-            # SIGTERM comes first, so that srun cancels its job and an agent cleans up.
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(lifetime.grace + _KILL_WAIT)
+            if lifetime.may_finish and cancel and cancel.is_set():
+                process.let_go()
+            else:
+                # SIGTERM comes first, so that srun cancels its job and an agent cleans up.
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(lifetime.grace + _KILL_WAIT)
         if not failure and process.returncode:
             failure = f"{name} ended with status {process.returncode}"
         err.seek(max(_size(err) - _TAIL_BYTES - _MARGIN, 0))

@@ -115,8 +115,9 @@ def _exit_like(status: int) -> None:
 
 
 def main() -> None:
-    orders = int(sys.argv[1])
-    os.set_inheritable(orders, False)
+    orders, *locks = map(int, sys.argv[1:])
+    for descriptor in (orders, *locks):  # A daemon that the program starts must not keep a lock.
+        os.set_inheritable(descriptor, False)
     with os.fdopen(orders, "rb", closefd=False) as file:
         argv, env, with_descendants, grace, patience = marshal.load(file)
     if with_descendants and sys.platform == "linux":

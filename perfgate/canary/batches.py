@@ -1,77 +1,116 @@
 """Takes one batch from reserve to release. After a kill, the batch is simply run again."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from perfgate.canary.before_after import node_result, unchanged, unusable
+from perfgate.canary.entries import Atypical, Batch, BatchKind, Closed, Phase
 from perfgate.canary.journal import Journal
-from perfgate.canary.state import Batch, Closed, Judged
-from perfgate.canary.steps import Steps
-from perfgate.canary.verdict import UPGRADED, NodeResult, Status
+from perfgate.canary.outliers.finding import unlike_their_peers
+from perfgate.canary.steering import Steering
+from perfgate.canary.steps import HUNG, Steps, record_results
+from perfgate.canary.verdict import UNKNOWN, UPGRADED, NodeResult, Status
 from perfgate.fleet.access import NodeAccess
 from perfgate.fleet.events import Hook
 from perfgate.judge import error_rates
 from perfgate.judge.differences import Differences, Visits
 from perfgate.judge.fleet import Evidence, NodeVerdict
 from perfgate.judge.readings import loaded_by
-from perfgate.model.findings import Outcome
+from perfgate.model.findings import Code, Outcome
 from perfgate.model.plan import Plan
 from perfgate.model.reading import Visit, faults_of, is_silent
 
 _SOUND = (Outcome.PASS, Outcome.INCONCLUSIVE)
+_BUSY = (Code.DEVICE_BUSY, Code.DEVICE_IN_USE)
+_PHASES: tuple[Phase, ...] = ("before", "after", "restored")
 
 
 class BatchRunner:
     """Runs the batches of one SKU, and judges each of their nodes."""
 
-    def __init__(self, sku: str, plan: Plan, journal: Journal, access: NodeAccess) -> None:
+    def __init__(
+        self, sku: str, plan: Plan, journal: Journal, access: NodeAccess, steering: Steering
+    ) -> None:
         self._sku = sku
         self._plan = plan
         self._journal = journal
         self._access = access
+        self._steering = steering
         self._rollout = journal.rollout
         self._split = error_rates.Split(len(journal.rollout.courses))
         self._evidence: Evidence | None = None
         self._differences: dict[int, Differences] = {}
+        self.refusals = Counter[str]()  # How often each control could not be had in this run.
 
-    def run(self, batch: Batch, with_image: bool = True) -> None:
-        """Reserves the batch's nodes, changes, rechecks or undoes them, and hands them back."""
+    def start(
+        self,
+        kind: BatchKind,
+        wave: int,
+        nodes: Sequence[str],
+        controls: Sequence[str],
+        origin: int | None = None,
+    ) -> None:
+        number = self._rollout.next_batch
+        origin = number if origin is None else origin
+        batch = Batch(number, self._sku, kind, wave, tuple(nodes), tuple(controls), origin)
+        self._journal.record(batch)
+        self._access.note(f"{self._sku}: {batch.in_words}")
+        self.run(batch)
+
+    def follow_up(
+        self, kind: BatchKind, origin: Batch, nodes: Sequence[str], may_serve: Collection[str]
+    ) -> None:
+        """Measures nodes of an earlier batch again, beside those of its controls that `may_serve`.
+
+        A control must also be sound, and have the stack that it had then.
+        """
+        rollout, sku = self._rollout, self._sku
+        fit = set(rollout.having(sku, Status.WAITING, Status.ROLLED_BACK, *UPGRADED))
+        fit = fit.intersection(may_serve) - rollout.hooks.drained - set(nodes)
+        before = self._journal.visits(origin.number, "before")
+        controls = [
+            node
+            for node in origin.controls
+            if node in fit and _stack_in(before.get(node)) == rollout.stack_on(sku, node)
+        ]
+        self.start(kind, origin.wave, nodes, controls, origin.number)
+
+    def run(self, batch: Batch) -> None:
+        """Reserves the batch's nodes, changes or measures them, and hands them back."""
         steps = Steps(batch, self._plan, self._journal, self._access)
-        refused = steps.hook(Hook.RESERVE, batch.everyone)
-        controls = [node for node in batch.controls if node not in refused]
         if batch.kind == "change":
-            self._change(batch, steps, refused)
-        elif batch.kind == "recheck":
-            nodes = [node for node in batch.nodes if node not in refused]
-            after = steps.measure("after", nodes + controls, switched={})
-            before = self._journal.visits(batch.origin, "before")
-            self._judge(batch, steps, before, after, apply_failures={})
+            self._change(batch, steps)
         else:
-            # A node that cannot be reserved is rolled back all the same.
-            results = self._rollout.nodes[self._sku]
-            undone = {
-                node: replace(results[node], status=Status.ROLLED_BACK, reason="")
-                for node in batch.nodes
-            }
-            self._restore(batch, steps, undone, controls, verdicts={}, with_image=with_image)
+            held, _ = steps.reserve(batch.everyone)
+            if batch.kind == "recheck":
+                after = steps.measure("after", held, switched={})
+                before = self._journal.visits(batch.origin, "before")
+                self._judge(batch, steps, before, after, apply_failures={})
+            else:
+                self._measure_recovery(batch, steps, held)
         self._close(batch, steps)
 
     def abandon(self, batch: Batch) -> None:
-        """Ends a batch where it stands. The nodes that it changed stay reserved, for their undo."""
-        keep = self._rollout.unsettled(batch)
-        changing = self._rollout.having(self._sku, Status.CHANGING)
-        untouched = [node for node in batch.nodes if node in changing and node not in keep]
-        self._record(NodeResult(node) for node in untouched)
-        self._close(batch, Steps(batch, self._plan, self._journal, self._access), keep)
+        """Ends a batch where it stands. The nodes that may have the new stack stay reserved."""
+        steps = Steps(batch, self._plan, self._journal, self._access)
+        self._close(batch, steps, keep=self._rollout.not_back(self._sku))
 
-    def _close(self, batch: Batch, steps: Steps, keep: Sequence[str] = ()) -> None:
+    def _close(self, batch: Batch, steps: Steps, keep: Collection[str] = ()) -> None:
         """Releases or drains each node, except for those to keep."""
-        results = self._rollout.nodes[self._sku]
-        is_fit = {
-            node: node in batch.controls or not _is_unfit(results[node])
-            for node in batch.everyone
-            if self._rollout.hooks.in_batch(batch.number, node, Hook.RESERVE) and node not in keep
-        }
+        results, visits = self._rollout.nodes[self._sku], dict[str, Visit]()
+        for phase in _PHASES:
+            visits |= self._journal.visits(batch.number, phase)
+        hung = [node for node in batch.controls if _has_hung(visits.get(node, ()))]
+        self._record(self._left_out(node, visits[node]) for node in hung)
+        is_fit = {}
+        for node in batch.everyone:
+            is_ours = steps.has_begun(node, Hook.RESERVE) or (
+                batch.kind == "undo" and node in batch.nodes
+            )
+            if is_ours and node not in keep:
+                is_drained = self._rollout.hooks.state(node).is_drained
+                is_fit[node] = _is_fit(results[node], visits.get(node), is_drained)
         steps.hand_back(is_fit)
         closed = Closed(batch.number)
         if batch.kind == "change" and (evidence := self._updated_evidence()):
@@ -82,45 +121,80 @@ class BatchRunner:
         self._journal.record(closed)
 
     def _record(self, results: Iterable[NodeResult]) -> None:
-        """Journals and announces the results that are news."""
-        known = self._rollout.nodes[self._sku]
-        news = tuple(result for result in results if result != known[result.node])
-        if news:
-            self._journal.record(Judged(self._sku, news))
-        for result in news:
-            if result.status not in (Status.CHANGING, Status.WAITING):
-                why = f": {result.reason}" if result.reason else ""
-                self._access.note(f"{self._sku}: {result.node} {result.status}{why}")
+        record_results(self._journal, self._access, self._sku, results)
 
-    def _change(self, batch: Batch, steps: Steps, refused: Mapping[str, str]) -> None:
+    def _change(self, batch: Batch, steps: Steps) -> None:
         """Measures the nodes, applies the new stack to the sound ones, and measures them again."""
-        reserved = [node for node in batch.everyone if node not in refused]
-        before = steps.measure("before", reserved, switched={})
-        left_out = self._leave_out(before, refused)
-        nodes = [node for node in batch.nodes if node not in left_out]
-        controls = [node for node in batch.controls if node not in left_out]
-        results = self._rollout.nodes[self._sku]
-        self._record(replace(results[node], loaded=loaded_by(before[node])) for node in controls)
-        if not nodes or (batch.controls and not controls):
-            return  # The next batch takes other nodes.
-        self._record(NodeResult(node, Status.CHANGING, wave=batch.wave) for node in nodes)
-        failures = steps.hook(Hook.APPLY, nodes, self._rollout.courses[self._sku].new)
-        applied = {node: before[node] for node in nodes if node not in failures}
-        to_measure = list(applied) + controls if applied else []
-        after = steps.measure("after", to_measure, switched=applied)
-        self._judge(batch, steps, before, after, failures)
-
-    def _leave_out(self, before: Visits, refused: Mapping[str, str]) -> set[str]:
-        """Records and returns the nodes that were not reserved, or gave no sound baseline."""
-        results = [NodeResult(node, Status.FAULTY, why) for node, why in refused.items()]
-        results += [bad for node, visit in before.items() if (bad := unusable(node, visit))]
-        # A control that has the new stack already is no longer the sound node that it was.
-        changed = self._rollout.hooks.changed
-        self._record(
-            replace(result, status=Status.LOST) if result.node in changed else result
-            for result in results
+        requested = set(self._rollout.requests[self._sku].nodes)
+        held, refused = steps.reserve(
+            [n for n in batch.everyone if n in requested or steps.has_begun(n, Hook.RESERVE)]
         )
-        return {result.node for result in results}
+        before = steps.measure("before", held, switched={})
+        self._leave_out(batch, before, refused)
+        sound = [node for node in held if node in before and not faults_of(before[node])]
+        controls = [node for node in batch.controls if node in sound]
+        results = self._rollout.nodes[self._sku]
+        begun = [node for node in batch.nodes if steps.has_begun(node, Hook.APPLY)]
+        untouched = [node for node in sound if node not in begun]
+        self._record(replace(results[node], loaded=loaded_by(before[node])) for node in untouched)
+        due = [
+            node
+            for node in untouched
+            if node in batch.nodes and node in requested and not steps.is_handed_back(node)
+        ]
+        is_too_late = (batch.number, "after") in self._rollout.measured
+        lacks_controls = bool(batch.controls) and not controls
+        if is_too_late or lacks_controls or self._passes_over(due, sound, before):
+            due = []  # A later batch takes them.
+        self._record(replace(results[node], wave=batch.wave) for node in due)
+        new = self._rollout.courses[self._sku].new
+        failures = steps.hook(Hook.APPLY, begun + due, new, lambda: not self._steering.holds_back())
+        begun = [node for node in batch.nodes if steps.has_begun(node, Hook.APPLY)]
+        self._record(
+            replace(results[node], status=Status.WAITING, wave=None)
+            for node in batch.nodes
+            if node in sound and node not in begun
+        )
+        if begun:
+            applied = {node: before[node] for node in begun if node not in failures}
+            to_measure = list(applied) + controls if applied else []
+            after = steps.measure("after", to_measure, switched=applied)
+            self._judge(batch, steps, before, after, failures)
+
+    def _leave_out(self, batch: Batch, before: Visits, refused: Mapping[str, str]) -> None:
+        """Records the nodes that were not reserved, or gave no sound baseline.
+
+        A control that was merely not to be had keeps its status, and others serve before it.
+        """
+        busy = [node for node, visit in before.items() if _is_busy(visit)]
+        not_had = {node for node in batch.controls if node in refused or node in busy}
+        self.refusals.update(not_had)
+        results = [NodeResult(node, Status.FAULTY, why) for node, why in refused.items()]
+        results += [self._left_out(node, one) for node, one in before.items() if faults_of(one)]
+        self._record(result for result in results if result.node not in not_had)
+
+    def _left_out(self, node: str, faulty: Visit) -> NodeResult:
+        result = unusable(node, faulty)
+        assert result
+        if not self._rollout.hooks.state(node).is_changed:
+            return result
+        # A control that has the new stack already is no longer the sound node that it was.
+        wave = self._rollout.nodes[self._sku][node].wave
+        return replace(result, status=Status.LOST, wave=wave, loaded=result.loaded or UNKNOWN)
+
+    def _passes_over(self, due: Sequence[str], sound: Sequence[str], before: Visits) -> bool:
+        """Whether the SKU's first canary is unlike its controls, and a typical node can be it."""
+        rollout, sku = self._rollout, self._sku
+        if len(due) != 1 or rollout.origins(sku):
+            return False
+        found = unlike_their_peers(sku, {node: before[node] for node in sound}, self._plan.policy)
+        if found.keys() - rollout.atypical[sku].keys():
+            self._journal.record(Atypical(sku, found))
+        has_typical = set(rollout.requested(sku, Status.WAITING)) - rollout.atypical[sku].keys()
+        if due[0] in found and has_typical:
+            self._access.note(f"{sku}: {due[0]} goes later, as it is atypical: {found[due[0]]}")
+            return True
+        return False
 
     def _updated_evidence(self) -> Evidence | None:
         """The evidence from every change that has been measured, also before a kill."""
@@ -175,21 +249,32 @@ class BatchRunner:
             results[node] = replace(result, wave=batch.wave)
         self._record(result for result in results.values() if result.status in UPGRADED)
         failing = {node: one for node, one in results.items() if one.status not in UPGRADED}
-        self._restore(batch, steps, failing, list(differences.controls), verdicts, with_image=True)
+        if failing:
+            # The reason tells the hooks why, and puts these first if a rollback takes over.
+            known = self._rollout.nodes[self._sku]
+            self._record(replace(known[node], reason=one.reason) for node, one in failing.items())
+            failures = steps.roll_back(list(failing))
+            self._verify(batch, steps, failing, list(differences.controls), verdicts, failures)
 
-    def _restore(
+    def _measure_recovery(self, batch: Batch, steps: Steps, held: Sequence[str]) -> None:
+        """Compares nodes that a rollback has put back with their own baselines."""
+        results = self._rollout.nodes[self._sku]
+        if nodes := [node for node in batch.nodes if node in held]:
+            controls = [node for node in batch.controls if node in held]
+            restored = steps.measure("restored", nodes + controls, switched={})
+            idle = {node: results[node] for node in nodes if not _is_busy(restored[node])}
+            self._verify(batch, steps, idle, controls, verdicts={}, failures={})
+
+    def _verify(
         self,
         batch: Batch,
         steps: Steps,
         results: Mapping[str, NodeResult],
         controls: list[str],
         verdicts: Mapping[str, NodeVerdict],
-        with_image: bool,
+        failures: Mapping[str, str],
     ) -> None:
-        """Rolls these back and measures them again, which tells a bad node from a bad stack."""
-        if not results:
-            return
-        failures = steps.roll_back(list(results), with_image)
+        """Measures nodes after their rollback, which tells a bad node from a bad stack."""
         back = [node for node in results if node not in self._rollout.hooks.changed]
         before = self._journal.visits(batch.origin, "before")
         after = self._journal.visits(batch.number, "after")
@@ -205,15 +290,21 @@ class BatchRunner:
         assert evidence
         before_to_restored = evidence.between(before, restored, batch.controls)
         restored_to_after = evidence.between(restored, after, batch.controls)
+        # The last nodes' controls had the new stack, and went back with them.
+        lacks_controls = batch.kind == "undo" and self._plan.canary.controls and not controls
 
         def final_result(node: str, result: NodeResult) -> NodeResult:
             if why := failures.get(node) or _not_back(restored[node], on_new.get(node)):
                 reason = f"{result.reason}; {why}" if result.reason else why
-                return replace(result, status=Status.LOST, reason=reason, recovery=Outcome.BROKEN)
+                result = replace(result, reason=reason, loaded=steps.loaded_now(node))
+                return replace(result, status=Status.LOST, recovery=Outcome.BROKEN)
             recovery = evidence.judge_node(
                 before_to_restored, node, restored[node], error_rates.NODE_SHARE
             )
-            result = replace(result, recovery=recovery.outcome, loaded=loaded_by(restored[node]))
+            if lacks_controls and recovery.outcome is Outcome.REGRESSION and not recovery.findings:
+                recovery = replace(recovery, outcome=Outcome.INCONCLUSIVE)  # It may be drift.
+            loaded = loaded_by(restored[node]) or UNKNOWN
+            result = replace(result, recovery=recovery.outcome, loaded=loaded)
             if recovery.outcome is Outcome.BROKEN:
                 reason = f"after its rollback, {recovery.reason}"
                 return replace(result, status=Status.LOST, reason=reason)
@@ -238,7 +329,24 @@ def _not_back(restored: Visit, on_new: Visit | None) -> str | None:
     return None
 
 
-def _is_unfit(result: NodeResult) -> bool:
-    if result.status is Status.BAD_NODE:
-        return True
-    return result.recovery is not None and result.recovery not in _SOUND
+def _stack_in(visit: Visit | None) -> str | None:
+    stack = visit[0].measurement.stack if visit else None
+    return stack.name if stack else None
+
+
+def _has_hung(visit: Visit) -> bool:
+    return any(fault.code in HUNG for fault in faults_of(visit))
+
+
+def _is_busy(visit: Visit) -> bool:
+    faults = faults_of(visit)
+    return bool(faults) and all(fault.code in _BUSY for fault in faults)
+
+
+def _is_fit(result: NodeResult, last_visit: Visit | None, is_drained: bool) -> bool:
+    """Whether a node may serve. One that is drained must first give a sound visit."""
+    if result.status in (Status.BAD_NODE, Status.LOST) or _has_hung(last_visit or ()):
+        return False
+    if is_drained and (last_visit is None or faults_of(last_visit)):
+        return False
+    return result.recovery is None or result.recovery in _SOUND

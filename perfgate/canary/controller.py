@@ -1,210 +1,304 @@
-"""The canary's main loop: the waves of a rollout, and its rollback.
+"""The canary's main loop: the waves of a rollout, and the orders that steer it.
 
 `Controller.roll_out` is the loop, and `Controller._ruling` asks `decision.py` for GO, HOLD or STOP.
 What comes next always follows from the journal, so a kill loses nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 
 from perfgate.canary.batches import BatchRunner
 from perfgate.canary.decision import Ruling, doubt, go, halt, stop
+from perfgate.canary.entries import NO_BATCH, Approved, Batch, Decided, Found, Soaking, Steered
 from perfgate.canary.journal import Journal
-from perfgate.canary.state import Batch, BatchKind, Decided, Soaking
-from perfgate.canary.steps import Steps
-from perfgate.canary.verdict import FAILED, UPGRADED, Decision, Status
+from perfgate.canary.roll_call import RollCall
+from perfgate.canary.rollback import Rollback
+from perfgate.canary.steering import Action, Order, Steering
+from perfgate.canary.verdict import FAILED, UPGRADED, Decision, NodeResult, Status
+from perfgate.canary.waves import SMALL_WAVES, Choice, most_in_doubt, next_batch
+from perfgate.commands import Cancelled
 from perfgate.fleet.access import NodeAccess
+from perfgate.fleet.change import NodeChanger
 from perfgate.fleet.events import Hook, Marked
 from perfgate.judge.error_rates import Split, sku_alpha
 from perfgate.model.plan import Plan
-from perfgate.model.units import count, some
+from perfgate.model.units import some
 
-SMALL_WAVES = 2  # So many waves may go on while the evidence is still thin, but never the last.
-_DOING = {"change": "changing", "recheck": "measuring again", "undo": "rolling back"}
+_POLL = 1.0  # While it waits, the controller looks for an order every so many seconds.
+
+
+class _Stopped(Exception):
+    """An operator has stopped the rollout. The message says who."""
 
 
 class Controller:
-    """Chooses each next batch of a rollout, until every SKU has its decision."""
+    """Chooses each next batch of a rollout, until each of its SKUs has a decision.
 
-    def __init__(self, plan: Plan, journal: Journal, access: NodeAccess) -> None:
+    `elsewhere` are nodes that another rollout holds, and `resume` is the command that ends a pause.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        journal: Journal,
+        access: NodeAccess,
+        skus: Sequence[str],
+        steering: Steering | None = None,
+        elsewhere: Collection[str] = (),
+        resume: str = "perfgate canary resume",
+    ) -> None:
         self._plan = plan
         self._canary = plan.canary
         self._journal = journal
         self._access = access
+        self._skus = skus
+        self._steering = steering or Steering()
+        self._elsewhere = elsewhere
+        self._resume = resume
         self._rollout = journal.rollout
         self._hooks = journal.rollout.hooks
         self._runners = {
-            sku: BatchRunner(sku, plan, journal, access) for sku in self._rollout.courses
+            sku: BatchRunner(sku, plan, journal, access, self._steering) for sku in skus
         }
 
-    def roll_out(self) -> None:
-        """Runs each wave on all SKUs before the next, from wherever the journal stands."""
-        if self._rollout.finished:
-            self._journal.record(Marked("reopened"))
-        self._finish_what_was_cut_off(list(self._rollout.courses))
-        for sku in self._rollout.courses:
-            if self._rollout.is_stopped(sku):
-                self._undo(sku, retry=False)
-        waves = len(self._canary.waves)
-        for wave in range(1, waves + 1):
-            for sku in self._undecided():
-                self._run_wave(sku, wave)
-            if wave < waves and self._canary.soak:
-                self._soak(wave)
+    def roll_out(self, in_doubt: Collection[str] = ()) -> None:
+        """Runs each wave on all SKUs before the next, from wherever the journal stands.
+
+        The nodes `in_doubt` are first asked what they have loaded.
+        """
+        self._undo([sku for sku in self._skus if self._rollout.is_stopped(sku)])
         for sku in self._undecided():
-            nodes = self._rollout.nodes[sku].values()
-            ruling = self._ruling(sku, may_halt=True, may_doubt=True)
-            self._decide(sku, ruling or go(nodes, self._rollout.assessment(sku).metrics))
+            self._finish_what_was_cut_off(sku)
+            self._ask(sku, [node for node in self._rollout.nodes[sku] if node in in_doubt])
+            self._recheck_lost_controls(sku)
+        try:
+            waves = len(self._canary.waves)
+            for wave in range(1, waves + 1):
+                for sku in self._undecided():
+                    self._run_wave(sku, wave)
+                if wave < waves and self._canary.soak:
+                    self._soak(wave)
+        except _Stopped as stopped:
+            for sku in self._undecided():
+                self._decide(sku, self._ruling(sku) or Ruling(Decision.HOLD, str(stopped)))
+        for sku in self._undecided():
+            self._ask(sku, self._rollout.having(sku, *UPGRADED))
+            nodes, metrics = (
+                self._rollout.nodes[sku].values(),
+                self._rollout.assessment(sku).metrics,
+            )
+            self._decide(sku, self._ruling(sku) or self._doubt(sku) or go(nodes, metrics))
         self._journal.record(Marked("finished"))
 
     def _run_wave(self, sku: str, wave: int) -> None:
         """Changes batch after batch, until the wave has its nodes or the SKU is decided."""
-        rollout, canary = self._rollout, self._canary
-        target = canary.targets(len(rollout.courses[sku].nodes))[wave - 1]
-        is_large = wave > SMALL_WAVES or wave == len(canary.waves)
         while True:
-            waiting, upgraded = rollout.having(sku, Status.WAITING), rollout.having(sku, *UPGRADED)
-            if waiting and self._wants_a_second_node(sku):
-                wanted = 1
-                ruling = self._ruling(sku, may_halt=False, may_doubt=False)
-            else:
-                wanted = min(target - len(upgraded), len(waiting))
-                may_doubt = is_large and wanted > 0 and bool(upgraded)
-                ruling = self._ruling(sku, may_halt=True, may_doubt=may_doubt)
-            if not ruling and wanted > 0:
-                ruling = self._lack_of_room()
+            wanted, ruling = self._next_step(sku, wave)
+            choice = self._choose(sku, wanted) if wanted > 0 and not ruling else None
+            if wanted > 0 and not ruling and not choice:
+                out = some(sorted(self._hooks.out_of_service))
+                reason = f"`max_out` allows no more nodes out of service than {out}"
+                ruling = Ruling(Decision.HOLD, reason)
             if ruling:
                 self._decide(sku, ruling)
-            if ruling or wanted <= 0:
+            if not choice:
                 return
-            nodes, controls = self._next_batch(waiting, upgraded, wanted)
-            self._start_batch(sku, "change", wave, nodes, controls)
+            self._obey()
+            if self._canary.approve and wave > 1 and (sku, wave) not in self._rollout.approved:
+                self._await_approval(wave)
+            self._runners[sku].start("change", wave, choice.nodes, choice.controls)
 
-    def _ruling(self, sku: str, may_halt: bool, may_doubt: bool) -> Ruling | None:
-        """The STOP or HOLD that the results so far call for, if any."""
+    def _next_step(self, sku: str, wave: int) -> tuple[int, Ruling | None]:
+        """How many nodes to change next, or else the ruling that ends the SKU's rollout."""
+        rollout, canary = self._rollout, self._canary
+        waiting = rollout.requested(sku, Status.WAITING)
+        if waiting and self._wants_a_second_node(sku):
+            return 1, self._harm(sku)
+        target = canary.targets(len(rollout.requests[sku].nodes))[wave - 1]
+        wanted = min(target - len(rollout.requested(sku, *UPGRADED)), len(waiting))
+        ruling, doubted = self._ruling(sku), self._doubt(sku)
+        if ruling or wanted <= 0 or not doubted:
+            return wanted, ruling
+        # While there is doubt, a few nodes go one by one, to learn more.
+        upgraded = len(rollout.having(sku, *UPGRADED))
+        is_small = wave <= SMALL_WAVES and wave < len(canary.waves)
+        may_learn = is_small and upgraded < most_in_doubt(len(rollout.nodes[sku]))
+        return 1, None if may_learn or not upgraded else doubted
+
+    def _harm(self, sku: str) -> Ruling | None:
         rollout = self._rollout
-        nodes, metrics = rollout.nodes[sku].values(), rollout.assessment(sku).metrics
         alpha = sku_alpha(rollout.begun.false_alarm, Split(len(rollout.courses)))
-        ruling = stop(nodes, metrics, alpha)
-        if not ruling and may_halt:
-            ruling = halt(nodes, self._canary.may_skip)
-        if not ruling and may_doubt:
-            ruling = doubt(nodes, metrics)
-        return ruling
+        return stop(rollout.nodes[sku].values(), rollout.assessment(sku).metrics, alpha)
 
-    def _lack_of_room(self) -> Ruling | None:
-        out = self._hooks.out_of_service
-        if len(out) < self._canary.max_out:
+    def _ruling(self, sku: str) -> Ruling | None:
+        """The STOP or HOLD that the results so far call for at once, if any."""
+        return self._harm(sku) or halt(self._concerned(sku), self._canary.may_skip)
+
+    def _doubt(self, sku: str) -> Ruling | None:
+        return doubt(self._rollout.nodes[sku].values(), self._rollout.assessment(sku).metrics)
+
+    def _concerned(self, sku: str) -> list[NodeResult]:
+        """The nodes of this request, and those that earlier ones have got to."""
+        requested = set(self._rollout.requests[sku].nodes)
+        results = self._rollout.nodes[sku].values()
+        return [one for one in results if one.node in requested or one.status is not Status.WAITING]
+
+    def _choose(self, sku: str, wanted: int) -> Choice | None:
+        """The next batch, unless there is no room. A drained node gets its next try by itself."""
+        rollout, out = self._rollout, self._hooks.out_of_service
+        waiting, room = rollout.requested(sku, Status.WAITING), self._canary.max_out - len(out)
+        drained = [node for node in waiting if node in self._hooks.drained]
+        if not drained and room <= 0:
             return None
-        reason = f"`max_out` allows no more nodes out of service than {some(sorted(out))}"
-        return Ruling(Decision.HOLD, reason)
-
-    def _next_batch(
-        self, waiting: Sequence[str], upgraded: Sequence[str], wanted: int
-    ) -> tuple[Sequence[str], Sequence[str]]:
-        """The nodes to change next, and their controls. Until one has passed, each goes alone."""
-        room = self._canary.max_out - len(self._hooks.out_of_service)
-        controls = min(self._canary.controls, room - 1)
-        # The last nodes stay on the old stack as controls for as long as they can.
-        spare = len(waiting) - controls if len(waiting) > controls else len(waiting)
-        size = min(wanted, room - controls, spare) if upgraded else 1
-        others = list(reversed(waiting[size:])) + list(upgraded)
-        return waiting[:size], others[:controls]
+        waiting = [node for node in waiting if node not in drained]
+        atypical, refusals = rollout.atypical[sku], self._runners[sku].refusals
+        upgraded = rollout.requested(sku, *UPGRADED)
+        if drained and (room <= 0 or not waiting):
+            waiting, wanted, room = drained[:1], 1, max(room, 0) + 1
+        return next_batch(
+            waiting, upgraded, wanted, room, self._canary.controls, atypical, refusals
+        )
 
     def _wants_a_second_node(self, sku: str) -> bool:
         """After the first failure, one more node goes alone."""
-        failed = self._rollout.having(sku, *FAILED)
-        tried = [
-            node
-            for batch in self._rollout.batches
-            if batch.sku == sku
-            for node in batch.nodes
-            if self._hooks.in_batch(batch.origin, node, Hook.APPLY)
-        ]
+        failed, origins = self._rollout.having(sku, *FAILED), self._rollout.origins(sku)
+        tried = sorted(origins, key=lambda node: origins[node].number)
         return len(failed) == 1 and tried[-1:] == failed
 
-    def roll_back(self, skus: Sequence[str], only: str | None) -> bool:
-        """Undoes the rollout for the operator, from wherever it stands. True if all went well."""
-        if only == "image":
-            return self._roll_images_back(skus)
-        for sku in skus:
+    def _order(self) -> Order | None:
+        """Raises at an order to end."""
+        order = self._steering.order()
+        if order and order.action is Action.YIELD:
+            raise Cancelled
+        if order and order.action is Action.STOP:
+            raise _Stopped(f"{order.by} stopped the rollout")
+        return order
+
+    def _obey(self) -> None:
+        """Waits out a pause. No node is reserved meanwhile."""
+        order = self._order()
+        if order and order.action is Action.PAUSE:
+            self._journal.record(Steered("paused", order.by))
+            self._access.note(f"paused by {order.by}; go on with `{self._resume}`")
+            resumed = self._await_resume(f"{order.by} paused it", order)
+            self._journal.record(Steered("resumed", resumed.by))
+            self._access.note(f"resumed by {resumed.by}")
+
+    def _await_approval(self, wave: int) -> None:
+        earlier, skus = self._steering.order(), self._undecided()
+        waits_for = f"wave {wave} waits for approval"
+        self._steering.show(waits_for)
+        message = f"{waits_for}; give it with `{self._resume}`"
+        self._access.notify("approval", ",".join(skus), "", "", message)
+        approval = self._await_resume(waits_for, earlier)
+        self._journal.record(Approved(wave, tuple(skus), approval.by))
+        self._access.note(f"wave {wave} approved by {approval.by}")
+
+    def _await_resume(self, waits_for: str, earlier: Order | None) -> Order:
+        self._steering.show(waits_for)
+        self._access.status(f"waiting, as {waits_for}")
+        try:
+            while True:
+                order = self._order()
+                if order and order != earlier and order.action is Action.RESUME:
+                    return order
+                self._access.sleep(_POLL)
+        finally:
+            self._steering.show("")
+
+    def stop_for_rollback(self) -> None:
+        for sku in self._skus:
             if not self._rollout.is_stopped(sku):
                 self._announce(sku, Ruling(Decision.STOP, "the operator rolled it back"))
-        self._finish_what_was_cut_off(skus)
-        for sku in skus:
-            self._undo(sku, retry=True, with_image=only is None)
-        if not self._undecided():
-            self._journal.record(Marked("finished"))
-        not_back = self._hooks.changed | self._hooks.out_of_service
-        return not any(not_back.intersection(self._rollout.courses[sku].nodes) for sku in skus)
 
-    def _roll_images_back(self, skus: Sequence[str]) -> bool:
+    def roll_back(
+        self, only: str | None = None, all_at_once: bool = False, in_doubt: Collection[str] = ()
+    ) -> bool:
+        """Undoes the rollout for the operator, from wherever it stands. True if all are back.
+
+        The nodes `in_doubt` must show the old stack, even if this rollout never changed them.
+        """
+        if only == "image":
+            return self._roll_images_back()
+        self.stop_for_rollback()
+        rollback = Rollback(
+            self._plan,
+            self._journal,
+            self._access,
+            self._runners,
+            self._elsewhere,
+            with_image=only is None,
+            all_at_once=all_at_once,
+        )
+        all_are_back = rollback.run(asks_all=True, in_doubt=in_doubt)
+        self._journal.record(Marked("finished"))
+        return all_are_back
+
+    def _roll_images_back(self) -> bool:
         """Covers every node that was ever changed, since its driver may be back already."""
         failures = []
-        for sku in skus:
-            course = self._rollout.courses[sku]
-            for node in course.nodes:
-                if self._hooks.entries(node, Hook.APPLY):
-                    failures.append(self._access.hook(Hook.ROLLBACK_IMAGE, sku, node, course.old))
-                    self._access.note(f"{sku}: {node}: {failures[-1] or 'image rolled back'}")
+        for sku in self._skus:
+            old = self._rollout.courses[sku].old
+            for node in self._rollout.origins(sku):
+                failures.append(self._access.hook(Hook.ROLLBACK_IMAGE, sku, node, old))
+                self._access.note(f"{sku}: {node}: {failures[-1] or 'image rolled back'}")
         return not any(failures)
 
     def _undecided(self) -> list[str]:
-        return [sku for sku in self._rollout.courses if sku not in self._rollout.decided]
+        return [sku for sku in self._skus if sku not in self._rollout.decided]
 
-    def _finish_what_was_cut_off(self, skus: Sequence[str]) -> None:
+    def _finish_what_was_cut_off(self, sku: str) -> None:
         """Retries each release that failed, and ends the batches that an earlier run left open."""
         rollout = self._rollout
-        last = {node: batch for batch in rollout.batches for node in batch.everyone}
-        for node in sorted(self._hooks.reserved):
-            if self._hooks.in_batch(last[node].number, node, Hook.RELEASE):
-                steps = Steps(last[node], self._plan, self._journal, self._access)
-                steps.hook(Hook.RELEASE, [node])
-        for batch in rollout.open_batches:
-            if batch.sku not in skus:
-                continue
-            if rollout.is_stopped(batch.sku) and batch.kind != "undo":
-                self._runners[batch.sku].abandon(batch)
-            else:
-                self._runners[batch.sku].run(batch)
+        batches = [batch for batch in rollout.open_batches if batch.sku == sku]
+        at_work = {node for batch in batches for node in batch.everyone}
+        changer = NodeChanger(self._plan, sku, self._access, self._hooks, self._journal.record)
+
+        def release(node: str) -> None:
+            if failure := changer.run(Hook.RELEASE, node, rollout.stack_on(sku, node), NO_BATCH):
+                self._access.note(f"{sku}: {node}: {failure}")
+
+        self._access.each(
+            release, sorted(self._hooks.reserved & rollout.nodes[sku].keys() - at_work)
+        )
+        for batch in batches:
+            self._runners[sku].run(batch)
+
+    def _ask(self, sku: str, nodes: Sequence[str]) -> None:
+        """Corrects the journal by what these nodes have loaded now."""
+        answers = RollCall(sku, self._plan, self._journal, self._access).of(nodes)
+        for node, found in answers.items():
+            if isinstance(found, Found) and found.stack != self._rollout.stack_on(sku, node):
+                self._journal.record(found)
+                self._access.note(f"{sku}: {node} has {found.stack or 'another stack'} loaded")
+        if silent := [node for node, found in answers.items() if isinstance(found, str)]:
+            self._access.note(f"{sku}: no answer now, so as last seen: {some(silent, 10)}")
+
+    def _recheck_lost_controls(self, sku: str) -> None:
+        """A lost control on the new stack gets another turn, and a rollback if it fails."""
+        rollout = self._rollout
+        origins = rollout.origins(sku)
+        for node in rollout.requested(sku, Status.LOST):
+            if node in origins and not rollout.nodes[sku][node].recovery:
+                self._recheck(origins[node], [node])
+
+    def _recheck(self, origin: Batch, nodes: Sequence[str]) -> None:
+        requested = self._rollout.requests[origin.sku].nodes
+        self._runners[origin.sku].follow_up("recheck", origin, nodes, may_serve=requested)
 
     def _decide(self, sku: str, ruling: Ruling) -> None:
         self._announce(sku, ruling)
         if ruling.decision is Decision.STOP:
-            self._undo(sku, retry=False)
+            self._undo([sku])
 
     def _announce(self, sku: str, ruling: Ruling) -> None:
         self._journal.record(Decided(sku, ruling.decision, ruling.reason))
         message = f"{sku}: {ruling.decision.upper()}: {ruling.reason}"
-        self._access.note(message)
-        if failure := self._access.hook("notify", sku, "", self._rollout.courses[sku].new, message):
-            self._access.note(failure)
+        self._access.notify("decision", sku, "", self._rollout.courses[sku].new, message)
 
-    def _start_batch(
-        self,
-        sku: str,
-        kind: BatchKind,
-        wave: int,
-        nodes: Sequence[str],
-        controls: Sequence[str],
-        origin: int | None = None,
-        with_image: bool = True,
-    ) -> None:
-        number = len(self._rollout.batches)
-        origin = number if origin is None else origin
-        batch = Batch(number, sku, kind, wave, tuple(nodes), tuple(controls), origin)
-        self._journal.record(batch)
-        beside = count(len(controls), "control")
-        self._access.note(f"{sku}: wave {wave}: {_DOING[kind]} {some(nodes, 10)}, beside {beside}")
-        self._runners[sku].run(batch, with_image)
-
-    def _controls_of(self, origin: Batch, nodes: int) -> list[str]:
-        """Those of the batch's controls that are still fit, and have room beside so many nodes."""
-        fit = self._rollout.having(origin.sku, Status.WAITING, Status.ROLLED_BACK, *UPGRADED)
-        drained = self._hooks.drained
-        room = self._canary.max_out - len(drained) - nodes
-        controls = [node for node in origin.controls if node in fit and node not in drained]
-        return controls[: max(room, 0)]
+    def _undo(self, skus: Sequence[str]) -> None:
+        runners = {sku: self._runners[sku] for sku in skus}
+        Rollback(self._plan, self._journal, self._access, runners, self._elsewhere).run()
 
     def _soak(self, wave: int) -> None:
         """Lets the wave's nodes serve, then measures each SKU's newest batch again."""
@@ -216,36 +310,23 @@ class Controller:
             self._journal.record(Soaking(wave, end))
         until = self._rollout.soaks[wave]
         self._access.note(f"wave {wave} soaks until {until:%H:%M:%S} UTC")
-        self._access.sleep((until - self._access.now()).total_seconds())
+        while (left := (until - self._access.now()).total_seconds()) > 0:
+            self._obey()
+            self._access.status(f"soaking until {until:%H:%M:%S} UTC")
+            self._access.sleep(min(left, _POLL))
         for batch, nodes in due:
-            controls = self._controls_of(batch, len(nodes))
-            self._start_batch(batch.sku, "recheck", wave, nodes, controls, origin=batch.number)
+            self._obey()
+            self._recheck(batch, nodes)
+            if harm := self._harm(batch.sku):
+                self._decide(batch.sku, harm)
 
     def _due_for_recheck(self, sku: str, wave: int) -> tuple[Batch, list[str]] | None:
         """The newest batch with upgraded nodes, and those nodes, if that batch is this wave's."""
-        if any(batch.wave == wave for batch in self._rollout.batches_of(sku, "recheck")):
+        rechecked = {batch.origin for batch in self._rollout.batches_of(sku, "recheck")}
+        upgraded, origins = self._rollout.requested(sku, *UPGRADED), self._rollout.origins(sku)
+        if not upgraded:
             return None
-        upgraded = self._rollout.having(sku, *UPGRADED)
-        for batch in reversed(self._rollout.batches_of(sku, "change")):
-            if nodes := [node for node in batch.nodes if node in upgraded]:
-                return (batch, nodes) if batch.wave == wave else None
-        return None
-
-    def _undo(self, sku: str, retry: bool, with_image: bool = True) -> None:
-        """Rolls the newest batch back first, which leaves each one's controls as it knew them.
-
-        With `retry`, nodes whose rollback has failed or has had no effect get another.
-        """
-        rollout = self._rollout
-        for origin in reversed(rollout.batches_of(sku, "change")):
-            nodes = rollout.unsettled(origin, with_lost=retry)
-            if not retry:
-                tried = {node for undo in rollout.batches_of(sku, "undo") for node in undo.nodes}
-                nodes = [node for node in nodes if node not in tried]
-            size = max(self._canary.max_out - len(self._hooks.drained), 1)
-            for start in range(0, len(nodes), size):
-                group = nodes[start : start + size]
-                controls = self._controls_of(origin, len(group))
-                self._start_batch(
-                    sku, "undo", origin.wave, group, controls, origin.number, with_image
-                )
+        newest = max((origins[node] for node in upgraded), key=lambda batch: batch.number)
+        if newest.wave != wave or newest.number in rechecked:
+            return None
+        return newest, [node for node in upgraded if origins[node] is newest]

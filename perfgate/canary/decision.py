@@ -14,6 +14,7 @@ from perfgate.model.units import count, format_change, format_percent, some
 from perfgate.model.verdict import Metric
 from perfgate.stats.fleet import chance_of_so_many
 
+_MOST_NAMED = 12
 BAD_NODE_RATE = 0.02  # The share of nodes that go bad by themselves during a rollout.
 
 
@@ -96,6 +97,8 @@ def go(nodes: Collection[NodeResult], metrics: Sequence[Metric]) -> Ruling:
     upgraded, not_passed = _having(nodes, *UPGRADED), _having(nodes, *LEFT_OUT, Status.WORSE)
     which = f"all {len(metrics)} metrics are" if len(metrics) > 1 else "the one metric is"
     reason = f"{which} shown to be within tolerance over {len(upgraded)} of {len(nodes)} nodes"
-    return Ruling(
-        Decision.GO, reason + (f"; not passed: {_named(not_passed)}" if not_passed else "")
-    )
+    if not_passed:
+        reason += f"; not passed: {_named(not_passed)}"
+    if waiting := [node.node for node in _having(nodes, Status.WAITING)]:
+        reason += f"; not changed: {some(waiting, _MOST_NAMED)}"
+    return Ruling(Decision.GO, reason)

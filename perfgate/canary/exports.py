@@ -6,15 +6,24 @@ from functools import partial
 from prometheus_client import CollectorRegistry, generate_latest
 
 from perfgate.canary.terminal import error_rates, recovery, tally, troubled
-from perfgate.canary.verdict import LEFT_OUT, Decision, FleetVerdict, SkuResult, Status
+from perfgate.canary.verdict import (
+    LEFT_OUT,
+    NO_ROOM,
+    ControllerState,
+    Decision,
+    FleetVerdict,
+    SkuResult,
+    Status,
+)
 from perfgate.model.findings import Outcome
+from perfgate.model.units import some
 from perfgate.report.cases import Case
 from perfgate.report.markdown import MOST_ROWS, table
 from perfgate.report.next_steps import Invocation
 from perfgate.report.prometheus import new_gauge
 from perfgate.report.wording import printable
 
-_MOST_STEPS = 4
+_MOST_STEPS = 6
 _OUTCOMES = {
     Decision.STOP: Outcome.REGRESSION,
     Decision.HOLD: Outcome.INCONCLUSIVE,
@@ -26,24 +35,45 @@ def fleet_steps(verdict: FleetVerdict, made_by: Invocation) -> list[tuple[str, s
     """The commands to run next, each after its purpose. They all need a rollout's nodes."""
     if "judge" in made_by.words[:2]:
         return []
-    steps = [step for sku in verdict.skus for step in _steps_of(sku, made_by)]
+    steps = list(_steering_steps(verdict, made_by))
+    if not (verdict.control and verdict.control.is_alive):
+        steps += [step for sku in verdict.skus for step in _steps_of(sku, verdict, made_by)]
     return steps[:_MOST_STEPS]
 
 
-def _steps_of(sku: SkuResult, made_by: Invocation) -> Iterator[tuple[str, str]]:
+def _steering_steps(verdict: FleetVerdict, made_by: Invocation) -> Iterator[tuple[str, str]]:
+    if not (control := verdict.control):
+        return
+    if control.is_alive:
+        if control.state is ControllerState.PAUSED:
+            yield "go on", made_by.steer("resume")
+        elif any(sku.decision is not Decision.STOP for sku in verdict.skus):
+            yield "pause it", made_by.steer("pause")
+        yield "take over and undo it", made_by.canary("rollback", "--apply")
+        return
+    for flags in control.go_on:
+        yield "go on", made_by.canary("--apply", *flags)
+    if control.to_undo:
+        words = [word for sku in control.to_undo for word in ("--sku", sku)]
+        purpose = f"undo {some(control.to_undo)}"
+        if any(node.reason == NO_ROOM for sku in verdict.skus for node in sku.nodes):
+            words.append("--all-at-once")
+            purpose += ", beyond `max_out`"
+        yield purpose, made_by.canary("rollback", "--apply", *words)
+
+
+def _steps_of(
+    sku: SkuResult, verdict: FleetVerdict, made_by: Invocation
+) -> Iterator[tuple[str, str]]:
     harmed = [one.node for one in sku.nodes if one.status is Status.HARMED]
     unfit = [one.node for one in sku.nodes if one.status in LEFT_OUT or one.status is Status.LOST]
-    if harmed:
-        stacks = f"{sku.old},{sku.new}"
-        bisect = made_by.command(
-            "bisect", "--apply", "--stacks", stacks, "--sku", sku.sku, "--node", harmed[0]
-        )
+    if harmed and verdict.control and sku.sku in verdict.control.to_bisect:
+        words = ["--stacks", f"{sku.old},{sku.new}", "--sku", sku.sku, "--node", harmed[0]]
+        words += [word for glob in verdict.control.to_bisect[sku.sku] for word in ("-k", glob)]
+        bisect = made_by.command("bisect", "--apply", *words)
         yield "find the release, with those between them added", bisect
     if unfit:
         yield f"check {unfit[0]}", made_by.command("doctor", "--sku", sku.sku, "--node", unfit[0])
-    if sku.decision is Decision.HOLD:
-        undo = made_by.command("canary", "rollback", "--apply", "--sku", sku.sku)
-        yield f"undo {sku.sku}, in place of going on with the same command", undo
 
 
 def cases_of_fleet(verdict: FleetVerdict) -> list[Case]:
@@ -80,4 +110,10 @@ def render_fleet_prometheus(verdict: FleetVerdict, finished: float) -> bytes:
             decisions.labels(printable(sku.sku), decision).set(decision is sku.decision)
         for status in Status:
             nodes.labels(printable(sku.sku), status).set(sku.counts[status])
+    if control := verdict.control:
+        about = "When the controller was last known to be alive."
+        gauge("canary_heartbeat_timestamp_seconds", about).set(control.heartbeat.timestamp())
+        states = gauge("canary_controller", "1 for the controller's state, else 0.", "state")
+        for state in ControllerState:
+            states.labels(state).set(state is control.state)
     return generate_latest(registry)

@@ -1,4 +1,4 @@
-"""`canary judge`: reads the results that another tool gathered before and after a rollout."""
+"""Reads folders with one result for each node, and judges two of them for `canary judge`."""
 
 import os
 from collections import defaultdict
@@ -13,6 +13,7 @@ from perfgate.canary.before_after import judge_fleet
 from perfgate.canary.hosts import Hosts, node_of, sku_of, stem_of
 from perfgate.canary.verdict import FleetVerdict
 from perfgate.gate.likeness import with_changed_work
+from perfgate.judge.differences import Visits
 from perfgate.judge.error_rates import Split
 from perfgate.judge.readings import reading_of
 from perfgate.model.baseline import Baseline
@@ -75,6 +76,17 @@ def judge_folders(
         )
         results.append(replace(result, notes=result.notes + passed_over))
     return FleetVerdict(tuple(results), policy.false_alarm, policy.false_pass)
+
+
+def read_fleet(path: Path, plan: Plan | None) -> tuple[Policy, dict[str, Visits], list[str]]:
+    """One result for each node: the policy, the visits by SKU, and notes on other files."""
+    policy = plan.policy if plan else _policy_in(path)
+    found = _read(path, policy)
+    (side,) = _sides([path], [found], plan)
+    visits: dict[str, Visits] = {
+        sku: {node: one.visit for node, one in own.items()} for sku, own in side.items()
+    }
+    return policy, visits, [note.message for note in found.notes]
 
 
 def _refuse_overlap(before: Path, after: Path) -> None:

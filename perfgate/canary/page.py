@@ -1,4 +1,4 @@
-"""Renders the fleet page: each SKU's decision, its waves, and a heat map of its nodes."""
+"""Renders the fleet page: each SKU's decision, the timeline, and a heat map of the nodes."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -14,6 +14,7 @@ from perfgate.model.verdict import Cell
 from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
 
+MOST_MOMENTS = 300  # The timeline shows the newest.
 MOST_CELLS = 100_000  # All heat maps together have no more. The worst nodes come first.
 TONES = {Decision.STOP: "regression", Decision.HOLD: "inconclusive", Decision.GO: "pass"}
 
@@ -71,6 +72,8 @@ def render_fleet_html(verdict: FleetVerdict, at: datetime, made_by: Invocation) 
         command=str(made_by),
         steps=fleet_steps(verdict, made_by),
         tones=TONES,
+        control=verdict.control,
+        moments=verdict.control.timeline[::-1][:MOST_MOMENTS] if verdict.control else (),
         fleet=terminal,
         some=some,
         benchmarks_of=_benchmarks,

@@ -1,32 +1,24 @@
-"""Plans a rollout, and opens its journal for one controller at a time."""
+"""Plans a rollout, and says how a request fits the one that a folder already holds."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
-from perfgate.canary.controller import Controller
+from perfgate.canary.entries import Begun, Course, Requested
 from perfgate.canary.journal import Journal, read_rollout
-from perfgate.canary.state import Begun, Course, Rollout
-from perfgate.canary.verdict import UPGRADED, Decision, FleetVerdict, Status
-from perfgate.fleet.access import NodeAccess
+from perfgate.canary.state import Rollout
 from perfgate.fleet.change import known_good_stack
 from perfgate.fleet.hooks import require_hooks
 from perfgate.gate.gate import refuse_if_it_cannot_fail
 from perfgate.measure.selection import Selection, stack_name
 from perfgate.measure.stacks.packages.sources import identity_of
 from perfgate.model.errors import InputError, Place, suggest
-from perfgate.model.plan import STORED, Plan, Sku, Stack
+from perfgate.model.plan import STORED, Expect, Plan, Sku, Stack
 from perfgate.model.units import some
-from perfgate.progress import Progress
-from perfgate.store.known_good import Promotion, promote, read_known_good
-from perfgate.store.locks import alone_in
+from perfgate.report.next_steps import Invocation
 from perfgate.store.owned import OwnedFolder
 from perfgate.store.reports import JOURNALS
-
-_BUSY = ("another controller runs this rollout", "Watch it with `perfgate canary status`.")
 
 
 def plan_rollout(
@@ -52,8 +44,15 @@ def plan_rollout(
             remedy = "Describe what its nodes run now as a stack, and name that as its `baseline`."
             raise InputError(problem, remedy, sku.place)
         digest = _definition(plan.stack(old), plan.stack(new), sku)
-        courses.append(Course(sku.name, old, new, selection.nodes[sku.name], digest))
+        courses.append(Course(sku.name, old, new, _all_nodes(selection, sku), digest))
     return Begun(tuple(courses), plan.policy.false_alarm, plan.policy.false_pass, selection.globs)
+
+
+def _all_nodes(selection: Selection, sku: Sku) -> tuple[str, ...]:
+    """All of the SKU's nodes, whichever --node has chosen. A SKU that lists none has just those."""
+    assert selection.transport
+    listed = sku.nodes or (selection.transport.nodes(sku) if sku.query else ())
+    return tuple(dict.fromkeys([*listed, *selection.nodes[sku.name]]))
 
 
 def _old_stack(plan: Plan, sku: Sku, new: str, earlier: Rollout | None) -> str:
@@ -75,96 +74,68 @@ def _definition(old: Stack, new: Stack, sku: Sku) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def journalled(state: Path) -> Rollout:
-    if rollout := read_rollout(state):
-        return rollout
-    remedy = "Start one with `perfgate canary --apply`, or name its folder with --state."
-    raise InputError("there is no rollout here", remedy, Place(str(state)))
+def requests_of(selection: Selection, begun: Begun, flags: Sequence[str]) -> list[Requested]:
+    def is_pinned(course: Course) -> bool:
+        return all(selection.plan.stack(one).expect != Expect() for one in (course.old, course.new))
+
+    return [
+        Requested(course, selection.nodes[course.sku], begun.globs, tuple(flags), is_pinned(course))
+        for course in begun.courses
+    ]
 
 
-def _is_same(earlier: Rollout, begun: Begun) -> bool:
-    """Whether it is the same rollout. The nodes may differ: it keeps those that it began with."""
-    old_courses = {replace(course, nodes=()) for course in earlier.begun.courses}
-    new_courses = {replace(course, nodes=()) for course in begun.courses}
-    return old_courses == new_courses and earlier.begun.globs == begun.globs
+def refuse_to_forget(
+    earlier: Rollout, requests: Sequence[Requested], state: Path, made_by: Invocation
+) -> None:
+    """A course may only give way once its nodes are all back, or all on a known-good stack."""
+    for sku in (sku for request in requests for sku in earlier.ended_by(request)):
+        course = earlier.courses[sku]
+        is_half_done = earlier.not_back(sku) and not earlier.is_whole(sku)
+        if is_half_done or not earlier.held.isdisjoint(course.nodes):
+            undo = made_by.canary("rollback", "--apply", "--sku", sku)
+            raise InputError(
+                f"another rollout is not over ({sku} from {course.old} to {course.new}), "
+                "or its stacks or benchmarks have changed",
+                f"Go on with it as it began, or undo it with `{undo}`.",
+                Place(str(state)),
+            )
 
 
-def roll_out(selection: Selection, begun: Begun, state: Path, progress: Progress) -> FleetVerdict:
-    """Makes the rollout. If the folder holds the same one half done, it goes on with that."""
-    require_hooks(selection.plan, "apply", "rollback")
-    with alone_in(state, _BUSY):
-        earlier = read_rollout(state)
-        if earlier and not _is_same(earlier, begun):
+def so_far(
+    begun: Begun, requests: Sequence[Requested], state: Path, made_by: Invocation
+) -> tuple[Rollout, str | None]:
+    """The rollout that the requests would join, and what a plan must say about it."""
+    if not (earlier := read_rollout(state)):
+        return Rollout(begun), None
+    try:
+        refuse_to_forget(earlier, requests, state, made_by)
+    except InputError as error:
+        return earlier, f"This would be refused: {error.problem}. {error.remedy}"
+    return earlier, f"A rollout is in {state} already: `{made_by.canary('status')}` shows it."
+
+
+def open_journal(state: Path, begun: Begun, requests: Sequence[Requested]) -> Journal:
+    """Adds the requests to the folder's journal. One of which nothing goes on is set aside."""
+    earlier = read_rollout(state)
+    if earlier:
+        ended = {sku for request in requests for sku in earlier.ended_by(request)}
+        if ended == earlier.courses.keys():
             _set_aside(earlier, state)
             earlier = None
-        if earlier:
-            progress.note(f"going on with the rollout in {state}")
-        journal = Journal(state, earlier or begun)
-        try:
-            Controller(selection.plan, journal, NodeAccess(selection, progress)).roll_out()
-        except (SystemExit, InputError):
-            out = some(sorted(journal.rollout.hooks.reserved)) or "no node"
-            progress.note(
-                f"The rollout is not over, and {out} stays reserved. Run the same command to go "
-                "on, or `perfgate canary rollback --apply` to undo it."
-            )
-            raise
-        verdict = journal.rollout.verdict()
-        _record_known_good(selection.plan, verdict)
-        return verdict
+    journal = Journal(state, earlier or begun)
+    for request in requests:
+        journal.record(request)
+    return journal
 
 
 def _set_aside(earlier: Rollout, state: Path) -> None:
-    """Moves an earlier rollout into a subfolder, unless it has left a node half done."""
-    unsettled = [
-        sku
-        for sku, course in earlier.courses.items()
-        if earlier.hooks.changed.intersection(course.nodes)
-        and (sku not in earlier.decided or earlier.decided[sku].decision is not Decision.GO)
-    ]
-    if unsettled or earlier.open_batches:
-        courses = "; ".join(f"{c.sku} from {c.old} to {c.new}" for c in earlier.courses.values())
-        raise InputError(
-            f"another rollout is not over ({courses}), or its stacks or benchmarks have changed",
-            "Go on with it as it began, or undo it with `perfgate canary rollback --apply`.",
-            Place(str(state)),
-        )
-    past = state / f"ended-{datetime.now(UTC):%Y%m%dT%H%M%S}"
-    OwnedFolder(state).move(*JOURNALS, to=past)
-
-
-def _record_known_good(plan: Plan, verdict: FleetVerdict) -> None:
-    """Writes each GO over all of a SKU's nodes, or the undoing of one, to known-good.json."""
-    promotions = read_known_good(plan.path.parent)
-    for sku in verdict.skus:
-        is_promoted = sku.sku in promotions and promotions[sku.sku].stack == sku.new
-        if sku.decision is Decision.GO and not sku.counts[Status.WAITING] and not is_promoted:
-            stack = sku.new
-            loaded = next(node.loaded for node in sku.nodes if node.status in UPGRADED)
-        elif sku.decision is Decision.STOP and is_promoted:
-            stack = sku.old
-            loaded = next((node.loaded for node in sku.nodes if node.recovery), "")
-        else:
-            continue
-        promote(plan.path.parent, sku.sku, Promotion(str(stack), loaded, datetime.now(UTC)))
+    """Moves an earlier rollout into a subfolder, which is named for when it ended."""
+    ended = earlier.history[-1][0]
+    OwnedFolder(state).move(*JOURNALS, to=state / f"ended-{ended:%Y%m%dT%H%M%S.%f}")
 
 
 def chosen_skus(rollout: Rollout, names: Sequence[str]) -> list[str]:
     if unknown := [name for name in names if name not in rollout.courses]:
         remedy = suggest(unknown[0], rollout.courses)
         raise InputError(f"the rollout has no SKU '{unknown[0]}'", remedy)
-    return list(names or rollout.courses)
-
-
-def roll_back(
-    selection: Selection, state: Path, skus: Sequence[str], only: str | None, progress: Progress
-) -> tuple[FleetVerdict, bool]:
-    """Undoes a rollout. Returns its verdict, and whether every node is back."""
-    require_hooks(selection.plan, "rollback_image" if only == "image" else "rollback")
-    with alone_in(state, _BUSY):
-        journal = Journal(state, journalled(state))
-        controller = Controller(selection.plan, journal, NodeAccess(selection, progress))
-        all_are_back = controller.roll_back(skus, only)
-        verdict = journal.rollout.verdict()
-        _record_known_good(selection.plan, verdict)
-        return verdict, all_are_back
+    return list(dict.fromkeys(names or rollout.courses))

@@ -1,170 +1,206 @@
-"""A rollout's journal entries, and the state that they add up to."""
+"""The state of a rollout, which its journal's entries add up to."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Literal
+from dataclasses import replace
+from datetime import UTC, datetime
 
-from perfgate.canary.verdict import UPGRADED, Decision, FleetVerdict, NodeResult, SkuResult, Status
+from perfgate.canary.entries import (
+    Approved,
+    Atypical,
+    Batch,
+    BatchKind,
+    Begun,
+    Closed,
+    Course,
+    Decided,
+    Event,
+    Found,
+    Judged,
+    Measured,
+    Phase,
+    Requested,
+    Soaking,
+)
+from perfgate.canary.verdict import (
+    UNKNOWN,
+    UPGRADED,
+    Decision,
+    FleetVerdict,
+    NodeResult,
+    SkuResult,
+    Status,
+)
 from perfgate.fleet.events import Hook, Hooked, Marked
-from perfgate.fleet.node_states import HookLog
-from perfgate.model.verdict import Metric
-from perfgate.scrubber.digests import hide_in_name
+from perfgate.fleet.node_states import HookLog, NodeState
 
-Phase = Literal["before", "after", "restored"]
-BatchKind = Literal["change", "recheck", "undo"]
-
-
-@dataclass(frozen=True)
-class Course:
-    """What a rollout is to do for one SKU: take these nodes from the old stack to the new."""
-
-    sku: str
-    old: str
-    new: str
-    nodes: tuple[str, ...]
-    definition: str = ""  # A digest of both stacks, and of the suites.
-
-
-@dataclass(frozen=True)
-class Begun:
-    """The first entry of a journal, which says what the rollout is to do."""
-
-    courses: tuple[Course, ...]
-    false_alarm: float
-    false_pass: float
-    globs: tuple[str, ...] = ()
-    event: Literal["begun"] = "begun"
-
-    def __post_init__(self) -> None:
-        # The journal holds no secrets, and a resumed job must still equal its first entry.
-        object.__setattr__(self, "globs", tuple(map(hide_in_name, self.globs)))
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Nodes that are out of service together. A recheck or an undo follows an earlier change."""
-
-    number: int
-    sku: str
-    kind: BatchKind
-    wave: int
-    nodes: tuple[str, ...]
-    controls: tuple[str, ...]
-    origin: int  # The batch that took these nodes' baselines.
-    event: Literal["batch"] = "batch"
-
-    @property
-    def everyone(self) -> tuple[str, ...]:
-        return self.nodes + self.controls
-
-
-@dataclass(frozen=True)
-class Measured:
-    """An entry that says that a batch was measured. The readings are in a file of their own."""
-
-    batch: int
-    phase: Phase
-    event: Literal["measured"] = "measured"
-
-
-@dataclass(frozen=True)
-class Judged:
-    """An entry with the new results of some nodes."""
-
-    sku: str
-    nodes: tuple[NodeResult, ...]
-    event: Literal["judged"] = "judged"
-
-
-@dataclass(frozen=True)
-class Closed:
-    """The entry that ends a batch. After a change, it has the SKU's metrics so far."""
-
-    batch: int
-    metrics: tuple[Metric, ...] = ()
-    slow_before: dict[str, str] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    event: Literal["closed"] = "closed"
-
-
-@dataclass(frozen=True)
-class Soaking:
-    """An entry that says until when a wave serves before it is measured again."""
-
-    wave: int
-    until: datetime
-    event: Literal["soaking"] = "soaking"
-
-
-@dataclass(frozen=True)
-class Decided:
-    """An entry with the decision for one SKU."""
-
-    sku: str
-    decision: Decision
-    reason: str
-    event: Literal["decided"] = "decided"
-
-
-Event = Begun | Batch | Hooked | Measured | Judged | Closed | Soaking | Decided | Marked
 _RETRIED = (Status.SILENT, Status.FAULTY, Status.STALE)
+_UNSETTLED = (Status.CHANGING, Status.LOST)
 
 
 class Rollout:
     """The state of a rollout: the sum of its journal's entries."""
 
-    def __init__(self, begun: Begun) -> None:
+    def __init__(self, begun: Begun, at: datetime | None = None) -> None:
         self.begun = begun
-        self.courses = {course.sku: course for course in begun.courses}
-        self.nodes = {
-            course.sku: {name: NodeResult(name) for name in course.nodes}
-            for course in begun.courses
-        }
+        self.history: list[tuple[datetime, Event]] = [(at or datetime.now(UTC), begun)]
+        self.courses: dict[str, Course] = {}
+        self.requests: dict[str, Requested] = {}  # Each SKU has its newest.
+        self.nodes: dict[str, dict[str, NodeResult]] = {}
+        self.atypical: dict[str, dict[str, str]] = {}
         self.batches: list[Batch] = []
+        self.next_batch = 0
         self.hooks = HookLog()
+        self.switched: dict[str, datetime] = {}  # When a node's last apply or rollback began.
         self.measured: set[tuple[int, Phase]] = set()
         self.closed: dict[int, Closed] = {}
         self.soaks: dict[int, datetime] = {}
+        self.approved: set[tuple[str, int]] = set()  # These are SKUs and waves.
         self.decided: dict[str, Decided] = {}
         self.finished = False
+        for course in begun.courses:
+            self._request(Requested(course, course.nodes, begun.globs, _flags_for(course, begun)))
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Event, at: datetime | None = None) -> None:
+        at = at or datetime.now(UTC)
+        self.history.append((at, event))
         self.finished = event == Marked("finished")
         match event:
+            case Requested():
+                self._request(event)
             case Batch():
                 self.batches.append(event)
+                self.next_batch = event.number + 1
+                if event.kind == "change":
+                    self.soaks.pop(event.wave, None)  # An earlier soak did not have these nodes.
             case Hooked():
                 self.hooks.add(event)
+                if event.hook in (Hook.APPLY, Hook.ROLLBACK) and event.state == "started":
+                    self._switch(event, at)
             case Measured():
                 self.measured.add((event.batch, event.phase))
             case Judged():
                 self.nodes[event.sku] |= {result.node: result for result in event.nodes}
+            case Found():
+                self._find(event)
+            case Atypical():
+                self.atypical[event.sku] |= event.nodes
             case Closed():
                 self.closed[event.batch] = event
             case Soaking():
                 self.soaks[event.wave] = event.until
+            case Approved():
+                self.approved |= {(sku, event.wave) for sku in event.skus}
             case Decided():
                 self.decided[event.sku] = event
-            case Marked(event="reopened"):
-                self._reopen()
+            case Marked(event="reopened"):  # Earlier releases wrote this in place of a request.
+                for sku in self.courses:
+                    self._reopen(sku)
 
-    def _reopen(self) -> None:
-        """Forgets each GO and HOLD, and gives the nodes that were left out another turn."""
-        self.decided = {sku: entry for sku, entry in self.decided.items() if self.is_stopped(sku)}
-        for sku in self.courses.keys() - self.decided.keys():
-            for name in self.having(sku, *_RETRIED):
-                if name not in self.hooks.changed | self.hooks.drained:
-                    self.nodes[sku][name] = NodeResult(name)
+    def ended_by(self, request: Requested) -> list[str]:
+        """The SKUs whose course cannot go on beside this request's."""
+        course, ended = request.course, []
+        for sku, earlier in self.requests.items():
+            if sku != course.sku:
+                if not set(course.nodes).isdisjoint(self.courses[sku].nodes):
+                    ended.append(sku)
+            elif not earlier.course.is_like(course) or earlier.globs != request.globs:
+                ended.append(sku)
+        return ended
+
+    def _request(self, request: Requested) -> None:
+        """A node that the SKU no longer lists stays in its course if it was ever touched."""
+        for ended in self.ended_by(request):
+            self._forget(ended)
+        sku, listed = request.course.sku, request.course.nodes
+        if sku in self.requests and self.requests[sku].nodes != request.nodes:
+            self.approved = {one for one in self.approved if one[0] != sku}
+        earlier = self.nodes.get(sku, {})
+        touched = [name for name in earlier if self.hooks.entries(name, *Hook)]
+        names = tuple(dict.fromkeys([*listed, *touched]))
+        self.requests[sku] = request
+        self.courses[sku] = replace(request.course, nodes=names)
+        self.nodes[sku] = {name: earlier.get(name, NodeResult(name)) for name in names}
+        self.atypical.setdefault(sku, {})
+        if sku in self.decided:
+            self._reopen(sku)
+
+    def _forget(self, sku: str) -> None:
+        for name in self.courses[sku].nodes:
+            self.hooks.forget(name)
+        self.batches = [batch for batch in self.batches if batch.sku != sku]
+        self.approved = {one for one in self.approved if one[0] != sku}
+        for by_sku in (self.courses, self.requests, self.nodes, self.atypical, self.decided):
+            by_sku.pop(sku, None)
+
+    def _reopen(self, sku: str) -> None:
+        """Forgets a GO or a HOLD, and gives the nodes that were left out another turn."""
+        if self.is_stopped(sku):
+            return
+        self.decided.pop(sku, None)
+        for name in self.requested(sku, *_RETRIED):
+            state = self.hooks.state(name)
+            if not state.is_changed and state is not NodeState.DRAINED:
+                self.nodes[sku][name] = NodeResult(name)
+
+    def _switch(self, started: Hooked, at: datetime) -> None:
+        """From here on, nothing is known of what the node has until it has been asked."""
+        self.switched[started.node] = at
+        for results in self.nodes.values():
+            if result := results.get(started.node):
+                results[result.node] = replace(
+                    result, status=Status.CHANGING, loaded=UNKNOWN, recovery=None
+                )
+
+    def _find(self, found: Found) -> None:
+        """What a node has shown outweighs what the journal remembers of it."""
+        course, name = self.courses[found.sku], found.node
+        result = replace(self.nodes[found.sku][name], loaded=found.loaded)
+        has_new = found.stack == course.new
+        if result.status in _UNSETTLED:
+            if not result.reason:
+                result = replace(result, reason=f"it has {found.stack or 'another stack'} loaded")
+        elif has_new and not self.hooks.state(name).is_changed:
+            reason = f"it has {course.new} loaded, though this rollout did not leave it there"
+            result = NodeResult(name, Status.UNJUDGED, reason, loaded=found.loaded)
+        elif not has_new and result.status in (*UPGRADED, Status.UNJUDGED):
+            reason = f"it has {found.stack or 'another stack'} loaded, and no longer {course.new}"
+            result = NodeResult(name, Status.STALE, reason, loaded=found.loaded)
+        self.nodes[found.sku][name] = result
+        if found.stack:
+            self.hooks.correct(name, is_changed=has_new)
 
     def having(self, sku: str, *statuses: Status) -> list[str]:
         return [name for name, result in self.nodes[sku].items() if result.status in statuses]
 
+    def requested(self, sku: str, *statuses: Status) -> list[str]:
+        """Like `having`, for the nodes that the newest request allows to be changed."""
+        results = self.nodes[sku]
+        return [name for name in self.requests[sku].nodes if results[name].status in statuses]
+
     def batches_of(self, sku: str, kind: BatchKind) -> list[Batch]:
         return [batch for batch in self.batches if (batch.sku, batch.kind) == (sku, kind)]
+
+    def origins(self, sku: str) -> dict[str, Batch]:
+        """For each node on which an apply has begun, the batch of the newest one."""
+        return {
+            node: batch
+            for batch in self.batches_of(sku, "change")
+            for node in batch.nodes
+            if self.hooks.in_batch(batch.number, node, Hook.APPLY)
+        }
+
+    def stack_on(self, sku: str, node: str) -> str:
+        """The stack that the node should have, by the journal."""
+        course = self.courses[sku]
+        return course.new if self.hooks.state(node).is_changed else course.old
 
     @property
     def open_batches(self) -> list[Batch]:
         return [batch for batch in self.batches if batch.number not in self.closed]
+
+    @property
+    def held(self) -> set[str]:
+        """The nodes that are in the middle of their turn."""
+        return self.hooks.reserved.union(*(batch.everyone for batch in self.open_batches))
 
     def assessment(self, sku: str) -> Closed:
         """The entry with the newest metrics over all the nodes that have been changed."""
@@ -173,31 +209,33 @@ class Rollout:
                 return self.closed[batch.number]
         return Closed(batch=-1)
 
+    def has_decision(self, sku: str, decision: Decision) -> bool:
+        return sku in self.decided and self.decided[sku].decision is decision
+
     def is_stopped(self, sku: str) -> bool:
-        return sku in self.decided and self.decided[sku].decision is Decision.STOP
+        return self.has_decision(sku, Decision.STOP)
 
-    def unsettled(self, batch: Batch, with_lost: bool = False) -> list[str]:
-        """The nodes that this batch changed and that have not been judged after a rollback.
+    def is_whole(self, sku: str) -> bool:
+        """Whether it has a GO that leaves no node waiting, which makes its stack known-good."""
+        return self.has_decision(sku, Decision.GO) and not self.having(sku, Status.WAITING)
 
-        `with_lost` adds those that were judged then, and were not shown to be rid of the stack.
-        """
-        statuses = (Status.CHANGING, Status.LOST) if with_lost else (Status.CHANGING,)
-        unproved = self.hooks.changed.union(self.having(batch.sku, *statuses))
+    def not_back(self, sku: str) -> list[str]:
+        """The nodes that have the new stack, or may have it."""
         return [
-            node
-            for node in batch.nodes
-            if node in unproved and self.hooks.in_batch(batch.origin, node, Hook.APPLY)
+            name
+            for name, result in self.nodes[sku].items()
+            if self.hooks.state(name).is_changed or result.status in _UNSETTLED
         ]
 
-    def verdict(self) -> FleetVerdict:
-        skus = tuple(map(self._result_of, self.courses.values()))
+    def verdict(self, undecided: str = "the rollout is under way") -> FleetVerdict:
+        """`undecided` is the reason for each SKU that has no decision yet."""
+        skus = tuple(self._result_of(course, undecided) for course in self.courses.values())
         return FleetVerdict(skus, self.begun.false_alarm, self.begun.false_pass)
 
-    def _result_of(self, course: Course) -> SkuResult:
+    def _result_of(self, course: Course, undecided: str) -> SkuResult:
         sku, assessment = course.sku, self.assessment(course.sku)
         done = f"{len(self.having(sku, *UPGRADED))} of {len(course.nodes)} nodes"
-        under_way = Decided(sku, Decision.HOLD, f"the rollout is under way, at {done}")
-        decided = self.decided.get(sku, under_way)
+        decided = self.decided.get(sku, Decided(sku, Decision.HOLD, f"{undecided}, at {done}"))
         return SkuResult(
             sku=sku,
             decision=decided.decision,
@@ -212,11 +250,12 @@ class Rollout:
 
     def _notes_on(self, course: Course) -> list[str]:
         groups = {
-            "still reserved, until a later run releases them": self.hooks.reserved,
+            "still reserved": self.hooks.reserved,
             "drained": self.hooks.drained,
+            "unlike their peers, and so no canaries or controls": set(self.atypical[course.sku]),
         }
         if self.is_stopped(course.sku):
-            groups["not rolled back"] = self.hooks.changed
+            groups["not rolled back"] = set(self.not_back(course.sku))
         notes = [
             f"{label}: {', '.join(names)}"
             for label, group in groups.items()
@@ -225,3 +264,11 @@ class Rollout:
         if self.is_stopped(course.sku):
             notes.append("to try this stack again, give the canary another --state")
         return notes
+
+
+def _flags_for(course: Course, begun: Begun) -> tuple[str, ...]:
+    """The flags that ask for just this course, for a journal that did not record any."""
+    flags = ["--sku", course.sku, "--candidate", course.new, "--node", ",".join(course.nodes)]
+    for glob in begun.globs:
+        flags += ["-k", glob]
+    return tuple(flags)

@@ -1,15 +1,21 @@
-"""Puts a canary's verdict and its plan into words for a terminal, and into JSON for programs."""
+"""Puts a canary's verdict into words for a terminal, and into JSON for programs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator
+from typing import Any
 
 from rich.console import RenderableType
 
-from perfgate.canary.state import Begun, Course
-from perfgate.canary.verdict import Decision, FleetVerdict, NodeResult, SkuResult, Status
+from perfgate.canary.verdict import (
+    Control,
+    ControllerState,
+    Decision,
+    FleetVerdict,
+    NodeResult,
+    SkuResult,
+    Status,
+)
 from perfgate.model.findings import Outcome
-from perfgate.model.fleet import HOOKS, Canary
 from perfgate.model.units import count, format_percent, some
 from perfgate.report.json import dump
 from perfgate.report.terminal import plain
@@ -26,6 +32,8 @@ _RECOVERIES = {
 
 
 def recovery(node: NodeResult) -> str:
+    if node.status is Status.ROLLED_BACK and not node.recovery:
+        return "it shows the old stack, and has not been measured since"
     return _RECOVERIES.get(node.recovery, "") if node.recovery else ""
 
 
@@ -74,8 +82,16 @@ def render_fleet(verdict: FleetVerdict) -> Iterator[RenderableType]:
         if sku.slow_before:
             slow = [f"{node} ({why})" for node, why in sku.slow_before.items()]
             yield plain(f"     slow before: {some(slow)}")
+        for loaded, nodes in stacks_in(sku) if verdict.control else ():
+            yield plain(f"     loaded on {some(nodes, MOST_NAMES)}: {loaded}", "dim")
         for note in sku.notes:
             yield plain(f"     {note}", "dim")
+    if verdict.control and verdict.control.state is not ControllerState.FINISHED:
+        yield plain(controller_line(verdict.control), "bold")
+
+
+def controller_line(control: Control) -> str:
+    return f"The controller is {control.state}: {control.words}."
 
 
 def _lines_of_troubled(sku: SkuResult) -> list[str]:
@@ -108,37 +124,7 @@ def render_fleet_json(verdict: FleetVerdict) -> str:
         | {"nodes": list(map(of_node, sku.nodes)), "metrics": list(map(vars, sku.metrics))}
         for sku in verdict.skus
     ]
-    return dump("canary", {"decision": verdict.decision} | vars(verdict) | {"skus": skus})
-
-
-def _waves(course: Course, canary: Canary) -> list[Sequence[str]]:
-    ends = canary.targets(len(course.nodes))
-    return [course.nodes[start:end] for start, end in pairwise([0, *ends])]
-
-
-def render_plan(begun: Begun, canary: Canary, journal: str | None) -> Iterator[RenderableType]:
-    for course in begun.courses:
-        size = count(len(course.nodes), "node")
-        yield plain(f"{course.sku}: {size}, from {course.old} to {course.new}", "bold")
-        for number, nodes in enumerate(_waves(course, canary), start=1):
-            yield plain(f"  wave {number}: {some(nodes, MOST_NAMES) or 'none'}")
-        from_the_last = list(reversed(course.nodes[1:]))
-        controls = from_the_last[: min(canary.controls, canary.max_out - 1)]
-        yield plain(f"  controls, changed last: {some(controls) or 'none'}")
-    for name in HOOKS:
-        yield plain(f"{name}: {' '.join(canary.hooks.get(name, ['(no hook)']))}", "dim")
-    out = count(canary.max_out, "node")
-    yield plain(f"Out of service at once: at most {out}. Each wave soaks for {canary.soak:g} s.")
-    if journal:
-        yield plain(f"A rollout is in {journal} already: `perfgate canary status` shows it.")
-    missing = " and ".join(name for name in ("apply", "rollback") if name not in canary.hooks)
-    first = f"Add a hook for {missing}, then" if missing else "Add"
-    yield plain(f"Nothing was changed. {first} --apply to do this.")
-
-
-def render_plan_json(begun: Begun, canary: Canary) -> str:
-    plans = [
-        {"sku": course.sku, "old": course.old, "new": course.new, "waves": _waves(course, canary)}
-        for course in begun.courses
-    ]
-    return dump("canary-plan", {"plan": plans})
+    document: dict[str, Any] = {"decision": verdict.decision} | vars(verdict) | {"skus": skus}
+    if control := document.pop("control"):
+        document["controller"] = control.state
+    return dump("canary", document)

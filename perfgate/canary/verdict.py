@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 
 from perfgate.model.findings import Outcome
@@ -26,6 +27,7 @@ class Status(StrEnum):
     STALE = "stale"  # It was not shown to load the new stack, or could not be judged under it.
     SILENT = "silent"  # It did not answer before it was touched.
     FAULTY = "faulty"  # It had a fault before it was touched.
+    UNJUDGED = "unjudged"  # It has the new stack, though this rollout did not leave it there.
     CHANGING = "changing"
     UNDECIDED = "undecided"  # It is shown to be neither within tolerance nor beyond it.
     ROLLED_BACK = "rolled-back"  # It had not failed, and followed its SKU's STOP.
@@ -36,7 +38,9 @@ class Status(StrEnum):
 
 UPGRADED = (Status.PASSED, Status.UNDECIDED)
 FAILED = (Status.HARMED, Status.WORSE, Status.LOST, Status.BAD_NODE)
-LEFT_OUT = (Status.BAD_NODE, Status.STALE, Status.SILENT, Status.FAULTY)
+LEFT_OUT = (Status.BAD_NODE, Status.STALE, Status.SILENT, Status.FAULTY, Status.UNJUDGED)
+UNKNOWN = "not known"  # A node has this `loaded` from a hook's start until it next answers.
+NO_ROOM = "`max_out` leaves no room to roll it back"
 _EXIT_CODES = {Decision.STOP: 1, Decision.HOLD: 3, Decision.GO: 0}
 
 
@@ -72,6 +76,32 @@ class SkuResult:
         return Counter(node.status for node in self.nodes)
 
 
+class ControllerState(StrEnum):
+    """What the process that runs a rollout is doing."""
+
+    RUNNING = "running"
+    PAUSED = "paused"  # It waits for `canary resume`, after a pause or for an approval.
+    GONE = "gone"  # It ended before its work was done.
+    FINISHED = "finished"
+
+
+@dataclass(frozen=True)
+class Control:
+    """What a rollout's report says besides the decisions."""
+
+    state: ControllerState
+    words: str  # They say who the controller is, or when it was last heard of.
+    heartbeat: datetime
+    timeline: tuple[tuple[datetime, str], ...]
+    go_on: tuple[tuple[str, ...], ...]  # With these flags, `canary --apply` ends what is half done.
+    to_undo: tuple[str, ...]  # These SKUs have no GO, and a node that a rollback would put right.
+    to_bisect: dict[str, tuple[str, ...]]  # Each SKU whose stacks allow a bisect has its globs.
+
+    @property
+    def is_alive(self) -> bool:
+        return self.state in (ControllerState.RUNNING, ControllerState.PAUSED)
+
+
 @dataclass(frozen=True)
 class FleetVerdict:
     """The decisions for all SKUs, which canary.json holds. The worst of them counts."""
@@ -79,6 +109,7 @@ class FleetVerdict:
     skus: tuple[SkuResult, ...]
     false_alarm: float
     false_pass: float
+    control: Control | None = None  # `canary judge` has no controller.
 
     @property
     def decision(self) -> Decision:

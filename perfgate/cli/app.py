@@ -17,6 +17,7 @@ from perfgate.cli import (
     doctor,
     judging,
     machines,
+    outliers,
     records,
     setup,
     stacks,
@@ -47,6 +48,7 @@ for command in (
     doctor.selftest,
     records.history,
     records.export,
+    outliers.outliers,
     judging.calibrate,
     setup.schema,
 ):

@@ -1,6 +1,9 @@
 """This module defines `canary` with its subcommands, and the agent that runs on a node."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,10 +22,12 @@ from perfgate.cli.options import (
 )
 from perfgate.cli.selection import SelectionFlags, Skus, selection_flags
 from perfgate.model.errors import InputError
-from perfgate.store.reports import CANARY_FILES, GATE_FILES, JOURNAL, JOURNALS, METRICS
+from perfgate.store.reports import CANARY_FILES, GATE_FILES, JOURNALS, METRICS, ROLLOUT
 
 if TYPE_CHECKING:
+    from perfgate.canary.running import Outlets
     from perfgate.canary.verdict import FleetVerdict
+    from perfgate.report.next_steps import Invocation
 
 app = Typer(rich_markup_mode=None, epilog="Exit codes: 0 GO, 3 HOLD, 1 STOP; the worst SKU counts.")
 Out = Annotated[Path, Option(metavar="DIR", help="For the fleet page.")]
@@ -40,18 +45,54 @@ class RollbackTarget(StrEnum):
 
 
 def _state_folder(state: Path | None, matrix: Path) -> Path:
-    return state or matrix.parent / "rollout"
+    return state or matrix.parent / ROLLOUT
+
+
+def _invocation(matrix: Path | None, state: Path | None, out: Path = CANARY_OUT) -> "Invocation":
+    from perfgate.cli import common
+
+    return replace(common.invocation(matrix, None if out == CANARY_OUT else out), state=state)
 
 
 def _finish(
-    verdict: "FleetVerdict", matrix: Path | None, out: Path, as_json: bool, code: int | None = None
+    verdict: "FleetVerdict",
+    made_by: "Invocation",
+    out: Path,
+    as_json: bool,
+    code: int | None = None,
 ) -> None:
     from perfgate.canary.publish import publish_fleet
-    from perfgate.cli import common, verdicts
+    from perfgate.cli import verdicts
 
-    made_by = common.invocation(matrix, out)
     verdicts.show_fleet(verdict, as_json, publish_fleet(out, verdict, made_by), made_by)
     raise Exit(verdict.exit_code if code is None else code)
+
+
+@contextmanager
+def _outlets(made_by: "Invocation", out: Path, as_json: bool, code: int) -> Iterator["Outlets"]:
+    """If a rollback takes over, the command leaves the report to it and exits with `code`."""
+    from perfgate.canary.publish import publish_fleet
+    from perfgate.canary.running import Outlets, TakenOver
+    from perfgate.canary.terminal import render_fleet_json
+    from perfgate.cli import common
+    from perfgate.store.owned import OwnedFolder
+
+    OwnedFolder(out).prepare(*CANARY_FILES)
+    try:
+        with common.progress() as progress:
+            yield Outlets(progress, lambda verdict: publish_fleet(out, verdict, made_by), made_by)
+    except TakenOver as taken:
+        if as_json:
+            sys.stdout.write(render_fleet_json(taken.verdict))
+        raise Exit(code) from None
+
+
+def _words(flags: SelectionFlags, baseline: str | None, candidate: str | None) -> list[str]:
+    """The flags that ask for the same rollout again."""
+    given = {"--sku": flags.skus, "--node": flags.nodes, "-k": flags.globs}
+    single = {"--budget": flags.budget, "--baseline": baseline, "--candidate": candidate}
+    given |= {flag: [value] for flag, value in single.items() if value}
+    return [word for flag, own in given.items() for value in own or () for word in (flag, value)]
 
 
 @app.callback(invoke_without_command=True)
@@ -64,35 +105,42 @@ def canary(
         str | None, Option(metavar="STACK", help="What the nodes run; else the known-good one.")
     ] = None,
     candidate: Candidate = None,
+    peers: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="One result for each node, by which to choose typical ones."),
+    ] = None,
     state: State = None,
     out: Out = CANARY_OUT,
     as_json: Json = False,
 ) -> None:
     """Roll a stack out over the fleet in waves, and back if it does harm."""
     if context.invoked_subcommand:
-        own = apply or baseline or candidate or state or as_json or out != CANARY_OUT
+        own = apply or baseline or candidate or peers or state or as_json or out != CANARY_OUT
         if own or flags != SelectionFlags():
             remedy = f"Put them after it: `perfgate canary {context.invoked_subcommand} ...`."
             raise InputError("flags stand before the subcommand", remedy)
         return
-    from perfgate.canary import rollout, terminal
+    from perfgate.canary import forecast, outlook, rollout, running
+    from perfgate.canary.outliers.folder import atypical_in
     from perfgate.cli import common
     from perfgate.store.owned import OwnedFolder
 
-    chosen = flags.select()
+    chosen, made_by = flags.select(), _invocation(flags.matrix, state, out)
     plan, folder = chosen.plan, _state_folder(state, flags.matrix)
     begun = rollout.plan_rollout(chosen, baseline, candidate, folder)
+    requests = rollout.requests_of(chosen, begun, _words(flags, baseline, candidate))
+    atypical = atypical_in(peers, plan, begun.courses) if peers else {}
     if not apply:
-        earlier = str(folder) if (folder / JOURNAL).exists() else None
+        so_far, remark = rollout.so_far(begun, requests, folder, made_by)
+        planned = forecast.forecast(plan, so_far, requests, atypical)
         if as_json:
-            sys.stdout.write(terminal.render_plan_json(begun, plan.canary))
-        common.show(terminal.render_plan(begun, plan.canary, earlier), stderr=as_json)
+            sys.stdout.write(outlook.render_plan_json(planned))
+        common.show(outlook.render_plan(planned, plan.canary, remark), stderr=as_json)
         return
     OwnedFolder(folder).check(*JOURNALS)
-    OwnedFolder(out).prepare(*CANARY_FILES)
-    with common.progress() as progress:
-        verdict = rollout.roll_out(chosen, begun, folder, progress)
-    _finish(verdict, flags.matrix, out, as_json)
+    with _outlets(made_by, out, as_json, code=3) as outlets:
+        verdict = running.roll_out(chosen, begun, requests, atypical, folder, outlets)
+    _finish(verdict, made_by, out, as_json)
 
 
 @app.command()
@@ -115,20 +163,53 @@ def judge(
 
     named = set(named_nodes("--control", controls or ()))
     verdict = judge_folders(before, after, named, common.plan_if_any(matrix), skus or ())
-    _finish(verdict, matrix, out, as_json)
+    _finish(verdict, _invocation(matrix, None, out), out, as_json)
 
 
 @app.command()
 def status(
     matrix: Matrix = DEFAULT_MATRIX,
     state: State = None,
+    ask: Annotated[
+        bool, Option("--ask", help="Ask every node what it has loaded; else those in doubt.")
+    ] = False,
     out: Out = CANARY_OUT,
     as_json: Json = False,
 ) -> None:
-    """Show where the rollout stands, from its journal."""
-    from perfgate.canary.rollout import journalled
+    """Show where the rollout stands, and whether its controller is alive."""
+    from perfgate.canary.standing import status
+    from perfgate.cli import common
 
-    _finish(journalled(_state_folder(state, matrix)).verdict(), matrix, out, as_json)
+    made_by, folder = _invocation(matrix, state, out), _state_folder(state, matrix)
+    with common.progress() as progress:
+        verdict = status(SelectionFlags(matrix).plan, matrix.parent, folder, ask, made_by, progress)
+    _finish(verdict, made_by, out, as_json)
+
+
+def _steer(action: str, matrix: Path, state: Path | None) -> None:
+    from perfgate.canary.orders import give_order
+    from perfgate.cli import common
+
+    folder = _state_folder(state, matrix)
+    common.say(give_order(action, matrix.parent, folder, _invocation(matrix, state)))
+
+
+@app.command()
+def pause(matrix: Matrix = DEFAULT_MATRIX, state: State = None) -> None:
+    """Have the running controller change no further node, until it is resumed."""
+    _steer("pause", matrix, state)
+
+
+@app.command()
+def resume(matrix: Matrix = DEFAULT_MATRIX, state: State = None) -> None:
+    """Let a paused controller go on, or approve its next wave."""
+    _steer("resume", matrix, state)
+
+
+@app.command()
+def stop(matrix: Matrix = DEFAULT_MATRIX, state: State = None) -> None:
+    """Have the running controller change no further node, and end with HOLD."""
+    _steer("stop", matrix, state)
 
 
 @app.command()
@@ -137,32 +218,34 @@ def rollback(
     flags: SelectionFlags,
     apply: Apply = False,
     only: Annotated[RollbackTarget | None, Option(help="Else both.")] = None,
+    at_once: Annotated[
+        bool, Option("--all-at-once", help="Take more nodes out of service than `max_out`.")
+    ] = False,
     state: State = None,
     out: Out = CANARY_OUT,
     as_json: Json = False,
 ) -> None:
-    """Roll every touched node back, and measure it again. Exits 0 if all have recovered."""
-    from perfgate.canary import rollout
+    """Roll every changed node back, even under a running controller. Exits 0 if all are back."""
+    from perfgate.canary import running
+    from perfgate.canary.rollout import chosen_skus
+    from perfgate.canary.siblings import journalled
     from perfgate.cli import common
     from perfgate.model.units import some
-    from perfgate.store.owned import OwnedFolder
 
-    folder = _state_folder(state, flags.matrix)
-    so_far = rollout.journalled(folder)
-    skus = rollout.chosen_skus(so_far, flags.skus or ())
+    made_by, folder = _invocation(flags.matrix, state, out), _state_folder(state, flags.matrix)
+    so_far = journalled(flags.matrix.parent, folder, made_by)
+    skus = chosen_skus(so_far, flags.skus or ())
     if not apply:
-        for course in (so_far.courses[name] for name in skus):
-            touched = some([node for node in course.nodes if node in so_far.hooks.changed], 40)
-            common.say(f"{course.sku}: back to {course.old}: {touched or 'no node'}", as_json)
+        for sku in skus:
+            changed, course = some(so_far.not_back(sku), 40) or "no node", so_far.courses[sku]
+            others = f"and any other that shows {course.new}"
+            common.say(f"{sku}: back to {course.old}: {changed}, {others}", as_json)
         common.say("Nothing was changed. Add --apply to do this.", as_json)
         return
-    chosen = SelectionFlags(
-        flags.matrix, skus=list(so_far.courses), globs=list(so_far.begun.globs)
-    ).select()
-    OwnedFolder(out).prepare(*CANARY_FILES)
-    with common.progress() as progress:
-        verdict, whole = rollout.roll_back(chosen, folder, skus, only, progress)
-    _finish(verdict, flags.matrix, out, as_json, 0 if whole else 1)
+    plan, named = flags.plan(), skus if flags.skus else ()
+    with _outlets(made_by, out, as_json, code=1) as outlets:
+        verdict, all_are_back = running.roll_back(plan, folder, named, only, at_once, outlets)
+    _finish(verdict, made_by, out, as_json, 0 if all_are_back else 1)
 
 
 @app.command()

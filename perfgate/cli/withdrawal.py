@@ -12,6 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from perfgate.cli.options import CANARY_OUT, HISTORY_OUT, WATCH_OUT
+from perfgate.cli.outliers import OUTLIERS_OUT
 from perfgate.store import reports
 
 # The default folder of each command, and the files that hold its verdict. A bisect is not here:
@@ -20,10 +21,12 @@ _VERDICTS: dict[str, tuple[Path | None, tuple[str, ...]]] = {
     "gate": (reports.LATEST, reports.VERDICT_FILES),
     "compare": (None, reports.VERDICT_FILES),
     "history": (HISTORY_OUT, reports.HISTORY_FILES),
+    "outliers": (OUTLIERS_OUT, reports.OUTLIER_FILES),
     "canary": (CANARY_OUT, reports.CANARY_FILES),
     "canary watch": (WATCH_OUT, reports.VERDICT_FILES),
 }
 _CANARY_REPORTERS = {"judge", "status", "watch", "--apply"}
+_ORDERS = {"pause", "resume", "stop"}
 _NO_VERDICT = {"-h", "--help", "--version"}
 _UNFINISHED = "perfgate_unfinished_since_timestamp_seconds"
 
@@ -39,6 +42,8 @@ def withdraw_verdict(words: Sequence[str], failed: bool = False) -> None:
     if command not in _VERDICTS or _NO_VERDICT.intersection(words):
         return
     if command == "canary":
+        if _subcommand(words) in _ORDERS:
+            return
         if not failed and _CANARY_REPORTERS.isdisjoint(words):
             return
         if _is_watch(words):
@@ -54,8 +59,11 @@ def withdraw_verdict(words: Sequence[str], failed: bool = False) -> None:
 
 def _is_watch(words: Sequence[str]) -> bool:
     """Tells the subcommand `watch` from a folder or a SKU of that name."""
-    follows_canary = words[words.index("canary") + 1 :][:1] == ["watch"]
-    return follows_canary or _path_after("--prometheus", words) is not None
+    return _subcommand(words) == "watch" or _path_after("--prometheus", words) is not None
+
+
+def _subcommand(words: Sequence[str]) -> str | None:
+    return next(iter(words[words.index("canary") + 1 :]), None)
 
 
 def _path_after(flag: str, words: Sequence[str]) -> Path | None:

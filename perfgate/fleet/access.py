@@ -1,11 +1,16 @@
 """All that changing a node does to the world: hooks, visits to the node, and waiting."""
 
+import copy
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
+from perfgate.children import HOOK
 from perfgate.commands import Cancelled
 from perfgate.fleet.dispatch import dispatch, split_of
 from perfgate.fleet.hooks import run_hook
@@ -16,18 +21,32 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.reading import Reading, Visit
 from perfgate.model.run import Measurement
 from perfgate.progress import Progress
+from perfgate.store.holders import holder_of
+from perfgate.store.locks import hook_lock, hook_locked
 
 T = TypeVar("T")
 R = TypeVar("R")
+_HOOK_POLL = 0.2
+_GLANCE = 30.0  # A glance at a node may take so many seconds to reach it, and as many there.
 
 
 class NodeAccess:
-    """Reaches the selected nodes, or this host where there is no transport."""
+    """Reaches the selected nodes, or this host where there is no transport.
 
-    def __init__(self, selection: Selection, progress: Progress) -> None:
+    A SKU that is in `globs` is measured by those, in place of the selection's.
+    """
+
+    def __init__(
+        self,
+        selection: Selection,
+        progress: Progress,
+        globs: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> None:
+        self._globs = globs or {}
         self._selection = selection
         self._canary = selection.plan.canary
         self._progress = progress
+        self._let_go = threading.Event()
         self.note = progress.note
         self.status = progress.status
 
@@ -47,26 +66,90 @@ class NodeAccess:
         elif self._selection.transport.cancel.wait(max(seconds, 0)):
             raise Cancelled
 
+    def let_go(self) -> None:
+        """Makes every wait raise `Cancelled`. A hook that has started goes on by itself."""
+        self._let_go.set()
+        if self._selection.transport:
+            self._selection.transport.cancel.set()
+
     def hook(self, name: str, sku: str, node: str, stack: str, message: str = "") -> str | None:
-        """Returns how the hook failed."""
-        return run_hook(self._selection.plan, name, sku, node, stack, message)
+        """Runs the hook once no other is alive on the node. Returns how it failed."""
+        with self._turn_on(node) as lock:
+            if lock is None:
+                return f"the {name} hook did not run: {_still_running(node)}"
+            plan = self._selection.plan
+            return run_hook(plan, name, sku, node, stack, message, lock=lock, let_go=self._let_go)
+
+    def notify(self, event: str, sku: str, node: str, stack: str, message: str) -> None:
+        """Puts the message into the log, and gives it to the notify hook."""
+        self.note(message)
+        plan = self._selection.plan
+        if failure := run_hook(plan, "notify", sku, node, stack, message, event=event):
+            self.note(failure)
+
+    @contextmanager
+    def _turn_on(self, node: str) -> Iterator[int | None]:
+        """Waits for a hook that another perfgate left on the node, and gives the node's lock.
+
+        It gives None if that hook outlasts its timeout.
+        """
+        deadline = self.now() + timedelta(seconds=self._canary.hook_timeout + 2 * HOOK.grace)
+        has_told = False
+        while True:
+            if self._let_go.is_set():
+                raise Cancelled
+            with hook_locked(node) as lock:
+                if lock is not None or self.now() >= deadline:
+                    yield lock
+                    return
+            if not has_told:
+                self.note(f"{node}: waiting, because {_still_running(node)}")
+                has_told = True
+            self.sleep(_HOOK_POLL)
 
     def read(self, sku: str, node: str, stack: str) -> Visit:
         """Measures the node, and keeps only each device's levels."""
         canary = self._canary
         split = split_of(self._selection, sku)
         job = ReadLevels(sku, stack, canary.rounds, canary.runs, canary.idle_wait, split)
-        answer = ask(with_full_memory(self._selection), node, job)
+        own = replace(self._selection, globs=self._globs.get(sku, self._selection.globs))
+        answer = ask(with_full_memory(own), node, job)
         return answer.results or _left_out(answer.left_out)
 
     def prove(self, sku: str, node: str, stack: str) -> Visit:
-        """Asks what the node has loaded, with nothing measured. Another stack is a fault."""
-        job = ProveStack(sku, stack)
-        if sku not in self._selection.nodes:
-            devices = dispatch(self._selection, [job], Progress()).results
-            return tuple(Reading(one, {}) for one in devices)
-        answer = ask(self._selection, node, job)
-        return tuple(Reading(one, {}) for one in answer.results) or _left_out(answer.left_out)
+        """Asks what the node has loaded, with nothing measured. Another stack is a fault.
+
+        It first waits for any hook on the node, which could make the answer untrue.
+        """
+        with self._turn_on(node) as lock:
+            if lock is None:
+                return _left_out(_still_running(node))
+        return _prove(self._selection, sku, node, stack)
+
+    def glance(self, sku: str, node: str, stack: str) -> Visit:
+        """Like `prove`, for a node that may be at work: it waits for no hook, and not for long."""
+        with hook_locked(node) as lock:
+            if lock is None:
+                return _left_out(_still_running(node))
+        hasty = copy.copy(self._selection.transport)
+        assert hasty
+        wait, deadline = min(hasty.fleet.wait, _GLANCE), min(hasty.fleet.deadline, _GLANCE)
+        hasty.fleet = replace(hasty.fleet, wait=wait, deadline=deadline)
+        hasty.timeout = min(hasty.timeout, 3 * _GLANCE)
+        return _prove(replace(self._selection, transport=hasty), sku, node, stack)
+
+
+def _prove(selection: Selection, sku: str, node: str, stack: str) -> Visit:
+    job = ProveStack(sku, stack)
+    if sku not in selection.nodes:
+        return tuple(Reading(one, {}) for one in dispatch(selection, [job], Progress()).results)
+    answer = ask(selection, node, job)
+    return tuple(Reading(one, {}) for one in answer.results) or _left_out(answer.left_out)
+
+
+def _still_running(node: str) -> str:
+    holder = holder_of(hook_lock(node))
+    return "an earlier hook still runs on it" + (f" ({holder})" if holder else "")
 
 
 def _left_out(why: str | None) -> Visit:

@@ -72,6 +72,7 @@ class NodeChanger:
             return None
         started = Hooked(batch, node, hook, "started", stack=stack)
         self.record(started)
+        self.access.status(f"running the {hook} hook on {node}")
         failure = self.access.hook(hook, self.sku, node, stack, message)
         self.record(replace(started, state="failed" if failure else "done", detail=failure or ""))
         return failure
@@ -89,7 +90,7 @@ class NodeChanger:
         return failure
 
     def closing_hook(self, node: str, is_fit: bool) -> Hook:
-        """The hook that ends a node's turn. Only a node that perfgate changed is ever drained."""
+        """The hook that ends a node's turn. Only a node that is out of service is drained."""
         if not is_fit and self.log.state(node).allows(Hook.DRAIN):
             return Hook.DRAIN
         return Hook.RELEASE
@@ -147,7 +148,7 @@ class HeldNode:
     def reserve(self) -> str | None:
         """Takes the node out of service, unless it is already. Returns how that failed."""
         home = self.home_stack()  # Refuses to take a node that could not be handed back.
-        if self.state.allows(Hook.APPLY):
+        if self.state.is_held:
             return None
         return self._run(Hook.RESERVE, home)
 

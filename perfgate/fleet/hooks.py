@@ -1,12 +1,17 @@
 """Checks and runs the hooks: the user's own commands, which reserve and change a node."""
 
 import shutil
+import threading
 from collections.abc import Sequence
 
 from perfgate.children import HOOK
 from perfgate.commands import execute
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Expect, Plan, Stack
+from perfgate.store.holders import record_holder
+from perfgate.store.locks import hook_lock
+
+_NOTIFY_TIMEOUT = 60.0  # A pager that hangs must not hold up a rollback.
 
 
 def require_hooks(plan: Plan, *names: str) -> None:
@@ -34,9 +39,22 @@ def _require_program(plan: Plan, hook: str, program: str) -> None:
 
 
 def run_hook(
-    plan: Plan, name: str, sku: str, node: str, stack: str, message: str = ""
+    plan: Plan,
+    name: str,
+    sku: str,
+    node: str,
+    stack: str,
+    message: str = "",
+    *,
+    event: str = "",
+    lock: int | None = None,
+    let_go: threading.Event | None = None,
 ) -> str | None:
-    """Returns how the hook failed. One that the matrix does not have counts as done."""
+    """Returns how the hook failed. One that the matrix does not have counts as done.
+
+    `lock` is the descriptor of the node's lock, which is then held until the hook has ended.
+    Once `let_go` is set, this raises `Cancelled` and leaves the hook to end by itself.
+    """
     if name not in plan.canary.hooks:
         return None
     # Only checked names go into arguments. Free text goes through the environment.
@@ -44,8 +62,17 @@ def run_hook(
     for key, value in values.items():
         argv = tuple(word.replace(f"{{{key}}}", value) for word in argv)
     env = {f"PERFGATE_{key.upper()}": value for key, value in values.items()}
-    env["PERFGATE_MESSAGE"] = message
+    env |= {"PERFGATE_MESSAGE": message, "PERFGATE_EVENT": event or name}
+    timeout = plan.canary.hook_timeout
+    if name == "notify":
+        timeout = min(timeout, _NOTIFY_TIMEOUT)
+
+    def sign(pid: int) -> None:
+        if lock is not None:
+            record_holder(hook_lock(node), pid)
+
+    folder = plan.path.parent.resolve()
     output = execute(
-        argv, plan.canary.hook_timeout, env=env, cwd=plan.path.parent.resolve(), lifetime=HOOK
+        argv, timeout, cancel=let_go, env=env, cwd=folder, lifetime=HOOK, lock=lock, on_start=sign
     )
     return f"the {name} hook failed: {output.complaint}" if output.failure else None

@@ -1,6 +1,6 @@
 """The states of a node that perfgate changes, and the table of hooks that move it between them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class NodeState(StrEnum):
     UPGRADED_IN_DOUBT = "upgraded-in-doubt"  # It is in doubt, and has the stack that was applied.
     DRAINED = "drained"  # Its rollback ended, but it did not recover.
     DRAINED_CHANGED = "drained-changed"  # It is drained, and its rollback did not end well.
+    DRAINED_UNCHANGED = "drained-unchanged"  # Its driver hung before anything was changed.
 
     def allows(self, hook: Hook) -> bool:
         return hook in TRANSITIONS[self]
@@ -29,7 +30,12 @@ class NodeState(StrEnum):
 
     @property
     def is_drained(self) -> bool:
-        return self in (NodeState.DRAINED, NodeState.DRAINED_CHANGED)
+        return self in (NodeState.DRAINED, NodeState.DRAINED_CHANGED, NodeState.DRAINED_UNCHANGED)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it is known to be out of service."""
+        return self.allows(Hook.APPLY)
 
     @property
     def is_changed(self) -> bool:
@@ -62,6 +68,7 @@ TRANSITIONS: dict[NodeState, dict[Hook, Transition]] = {
     NodeState.RESERVED: {
         Hook.RESERVE: Transition(NodeState.RESERVED, NodeState.RESERVED),
         Hook.APPLY: Transition(NodeState.CHANGED, NodeState.CHANGED),
+        Hook.DRAIN: Transition(NodeState.DRAINED_UNCHANGED, NodeState.DRAINED_UNCHANGED),
         Hook.RELEASE: Transition(NodeState.IN_DOUBT, NodeState.SERVING),
     },
     NodeState.CHANGED: {
@@ -103,7 +110,30 @@ TRANSITIONS: dict[NodeState, dict[Hook, Transition]] = {
         Hook.ROLLBACK: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED),
         Hook.ROLLBACK_IMAGE: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED_CHANGED),
         Hook.DRAIN: Transition(NodeState.DRAINED_CHANGED, NodeState.DRAINED_CHANGED),
+        Hook.RELEASE: Transition(NodeState.UPGRADED_IN_DOUBT, NodeState.UPGRADED),
     },
+    NodeState.DRAINED_UNCHANGED: {
+        Hook.RESERVE: Transition(NodeState.DRAINED_UNCHANGED, NodeState.DRAINED_UNCHANGED),
+        Hook.APPLY: Transition(NodeState.CHANGED, NodeState.CHANGED),
+        Hook.DRAIN: Transition(NodeState.DRAINED_UNCHANGED, NodeState.DRAINED_UNCHANGED),
+        Hook.RELEASE: Transition(NodeState.IN_DOUBT, NodeState.SERVING),
+    },
+}
+
+# Where a node shows another stack than the journal remembers, its state is corrected by these.
+_IF_CHANGED = {
+    NodeState.SERVING: NodeState.UPGRADED,
+    NodeState.IN_DOUBT: NodeState.UPGRADED_IN_DOUBT,
+    NodeState.RESERVED: NodeState.CHANGED,
+    NodeState.RESTORED: NodeState.CHANGED,
+    NodeState.DRAINED_UNCHANGED: NodeState.DRAINED_CHANGED,
+    NodeState.DRAINED: NodeState.DRAINED_CHANGED,
+}
+_IF_UNCHANGED = {
+    NodeState.UPGRADED: NodeState.SERVING,
+    NodeState.UPGRADED_IN_DOUBT: NodeState.IN_DOUBT,
+    NodeState.CHANGED: NodeState.RESTORED,
+    NodeState.DRAINED_CHANGED: NodeState.DRAINED,
 }
 
 
@@ -124,6 +154,15 @@ class HookLog:
         self._entries.setdefault(entry.node, []).append(entry)
         self._states[entry.node] = state_after(self.state(entry.node), entry)
 
+    def correct(self, node: str, is_changed: bool) -> None:
+        """Takes in what the node has shown, which outweighs the hooks' entries."""
+        state = self.state(node)
+        self._states[node] = (_IF_CHANGED if is_changed else _IF_UNCHANGED).get(state, state)
+
+    def forget(self, node: str) -> None:
+        self._entries.pop(node, None)
+        self._states.pop(node, None)
+
     def state(self, node: str) -> NodeState:
         return self._states.get(node, NodeState.SERVING)
 
@@ -135,18 +174,22 @@ class HookLog:
         """The newest entry of that hook in that batch, if it has begun there."""
         return next((one for one in reversed(self.entries(node, hook)) if one.batch == batch), None)
 
+    def _nodes(self, is_wanted: Callable[[NodeState], bool]) -> set[str]:
+        # The copy is made in one step, while other threads may be adding entries.
+        return {node for node, state in self._states.copy().items() if is_wanted(state)}
+
     @property
     def changed(self) -> set[str]:
-        return {node for node, state in self._states.items() if state.is_changed}
+        return self._nodes(lambda state: state.is_changed)
 
     @property
     def drained(self) -> set[str]:
-        return {node for node, state in self._states.items() if state.is_drained}
+        return self._nodes(lambda state: state.is_drained)
 
     @property
     def out_of_service(self) -> set[str]:
         """The nodes that are drained or reserved, or may be."""
-        return {node for node, state in self._states.items() if not state.is_in_service}
+        return self._nodes(lambda state: not state.is_in_service)
 
     @property
     def reserved(self) -> set[str]:

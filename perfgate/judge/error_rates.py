@@ -39,6 +39,8 @@ _UNDECIDED_SUITES = 0.05  # Written tolerances leave this share of clean suites 
 # The canary's three ways to a STOP: harmed nodes, the mean over nodes, and the count of failures.
 NODE_SHARE, MEAN_SHARE, _COUNT_SHARE = 0.25, 0.25, 0.5
 
+_WORSE_SHARE = 0.8  # Among outliers, a slow device matters more than a fast one.
+
 
 @dataclass(frozen=True)
 class Split:
@@ -198,6 +200,12 @@ def mean_share_in_turn(batches: int) -> float:
 def count_alpha(alpha: float, failed: int) -> float:
     """From a SKU's `alpha`, that of the test that so many failed nodes are no bad luck."""
     return alpha * _COUNT_SHARE * _in_turn(failed - 1)
+
+
+def outlier_alphas(alphas: Floats, devices: int) -> tuple[Floats, Floats]:
+    """Each metric's alphas for one device being worse, and better, in each of two tests."""
+    each = alphas / devices / 2
+    return each * _WORSE_SHARE, each * (1 - _WORSE_SHARE)
 
 
 def trend_alpha(false_alarm: float, trends: int, runs: int) -> float:

@@ -57,7 +57,7 @@ class Evidence:
     def __init__(
         self, sku: str, first: Visits, policy: Policy, split: Split, today: date | None = None
     ) -> None:
-        checks = plan_checks(Target(sku), _benchmarks_in(first), policy, split, today)
+        checks = plan_checks(Target(sku), benchmarks_in(first), policy, split, today)
         self.checks = [replace(check, shows_gains=False) for check in checks if not check.limit]
         self._policy, self._own, self._today = policy, policy.of(sku), today
         self._alphas = np.array([check.alpha for check in self.checks])
@@ -274,7 +274,7 @@ class Evidence:
         return (said,) if tolerances > 1 else ()
 
 
-def _benchmarks_in(visits: Visits) -> list[Benchmark]:
+def benchmarks_in(visits: Visits) -> list[Benchmark]:
     """Each benchmark that any device has, with each metric that any device has of it."""
     known: dict[str, Benchmark] = {}
     metrics: dict[str, list[str]] = defaultdict(list)

@@ -267,6 +267,8 @@ class CanarySection(Section):
     """How long a node may take to come back with its new stack. The default is 15min."""
     hook_timeout: Seconds | None = None
     """How long a hook may run. The default is 30min."""
+    approve: Annotated[bool, Field(strict=True)] | None = None
+    """Whether each wave after the first waits for `perfgate canary resume`."""
     hooks: HooksSection = HooksSection()
 
 

@@ -56,6 +56,7 @@ class Canary:
     idle_wait: float = 600.0
     reboot_wait: float = 900.0
     hook_timeout: float = 1800.0
+    approve: bool = False  # Each wave after the first waits for `canary resume`.
     hooks: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def targets(self, nodes: int) -> list[int]:

@@ -24,6 +24,7 @@ class Invocation:
     matrix: Path | None = None  # None if it is the default one.
     out: Path | None = None
     could_apply: bool = False  # The matrix has the hooks for a switchback, and this was none.
+    state: Path | None = None  # A rollout's folder, unless it is the default one.
 
     def __str__(self) -> str:
         return shlex.join(["perfgate", *self.words]) if self.words else ""
@@ -33,6 +34,18 @@ class Invocation:
         if self.matrix:
             words += ("-m", str(self.matrix))
         return shlex.join(["perfgate", *words])
+
+    def steer(self, *words: str) -> str:
+        """Returns a `canary` command for the same rollout."""
+        if self.state:
+            words += ("--state", str(self.state))
+        return self.command("canary", *words)
+
+    def canary(self, *words: str) -> str:
+        """Like `steer`, for a command that also replaces the same report."""
+        if self.out:
+            words += ("--out", str(self.out))
+        return self.steer(*words)
 
 
 def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, str]]:

@@ -37,10 +37,11 @@ def _stretch(change: float) -> float:
 class ChangeAxis:
     """The axis of relative changes, which gives positions in percent of the plot's width."""
 
-    def __init__(self, metrics: Sequence[Metric]) -> None:
+    def __init__(self, metrics: Sequence[Metric], changes: Sequence[float] = ()) -> None:
         values = [
             v for m in metrics for v in (m.change, m.low, m.high, m.tolerance) if v is not None
         ]
+        values += changes
         self.is_used = bool(metrics)
         self._low = _stretch(max(min([-0.15, *values]), -0.95)) - 0.3
         self._high = _stretch(min(max([0.3, *values]), 99)) + 0.3

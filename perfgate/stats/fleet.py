@@ -15,7 +15,7 @@ import scipy
 from perfgate.model.run import Floats
 
 MIN_NODES = 3  # Fewer say nothing of their spread.
-_MAD_TO_SD, _MAD_EFFICIENCY = 1.4826, 0.37
+_MAD_TO_SD, MAD_EFFICIENCY = 1.4826, 0.37
 MEDIAN_VARIANCE = math.pi / 2  # A median's variance is so many times a mean's.
 
 
@@ -36,7 +36,7 @@ class Noise:
     """The variance of one device's change, and the degrees of freedom behind it."""
 
     variance: Floats
-    degrees: float
+    degrees: Floats | float
 
     def margin(self, error_rates: Floats | float, scale: Floats | float = 1.0) -> Floats:
         """Returns Student's margin for a quantity whose variance is `scale` times this one."""
@@ -57,7 +57,7 @@ def from_spread(residuals: Floats) -> Noise:
     """Takes the MAD of the changes of nodes that were treated alike, each less their median."""
     nodes = len(residuals)
     variance = robust_spread(residuals) ** 2 * (nodes / (nodes - 1)) ** 2
-    return Noise(variance, max(_MAD_EFFICIENCY * (nodes - 1), 2))
+    return Noise(variance, max(MAD_EFFICIENCY * (nodes - 1), 2))
 
 
 def chance_of_so_many(failed: int, tried: int, rate: float) -> float:

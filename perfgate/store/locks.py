@@ -10,9 +10,12 @@ from pathlib import Path
 
 from perfgate.model.errors import InputError, Place
 from perfgate.store.files import write_failure
+from perfgate.store.holders import forget_holder, holder_of, record_holder
 
 DEVICE_WAIT = 3600.0
+FOLDER_LOCK = "lock"
 _POLL = 0.1
+_GLANCE = 0.5  # Whoever only looks whether a folder is locked lets go within so many seconds.
 
 
 @contextmanager
@@ -21,8 +24,8 @@ def locked(
     shared: bool = False,
     wait: float = float("inf"),
     on_wait: Callable[[], None] = lambda: None,
-) -> Iterator[None]:
-    """Raises TimeoutError if the lock is still taken after `wait` seconds."""
+) -> Iterator[int]:
+    """Gives the lock's descriptor. Raises TimeoutError if it is still taken after `wait` s."""
     descriptor = _open(path)
     try:
         deadline, told = time.monotonic() + wait, False
@@ -33,7 +36,7 @@ def locked(
                 on_wait()
                 told = True
             time.sleep(_POLL)
-        yield
+        yield descriptor
     finally:
         os.close(descriptor)
 
@@ -57,43 +60,102 @@ def _try_lock(descriptor: int, mode: int) -> bool:
     return True
 
 
+def _shared_lock(name: str) -> Path:
+    """The lock is the same for every user and cache, so neither TMPDIR nor the cache moves it."""
+    folder = Path(os.environ.get("PERFGATE_LOCKS") or "/tmp/perfgate-locks")
+    return folder / f"{re.sub(r'[^0-9A-Za-z.-]', '_', name)}.lock"
+
+
+def _take_shared(
+    held: ExitStack, path: Path, what: str, wait: float, on_wait: Callable[[], None]
+) -> int | None:
+    """Returns the lock's descriptor, or None if it did not come free in time."""
+    try:
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.chmod(0o777)
+        return held.enter_context(locked(path, wait=wait, on_wait=on_wait))
+    except TimeoutError:
+        return None
+    except OSError as error:
+        raise InputError(
+            f"cannot lock the {what}: {error.strerror}",
+            "Set PERFGATE_LOCKS to a folder that all users of this node can write to.",
+            Place(str(path)),
+        ) from None
+
+
+def _sign(held: ExitStack, path: Path) -> None:
+    record_holder(path, os.getpid())
+    held.callback(forget_holder, path)
+
+
+def _holder_in_words(path: Path) -> str:
+    return str(holder_of(path) or "another perfgate")
+
+
 @contextmanager
 def device_locked(
     device_id: str, on_wait: Callable[[], None], wait: float = DEVICE_WAIT
 ) -> Iterator[bool]:
-    """Tells whether the device came free in time.
-
-    The lock is the same for every user and cache, so neither TMPDIR nor PERFGATE_CACHE moves it.
-    """
-    folder = Path(os.environ.get("PERFGATE_LOCKS") or "/tmp/perfgate-locks")
-    path = folder / f"{re.sub(r'[^0-9A-Za-z.-]', '_', device_id)}.lock"
+    """Tells whether the device came free in time."""
+    path = _shared_lock(device_id)
     with ExitStack() as held:
-        try:
-            if not folder.is_dir():
-                folder.mkdir(parents=True, exist_ok=True)
-                folder.chmod(0o777)
-            held.enter_context(locked(path, wait=wait, on_wait=on_wait))
-            free = True
-        except TimeoutError:
-            free = False
-        except OSError as error:
-            raise InputError(
-                f"cannot lock the device: {error.strerror}",
-                "Set PERFGATE_LOCKS to a folder that all users of this node can write to.",
-                Place(str(path)),
-            ) from None
+        free = _take_shared(held, path, "device", wait, on_wait) is not None
+        if free:
+            _sign(held, path)
         yield free
 
 
+def device_holder(device_id: str) -> str:
+    """Says who holds the device, as in "process 123 of user ops, since 14:02 UTC"."""
+    return _holder_in_words(_shared_lock(device_id))
+
+
+def hook_lock(node: str) -> Path:
+    """The lock that a hook's supervisor holds for as long as the hook runs on this node."""
+    return _shared_lock(f"hook-{node}")
+
+
 @contextmanager
-def alone_in(folder: Path, if_busy: tuple[str, str]) -> Iterator[None]:
+def hook_locked(node: str) -> Iterator[int | None]:
+    """Gives the descriptor of the node's lock, or None at once if a hook may be alive there."""
+    path = hook_lock(node)
+    with ExitStack() as held:
+        descriptor = _take_shared(held, path, "node", 0, lambda: None)
+        # A hook outlives the lock if its supervisor is killed too.
+        earlier = holder_of(path)
+        yield None if earlier and earlier.is_alive else descriptor
+
+
+@contextmanager
+def alone_in(folder: Path, if_busy: tuple[str, str], wait: float = _GLANCE) -> Iterator[None]:
     """Locks a folder, or raises an InputError with the problem and the remedy in `if_busy`."""
+    path, (problem, remedy) = folder / FOLDER_LOCK, if_busy
     with ExitStack() as held:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            held.enter_context(locked(folder / "lock", wait=0))
+            held.enter_context(locked(path, wait=wait))
         except TimeoutError:
-            raise InputError(*if_busy, Place(str(folder))) from None
+            problem = f"{problem}: {_holder_in_words(path)}"
+            raise InputError(problem, remedy, Place(str(folder))) from None
         except OSError as error:
             raise write_failure(folder, error) from None
+        _sign(held, path)
         yield
+
+
+def folder_holder(folder: Path) -> str | None:
+    """Says who is alone in the folder, if anyone is."""
+    path = folder / FOLDER_LOCK
+    try:
+        if path.exists():
+            with locked(path, shared=True, wait=0):
+                pass
+    except TimeoutError:
+        return _holder_in_words(path)
+    except OSError as error:
+        raise InputError(
+            f"cannot read it: {error.strerror}", "Make it readable.", Place(str(path))
+        ) from None
+    return None

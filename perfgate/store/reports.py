@@ -3,12 +3,14 @@
 from pathlib import Path
 
 LATEST = Path("reports/latest")
+ROLLOUT = "rollout"  # This folder beside the matrix holds a rollout, unless --state names another.
 
 REPORT = "report.html"
 VERDICT = "verdict.json"
 CANARY = "canary.json"
 BISECT = "bisect.json"
 HISTORY = "history.json"
+OUTLIERS = "outliers.json"
 JUNIT = "junit.xml"
 SUMMARY = "summary.md"
 METRICS = "metrics.prom"
@@ -21,6 +23,7 @@ GATE_FILES = (*VERDICT_FILES, BASELINE, CANDIDATE, ATTACHMENTS)
 CANARY_FILES = (CANARY, JUNIT, SUMMARY, METRICS, REPORT)
 BISECT_FILES = (BISECT, REPORT)
 HISTORY_FILES = (HISTORY, REPORT)
+OUTLIER_FILES = (OUTLIERS, REPORT)
 
 PAIR = "pair"  # A bisect keeps the report of its last good and first bad stack in this folder.
 KEPT_RUNS = "runs/[0-9]*-[0-9]*.json.gz"

@@ -8,7 +8,6 @@ from itertools import chain, count, islice, product
 import numpy as np
 import pytest
 
-from perfgate.canary.controller import Controller
 from perfgate.canary.journal import Journal, read_rollout
 from perfgate.canary.rollout import plan_rollout
 from perfgate.fleet.events import Hook
@@ -224,10 +223,9 @@ def test_a_failed_release_is_tried_again_by_the_next_run():
 def test_a_node_that_recovers_at_a_second_rollback_is_released(trouble):
     world = fleet(3, a1={"harm": 2, trouble: ("rollback",)})
     world.roll_out(journal := MemoryJournal(world.begun))
-    controller = Controller(world.plan, journal, world)
-    assert (controller.roll_back(["a"], None), world.out) == (False, {"a1"})
+    assert (world.roll_back(journal), world.out) == (False, {"a1"})
     setattr(world.nodes["a1"], trouble, ())
-    assert (controller.roll_back(["a"], None), world.out) == (True, set())
+    assert (world.roll_back(journal), world.out) == (True, set())
 
 
 def small_fleet(**shape):
@@ -296,7 +294,7 @@ def test_a_kill_at_any_point_resumes_without_a_second_apply(tmp_path, monkeypatc
 def test_a_rollback_from_any_point_takes_each_changed_node_and_no_other(shape):
     for world, journal in cut_off_rollouts(**shape):
         changed = begun_to_change(world, journal)
-        assert Controller(world.plan, journal, world).roll_back(["a"], None)
+        assert world.roll_back(journal)
         assert ({node.stack for node in world.nodes.values()}, world.out) == ({"old"}, set())
         assert (set(world.called("rollback")), world.called("drain")) == (changed, {})
         (sku,) = journal.rollout.verdict().skus
@@ -311,10 +309,10 @@ def test_a_rollback_that_is_killed_is_finished_by_either_command():
             applied = world.called("apply")
             kill_before_entry(journal, moment + 1)  # The first entry is the STOP.
             with suppress(Killed):
-                Controller(world.plan, journal, world).roll_back(["a"], None)
+                world.roll_back(journal)
             journal.record = journal.rollout.add
             if by_rollback:
-                Controller(world.plan, journal, world).roll_back(["a"], None)
+                world.roll_back(journal)
             else:
                 world.roll_out(journal)
             assert ({node.stack for node in world.nodes.values()}, world.out) == ({"old"}, set())
@@ -334,7 +332,7 @@ def test_a_node_that_cannot_be_reserved_is_rolled_back_all_the_same():
     world = small_fleet()
     world.roll_out(journal := MemoryJournal(world.begun))
     world.nodes["a2"].fails = ("reserve",)
-    assert Controller(world.plan, journal, world).roll_back(["a"], None)
+    assert world.roll_back(journal)
     assert ({node.stack for node in world.nodes.values()}, world.out) == ({"old"}, set())
 
 
@@ -372,7 +370,7 @@ def test_an_old_rollout_goes_on(old_rollout):
 
 def test_an_old_rollout_is_rolled_back(old_rollout):
     world, journal = old_rollout
-    assert Controller(world.plan, journal, world).roll_back(["a"], None)
+    assert world.roll_back(journal)
     assert (world.called("rollback"), world.out) == ({"a1": 1, "a2": 1, "a3": 1}, set())
 
 
@@ -380,7 +378,7 @@ def test_an_old_rollout_is_rolled_back(old_rollout):
 def test_the_driver_and_the_image_roll_back_apart(only, hook):
     world = fleet(3)
     world.roll_out(journal := MemoryJournal(world.begun))
-    Controller(world.plan, journal, world).roll_back(["a"], only)
+    world.roll_back(journal, only=only)
     assert {name for name, _ in world.calls if "rollback" in name} == {hook}
     assert len(world.called(hook)) == 3
 

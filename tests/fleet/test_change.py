@@ -40,7 +40,7 @@ def test_the_table_is_whole_and_a_hook_that_began_can_end():
             assert TRANSITIONS[started][hook] == (started, done)
 
 
-def test_no_node_is_rolled_back_or_drained_before_an_apply_began():
+def test_no_node_is_rolled_back_before_an_apply_began():
     reached = {NodeState.SERVING}
     for _ in NodeState:
         for state, hook, end in product(
@@ -49,8 +49,9 @@ def test_no_node_is_rolled_back_or_drained_before_an_apply_began():
             if state.allows(hook):
                 reached.add(state_after(state, Hooked(0, "a1", hook, end)))
     allowed = {hook for state in reached for hook in TRANSITIONS[state]}
-    assert allowed == {Hook.RESERVE, Hook.APPLY, Hook.RELEASE}
-    assert [state for state in reached if state.allows(Hook.APPLY)] == [NodeState.RESERVED]
+    assert allowed == {Hook.RESERVE, Hook.APPLY, Hook.DRAIN, Hook.RELEASE}
+    out_of_service = {NodeState.RESERVED, NodeState.DRAINED_UNCHANGED}
+    assert {state for state in reached if state.allows(Hook.APPLY)} == out_of_service
 
 
 @pytest.mark.parametrize("hook", sorted(set(Hook) - {Hook.RESERVE}))

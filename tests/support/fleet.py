@@ -1,19 +1,20 @@
 """A made-up fleet behind the real controller: its hooks, its nodes and its clock."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 
 from perfgate.canary.controller import Controller
-from perfgate.canary.state import Begun, Course, Measured, Rollout
+from perfgate.canary.entries import Begun, Course, Measured, Requested
+from perfgate.canary.state import Rollout
 from perfgate.model.baseline import Level
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fleet import Canary
-from perfgate.model.plan import Plan
+from perfgate.model.plan import Expect, Plan, Stack
 from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Result, Target
 from tests.support.runs import TODAY, fingerprint, measurement
@@ -45,9 +46,11 @@ def cards(random, devices=1):
 class World:
     """Stands in for NodeAccess."""
 
-    def __init__(self, nodes, seed=0, benchmarks=3, drift=0.0, **canary):
+    def __init__(self, nodes, seed=0, benchmarks=3, drift=0.0, pinned=False, **canary):
         self.nodes, self.drift, self.random = nodes, drift, np.random.default_rng(seed)
-        self.plan = Plan(Path("m.yaml"), {}, {}, canary=Canary(**canary))
+        stacks = {name: Stack(name, expect=Expect(name if pinned else None)) for name in LOADED}
+        self.pinned, self.notified = pinned, []
+        self.plan = Plan(Path("m.yaml"), stacks, {}, canary=Canary(**canary))
         self.results = tuple(
             Result(Benchmark(f"b{n}", metrics=("median",))) for n in range(benchmarks)
         )
@@ -64,10 +67,22 @@ class World:
         )
         return Begun(tuple(courses), 0.01, 0.05)
 
-    def roll_out(self, journal=None):
+    def roll_out(self, journal=None, only=None, steering=None):
         journal = journal or MemoryJournal(self.begun)
-        Controller(self.plan, journal, self).roll_out()
+        for course in journal.rollout.begun.courses:
+            journal.record(Requested(course, only or course.nodes))
+        Controller(self.plan, journal, self, list(journal.rollout.courses), steering).roll_out()
         return journal.rollout.verdict()
+
+    def roll_back(self, journal, skus=None, **options):
+        skus = skus or list(journal.rollout.courses)
+        return Controller(self.plan, journal, self, skus).roll_back(**options)
+
+    def having(self, stack):
+        return {name for name, node in self.nodes.items() if node.stack == stack}
+
+    def notify(self, event, sku, node, stack, message):
+        self.notified.append((event, node or sku))
 
     def called(self, hook):
         return Counter(node for name, node in self.calls if name == hook)
@@ -92,32 +107,38 @@ class World:
     def hook(self, name, sku, node, stack, message=""):
         self.on_action()
         self.calls.append((name, node))
-        own = self.nodes.get(node)
+        own = self.nodes[node]
         assert name != "apply" or node in self.out
-        if own and name in own.fails:
+        if name in own.fails:
             return f"the {name} hook failed"
         if name in ("apply", "rollback") and name not in own.ignores:
             own.stack, own.down = stack, own.reboot
-        self.out = self.out - {node} if name == "release" else self.out | ({node} if own else set())
+        self.out = self.out - {node} if name == "release" else self.out | {node}
         self.most_out = max(self.most_out, len(self.out))
         self.on_action()
         return None
 
     def prove(self, sku, node, stack):
-        return self._visit(node, stack, 0)
+        return self.visit(node, stack, 0)
+
+    glance = prove
 
     def read(self, sku, node, stack):
         assert node in self.out or "reserve" in self.nodes[node].fails
         self.on_action()
         self.nodes[node].visits += 1
-        return self._visit(node, stack, self.plan.canary.runs)
+        return self.visit(node, stack, self.plan.canary.runs)
 
-    def _visit(self, name, stack, runs):
+    def visit(self, name, stack, runs):
         node = self.nodes[name]
         code = Code.NODE_SILENT if node.down else node.faults.get(node.stack)
         node.down = max(node.down - 1, 0)
         if code:
             return (Reading(Measurement(Target(node.sku, name), faults=(Fault(code, code),)), {}),)
+        if self.pinned and node.stack != stack:
+            fault = Fault(Code.PIN_MISMATCH, f"expected {stack}, but {node.stack} is loaded")
+            loaded = self.reading(name, 0, 1, 1, 0).measurement
+            return (Reading(replace(loaded, faults=(fault,)), {}),)
         factor = self.weather * node.slow * (node.goes_bad if node.visits > 1 else 1)
         return tuple(
             self.reading(name, number, factor, node.harm if node.stack == "new" else 1, runs)

@@ -1,0 +1,1 @@
+"""`perfgate outliers` names the nodes and devices that differ from their peers."""

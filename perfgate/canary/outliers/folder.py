@@ -1,0 +1,91 @@
+"""Finds the outliers in a folder that has one result for each node."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from perfgate.canary.entries import Course
+from perfgate.canary.folders import read_fleet
+from perfgate.canary.hosts import Hosts
+from perfgate.canary.outliers.finding import survey_sku, worst_of_each
+from perfgate.canary.outliers.model import Gap, Survey
+from perfgate.judge.differences import Visits
+from perfgate.judge.error_rates import Split
+from perfgate.model.benchmark import matches
+from perfgate.model.errors import InputError, Place, suggest
+from perfgate.model.plan import Plan
+from perfgate.model.reading import Reading, faults_of
+
+
+def survey_folder(
+    path: Path, plan: Plan | None, skus: Collection[str] = (), globs: Sequence[str] = ()
+) -> Survey:
+    """A node that the matrix lists for a SKU with results, and that has none, is not compared."""
+    policy, fleet, notes = read_fleet(path, plan)
+    if unknown := sorted(set(skus) - set(fleet)):
+        problem = f"--sku: there is no result of SKU '{unknown[0]}'"
+        raise InputError(problem, suggest(unknown[0], fleet), Place(str(path)))
+    fleet = {sku: visits for sku, visits in fleet.items() if not skus or sku in skus}
+    if globs:
+        fleet = _narrowed(fleet, globs, path)
+    parts = [survey_sku(sku, visits, policy, Split(len(fleet))) for sku, visits in fleet.items()]
+    absent = [
+        Gap(sku, node, "it has no result")
+        for sku, visits in fleet.items()
+        for node in (plan.skus[sku].nodes if plan and sku in plan.skus else ())
+        if node not in visits
+    ]
+    outliers = [one for part in parts for one in part.outliers]
+    return Survey(
+        outliers=tuple(sorted(outliers, key=lambda one: -abs(one.change))),
+        spreads=tuple(one for part in parts for one in part.spreads),
+        not_compared=(*(gap for part in parts for gap in part.not_compared), *absent),
+        nodes=sum(part.nodes for part in parts) + len(absent),
+        false_alarm=policy.false_alarm,
+        notes=tuple(notes),
+    )
+
+
+def _narrowed(fleet: dict[str, Visits], globs: Sequence[str], path: Path) -> dict[str, Visits]:
+    readings = [one for visits in fleet.values() for visit in visits.values() for one in visit]
+    names = {name for reading in readings for name in reading.levels}
+    for glob in globs:
+        if not any(matches(name, glob) for name in names):
+            problem = f"-k: no benchmark matches '{glob}'"
+            raise InputError(problem, suggest(glob, sorted(names), 20), Place(str(path)))
+
+    def is_wanted(name: str | None) -> bool:
+        return name is None or any(matches(name, glob) for glob in globs)
+
+    def narrowed(reading: Reading) -> Reading:
+        own = reading.measurement
+        results = tuple(result for result in own.results if is_wanted(result.benchmark.name))
+        faults = tuple(fault for fault in own.faults if is_wanted(fault.benchmark))
+        return replace(reading, measurement=replace(own, results=results, faults=faults))
+
+    return {
+        sku: {node: tuple(map(narrowed, visit)) for node, visit in visits.items()}
+        for sku, visits in fleet.items()
+    }
+
+
+def atypical_in(path: Path, plan: Plan, courses: Sequence[Course]) -> dict[str, dict[str, str]]:
+    """By SKU, the nodes of a rollout that these results do not show to be typical, and why."""
+    policy, fleet, _ = read_fleet(path, plan)
+    results = {node: visit for visits in fleet.values() for node, visit in visits.items()}
+    found = {}
+    for course in courses:
+        hosts = Hosts(course.nodes)
+        visits = {name: visit for node, visit in results.items() if (name := hosts.find(node))}
+        survey = survey_sku(course.sku, visits, policy, Split(len(courses)))
+        if not survey.spreads:
+            sound = sum(not faults_of(visit) for visit in visits.values())
+            problem = f"--peers: {sound} nodes of SKU '{course.sku}' have results to compare here"
+            remedy = "Give it a result of the same benchmarks for each of three nodes or more."
+            raise InputError(problem, remedy, Place(str(path)))
+        found[course.sku] = (
+            {node: "it has no result" for node in course.nodes if node not in visits}
+            | {gap.node: gap.reason for gap in survey.not_compared}
+            | worst_of_each(survey.outliers)
+        )
+    return found

@@ -1,0 +1,77 @@
+"""Puts the outliers into words for a terminal, and into JSON for programs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from perfgate.canary.outliers.model import Outlier, Survey
+from perfgate.model.units import count, format_change, format_percent, format_value, some
+from perfgate.report.json import dump
+from perfgate.report.terminal import plain, table
+
+MOST_ROWS = 40
+HEADER = ("SKU", "node", "device", "benchmark", "metric", "change", "value", "median")
+
+
+def cells(one: Outlier) -> tuple[str, ...]:
+    place = one.sku, one.node, one.device or "", one.benchmark, one.metric
+    values = format_value(one.value, one.unit), format_value(one.median, one.unit)
+    return (*place, format_change(one.change), *values)
+
+
+def headline(survey: Survey) -> str:
+    named = list(dict.fromkeys(one.node for one in survey.outliers))
+    gaps = {gap.node for gap in survey.not_compared}
+    if not survey.spreads:
+        return "No node could be compared with its peers"
+    said = f"None of {count(survey.nodes, 'node')} is shown to differ from its peers"
+    if named:
+        verb = "differs from its" if len(named) == 1 else "differ from their"
+        said = f"{len(named):,} of {count(survey.nodes, 'node')} {verb} peers: {some(named)}"
+    return f"{said}; {len(gaps):,} could not be compared in full" if gaps else said
+
+
+def error_rate(survey: Survey) -> str:
+    rate = format_percent(survey.false_alarm)
+    return f"Where devices scatter normally, any is named by chance in at most {rate} of fleets"
+
+
+def remarks(survey: Survey) -> Iterator[str]:
+    """What else a reader must know: other stacks, what was not compared, and what could hide."""
+    for node, loaded in {one.node: one.loaded for one in survey.outliers if one.loaded}.items():
+        yield f"{node} loads something else than most of its peers: {loaded}"
+    by_reason = defaultdict(list)
+    for gap in survey.not_compared:
+        by_reason[gap.reason].append(gap.node)
+    for reason, nodes in by_reason.items():
+        yield f"not compared: {some(nodes, 12)}: {reason}"
+    if survey.spreads:
+        bluntest = max(survey.spreads, key=lambda one: one.high or float("inf"))
+        size = f"up to {format_change(bluntest.high)}" if bluntest.high else "any change"
+        where = f"{bluntest.benchmark} {bluntest.metric} on {bluntest.sku}"
+        yield f"{size} could go unnamed, in {where}"
+    yield from survey.notes
+
+
+def render_survey(survey: Survey) -> Iterator[RenderableType]:
+    if survey.outliers:
+        yield table(HEADER, map(cells, survey.outliers[:MOST_ROWS]), numbers=HEADER[-3:])
+    if len(survey.outliers) > MOST_ROWS:
+        yield plain("the report and --json name the rest", "dim")
+    for remark in remarks(survey):
+        yield plain(remark)
+
+
+def render_survey_json(survey: Survey) -> str:
+    spreads = [
+        {key: value for key, value in vars(one).items() if key != "changes"}
+        | {"devices": len(one.changes)}
+        for one in survey.spreads
+    ]
+    lists = {
+        "outliers": list(map(vars, survey.outliers)),
+        "spreads": spreads,
+        "not_compared": list(map(vars, survey.not_compared)),
+    }
+    return dump("outliers", vars(survey) | lists)

@@ -1,0 +1,110 @@
+"""Knows the other rollouts of a matrix, so that two folders never work on one node unawares."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from perfgate.canary.journal import read_rollout
+from perfgate.canary.state import Rollout
+from perfgate.canary.steering import live_presence
+from perfgate.model.errors import InputError, Place
+from perfgate.model.units import some
+from perfgate.report.next_steps import Invocation
+from perfgate.store import documents
+from perfgate.store.files import write_atomically
+from perfgate.store.locks import folder_holder, locked
+from perfgate.store.reports import JOURNAL, ROLLOUT
+
+_LIST = ".perfgate-rollouts.json"
+_LOCK_WAIT = 5.0
+
+
+@dataclass(frozen=True)
+class _Folders:
+    folders: tuple[str, ...]  # They are relative to the matrix's folder.
+
+
+@dataclass(frozen=True)
+class Sibling:
+    """A rollout in another folder."""
+
+    folder: Path
+    rollout: Rollout | None
+    holder: str | None  # It says who runs that rollout now.
+    held: frozenset[str]  # It has these nodes reserved, or may reserve them at any moment.
+
+    def holds(self, nodes: Collection[str]) -> str | None:
+        """Says which of these nodes it holds, if any."""
+        if not (shared := sorted(self.held.intersection(nodes))):
+            return None
+        who = f", run by {self.holder}," if self.holder else ""
+        return f"the rollout in {self.folder}{who} holds {some(shared)}"
+
+
+def _listed(home: Path) -> tuple[str, ...]:
+    path = home / _LIST
+    return documents.load(_Folders, path).folders if path.exists() else ()
+
+
+def register(home: Path, state: Path) -> None:
+    """Lists the folder beside the matrix. Where nothing can be written there, it stays unknown."""
+    name = os.path.relpath(state.resolve(), home.resolve())
+    if name == ROLLOUT or name in _listed(home):
+        return
+    with suppress(InputError, OSError), locked(home.resolve(), wait=_LOCK_WAIT):
+        listed = [one for one in _listed(home) if (home / one).is_dir()]
+        content = documents.encode("rollouts", _Folders((*listed, name)), indent=1)
+        write_atomically({home / _LIST: content})
+
+
+def other_folders(home: Path, state: Path) -> list[Path]:
+    folders = ((home / name).resolve() for name in (ROLLOUT, *_listed(home)))
+    others = [one for one in folders if one != state.resolve() and one.is_dir()]
+    here = Path.cwd()
+    return [one.relative_to(here) if one.is_relative_to(here) else one for one in others]
+
+
+def siblings_of(home: Path, state: Path) -> list[Sibling]:
+    found = []
+    for folder in other_folders(home, state):
+        with suppress(InputError):  # The default folder may be the user's own, and no rollout.
+            holder, rollout = folder_holder(folder), read_rollout(folder)
+            held = rollout.held if rollout else set()
+            if holder and (presence := live_presence(folder)):
+                held.update(presence.nodes)
+            found.append(Sibling(folder, rollout, holder, frozenset(held)))
+    return found
+
+
+def refuse_held(siblings: Collection[Sibling], nodes: Collection[str], made_by: Invocation) -> None:
+    for sibling in siblings:
+        if problem := sibling.holds(nodes):
+            theirs = replace(made_by, state=sibling.folder)
+            remedy = (
+                f"Let it end first: see `{theirs.canary('status')}`. "
+                f"Or undo it with `{theirs.canary('rollback', '--apply')}`."
+            )
+            raise InputError(problem, remedy, Place(str(sibling.folder)))
+
+
+def disputed(rollout: Rollout, siblings: Collection[Sibling]) -> set[str]:
+    """The nodes that another rollout has changed since this one did, or left on its new stack."""
+    began, nodes = rollout.history[0][0], set[str]()
+    for other in (sibling.rollout for sibling in siblings if sibling.rollout):
+        nodes.update(n for n, at in other.switched.items() if at > rollout.switched.get(n, began))
+        for sku, course in other.courses.items():
+            if sku in rollout.courses and rollout.courses[sku].new == course.new:
+                nodes.update(set(other.not_back(sku)) - rollout.switched.keys())
+    return nodes
+
+
+def journalled(home: Path, state: Path, made_by: Invocation) -> Rollout:
+    """The rollout in this folder. If there is none, the error says where there are some."""
+    if rollout := read_rollout(state):
+        return rollout
+    remedy = f"Start one with `{made_by.canary('--apply')}`, or name its folder with --state."
+    if others := [str(one) for one in other_folders(home, state) if (one / JOURNAL).exists()]:
+        remedy = f"Name its folder with --state. This matrix has a rollout in {some(others, 10)}."
+    raise InputError("there is no rollout here", remedy, Place(str(state)))
