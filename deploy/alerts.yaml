@@ -1,4 +1,4 @@
-# Prometheus rules for the metrics of `perfgate canary watch`.
+# Prometheus rules for the metrics of `perfgate canary watch`, and for a rollout's heartbeat.
 groups:
   - name: perfgate
     rules:
@@ -35,3 +35,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: perfgate has not finished a watch for two days
+      - alert: PerfgateControllerGone
+        # The last day's values count, since the file or its exporter may go with the controller.
+        expr: >-
+          time() - last_over_time(perfgate_canary_heartbeat_timestamp_seconds[1d]) > 300
+          unless ignoring (state) last_over_time(perfgate_canary_controller{state="finished"}[1d]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The canary's controller on {{ $labels.instance }} is gone, and may have left nodes half changed"

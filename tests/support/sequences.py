@@ -40,7 +40,7 @@ from tests.support.fleet import Node, World, cards
 from tests.support.held_node import Killed
 
 SKUS = {"a": ("a1", "a2", "a3", "a4", "a5"), "b": ("b1", "b2", "b3")}
-STATES = ("rollout", "other state")
+STATES = ("rollout", "other state", "third")
 ON_NEW = {"passed", "undecided", "unjudged"}
 EITHER = {"changing", "lost"}
 
@@ -296,12 +296,20 @@ class Operator:
 
     def __init__(self, site):
         self.site, self.random = site, site.random
+        self.usual = 0  # After a STOP, a rollout needs another folder.
 
     def maybe(self, chance, *words):
         return list(words) if self.random.random() < chance else []
 
     def state(self):
-        return self.maybe(0.25, "--state", STATES[1])
+        """Mostly the folder in which there is still something to do, and else any."""
+        journal = self.site.folder / STATES[self.usual] / "journal.jsonl"
+        if journal.exists() and journal.read_text().count('"decision":"stop"') == len(SKUS):
+            self.usual = min(self.usual + 1, len(STATES) - 1)
+        state = (
+            self.random.choice(STATES[:2]) if self.random.random() < 0.25 else STATES[self.usual]
+        )
+        return [] if state == STATES[0] else ["--state", state]
 
     def apply(self):
         sku = self.random.choice(list(SKUS))
@@ -327,7 +335,7 @@ class Operator:
         return None
 
     def command(self, line):
-        site, moment = self.site, self.random.randint(1, self.random.choice([20, 150]))
+        site, moment = self.site, self.random.randint(1, self.random.choice([30, 80, 200]))
         upsets = [None, None, self.kill, self.kill, self.signal, self.reboot]
         if "rollback" not in line:
             upsets += [self.pause, self.stop, self.take_over]
@@ -426,7 +434,7 @@ class Operator:
             node.fails, node.ignores, node.faults = (), (), {}
 
     def step(self):
-        steps = {self.apply: 6, self.rollback: 2, self.follow_advice: 3}
+        steps = {self.apply: 7, self.rollback: 2, self.follow_advice: 3}
         steps |= {self.trouble: 2, self.reboot: 1, self.mend: 1}
         self.random.choices(list(steps), list(steps.values()))[0]()
         self.site.seen["steps"] += 1

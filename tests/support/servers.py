@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 SSHD = "/usr/sbin/sshd"
@@ -70,6 +71,45 @@ def ssh_nodes(folder, names, env, dead=()):
             f" IdentityFile {folder}/user\n UserKnownHostsFile {folder}/known_hosts\n"
         )
         yield folder / "ssh_config"
+
+
+@contextmanager
+def slurm_cluster(folder, root, names):
+    """slurmctld, and one slurmd for each node, from packages unpacked in `root`. Gives variables.
+
+    Call it only within a network namespace of its own.
+    """
+    (plugins,) = root.glob("usr/lib/*/slurm-wlm")
+    nodes = "".join(
+        f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={7000 + number} CPUs=1\n"
+        for number, name in enumerate(names)
+    )
+    (folder / "slurm.conf").write_text(
+        f"ClusterName=test\nSlurmctldHost=localhost\nPluginDir={plugins}\nSlurmUser=root\n"
+        "AuthType=auth/none\nCredType=cred/none\nProctrackType=proctrack/linuxproc\n"
+        "TaskPlugin=task/none\nSelectType=select/cons_tres\nMpiDefault=none\nReturnToService=2\n"
+        f"StateSaveLocation={folder}\nSlurmdSpoolDir={folder}/%n\nMailProg=/bin/true\n"
+        f"SlurmctldPidFile={folder}/ctld.pid\nSlurmdPidFile={folder}/%n.pid\n"
+        f"{nodes}PartitionName=gpu Nodes=ALL Default=YES\n"
+    )
+    env = {
+        "SLURM_CONF": str(folder / "slurm.conf"),
+        "PATH": f"{root}/usr/bin:{root}/usr/sbin:{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": f"{plugins}:{plugins.parent}",
+    }
+    prefix = ["env", *(f"{key}={value}" for key, value in env.items())]
+
+    def is_idle(name):
+        ask = [*prefix, "sinfo", "--noheader", f"--nodes={name}", "--format=%T"]
+        return subprocess.run(ask, capture_output=True, check=False).stdout == b"idle\n"
+
+    with ExitStack() as running:
+        controller = [*prefix, "slurmctld", "-D"]
+        running.enter_context(serving(controller, folder / "ctld.log", lambda: is_listening(6817)))
+        for name in names:
+            argv = [*prefix, "slurmd", "-D", "-N", name, "-d", root / "usr/sbin/slurmstepd"]
+            running.enter_context(serving(argv, folder / f"{name}.log", partial(is_idle, name)))
+        yield env
 
 
 @contextmanager
