@@ -45,7 +45,15 @@ reserve)
     why=$(reason)
     edit add
     # A drained node takes no job, not even perfgate's. Only perfgate's own drain is lifted.
-    case $why in perfgate:*) scontrol update NodeName="$node" State=RESUME ;; esac
+    case $why in perfgate:*)
+        scontrol update NodeName="$node" State=RESUME
+        # Slurm then marks it with a star, and starts nothing on it, until it next answers.
+        for _ in $(seq 180); do
+            sinfo --noheader --nodes="$node" --format=%t | grep -qF '*' || break
+            sleep 1
+        done
+        ;;
+    esac
     while jobs=$(squeue --noheader --nodelist="$node" --format=%i) || exit; [ -n "$jobs" ]; do
         sleep "${POLL_SECONDS:-10}"
     done

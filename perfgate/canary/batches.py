@@ -129,6 +129,8 @@ class BatchRunner:
         held, refused = steps.reserve(
             [n for n in batch.everyone if n in requested or steps.has_begun(n, Hook.RESERVE)]
         )
+        if self._steering.holds_back() and (batch.number, "before") not in self._rollout.measured:
+            return
         before = steps.measure("before", held, switched={})
         self._leave_out(batch, before, refused)
         sound = [node for node in held if node in before and not faults_of(before[node])]

@@ -90,6 +90,8 @@ def roll_out(
         with _in_view(journal, state, skus, steering, access, log, outlets):
             controller.roll_out(disputed(journal.rollout, siblings))
         _record_known_good(plan, journal.rollout, skus)
+        if others := [sku for sku in journal.rollout.courses if sku not in journal.rollout.decided]:
+            log.note(f"the rollout of {some(others)} is not over: see `{made_by.canary('status')}`")
         return standing(journal.rollout, state, None, skus)
 
 

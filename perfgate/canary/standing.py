@@ -4,21 +4,24 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from perfgate.canary.decision import doubt
 from perfgate.canary.entries import Found, Judged
 from perfgate.canary.journal import Readings
 from perfgate.canary.roll_call import RollCall
 from perfgate.canary.siblings import disputed, journalled, siblings_of
-from perfgate.canary.state import Rollout
+from perfgate.canary.state import RETRIED, Rollout
 from perfgate.canary.steering import Action, last_presence, live_presence, order_for
 from perfgate.canary.timeline import timeline
 from perfgate.canary.verdict import (
     UNKNOWN,
+    UPGRADED,
     Control,
     ControllerState,
     Decision,
     FleetVerdict,
     Status,
 )
+from perfgate.canary.waves import most_in_doubt
 from perfgate.fleet.access import NodeAccess
 from perfgate.measure.selection import Selection, places_of
 from perfgate.model.errors import InputError, Place
@@ -70,7 +73,7 @@ def _control(rollout: Rollout, folder: Path, holder: str | None, skus: Sequence[
         return is_left and not rollout.has_decision(sku, Decision.GO)
 
     requests = [rollout.requests[sku] for sku in skus]
-    held = [sku for sku in skus if rollout.has_decision(sku, Decision.HOLD)]
+    held = [sku for sku in skus if _could_go_on(rollout, sku)]
     return Control(
         state=state,
         words=words,
@@ -80,6 +83,16 @@ def _control(rollout: Rollout, folder: Path, holder: str | None, skus: Sequence[
         to_undo=tuple(filter(needs_undoing, skus)),
         to_bisect={one.course.sku: one.globs for one in requests if one.is_pinned},
     )
+
+
+def _could_go_on(rollout: Rollout, sku: str) -> bool:
+    """Whether the SKU has a HOLD that another run could get past."""
+    if not rollout.has_decision(sku, Decision.HOLD) or rollout.having(sku, Status.HARMED):
+        return False
+    nodes = rollout.nodes[sku].values()
+    may_learn = len(rollout.having(sku, *UPGRADED)) < most_in_doubt(len(nodes))
+    has_work = bool(rollout.requested(sku, Status.WAITING, Status.LOST, *RETRIED))
+    return has_work and (may_learn or not doubt(nodes, rollout.assessment(sku).metrics))
 
 
 def selection_for(plan: Plan, rollout: Rollout, skus: Sequence[str]) -> Selection:

@@ -32,7 +32,7 @@ from perfgate.canary.verdict import (
 from perfgate.fleet.events import Hook, Hooked, Marked
 from perfgate.fleet.node_states import HookLog, NodeState
 
-_RETRIED = (Status.SILENT, Status.FAULTY, Status.STALE)
+RETRIED = (Status.SILENT, Status.FAULTY, Status.STALE)
 _UNSETTLED = (Status.CHANGING, Status.LOST)
 
 
@@ -136,7 +136,7 @@ class Rollout:
         if self.is_stopped(sku):
             return
         self.decided.pop(sku, None)
-        for name in self.requested(sku, *_RETRIED):
+        for name in self.requested(sku, *RETRIED):
             state = self.hooks.state(name)
             if not state.is_changed and state is not NodeState.DRAINED:
                 self.nodes[sku][name] = NodeResult(name)

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from perfgate.canary.verdict import (
+    NO_ROOM,
     Control,
     ControllerState,
     Decision,
@@ -45,7 +46,7 @@ def tally(sku: SkuResult) -> str:
 def troubled(sku: SkuResult) -> list[NodeResult]:
     """The nodes that need a look, the worst first."""
     order = list(Status)
-    nodes = (node for node in sku.nodes if node.status not in _QUIET)
+    nodes = (node for node in sku.nodes if node.status not in _QUIET or node.reason == NO_ROOM)
     return sorted(nodes, key=lambda node: order.index(node.status))
 
 

@@ -215,12 +215,11 @@ def test_the_alert_fires_for_a_dead_controller_alone(tmp_path):
         series[f'perfgate_canary_controller{{instance="{name}",state="finished"}}'] = (
             f"0x4 {finished}"
         )
-    firing = 'ALERTS{{alertname="PerfgateControllerGone",alertstate="firing",severity="critical",instance="{}"}}'
     checks = [
         {
-            "expr": 'ALERTS{alertname="PerfgateControllerGone"}',
+            "expr": 'count by (instance) (ALERTS{alertname="PerfgateControllerGone"})',
             "eval_time": time,
-            "exp_samples": [{"labels": firing.format(name), "value": 1} for name in names],
+            "exp_samples": [{"labels": f'{{instance="{name}"}}', "value": 1} for name in names],
         }
         for time, names in (("8m", []), ("20m", ["killed", "off"]))
     ]

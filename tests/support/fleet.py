@@ -43,6 +43,36 @@ def cards(random, devices=1):
     return [np.exp(random.normal(0, 0.02) + random.normal(0, 0.002, 30)) for _ in range(devices)]
 
 
+def gpu_medians(path):
+    """Each node's GPUs in one of blox-pal's tables, by their median times.
+
+    A GPU counts to the node that it was last seen in, or else is a node by itself.
+    """
+    import pandas as pd
+
+    nodes = {}
+    for uuid, own in pd.read_csv(path).groupby("uuid"):
+        placed = own[own["node"].astype(str) != "-1"]
+        name = f"{placed['cabinet'].iloc[-1]}-{placed['node'].iloc[-1]}" if len(placed) else uuid
+        nodes.setdefault(name, []).append(own["perf"].median())
+    return nodes
+
+
+def visits_of(times):
+    """One visit to each node, from one time for each of its devices."""
+    result = Result(Benchmark("b0", metrics=("median",)))
+    return {
+        node: tuple(
+            Reading(
+                measurement(result, target=Target("a", node, f"gpu{number}")),
+                {"b0": {"median": (Level(time, None, 1, 1),)}},
+            )
+            for number, time in enumerate(own)
+        )
+        for node, own in times.items()
+    }
+
+
 class World:
     """Stands in for NodeAccess."""
 

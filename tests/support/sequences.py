@@ -403,10 +403,11 @@ class Operator:
 
     def reboot(self):
         """Some nodes come back from an image, and so with the old stack."""
-        site, name = self.site, self.any_node()
+        site = self.site
+        name = self.random.choice([*sorted(site.world.having("new")), self.any_node()])
         site.seen["reboots"] += 1
-        site.reboot(name, self.random.choice([10, 40, 1000]))
-        if site.nodes[name].stack == "new" and self.random.random() < 0.4:
+        site.reboot(name, self.random.choice([0, 0, 10, 40, 1000]))
+        if site.nodes[name].stack == "new" and self.random.random() < 0.6:
             site.nodes[name].stack = "old"
             site.reverted.add(name)
         site.log.append(f"  {name} reboots into {site.nodes[name].stack}")

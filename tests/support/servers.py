@@ -104,10 +104,10 @@ def slurm_cluster(folder, root, names):
         return subprocess.run(ask, capture_output=True, check=False).stdout == b"idle\n"
 
     with ExitStack() as running:
-        controller = [*prefix, "slurmctld", "-D"]
+        controller = [*prefix, "slurmctld-wlm", "-D"]
         running.enter_context(serving(controller, folder / "ctld.log", lambda: is_listening(6817)))
         for name in names:
-            argv = [*prefix, "slurmd", "-D", "-N", name, "-d", root / "usr/sbin/slurmstepd"]
+            argv = [*prefix, "slurmd-wlm", "-D", "-N", name, "-d", root / "usr/sbin/slurmstepd-wlm"]
             running.enter_context(serving(argv, folder / f"{name}.log", partial(is_idle, name)))
         yield env
 

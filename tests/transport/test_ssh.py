@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
-import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from tests.support.servers import SSHD, ssh_nodes
 
 pytestmark = pytest.mark.driver
 PROGRAMS = Path(sys.executable).parent
+LAUNCH = ["-k", "launch.empty"]
 
 
 @pytest.fixture
@@ -27,48 +30,85 @@ def nodes(project, tmp_path_factory):
     return lambda names, dead=(): ssh_nodes(tmp_path_factory.mktemp("ssh"), names, env, dead)
 
 
-def example_fleet(project, fault):
-    """Sets up the example's nodes, which log in by login.sh, and returns its matrix."""
+@contextmanager
+def example_fleet(project, nodes, fault, live, dead=()):
+    """Sets up the example's nodes behind sshd, and gives its matrix for the test to save.
+
+    A shim makes each launch take a fixed time, so that no noise of this machine decides a test.
+    On the nodes of `plain`, the new driver takes 20 times as long.
+    """
     folder = project.folder
     shutil.copytree(ROOT / "examples/canary", folder, dirs_exist_ok=True)
     subprocess.run(["./prepare.sh"], cwd=folder, env=project.env, check=True)
-    # The real regression is too small to be sure of on any CPU, so a shim makes it larger.
-    slower = " ".join(f"{k}={v}" for k, v in fault("slow", amount=30)["env"].items())
+    shim = " ".join(f"{k}={v}" for k, v in fault("slow-submit", amount=0.0001)["env"].items())
     (folder / "login.sh").write_text(
-        f"export PATH={PROGRAMS}:$PATH\ncd {folder}\n"
+        f"export PATH={PROGRAMS}:$PATH {shim}\ncd {folder}\n"
         'case "$PERFGATE_NODE $(readlink nodes/$PERFGATE_NODE/driver)" in\n'
-        f'plain*2025.0) export {slower} ;;\nesac\nexec ./node.sh "$@"\n'
+        'plain*2025.0) FAULT_AMOUNT=0.002 ;;\nesac\nexec ./node.sh "$@"\n'
     )
+    # A hook says that it has begun, and then waits for as long as the test holds it.
+    script = 'touch $1-$2; while [ -e hold-$1-$2 ]; do sleep 0.1; done; shift 2; "$@"'
+    project.write("hook.sh", script)
     matrix = YAML(typ="safe").load(folder / "matrix.yaml")
-    matrix["stacks"]["intel-2025.0"]["pass_env"] = ["LD_PRELOAD", "FAULT", "FAULT_AMOUNT"]
-    return matrix
+    for release in ("2024.2", "2025.0"):
+        matrix["stacks"][f"intel-{release}"]["pass_env"] = ["LD_PRELOAD", "FAULT", "FAULT_AMOUNT"]
+    matrix["policy"] |= HASTY | {"tolerance": "300%"}
+    matrix["canary"] |= {"controls": 0, "runs": 2, "rounds": 2, "reboot_wait": "0s"}
+    matrix["canary"]["hooks"] |= {
+        "reserve": "sh hook.sh reserve {node}",
+        "apply": "sh hook.sh apply {node} ./install.sh {node} {stack}",
+        "notify": ["sh", "-c", 'echo "$PERFGATE_EVENT $PERFGATE_MESSAGE" >>notified'],
+    }
+    with nodes(live, dead) as config:
+        login = ["sh", f"{folder}/login.sh"]
+        matrix["fleet"] = {"transport": "ssh", "options": ["-F", str(config)], "command": login}
+        try:
+            yield matrix
+        finally:
+            for hold in folder.glob("hold-*"):
+                hold.unlink()
+
+
+def text_of(project, name):
+    path = project.folder / name
+    return path.read_text() if path.exists() else ""
+
+
+def wait_while_running(process, condition):
+    wait_for(lambda: process.poll() is not None or condition())
+    assert process.poll() is None, process.communicate()
+
+
+def printed(text, purpose):
+    """The words of the command that perfgate printed for this purpose."""
+    return shlex.split(re.search(rf"(?m)^to {purpose}[^:]*: perfgate (.*)", text)[1])
 
 
 @on_x86
 def test_a_driver_change_goes_on_one_sku_and_is_rolled_back_on_the_other(project, nodes, fault):
-    folder, matrix = project.folder, example_fleet(project, fault)
-    matrix["policy"]["tolerance"] = "900%"
-    matrix["skus"]["tuned"]["nodes"] = ["dead", "tuned[1-2]"]
-    matrix["canary"] |= {"runs": 3, "rounds": 2}
-    matrix["canary"]["hooks"]["notify"] = ["sh", "-c", 'echo "$PERFGATE_MESSAGE" >>notified']
-    live = [f"{sku}{n}" for sku in ("tuned", "plain") for n in (1, 2, 3)]
-    command = ["canary", "-k", "kernel.stream-int"]
-    with nodes([*live, "hung"], ["dead"]) as config:
-        login = ["sh", f"{folder}/login.sh"]
-        matrix["fleet"] = {"transport": "ssh", "options": ["-F", str(config)], "command": login}
-        (folder / "matrix.yaml").write_text(json.dumps(matrix))
+    folder, command = project.folder, ["canary", *LAUNCH]
+    live = ["tuned1", "plain1", "plain2", "hung"]
+    with example_fleet(project, nodes, fault, live, ["dead"]) as matrix:
+        matrix["skus"]["tuned"]["nodes"] = ["dead", "tuned1"]
+        matrix["skus"]["plain"]["nodes"] = ["hung", "plain[1-2]"]
+        project.write("matrix.yaml", json.dumps(matrix))
         assert "Nothing was changed" in project(*command).out
         assert not (folder / "installs.log").exists()
 
+        project.write("hold-apply-tuned1", "")
         first = project.start(*command, "--apply")
-        while not (folder / "installs.log").exists():
-            assert first.poll() is None, first.communicate()
-            time.sleep(0.1)
-        assert "another controller runs this rollout" in project(*command, "--apply").err
+        wait_while_running(first, (folder / "apply-tuned1").exists)
+        refusal = project(*command, "--apply").err
+        assert f"another controller runs this rollout: process {first.pid} of user" in refusal
         first.kill()
         first.communicate()
-        assert project("canary", "status").code == 3
-        done = project(*command, "--apply", "--json")
+        status = project("canary", "status")
+        assert (status.code, "loaded on tuned1: not known" in status.out) == (3, True)
+        assert "The controller is gone" in status.out
+        assert "an earlier hook still runs on it" in status.err
+        (folder / "hold-apply-tuned1").unlink()
+        done = project(*printed(status.out, "go on"), "--json")
+        assert "Connection refused" in project(*printed(done.err, "check dead")).out
 
     tuned, plain = done.verdict["skus"]
     assert (done.code, tuned["decision"], plain["decision"]) == (1, "go", "stop"), done.err
@@ -76,16 +116,73 @@ def test_a_driver_change_goes_on_one_sku_and_is_rolled_back_on_the_other(project
     assert (found["dead"]["status"], found["hung"]["status"]) == ("silent", "faulty")
     assert "Connection refused" in found["dead"]["reason"]
     assert found["hung"]["reason"].startswith("hang: ")
+    assert "drained: hung" in plain["notes"]
     for name in ("plain1", "plain2"):
         assert (found[name]["status"], found[name]["recovery"]) == ("harmed", "pass")
-    assert sorted((folder / "installs.log").read_text().splitlines()) == [
+    assert sorted(text_of(project, "installs.log").splitlines()) == [
         *(f"plain{n} intel-{release}" for n in (1, 2) for release in ("2024.2", "2025.0")),
-        *(f"tuned{n} intel-2025.0" for n in (1, 2)),
+        "tuned1 intel-2025.0",
     ]
-    known = json.loads((folder / "known-good.json").read_text())["skus"]
+    known = json.loads(text_of(project, "known-good.json"))["skus"]
     assert {sku: one["stack"] for sku, one in known.items()} == {"tuned": "intel-2025.0"}
-    assert "plain: STOP" in (folder / "notified").read_text()
+    for told in ("decision plain: STOP", "node plain: plain1 harmed", "node plain: hung faulty"):
+        assert told in text_of(project, "notified")
     assert project("canary", "status", "--json").verdict == done.verdict
+
+
+@on_x86
+def test_a_rollout_is_paused_resumed_stopped_and_taken_over_by_a_rollback(project, nodes, fault):
+    folder, names = project.folder, ["tuned1", "tuned2"]
+    state = ["--state", "this week"]
+
+    def installs():
+        return text_of(project, "installs.log").replace("intel-", "").splitlines()
+
+    def is_shown(state):
+        return f'controller{{state="{state}"}} 1.0' in text_of(
+            project, "reports/canary/metrics.prom"
+        )
+
+    with example_fleet(project, nodes, fault, names) as matrix:
+        matrix["skus"] = {"tuned": matrix["skus"]["tuned"] | {"nodes": names}}
+        project.write("matrix.yaml", json.dumps(matrix))
+        for hook in ("apply-tuned1", "reserve-tuned2", "apply-tuned2"):
+            project.write(f"hold-{hook}", "")
+
+        first = project.start("canary", "--apply", *LAUNCH, *state)
+        wait_while_running(first, (folder / "apply-tuned1").exists)
+        paused = project("canary", "pause", *state)
+        assert f"process {first.pid} " in paused.out
+        (folder / "hold-apply-tuned1").unlink()
+        wait_while_running(first, lambda: is_shown("paused"))
+        assert project("canary", "status", "--json", *state).verdict["controller"] == "paused"
+        assert not (folder / "reserve-tuned2").exists()
+        assert project(*shlex.split(re.search("`perfgate (.*)`", paused.out)[1])).code == 0
+
+        wait_while_running(first, (folder / "reserve-tuned2").exists)
+        assert project("canary", "stop", *state).code == 0
+        (folder / "hold-reserve-tuned2").unlink()
+        stopped, log = first.communicate()
+        assert (first.returncode, installs()) == (3, ["tuned1 2025.0"])
+        assert ("stopped the rollout" in stopped, is_shown("finished")) == (True, True)
+        assert all(re.match(r"\d\d:\d\d:\d\dZ ", line) for line in log.splitlines())
+
+        # The rollback takes over while an apply is still running, and only that node must wait.
+        second = project.start(*printed(stopped, "go on"))
+        wait_while_running(second, (folder / "apply-tuned2").exists)
+        rollback = project.start(*printed(stopped, "undo"), "--json")
+        wait_while_running(rollback, lambda: installs()[1:] == ["tuned1 2024.2"])
+        assert "a rollback by user" in second.communicate()[1]
+        (folder / "hold-apply-tuned2").unlink()
+        out, log = rollback.communicate()
+
+    assert (second.returncode, rollback.returncode) == (3, 0), log
+    assert installs()[2:] == ["tuned2 2025.0", "tuned2 2024.2"]
+    (sku,) = json.loads(out)["skus"]
+    assert {(node["status"], node["recovery"]) for node in sku["nodes"]} == {
+        ("rolled-back", "pass")
+    }
+    assert "ending the controller is ending" in text_of(project, "notified")
 
 
 def test_gate_baselines_and_watch_over_nodes(project, nodes, fault):
@@ -127,18 +224,13 @@ def test_gate_baselines_and_watch_over_nodes(project, nodes, fault):
 
 @on_x86
 def test_a_switchback_is_killed_goes_on_and_finds_the_slower_driver(project, nodes, fault):
-    folder, matrix = project.folder, example_fleet(project, fault)
-    matrix["policy"] |= HASTY
-    matrix["canary"] |= {"rounds": 2, "reboot_wait": "0s"}
-    log = folder / "installs.log"
-    command = ["gate", "--node", "plain1", "-k", "kernel.stream-int"]
-    with nodes(["plain1"]) as config:
-        login = ["sh", f"{folder}/login.sh"]
-        matrix["fleet"] = {"transport": "ssh", "options": ["-F", str(config)], "command": login}
-        (folder / "matrix.yaml").write_text(json.dumps(matrix))
+    folder, log = project.folder, project.folder / "installs.log"
+    command = ["gate", "--node", "plain1", *LAUNCH]
+    with example_fleet(project, nodes, fault, ["plain1"]) as matrix:
+        project.write("matrix.yaml", json.dumps(matrix))
         untouched = project(*command)
         assert (untouched.code, log.exists()) == (4, False)
-        assert "kernel.stream-int --apply" in untouched.out
+        assert "launch.empty --apply" in untouched.out
 
         first, third_run = (
             project.start(*command, "--apply"),
