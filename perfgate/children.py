@@ -3,10 +3,12 @@
 import errno
 import marshal
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -99,3 +101,19 @@ class Child(subprocess.Popen[bytes]):
     def _order(self, number: int) -> None:
         with suppress(OSError):  # It has ended already.
             self._orders.send(bytes([number]))
+
+
+def end_with_reader(descriptor: int) -> None:
+    """Sends this process SIGTERM once nobody reads from its pipe or socket any more.
+
+    The end of an ssh client does not end its command, which would keep the node's devices open.
+    """
+
+    def watch() -> None:
+        poll = select.poll()
+        poll.register(descriptor, 0)  # Errors and hang-ups are reported without being asked for.
+        poll.poll()
+        signal.pthread_kill(main, signal.SIGTERM)
+
+    main = threading.get_ident()
+    threading.Thread(target=watch, daemon=True).start()

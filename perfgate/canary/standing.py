@@ -65,7 +65,7 @@ def _control(rollout: Rollout, folder: Path, holder: str | None, skus: Sequence[
         state, words = ControllerState.FINISHED, f"it ended at {last_entry:%Y-%m-%d %H:%M} UTC"
     else:
         state = ControllerState.GONE
-        words = f"it was last heard of at {heartbeat:%Y-%m-%d %H:%M} UTC, and nothing is going on"
+        words = f"it was last heard of at {heartbeat:%Y-%m-%d %H:%M} UTC"
 
     def needs_undoing(sku: str) -> bool:
         is_reserved = not rollout.hooks.reserved.isdisjoint(rollout.nodes[sku])

@@ -289,6 +289,8 @@ def watch(
 def agent(request: Annotated[Path | None, Argument(help="Else stdin.")] = None) -> None:
     """Do one job for a controller. Transports start this."""
     from perfgate.agent import serve
+    from perfgate.children import end_with_reader
     from perfgate.store.files import read_bytes
 
+    end_with_reader(sys.stdout.fileno())
     sys.stdout.buffer.write(serve(read_bytes(request) if request else sys.stdin.buffer.read()))

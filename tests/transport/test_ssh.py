@@ -11,6 +11,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 from ruamel.yaml import YAML
 
@@ -183,6 +184,27 @@ def test_a_rollout_is_paused_resumed_stopped_and_taken_over_by_a_rollback(projec
         ("rolled-back", "pass")
     }
     assert "ending the controller is ending" in text_of(project, "notified")
+
+
+def test_an_agent_ends_when_its_ssh_client_does(project, nodes):
+    """This agent waits for a request that never comes, where a real one would be measuring."""
+    request = project.folder / "request"
+    os.mkfifo(request)
+    with nodes(["one"]) as config:
+        command = f"echo $$; exec {PROGRAMS}/perfgate agent {request}"
+        argv = ["ssh", "-F", config, "one", command]
+        with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as client:
+            agent = psutil.Process(int(client.stdout.readline()))
+            with request.open("w"):
+                client.kill()
+                wait_for(lambda: not is_alive(agent))
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def test_gate_baselines_and_watch_over_nodes(project, nodes, fault):

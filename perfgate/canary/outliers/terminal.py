@@ -11,13 +11,14 @@ from perfgate.report.json import dump
 from perfgate.report.terminal import plain, table
 
 MOST_ROWS = 40
-HEADER = ("SKU", "node", "device", "benchmark", "metric", "change", "value", "median")
+HEADER = ("node", "change", "benchmark", "metric", "device", "SKU", "value", "median")
+NUMBERS = ("change", "value", "median")
 
 
 def cells(one: Outlier) -> tuple[str, ...]:
-    place = one.sku, one.node, one.device or "", one.benchmark, one.metric
+    place = one.benchmark, one.metric, one.device or "", one.sku
     values = format_value(one.value, one.unit), format_value(one.median, one.unit)
-    return (*place, format_change(one.change), *values)
+    return (one.node, format_change(one.change), *place, *values)
 
 
 def headline(survey: Survey) -> str:
@@ -49,14 +50,14 @@ def remarks(survey: Survey) -> Iterator[str]:
     if survey.spreads:
         bluntest = max(survey.spreads, key=lambda one: one.high or float("inf"))
         size = f"up to {format_change(bluntest.high)}" if bluntest.high else "any change"
-        where = f"{bluntest.benchmark} {bluntest.metric} on {bluntest.sku}"
+        where = f"{bluntest.benchmark} {bluntest.metric} of SKU {bluntest.sku}"
         yield f"{size} could go unnamed, in {where}"
     yield from survey.notes
 
 
 def render_survey(survey: Survey) -> Iterator[RenderableType]:
     if survey.outliers:
-        yield table(HEADER, map(cells, survey.outliers[:MOST_ROWS]), numbers=HEADER[-3:])
+        yield table(HEADER, map(cells, survey.outliers[:MOST_ROWS]), numbers=NUMBERS)
     if len(survey.outliers) > MOST_ROWS:
         yield plain("the report and --json name the rest", "dim")
     for remark in remarks(survey):
