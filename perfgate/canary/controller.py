@@ -272,7 +272,7 @@ class Controller:
                 self._journal.record(found)
                 self._access.note(f"{sku}: {node} has {found.stack or 'another stack'} loaded")
         if silent := [node for node, found in answers.items() if isinstance(found, str)]:
-            self._access.note(f"{sku}: no answer now, so as last seen: {some(silent, 10)}")
+            self._access.note(f"{sku}: no clear answer now, so as last seen: {some(silent, 10)}")
 
     def _recheck_lost_controls(self, sku: str) -> None:
         """A lost control on the new stack gets another turn, and a rollback if it fails."""

@@ -14,6 +14,7 @@ from perfgate.model.reading import Visit, faults_of
 from perfgate.model.units import some
 
 Ask = Callable[[str, str, str], Visit]  # It takes a SKU, a node and the stack to prove.
+_ALIKE = "what it loads does not tell the two stacks apart; give each an `expect`"
 
 
 def _is_other_stack(proof: Visit) -> bool:
@@ -24,11 +25,12 @@ class RollCall:
     """Tells the old stack from the new on one SKU's nodes.
 
     The stacks' pins decide. Where they cannot, a node is compared with the rollout's own visits.
+    A node that looks as it always has, under either stack, is taken to be where its hooks left it.
     """
 
     def __init__(self, sku: str, plan: Plan, readings: Readings, access: NodeAccess) -> None:
         self._course = readings.rollout.courses[sku]
-        self._is_new_pinned = plan.stack(self._course.new).expect != Expect()
+        self._stacks = plan.stacks
         self._readings = readings
         self._access = access
         self._origins = readings.rollout.origins(sku)
@@ -49,20 +51,31 @@ class RollCall:
         if faults and not is_not_old:
             return faults[0].message
         before, after = self._visit(node, "before"), self._visit(node, "after")
-        if not is_not_old and before and unchanged(before, as_old):
+        is_changed = self._readings.rollout.hooks.state(node).is_changed
+        # A SKU that only times commands has no driver to show.
+        is_as_before = not loaded_by(as_old) or bool(before and unchanged(before, as_old))
+        if is_as_before and not is_not_old and not is_changed:
             return found(course.old)
-        as_new = ask(course.sku, node, course.new)
-        if _is_other_stack(as_new):
-            return found("" if is_not_old else course.old)
-        if faults := faults_of(as_new):
-            return faults[0].message
-        if is_not_old and self._is_new_pinned:
+        as_new = as_old
+        if course.new in self._stacks:  # The operator may have deleted a bad stack already.
+            as_new = ask(course.sku, node, course.new)
+            if _is_other_stack(as_new):
+                return found("" if is_not_old else course.old)
+            if faults := faults_of(as_new):
+                return faults[0].message
+        is_as_after = bool(after and unchanged(after, as_new))
+        if is_not_old:
+            return found(course.new if is_as_after or self._is_pinned(course.new) else "")
+        if is_as_after and not is_as_before:
             return found(course.new)
-        if after and unchanged(after, as_new):
-            return found(course.new)
-        if node in self._origins and not after:
-            return found(course.new)  # It was changed, and is no longer as it was.
-        return found("" if is_not_old else course.old)
+        if is_as_before and after and not is_as_after:
+            return found(course.old)
+        # It differs from before, and nothing says what the new stack looks like on it.
+        may_be_new = node in self._origins and not after and not self._is_pinned(course.old)
+        return _ALIKE if is_changed or may_be_new else found(course.old)
+
+    def _is_pinned(self, stack: str) -> bool:
+        return stack in self._stacks and self._stacks[stack].expect != Expect()
 
     def on_new(self, node: str) -> Visit | None:
         """The node's own visit under the new stack, if that differs from the one before."""

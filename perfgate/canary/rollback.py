@@ -105,7 +105,8 @@ class Rollback:
             answers = call.of([node for node in course.nodes if node not in taken])
             for node, found in answers.items():
                 stack = found.stack if isinstance(found, Found) else None
-                if isinstance(found, Found) and found.loaded != self._result(node).loaded:
+                is_news = isinstance(found, Found) and found.loaded != self._result(node).loaded
+                if isinstance(found, Found) and (is_news or stack == course.new):
                     self._journal.record(found)
                 if stack == course.new or (node in touched and stack != course.old):
                     suspects.append(node)

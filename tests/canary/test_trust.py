@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ from perfgate.model.fleet import Wave
 from perfgate.progress import Progress
 from tests.canary.test_canary import cut_off_rollouts, fleet, statuses
 from tests.conftest import ROOT, wait_for
-from tests.support.fleet import MemoryJournal
+from tests.support.fleet import LOADED, MemoryJournal
 from tests.support.held_node import Killed
 from tests.support.runs import times, write_table
 from tests.support.sequences import SKUS, Site, play
@@ -387,6 +388,32 @@ def test_a_second_rollback_asks_the_nodes_again(pinned):
     assert not world.roll_back(journal)
     world.nodes["a2"].faults = {}
     assert (world.roll_back(journal), world.out) == (True, set())
+
+
+@pytest.mark.parametrize("has_driver", [True, False])
+def test_stacks_that_look_alike_whatever_the_hooks_did_go_by_the_journal(has_driver):
+    """Such a stack brings its own driver, or its SKU only times commands."""
+    world = fleet(4)
+    visit = world.visit
+
+    def as_asked(name, stack, runs):
+        own = {"fingerprint": LOADED[stack] if has_driver else None}
+        readings = visit(name, stack, runs)
+        return tuple(replace(one, measurement=replace(one.measurement, **own)) for one in readings)
+
+    world.visit = as_asked
+    assert world.roll_out(journal := MemoryJournal(world.begun)).skus[0].counts == {"passed": 4}
+    assert (world.roll_back(journal), world.having("new"), world.out) == (True, set(), set())
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+def test_a_rollback_needs_the_new_stack_in_the_matrix_no_longer(pinned):
+    world = fleet(4, canary={"pinned": pinned}, a2={"ignores": ("rollback",)})
+    world.roll_out(journal := MemoryJournal(world.begun))
+    del world.plan.stacks["new"]
+    assert (world.roll_back(journal), world.having("new"), world.out) == (False, {"a2"}, {"a2"})
+    world.nodes["a2"].ignores = ()
+    assert (world.roll_back(journal), world.having("new"), world.out) == (True, set(), set())
 
 
 def test_a_journal_of_the_first_release_says_that_its_controller_is_gone(project):

@@ -262,7 +262,7 @@ class Site:
         for sku in re.findall(r"(?m)^GO +(\w+) \(", done.out):
             self.seen["GOs"] += 1
             remarks = re.findall(
-                r"(?m)^(?:GO |     (?!loaded)|\S+ \w+: no answer).*", done.out + done.err
+                r"(?m)^(?:GO |     (?!loaded)|\S+ \w+: no clear answer).*", done.out + done.err
             )
             for name in SKUS[sku]:
                 assert self.nodes[name].stack == "new" or name in " ".join(remarks), name
