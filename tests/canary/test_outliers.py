@@ -102,7 +102,7 @@ def test_the_command_names_the_node_and_its_device_and_plots_them(folder):
 def test_what_was_not_compared_is_named_and_is_no_pass(folder):
     write_node(folder, "n1", 1, faults=(Fault(Code.HANG, "it hung"),))
     write_node(folder, "n2", 2, factors=(1,))
-    write_node(folder, "n3", 3, benchmarks=("copy",))
+    write_node(folder, "n3", 3, benchmarks=("copy", "Gemm"))
     (folder / "results/n4.json").write_text('{"format":"perfgate-run"')
     (folder / "matrix.yaml").write_text(
         "version: 1\nskus: {h100: {device: {type: gpu}, nodes: ['n[0-10]']}}"
@@ -110,6 +110,7 @@ def test_what_was_not_compared_is_named_and_is_no_pass(folder):
     code, said = outliers(folder, "--json")
     gaps = {gap["node"]: gap["reason"] for gap in json.loads(said)["not_compared"]}
     assert (code, gaps.pop("n4").startswith("node-silent")) == (3, True)
+    assert json.loads(said)["notes"][0].endswith("of SKU h100 have it: Gemm")
     assert gaps == {
         "n1": "hang: it hung",
         "n2": "it has 1 device, and most have 2",

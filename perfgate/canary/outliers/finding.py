@@ -85,7 +85,11 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
         zip(names, np.split(is_compared, np.flatnonzero(np.diff(nodes)) + 1), strict=True)
     )
     gaps += _gaps(sku, by_node, checks)
-    return Survey(tuple(outliers), tuple(spreads), tuple(gaps), len(visits), policy.false_alarm)
+    survey = Survey(tuple(outliers), tuple(spreads), tuple(gaps), len(visits), policy.false_alarm)
+    if rare := {check.benchmark.name for check in checks} - {one.benchmark for one in spreads}:
+        note = f"not compared, as fewer than {MIN_NODES} nodes of SKU {sku} have it"
+        return replace(survey, notes=(f"{note}: {some(sorted(rare))}",))
+    return survey
 
 
 def _checks(sku: str, visits: Visits, policy: Policy, split: Split) -> list[Check]:

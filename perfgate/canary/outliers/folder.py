@@ -42,7 +42,7 @@ def survey_folder(
         not_compared=(*(gap for part in parts for gap in part.not_compared), *absent),
         nodes=sum(part.nodes for part in parts) + len(absent),
         false_alarm=policy.false_alarm,
-        notes=tuple(notes),
+        notes=(*(note for part in parts for note in part.notes), *notes),
     )
 
 
