@@ -21,7 +21,7 @@ from perfgate.model.plan import Sku, Stack
 from perfgate.model.run import Target
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
-from perfgate.store.locks import DEVICE_WAIT, device_locked
+from perfgate.store.locks import DEVICE_WAIT, device_holder, device_locked
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,8 @@ def _locked(
 
     def on_wait() -> None:
         stop_all(workers)  # Even an idle driver may disturb the other perfgate's measurements.
-        progress.note(f"waiting for another perfgate to finish with device {device_id}")
+        holder = device_holder(device_id)
+        progress.note(f"waiting for another perfgate to finish with device {device_id} ({holder})")
 
     message = f"another perfgate has held the device for {DEVICE_WAIT / 60:g} minutes"
     with device_locked(device_id, on_wait) as free:
