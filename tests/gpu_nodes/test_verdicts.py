@@ -1,11 +1,13 @@
 """Gates on whole stand-in nodes: no false red, and no false green."""
 
 import json
+import signal
 
+import psutil
 import pytest
 
 import perfgate
-from tests.conftest import HASTY, LENIENT
+from tests.conftest import HASTY, LENIENT, wait_for
 from tests.support.nodes import B70, H100, MI300X, NEO_NAMED, NEO_UNNAMED, R550, R580, ROCM_6
 
 pytestmark = pytest.mark.driver
@@ -61,6 +63,17 @@ def test_eight_cards_in_as_many_domains_go_at_once_and_each_worker_sees_its_own(
     first, *later = (line.partition(" on ")[0] for line in node.starts())
     assert first == "8 devices from card 0"
     assert set(later) == {f"1 devices from card {number}" for number in range(8)}
+
+
+def test_ctrl_c_ends_the_workers_of_every_card(project, on_node, duel):
+    node = on_node(MI300X, ROCM_6, cards=3, KERNEL_US=50_000_000)
+    duel()
+    gate, starts = project.start("gate", "-k", "launch.empty"), []
+    wait_for(lambda: starts.extend(node.starts()) or len(starts) >= 8)
+    children = psutil.Process(gate.pid).children(recursive=True)
+    gate.send_signal(signal.SIGINT)
+    assert ("Traceback" in gate.communicate()[1], gate.returncode) == (False, 130)
+    assert psutil.wait_procs(children, timeout=30)[1] == []
 
 
 def test_a_driver_that_ignores_its_mask_is_still_measured_on_the_right_card(project, on_node, duel):

@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,7 +16,9 @@ from perfgate.measure.turns import Member, Turns
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.fingerprint import Device
 from perfgate.node.probes import kfd
+from perfgate.node.probes.cards import near_cores
 from perfgate.node.probes.kernel_log import KernelLog
+from perfgate.node.worker import Worker
 from perfgate.progress import Progress
 from tests.conftest import LENIENT
 from tests.node.test_probes import tree
@@ -84,6 +87,18 @@ def test_cancelling_wakes_whoever_waits():
 def test_a_mask_narrows_the_one_that_the_job_has(vendor, variables, mask):
     listed = [Device("", "gpu", vendor, "", "", None, 1, pci=f"0000:0{n}:00.0") for n in range(3)]
     assert mask_for(listed, [2, 0], variables) == mask
+
+
+@pytest.mark.parametrize(("allowed", "bound"), [({0, 1, 4, 5, 9}, [{4, 5, 9}]), ({0, 1, 4}, [])])
+def test_a_worker_keeps_to_the_cores_near_its_card(tmp_path, monkeypatch, allowed, bound):
+    tree(tmp_path / "sys/bus/pci/devices/0000:9a:00.0", {"numa_node": 1, "local_cpulist": "4-7,9"})
+    calls = []
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: allowed)
+    monkeypatch.setattr("os.sched_setaffinity", lambda _, cores: calls.append(cores))
+    worker = Worker()
+    worker._make_backend, worker._options = lambda _: SimpleNamespace(devices=list), None
+    worker.devices(list(near_cores("0000:9a:00.0", tmp_path)))
+    assert calls == bound
 
 
 def test_rocms_addresses_get_their_domains_among_the_gpus_that_the_job_may_open(tmp_path):

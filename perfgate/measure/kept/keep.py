@@ -45,6 +45,7 @@ def alone(selection: Selection, sku: str, stack: Stack) -> Stack:
     """
     if not is_of_node(stack):
         return stack
+    selection = replace(selection, most_devices=1)
     first = _measure(selection, sku, stack, Session.prove, Progress())[0]
     if not first.stack or not (loaded := first.fingerprint):
         return stack
