@@ -1,17 +1,19 @@
-"""Builds kernels/spirv/ from kernels/, for every set of options that the catalog can choose.
+"""Builds the shipped SPIR-V, for every set of options that the catalog can choose.
 
-    uv run python scripts/build_spirv.py
+    uv run python scripts/build_spirv.py [opencl] [vulkan]
 
-It needs clang and llvm-spirv of LLVM 15, and spirv-val
-(Debian: clang-15, llvm-spirv-15 and spirv-tools).
+Both need spirv-val. OpenCL's needs clang and llvm-spirv of LLVM 15, and Vulkan's glslangValidator
+(Debian: spirv-tools, clang-15, llvm-spirv-15 and glslang-tools).
 """
 
 import subprocess
+import sys
 from dataclasses import replace
 from itertools import product
 
+from perfgate.node import shaders
 from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
-from perfgate.node.sources import KERNELS, SHIPPED_SALT, salted, spirv_path
+from perfgate.node.sources import SHIPPED_SALT, salted, spirv_path, unsalted
 
 CLANG = "clang-15 -c -x cl -cl-std=CL1.2 -target spir64 -emit-llvm -Xclang -no-opaque-pointers"
 # Optimising is left to the driver under test. -O0 would forbid it.
@@ -37,23 +39,35 @@ def programs():
     return found
 
 
-def compiled(source, options):
-    def piped(command, content):
-        argv = [*command.split(), "-"]
-        return subprocess.run(argv, input=content, stdout=subprocess.PIPE, check=True).stdout
+def vulkan_programs():
+    return {(shaders.glsl_of(unsalted(source)[0]), options) for source, options in programs()}
 
-    module = piped(TRANSLATOR, piped(f"{CLANG} {options} -o -", source.encode()))
-    piped("spirv-val", module)
-    return module
+
+def piped(command, content):
+    argv = [*command.split(), "-"]
+    return subprocess.run(argv, input=content, stdout=subprocess.PIPE, check=True).stdout
+
+
+def compiled(source, options):
+    return piped(TRANSLATOR, piped(f"{CLANG} {options} -o -", source.encode()))
+
+
+def write(modules):
+    folder = next(iter(modules)).parent
+    folder.mkdir(exist_ok=True)
+    for stale in set(folder.glob("*.spv")) - set(modules):
+        stale.unlink()
+    for path, module in modules.items():
+        piped("spirv-val", module)
+        path.write_bytes(module)
 
 
 def main():
-    modules = {spirv_path(*program): compiled(*program) for program in programs()}
-    (KERNELS / "spirv").mkdir(exist_ok=True)
-    for stale in set(KERNELS.glob("spirv/*.spv")) - set(modules):
-        stale.unlink()
-    for path, module in modules.items():
-        path.write_bytes(module)
+    apis = sys.argv[1:] or ["opencl", "vulkan"]
+    if "opencl" in apis:
+        write({spirv_path(*program): compiled(*program) for program in programs()})
+    if "vulkan" in apis:
+        write({shaders.shipped_path(*one): shaders.compiled(*one) for one in vulkan_programs()})
 
 
 if __name__ == "__main__":

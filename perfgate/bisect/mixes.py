@@ -1,10 +1,11 @@
 """Builds mixes, which are the good stack with some of the bad one's packages and settings."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from perfgate.measure.stacks.installers import package_of
+from perfgate.measure.stacks.installers import packages_of
 from perfgate.model.fingerprint import UnpackedFile
 from perfgate.model.package_file import PackageFile
 from perfgate.model.plan import Expect, Stack
@@ -16,8 +17,9 @@ _ALL_PACKAGES = "the packages"
 
 
 def _requirements(stack: Stack, versions: Mapping[str, str]) -> dict[str, str]:
-    """Pins each installed package. A file or URL is on no index, so it stays as it was given."""
-    direct = {package_of(one): one for one in stack.pip if "/" in one}
+    """Pins each installed package. A file, a URL or one of conda's builds stays as it was given."""
+    kept = r"=[\w.*]+=" if stack.conda else "/"
+    direct = {name: one for name, one in packages_of(stack).items() if re.search(kept, one)}
     return {name: direct.get(name, f"{name}=={version}") for name, version in versions.items()}
 
 
@@ -25,7 +27,7 @@ def _differing_packages(good: Stack, bad: Stack, pins: Sequence[Mapping[str, str
     """Those that a stack names come first. Where packages cannot be mixed, all count as one."""
     if good.files or bad.files:
         return [_ALL_PACKAGES]
-    named = [package_of(one) for stack in (bad, good) for one in stack.pip or stack.conda]
+    named = [*packages_of(bad), *packages_of(good)]
     if None not in named and (bool(good.pip), good.channels) == (bool(bad.pip), bad.channels):
         return sorted(_differing(*pins), key=lambda name: name not in named)
     if (good.pip, good.conda, good.channels) == (bad.pip, bad.conda, bad.channels):

@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.utils import canonicalize_name
-
 from perfgate.bisect.bisection import Asked
 from perfgate.bisect.symptoms import symptoms_of
 from perfgate.fleet.change import known_good_stack
 from perfgate.fleet.hooks import require_provable
 from perfgate.measure.benchmarks import is_named
 from perfgate.measure.selection import Selection, definition_of, selection_of
-from perfgate.measure.stacks.installers import package_of
+from perfgate.measure.stacks.installers import package_of, packages_of
 from perfgate.measure.stacks.releases import as_version, releases
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Trait
@@ -28,6 +26,7 @@ from perfgate.store.reports import BASELINE, CANDIDATE, VERDICT
 from perfgate.store.results import load_run
 
 _HOW = "Give --stacks A,B,C, or --package NAME --good VERSION --bad VERSION."
+_PIN = re.compile(r"[^=<>!~]+?(==?\s*| )(?P<version>\d[\w.]*)([= ](?P<build>[\w.*+]+))?")
 
 
 @dataclass(frozen=True)
@@ -161,7 +160,7 @@ def _stacks(plan: Plan, flags: Flags, ends: _Ends, progress: Progress) -> tuple[
     """The stacks from the good end to the bad one, and whether that is backward in time."""
     if flags.stacks:
         return _listed_stacks(plan, flags), flags.fix
-    if packages := _packages(flags, ends):
+    if packages := _packages(plan, flags, ends):
         return _release_stacks(plan, flags, ends, packages, progress)
     if not ends.baseline or not ends.candidate or ends.baseline == ends.candidate:
         raise InputError("there is nothing to bisect between", _HOW)
@@ -177,10 +176,15 @@ def _listed_stacks(plan: Plan, flags: Flags) -> list[Stack]:
     return stacks[::-1] if flags.fix else stacks
 
 
-def _packages(flags: Flags, ends: _Ends) -> list[str]:
+def _packages(plan: Plan, flags: Flags, ends: _Ends) -> list[str]:
     """The packages whose releases are searched: those named, or those that the ends pin apart."""
     if flags.packages:
-        return [canonicalize_name(one.removeprefix("conda:")) for one in flags.packages]
+        of_conda = {name for one in plan.stacks.values() if one.conda for name in packages_of(one)}
+        return [
+            package_of(name, conda=one != name or name.lower() in of_conda) or name
+            for one in flags.packages
+            for name in [one.removeprefix("conda:")]
+        ]
     old, new = _pinned_versions(ends.baseline), _pinned_versions(ends.candidate)
     moved = [name for name in old if name in new and new[name] != old[name]]
     if not moved and (flags.good or flags.bad):
@@ -214,10 +218,9 @@ def _pinned_versions(stack: Stack | None) -> dict[str, str]:
     if stack is None:
         return {}
     versions = {}
-    for requirement in stack.pip or stack.conda:
-        pin = re.fullmatch(r"[^=<>!~]+==?\s*(\d[\w.]*)", requirement)
-        if pin and (name := package_of(requirement)):
-            versions[name] = pin[1]
+    for name, requirement in packages_of(stack).items():
+        if name and (pin := _PIN.fullmatch(requirement)):
+            versions[name] = pin["version"]
     return versions
 
 
@@ -226,18 +229,28 @@ def _template(plan: Plan, ends: _Ends, package: str, from_conda: bool) -> Stack:
     for stack in (ends.candidate, ends.baseline, *plan.stacks.values()):
         if stack is None or (from_conda and not stack.conda):
             continue
-        if package in map(package_of, stack.pip or stack.conda):
+        if package in packages_of(stack):
             return stack
     return Stack("", conda=(package,)) if from_conda else Stack("", pip=(package,))
 
 
 def _at_release(template: Stack, packages: Sequence[str], version: str) -> Stack:
-    wanted = [f"{package}=={version}" for package in packages]
-    wanted += [one for one in template.pip or template.conda if package_of(one) not in packages]
+    own = packages_of(template)
+    wanted = [f"{name}=={version}{_any_build_like(own.get(name, ''))}" for name in packages]
+    others = template.pip or template.conda
+    wanted += [one for one in others if package_of(one, bool(template.conda)) not in packages]
     stack = replace(template, name=version, expect=Expect(), place=None)
     if template.conda:
         return replace(stack, conda=tuple(wanted))
     return replace(stack, pip=tuple(wanted))
+
+
+def _any_build_like(spec: str) -> str:
+    """Keeps a conda build's variant, as in `cpu_mkl_h261e0c4_0`, without its hash and number."""
+    pin = _PIN.fullmatch(spec)
+    if not pin or not pin["build"]:
+        return ""
+    return "=" + re.sub(r"(h[0-9a-f]{7})?_\d+$", "*", pin["build"])
 
 
 def _require_loadable(stacks: Sequence[Stack]) -> None:

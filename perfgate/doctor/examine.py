@@ -16,6 +16,7 @@ from perfgate.doctor.checks.service import check_service
 from perfgate.doctor.checks.software import check_software
 from perfgate.measure.process import WorkerFault
 from perfgate.measure.stacks import cache
+from perfgate.measure.stacks.drivers import refuse_other_api
 from perfgate.measure.stacks.environment import COMPILE_CACHES, ReadyStack
 from perfgate.measure.survey import ready_stacks
 from perfgate.measure.telemetry import CardReader
@@ -51,9 +52,17 @@ def examine_node(subjects: Subjects, pid: int | None, progress: Progress) -> lis
         )
     for stack, skus in subjects:
         progress.status(f"examining {stack.name}")
-        own = _of_stack(stack, skus, bool(on_bus), progress)
+        own = _of_stack(*_as_used(stack, skus), bool(on_bus), progress)
         checks += [replace(check, stack=stack.name) for check in own]
     return checks + of_host
+
+
+def _as_used(stack: Stack, skus: Sequence[Sku]) -> tuple[Stack, Sequence[Sku]]:
+    """A stack whose SKUs all run only commands needs no device."""
+    with_device = [sku for sku in skus if sku.has_device]
+    if skus and not with_device:
+        return replace(stack, is_on_host=True), skus
+    return stack, with_device
 
 
 def _of_stack(
@@ -64,6 +73,8 @@ def _of_stack(
     apart = replace(stack, env={k: v for k, v in stack.env.items() if k not in COMPILE_CACHES})
     try:
         with ready_stacks([stack, apart], progress) as (ready, for_builds):
+            if any(sku.suites for sku in skus):
+                refuse_other_api(stack, ready.drivers)
             yield from check_loader(ready, TIMEOUT)
             with running([StackWorker(ready, TIMEOUT)], progress) as (worker,):
                 checks, chosen = driver.check_devices(worker, skus, on_bus)
@@ -109,7 +120,7 @@ def probe(stack: Stack, sku: Sku, timeout: float) -> list[Checkup]:
     checks: list[Checkup] = []
     try:
         with (
-            ready_stacks([stack], Progress()) as (ready,),
+            ready_stacks([_as_used(stack, [sku])[0]], Progress()) as (ready,),
             running([StackWorker(ready, timeout, start_timeout=TIMEOUT)], Progress()) as (worker,),
         ):
             checks, chosen = driver.check_devices(worker, [sku], on_bus=False)

@@ -24,7 +24,7 @@ def keep_drivers(
     jobs = [
         KeepDriver(sku, name)
         for sku, name in names.items()
-        if is_of_node(selection.plan.stack(name))
+        if is_of_node(selection.plan.stack(name)) and selection.plan.skus[sku].has_device
     ]
     copies, said = {}, []
     for proof in dispatch(selection, jobs, progress).results:

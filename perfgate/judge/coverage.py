@@ -10,7 +10,7 @@ from dataclasses import replace
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.fingerprint import Fingerprint
+from perfgate.model.fingerprint import HOST, Fingerprint
 from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.run import Measurement
 from perfgate.model.units import some
@@ -18,8 +18,10 @@ from perfgate.model.units import some
 
 def _other_libraries(before: Fingerprint, after: Fingerprint) -> list[str]:
     """A driver loads parts of itself on demand, so a library that is absent now is no change."""
-    known = {(library.name, library.sha256) for library in before.libraries}
-    own = [one for one in after.libraries if one.role != "loader" and not one.is_of_python]
+    known = {(library.name, library.sha256) for library in (*before.libraries, *before.of_programs)}
+    # Under a device, the worker has told. On the host, only the programs have loaded anything.
+    loaded = after.of_programs if after.device.api == HOST else after.libraries
+    own = [one for one in loaded if one.role != "loader" and not one.is_of_python]
     return sorted({one.name for one in own if (one.name, one.sha256) not in known})
 
 
@@ -78,15 +80,16 @@ def _driver_change(
     changes = list(_system_changes(before, after))
     if _has_other_settings(baseline, candidate):
         changes.append("the stack's settings changed")
+    unchanged = f"the driver is unchanged ({new})" if new else "what the programs load is unchanged"
     if old != new:
         finding = Finding(Code.DRIVER_CHANGED, f"the driver went from {old} to {new}")
     elif libraries := _other_libraries(before, after):
-        message = f"the driver is still called {new}, but {some(libraries)} changed"
-        finding = Finding(Code.DRIVER_CHANGED, message)
+        still = f"the driver is still called {new}, but " if new else ""
+        finding = Finding(Code.DRIVER_CHANGED, f"{still}{some(libraries)} changed")
     elif changes:
-        message = f"the driver is unchanged ({new}), but {' and '.join(changes)}"
+        message = f"{unchanged}, but {' and '.join(changes)}"
         finding = Finding(Code.DRIVER_UNCHANGED, message)
     else:
         outcome = Outcome.BROKEN if is_expected else None
-        finding = Finding(Code.DRIVER_UNCHANGED, f"the driver is unchanged ({new})", outcome)
+        finding = Finding(Code.DRIVER_UNCHANGED, unchanged, outcome)
     return replace(finding, **vars(candidate.target))

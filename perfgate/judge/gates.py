@@ -49,7 +49,7 @@ def _of_both(
     before, after = baseline.fingerprint, candidate.fingerprint
     # Two APIs name their capabilities differently, and load other libraries anyway.
     if before and after and before.device.api == after.device.api and not voids_device(found):
-        found += _same_driver(baseline, candidate)
+        found += [*_same_driver(baseline, candidate), *_unused_driver(baseline, candidate)]
         losses = [*_capabilities(before.device, after.device), *setbacks(baseline, candidate)]
         found += [_unless_waived(loss, waivers) for loss in losses]
     return found
@@ -200,6 +200,11 @@ def loaded_alike(before: Fingerprint, after: Fingerprint, same_benchmarks: bool)
     on_demand = all(role in ("compiler", "support") for *_, role in ours ^ theirs)
     nested = ours <= theirs or theirs <= ours
     same_files = ours == theirs or (not same_benchmarks and nested and on_demand)
+    if before.of_programs and after.of_programs:
+        # Other programs load other files, but a file of one name must be the same.
+        earlier = {library.name for library in before.of_programs}
+        shared = {one for one in _program_files(after) if one[0] in earlier}
+        same_files = same_files and shared <= _program_files(before)
     systems = [(side.modules, side.os_kernel, side.firmware) for side in (before, after)]
     return same_files and systems[0] == systems[1]
 
@@ -218,12 +223,37 @@ def _same_driver(baseline: Reference, candidate: Measurement) -> Iterator[Findin
         live = isinstance(baseline, Measurement)
         may_rotate = not live or baseline.stack.name == candidate.stack.name
         pins = _differing_pins(baseline.stack, candidate.stack, may_rotate)
-        if pins and loaded_alike(baseline.fingerprint, candidate.fingerprint, live):
+        before, after = baseline.fingerprint, candidate.fingerprint
+        runs_own_code = any(result.benchmark.is_own_code for result in candidate.results)
+        # The stacks may differ in the application alone. No linker sees the modules of Python.
+        has_other_application = runs_own_code and (
+            "pip" in pins or _program_files(before) != _program_files(after)
+        )
+        if pins and not has_other_application and loaded_alike(before, after, live):
+            which = f" (driver {after.device.driver})" if after.device.driver else ""
             message = (
                 f"{baseline.stack.name} and {candidate.stack.name} differ in {', '.join(pins)}, "
-                f"yet both load identical libraries (driver {candidate.fingerprint.device.driver})"
+                f"yet both load identical libraries{which}"
             )
             yield Finding(Code.SAME_DRIVER, message, Outcome.BROKEN)
+
+
+def _program_files(loaded: Fingerprint) -> set[tuple[str, str]]:
+    return {(library.name, library.sha256) for library in loaded.of_programs}
+
+
+def _unused_driver(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
+    """A program need not load a driver that both sides bring. Any other is what is under test."""
+    stack, before, after = candidate.stack, baseline.fingerprint, candidate.fingerprint
+    if not (stack and stack.driver and stack.pin and before and after):
+        return
+    old, new = (
+        {one.sha256 for one in s.libraries if one.role == "driver"} for s in (before, after)
+    )
+    for note in candidate.notes if old != new else ():
+        if note.code is Code.DRIVER_UNPROVEN:
+            message = f"{note.message}, and {stack.name} brings {stack.driver}"
+            yield Finding(Code.PIN_MISMATCH, message, Outcome.BROKEN, benchmark=note.benchmark)
 
 
 def _capabilities(before: Device, after: Device) -> Iterator[Finding]:

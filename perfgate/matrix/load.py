@@ -11,7 +11,7 @@ from perfgate.matrix.package_files import package_files
 from perfgate.matrix.policies import benchmark_globs, build_policy
 from perfgate.matrix.schema import Matrix, StackSection, WhenSection
 from perfgate.matrix.sources import read_kernel
-from perfgate.model.benchmark import Variant
+from perfgate.model.benchmark import Variant, matches
 from perfgate.model.errors import suggest
 from perfgate.model.plan import STORED, Condition, DeviceSelector, Expect, Plan, Sku, Stack
 from perfgate.scrubber.records import remember_all
@@ -85,7 +85,7 @@ def _stack(document: Document, name: str, section: StackSection) -> Stack:
         problem = f"stack '{name}' has `spirv`, which is for the sycl backend"
         raise document.error((*location, "spirv"), problem, "Add `backend: sycl`, or remove it.")
     icd, python, launcher = section.icd, section.python, section.launcher
-    if icd and not icd.startswith("{prefix}") and ("/" in icd or icd.endswith(".icd")):
+    if icd and not icd.startswith("{prefix}") and ("/" in icd or icd.endswith((".icd", ".json"))):
         icd = anchored(icd)
     return Stack(
         name,
@@ -113,6 +113,25 @@ def _condition(section: WhenSection) -> Condition:
     return Condition(tuple(section.arch), tuple(section.os), tuple(section.host), negated)
 
 
+def _refuse_needs_of_device(document: Document, matrix: Matrix, name: str) -> None:
+    """A SKU without a device runs only programs, so nothing else may be asked of it."""
+    section = matrix.skus[name]
+    programs = [key for key, one in matrix.benchmarks.items() if one.command or one.pytest]
+    keys = ("suites", "requires", "opencl_c", "machine", "options", "variants")
+    asked = [
+        f"`{key}`" for key in keys if key in section.model_fields_set and getattr(section, key)
+    ]
+    others = [key for key in matrix.benchmarks if key not in programs]
+    if "benchmarks" in section.model_fields_set or not any(s.device for s in matrix.skus.values()):
+        asked += [f"'{key}'" for key in others if matches(key, *section.benchmarks)]
+    if section.device or asked or not programs:
+        problem = f"SKU '{name}' does not say which device it means"
+        problem += f", which {asked[0]} needs" if asked else ""
+        remedy = "Give it a `device` with a `type`, `pci_id` or `name`. Only commands need none."
+        location = ("skus", name, "device") if section.device else ("skus", name)
+        raise document.error(location, problem, remedy)
+
+
 def _sku(document: Document, matrix: Matrix, name: str, nodes: tuple[str, ...]) -> Sku:
     location, section = ("skus", name), matrix.skus[name]
     baseline = section.baseline
@@ -125,10 +144,15 @@ def _sku(document: Document, matrix: Matrix, name: str, nodes: tuple[str, ...]) 
         if stack is not None and stack not in known:
             problem = f"the {role} of SKU '{name}' is '{stack}', and no stack has that name"
             raise document.error((*location, role), problem, suggest(stack, known))
-    device = DeviceSelector(**dict(section.device))
+    device = DeviceSelector(**dict(section.device or {}))
     if not str(device):
-        problem = f"SKU '{name}' does not say which device it means"
-        raise document.error((*location, "device"), problem, "Give a `type`, `pci_id` or `name`.")
+        _refuse_needs_of_device(document, matrix, name)
+    for glob in section.benchmarks if "benchmarks" in section.model_fields_set else ():
+        if not any(matches(own, glob.partition("/")[0]) for own in matrix.benchmarks):
+            problem = f"'{glob}' is none of your own `benchmarks`"
+            raise document.error(
+                (*location, "benchmarks"), problem, suggest(glob, matrix.benchmarks)
+            )
     query = node_query(document, matrix, name, section)
     variants = {}
     for benchmark, own in section.variants.items():
@@ -157,7 +181,8 @@ def _sku(document: Document, matrix: Matrix, name: str, nodes: tuple[str, ...]) 
         opencl_c=section.opencl_c,
         when=_condition(section.when),
         nodes=nodes,
-        suites=tuple(section.suites),
+        suites=tuple(section.suites) if str(device) else (),
+        benchmarks=tuple(section.benchmarks),
         options=section.options,
         variants=variants,
         machine=machine,

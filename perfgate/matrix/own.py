@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from perfgate.matrix.sweeps import Point, points
 from perfgate.matrix.values import shell_operator_in
 from perfgate.model.benchmark import BURST, Benchmark, Own, Variant
 from perfgate.model.metrics import RATED
+from perfgate.model.shaders import is_shader
 from perfgate.model.units import base_unit
 
 MAX_BENCHMARKS = 10_000
@@ -88,8 +90,12 @@ def _kernel(point: Point, section: BenchmarkSection, named: Benchmark, own: Own)
             point.document, (*point.location, *at), point.text(file), options
         )
 
-    if section.kernel is None or section.grid is None:
-        missing = "global" if section.kernel else "kernel"
+    text = source(section.source, "source") or ""
+    if Path(str(section.source)).suffix.lower() in (".comp", ".glsl") and not is_shader(text):
+        raise point.error(("source",), "its shader has no #version", "Start it with #version 450.")
+    kernel = section.kernel or ("main" if is_shader(text) else None)
+    if kernel is None or section.grid is None:
+        missing = "global" if kernel else "kernel"
         raise point.error((), f"it has no '{missing}'", "Add it. docs/workloads.md shows how.")
     grid = point.grid(section.grid, "global")
     args = [argument(point, n, arg) for n, arg in enumerate(section.args)]
@@ -109,16 +115,16 @@ def _kernel(point: Point, section: BenchmarkSection, named: Benchmark, own: Own)
             file = check.reference.rpartition(":")[0]
             read_source(point.document, (*point.location, "check"), file)
         own = replace(own, function=check.reference, rtol=check.rtol, atol=check.atol)
-    params: dict[str, Any] = {"kernel": point.text(section.kernel), "global": grid}
+    params: dict[str, Any] = {"kernel": point.text(kernel), "global": grid}
     params |= {"local": _local(point, section.local, grid, "local"), "args": args, "burst": BURST}
     return replace(
         _with_work(point, section, named),
         workload="user",
         params=params,
-        source=source(section.source, "source") or "",
+        source=text,
         options=point.text(section.options),
         working_set=sum(a["count"] * np.dtype(a["type"]).itemsize for a in args if "count" in a),
-        needs=("kernels", "source"),
+        needs=("kernels", "shaders" if is_shader(text) else "source"),
         own=own,
     )
 

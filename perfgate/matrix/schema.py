@@ -66,7 +66,7 @@ class StackSection(Section):
     archive: Many[Word] = []
     """Paths, globs or URLs of tar or zip files to unpack. Each may end in #sha256=HEX."""
     icd: Word | None = None
-    """One .icd file or the driver's library. {prefix} is where the packages are installed."""
+    """A driver's manifest or library, or `none`. {prefix} is where the packages are installed."""
     env: dict[EnvName, EnvValue] = {}
     pass_env: Many[EnvName] = []
     """Variables that workers inherit. Their values are never stored."""
@@ -171,7 +171,8 @@ class PolicySection(SkuPolicySection):
 class SkuSection(Section):
     """One kind of device, with the stacks that are compared on it."""
 
-    device: DeviceSection
+    device: DeviceSection | None = None
+    """Without it, the SKU runs only commands, once for the whole node."""
     baseline: Name | None = None
     """A stack, or `stored` for what is under baselines/."""
     candidate: Name | None = None
@@ -193,6 +194,8 @@ class SkuSection(Section):
     machine: Word | None = None
     """A name from `perfgate machines`, or the path of a machine file."""
     suites: Many[Annotated[Suite, LOWER]] = ["default"]
+    benchmarks: Many[Word] = ["*"]
+    """Globs that pick among your own benchmarks."""
     options: str = ""
     """Options that are added to every build."""
     variants: dict[Word, VariantSection] = {}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from perfgate.matrix.document import Document, Location
 from perfgate.model.errors import InputError
+from perfgate.model.shaders import SPIRV_MAGIC, as_source
 from perfgate.model.units import format_size
 from perfgate.store.files import as_utf8, read_bytes
 
@@ -28,6 +29,11 @@ def read_source(document: Document, location: Location, file: str | Path) -> str
     except InputError as error:
         remedy = "Paths are relative to the matrix."
         raise document.error(location, f"{error.place}: {error.problem}", remedy) from None
+    if content.startswith(SPIRV_MAGIC):
+        return as_source(content)
+    if Path(file).suffix.lower() == ".spv":
+        remedy = "Make it with `glslangValidator -V`, and copy it as a binary file."
+        raise document.error(location, f"{Path(file).name} is no SPIR-V module", remedy)
     # A checkout's line endings must not make this another kernel than the baseline's.
     return as_utf8(content).decode().replace("\r\n", "\n")
 

@@ -170,7 +170,7 @@ BackendName = Annotated[
     str,
     LOWER,
     AfterValidator(lambda name: name.replace("-", "_")),
-    text_schema("opencl", "sycl", "level_zero", "cuda"),
+    text_schema("opencl", "sycl", "level_zero", "cuda", "vulkan"),
 ]
 
 

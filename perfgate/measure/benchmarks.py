@@ -55,19 +55,20 @@ def select(
             raise InputError(f"no benchmark is named '{name}'", suggest(name, names), variant.place)
 
     own = [b.name for b in shipped if any(_in_suite(b, suite, edition) for suite in sku.suites)]
-    own += [b.name for b in plan.benchmarks]
+    own += [b.name for b in plan.benchmarks if matches(b.name, *sku.benchmarks)]
     chosen = set() if globs else set(own)
     for glob in globs:
         named = [benchmark.name for benchmark in known if is_named(benchmark, glob)]
         if not named:
             raise InputError(f"-k '{glob}' matches no benchmark", _glob_remedy(glob, names))
         chosen.update([name for name in named if name in own] or named)
+    chosen -= {b.name for b in plan.benchmarks if b.name not in own}
     # In a duel both sides hold their buffers at once.
     half = 0.45 * device.limits.get("global_mem_size", math.inf)
     return [
         replace(_adapted(one, sku, device), alone=one.alone or one.working_set > half)
         for one in known
-        if one.name in chosen
+        if one.name in chosen and (sku.has_device or one.is_program)
     ]
 
 

@@ -43,14 +43,15 @@ class Attempt:
 
 
 def discover(progress: Progress, also: Sequence[str] = ()) -> list[Attempt]:
-    """Tries OpenCL, the API of each vendor on the bus, and the backends named in `also`.
+    """Tries OpenCL, Vulkan, the API of each vendor on the bus, and the backends named in `also`.
 
     Where the loader knows no OpenCL driver for a vendor's cards, it tries the usual libraries.
     """
     vendors = set(cards().values())
     # A sandbox may hide the bus, so without a card on it every API is worth a try.
     apis = [api for vendor, api in _APIS.items() if vendor in vendors or not vendors]
-    stacks = [INSTALLED, *(Stack(api.replace("_", "-"), backend=api) for api in (*apis, *also))]
+    apis += ["vulkan", *also]
+    stacks = [INSTALLED, *(Stack(api.replace("_", "-"), backend=api) for api in apis)]
     attempts = _try(stacks, progress)
     for vendor in sorted(vendors or ["NVIDIA"]):
         if any(one.type != "cpu" and is_from(vendor, one) for one in attempts[0].devices):

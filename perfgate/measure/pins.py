@@ -1,13 +1,13 @@
 """A pin says what a stack must load. This module compares it with what a worker has loaded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import Device, Fingerprint, Library
+from perfgate.model.fingerprint import HOST, Device, Fingerprint, Library
 from perfgate.model.plan import Expect, Sku
 from perfgate.node.probes.libraries import path_matches
 
@@ -23,7 +23,8 @@ def pin_faults(ready: ReadyStack, loaded: Fingerprint, complete: bool) -> list[F
     due = {
         glob: digest
         for glob, digest in expect.libraries.items()
-        if complete or any(path_matches(library.path, glob) for library in loaded.libraries)
+        if (complete and not ready.stack.is_on_host)
+        or any(path_matches(library.path, glob) for library in loaded.libraries)
     }
     expect = replace(expect, libraries=due)
     problems = [*_wrong_libraries(ready, loaded), *_unexpected(expect, loaded)]
@@ -32,11 +33,20 @@ def pin_faults(ready: ReadyStack, loaded: Fingerprint, complete: bool) -> list[F
     return [Fault(Code.PIN_MISMATCH, problem) for problem in problems]
 
 
-def _is_library(library: Library, pinned: Path) -> bool:
+def program_pin_faults(ready: ReadyStack, loaded: Fingerprint) -> list[Fault]:
+    """The same for what the programs have loaded. On the host, nothing else can meet a pin."""
+    problems = list(_displaced(ready, loaded.of_programs))
+    if ready.stack.is_on_host:
+        expect = Expect(libraries=ready.stack.expect.libraries)
+        problems += _unexpected(expect, replace(loaded, libraries=loaded.of_programs))
+    return [Fault(Code.PIN_MISMATCH, problem) for problem in problems]
+
+
+def is_library(path: str, pinned: Path) -> bool:
     """A bare name stands for any version of that library, in any folder."""
     if pinned.is_absolute():
-        return library.path == str(pinned.resolve())
-    return library.name.partition(".so")[0] == pinned.name.partition(".so")[0]
+        return path == str(pinned.resolve())
+    return Path(path).name.partition(".so")[0] == pinned.name.partition(".so")[0]
 
 
 def _is_unused(ready: ReadyStack, loaded: Fingerprint) -> bool:
@@ -45,7 +55,9 @@ def _is_unused(ready: ReadyStack, loaded: Fingerprint) -> bool:
     That is wanted where they hold a part of it, such as its compiler, or a program to be timed.
     """
     installed = ready.installed
-    if not installed or not installed.unpacked or ready.driver or installed.program_folders:
+    if not installed or not installed.unpacked:
+        return False
+    if ready.drivers.by_api or installed.program_folders or ready.stack.is_on_host:
         return False
     return not any(Path(one.path).is_relative_to(installed.prefix) for one in loaded.libraries)
 
@@ -54,14 +66,18 @@ def _wrong_libraries(ready: ReadyStack, loaded: Fingerprint) -> Iterator[str]:
     drivers = [library for library in loaded.libraries if library.role == "driver"]
     if ready.driver:
         pinned = Path(ready.driver)
-        if not any(_is_library(library, pinned) for library in loaded.libraries):
+        if not any(is_library(library.path, pinned) for library in loaded.libraries):
             found = ", ".join(library.path for library in drivers) or "an unknown library"
             yield f"the pinned driver is {pinned}, but the device is served by {found}"
             return
+    yield from _displaced(ready, loaded.libraries)
+
+
+def _displaced(ready: ReadyStack, libraries: Sequence[Library]) -> Iterator[str]:
+    """Pinning the driver does not pin the compiler that it loads."""
     if ready.installed:
-        # Pinning the driver does not pin the compiler that it loads.
         prefix = ready.installed.prefix
-        for library in loaded.libraries:
+        for library in libraries:
             if library.role in _PINNED and not Path(library.path).is_relative_to(prefix):
                 stem = library.name.partition(".so")[0]
                 if ready.installed.libraries(f"{stem}.so*"):
@@ -79,7 +95,13 @@ def _unexpected(expect: Expect, loaded: Fingerprint) -> Iterator[str]:
     versions += [(f"package {p}", v, loaded.packages.get(p)) for p, v in expect.packages.items()]
     for what, glob, found in versions:
         if glob is not None and not (found is not None and fnmatchcase(found, glob)):
-            yield f"expected {what} {glob}, but {found or 'none'} is loaded"
+            if loaded.device.api == HOST and what in ("driver", "platform") and not found:
+                yield (
+                    f"expected {what} {glob}, which a SKU without `device` cannot ask; "
+                    "expect `modules`, `packages` or `libraries` instead"
+                )
+            else:
+                yield f"expected {what} {glob}, but {found or 'none'} is loaded"
     for glob, digest in expect.libraries.items():
         named = [library for library in loaded.libraries if path_matches(library.path, glob)]
         if not named:

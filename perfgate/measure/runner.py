@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed, wait
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -16,8 +16,10 @@ from perfgate.measure.benchmarks import select
 from perfgate.measure.health import CardWatch
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session
+from perfgate.measure.stacks.drivers import refuse_other_api
 from perfgate.measure.survey import ReservedDevice, ready_stacks, reserve_devices
 from perfgate.measure.telemetry import Telemetry
+from perfgate.measure.tools import with_tools
 from perfgate.measure.turns import Member, Turns
 from perfgate.measure.views import prove_masks, with_own_workers
 from perfgate.measure.worker import running, stop_all
@@ -55,7 +57,12 @@ def on_each_device(
     """Does the work wherever it can be done. Each device gives one measurement for each stack."""
     plan, sku = selection.plan, selection.plan.skus[sku_name]
     with ExitStack() as held:
-        ready = held.enter_context(ready_stacks([plan.stack(name) for name in stacks], progress))
+        planned = select(plan, sku, selection.globs)
+        named = [replace(plan.stack(name), is_on_host=not sku.has_device) for name in stacks]
+        equipped = held.enter_context(with_tools(named, planned, progress))
+        ready = held.enter_context(ready_stacks(equipped, progress))
+        for one in () if any(b.is_own_code for b in planned) else ready:
+            refuse_other_api(one.stack, one.drivers)
         devices = held.enter_context(reserve_devices(selection, sku, ready, progress))
         if not work or not any(one.device for one in devices):
             return [_measured(selection, one, progress) for one in devices]

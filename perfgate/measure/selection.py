@@ -94,10 +94,16 @@ def selection_of(
     for sku in named_skus(plan, sku_names):
         admit(sku, select(plan, sku, globs))
     selection = places_of(plan, sku_names, only_nodes, here)
-    for sku in selection.skus:
-        if not select(plan, sku, globs):
-            remedy = "Give it `suites`, or add `benchmarks` of your own."
-            raise InputError(f"SKU '{sku.name}' has no benchmark to run", remedy, sku.place)
+    idle = [sku for sku in selection.skus if not select(plan, sku, globs)]
+    if idle and (not globs or len(idle) == len(selection.skus)):
+        remedy = "Give it `suites`, or add `benchmarks` of your own."
+        raise InputError(f"SKU '{idle[0].name}' has no benchmark to run", remedy, idle[0].place)
+    selection = replace(
+        selection,
+        skus=tuple(sku for sku in selection.skus if sku not in idle),
+        left_out=selection.left_out | {sku.name: "-k names none of its benchmarks" for sku in idle},
+        nodes={name: own for name, own in selection.nodes.items() if plan.skus[name] not in idle},
+    )
     if not globs:
         _refuse_idle_limits(plan)
     return replace(selection, globs=tuple(globs))

@@ -2,21 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from perfgate.measure.stacks.environment import ReadyStack
-from perfgate.measure.worker import StackWorker
+from perfgate.measure.worker import StackWorker, known_digests
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.binaries import STRINGS, unpack
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import Device, Fingerprint
+from perfgate.model.fingerprint import Device, Fingerprint, Library
 from perfgate.model.plan import DeviceSelector
 from perfgate.model.profile import Output, Setup
 from perfgate.model.run import Measurement, Result, Series, Target
 from perfgate.node.benchmarks.workload import Samples
+from perfgate.node.probes.libraries import describe, role_of
 from perfgate.scrubber.text import hide, is_distinctive
 
 
@@ -134,7 +136,23 @@ class Side:
         if self._fingerprint:
             libraries.update(self._fingerprint.libraries)
         in_order = sorted(libraries, key=lambda library: library.path)
-        self._fingerprint = replace(now, libraries=tuple(in_order))
+        of_programs = self._fingerprint.of_programs if self._fingerprint else ()
+        self._fingerprint = replace(now, libraries=tuple(in_order), of_programs=of_programs)
+        return self._fingerprint
+
+    def add_loaded_by_program(self, paths: Collection[str]) -> Fingerprint:
+        """Under a launcher, these paths may lead to other files than here, so none is hashed."""
+        assert self._fingerprint
+        ready, every = self.spec.ready, set(self._fingerprint.of_programs)
+        with known_digests() as digests:
+            for path in paths:
+                library = Library(path, role_of(path, ready.roles), "")
+                if not ready.stack.launcher:
+                    with suppress(OSError):
+                        library = describe(path, library.role, digests, ["*"])
+                every.add(library)
+        in_order = tuple(sorted(every, key=lambda library: library.path))
+        self._fingerprint = replace(self._fingerprint, of_programs=in_order)
         return self._fingerprint
 
     def take_setup(self, benchmark: str) -> None:

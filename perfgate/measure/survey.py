@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from perfgate.measure import devices, grants
+from perfgate.measure.benchmarks import select
 from perfgate.measure.pins import requirement_faults
 from perfgate.measure.process import WorkerFault
 from perfgate.measure.selection import Selection
@@ -17,8 +18,9 @@ from perfgate.measure.worker import StackWorker, running, stop_all
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault, Trait
 from perfgate.model.fingerprint import Device
-from perfgate.model.plan import Sku, Stack
+from perfgate.model.plan import DeviceSelector, Sku, Stack
 from perfgate.model.run import Target
+from perfgate.node.probes.cards import cards, withheld_cards
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
 from perfgate.store.locks import DEVICE_WAIT, device_holder, device_locked
@@ -86,6 +88,10 @@ def reserve_devices(
                 stop_all([scout])
                 scouts[number] = StackWorker(scout.ready.fallen_back(fault.message), timeout)
                 (listings[number],) = _list_devices(sku, resources, [scouts[number]])
+        if _needs_no_device(selection, sku, listings):
+            stop_all(scouts)
+            scouts[:] = [StackWorker(scout.ready.on_host(), timeout) for scout in scouts]
+            listings = _list_devices(sku, resources, scouts)
         if any(listing.fault for listing in listings):
             stop_all(scouts)
             yield [_no_device(sku, scouts, listings)]
@@ -105,14 +111,26 @@ def reserve_devices(
                 _spec(sku, scout.ready, listing, indices, key, others)
                 for scout, listing, indices in zip(scouts, listings, common, strict=True)
             ]
-            if busy := locks.enter_context(_locked(key, scouts, progress)):
-                specs[0] = replace(specs[0], faults=(*specs[0].faults, busy))
+            # A command may use any GPU that this job can open.
+            also = [] if sku.has_device else sorted(cards().keys() - set(withheld_cards()))
+            for device_id in (*also, key):
+                if busy := locks.enter_context(_locked(device_id, scouts, progress)):
+                    specs[0] = replace(specs[0], faults=(*specs[0].faults, busy))
             unfit = any(spec.faults for spec in specs) or any(one.unkillable for one in scouts)
             target, device = Target(sku.name, host_name(), key), None if unfit else specs[0].device
             reserved.append(
                 ReservedDevice(sku, target, tuple(specs), tuple(scouts), device, len(keys))
             )
         yield reserved
+
+
+def _needs_no_device(selection: Selection, sku: Sku, listings: Sequence[_Listing]) -> bool:
+    """Commands on a CPU can run although no stack's backend lists that."""
+    is_absent = all(one.fault and one.fault.code is Code.DEVICE_MISSING for one in listings)
+    only_commands = all(
+        one.workload == "command" for one in select(selection.plan, sku, selection.globs)
+    )
+    return is_absent and sku.device == DeviceSelector("cpu") and only_commands
 
 
 def _list_devices(

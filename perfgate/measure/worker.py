@@ -73,7 +73,8 @@ class StackWorker:
             command = self.ready.command
             command = replace(command, env=command.env | dict(self.view.mask))
             self._process = WorkerProcess(command, self.timeout)
-            self._process.send("hello", self._start_timeout, **self.ready.greeting)
+            greeting = self.ready.greeting | {"roles": self.ready.roles}
+            self._process.send("hello", self._start_timeout, **greeting)
             self._process.send("devices", self.timeout + self._allowance, cores=self.view.cores)
 
     def spawn_if_possible(self) -> None:
@@ -136,7 +137,7 @@ class StackWorker:
     def fingerprint(self, hashed: Sequence[str] = ("*",)) -> Fingerprint:
         """What the process has loaded so far. The libraries that match `hashed` get a digest."""
         expect = self.ready.stack.expect
-        with _known_digests() as digests:
+        with known_digests() as digests:
             reply = self.process.ask(
                 "fingerprint",
                 digests=digests,
@@ -148,7 +149,7 @@ class StackWorker:
         fields = reply["fingerprint"]
         fields["libraries"] = tuple(Library(**library) for library in fields["libraries"])
         fields["device"] = _device(fields["device"])
-        return Fingerprint(**fields)
+        return Fingerprint(**fields | {"of_programs": ()})
 
     def kill(self) -> None:
         if process := self._process:  # Another thread may be stopping it.
@@ -192,7 +193,7 @@ def _device(fields: dict[str, Any]) -> Device:
 
 
 @contextmanager
-def _known_digests() -> Iterator[dict[str, str]]:
+def known_digests() -> Iterator[dict[str, str]]:
     """The cached hashes of libraries, by signature. Losing them costs only time."""
     path, digests = cache_root() / "digests-1.json", {}
     with suppress(OSError, ValueError, AttributeError):

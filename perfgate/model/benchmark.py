@@ -95,6 +95,11 @@ class Benchmark:
         return self.workload in ("command", "pytest")
 
     @property
+    def is_own_code(self) -> bool:
+        """It runs the user's code on the host, which may load any driver and any package."""
+        return self.is_program or self.workload == "python"
+
+    @property
     def stays_on_device(self) -> bool:
         """It only builds and launches kernels, so other devices may do the same meanwhile."""
         return bool(self.source) and not self.alone

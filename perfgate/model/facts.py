@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from perfgate.model.fingerprint import HOST
 from perfgate.model.pairing import Pairing, Reference
 from perfgate.scrubber.digests import same
 
@@ -30,6 +31,8 @@ def facts_of(side: Reference | None) -> dict[str, str]:
             "API": device.api,
             "OS kernel": loaded.os_kernel,
         }
+        if device.api == HOST:
+            facts = {name: fact for name, fact in facts.items() if fact and name != "API"}
         facts |= {"OpenCL C": device.opencl_c} if device.opencl_c else {}
         facts |= {f"module {name}": version for name, version in loaded.modules.items()}
         facts |= {"firmware": loaded.firmware} if loaded.firmware else {}
@@ -43,6 +46,10 @@ def facts_of(side: Reference | None) -> dict[str, str]:
         for library in sorted(loaded.libraries, key=lambda one: one.role == "support"):
             stem = library.name.partition(".so")[0]
             facts[f"{library.role} library {stem}"] = f"sha256 {library.sha256[:12]}"
+        for library in sorted(loaded.of_programs, key=lambda one: one.role == "support"):
+            kind = "file" if library.role == "support" else library.role
+            digest = f"sha256 {library.sha256[:12]}" if library.sha256 else "present"
+            facts[f"program's {kind} {library.name.partition('.so')[0]}"] = digest
         facts |= loaded.runtime
         facts |= dict.fromkeys(loaded.device.extensions, "present")
     return facts

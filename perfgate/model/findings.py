@@ -180,7 +180,8 @@ class Code(StrEnum):
     # There is nothing sound to compare.
     PIN_MISMATCH = Row(
         "pin-mismatch",
-        "Load the pinned driver (a new module needs a reboot), or correct the pin.",
+        "Load the pinned driver (a new module needs a reboot), or correct the pin. For a command,"
+        " see docs/applications.md.",
         Trait.UNSOUND | Trait.VOIDS_DEVICE | Trait.TRANSIENT | Trait.SEE_DOCTOR,
         doctor_means="The node does not run the stack that the matrix says.",
     )

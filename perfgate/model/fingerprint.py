@@ -11,11 +11,13 @@ from perfgate.scrubber.digests import differing
 # What an API can do besides allocating, filling and copying, and how to say that it cannot.
 LACKS = {
     "kernels": "runs no kernels",
-    "source": "compiles no source",
+    "source": "compiles no source in OpenCL C",
+    "shaders": "runs no GLSL or SPIR-V shaders",
     "binaries": "gives no program binaries",
     "event-times": "gives no queue times",
 }
-ABILITIES = tuple(LACKS)
+ABILITIES = ("kernels", "source", "binaries", "event-times")  # These are OpenCL's.
+HOST = "host"  # This stands for the API of a SKU that runs only commands.
 # Packages on PYTHONPATH may lie in any folder, so the places within their wheels count too.
 _OF_PYTHON = re.compile(r"/(site|dist)-packages/|/pyopencl[/.]|/nvidia/(cu\d+|cuda_nvrtc)/lib/")
 
@@ -89,6 +91,8 @@ class Fingerprint:
     firmware: str | None = None
     packages: dict[str, str] = field(default_factory=dict)  # A pin names these of the system's.
     driver_path: str | None = None  # This library serves the device.
+    # The user's programs loaded these drivers, and these files of the stack.
+    of_programs: tuple[Library, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -125,6 +129,7 @@ class StackRecord:
     revision: str | None = None  # It is set where two revisions of the user's code are compared.
     kept: str | None = None  # It ran the kept copy of this name, and not the node's own driver.
     unpacking: Unpacking | None = None
+    drivers: dict[str, tuple[str, ...]] = field(default_factory=dict)  # It brings these, by API.
 
     @property
     def label(self) -> str:

@@ -61,6 +61,8 @@ class Stack:
     files: tuple[PackageFile, ...] = field(default=(), repr=False)
     needs_driver: bool = field(default=False, repr=False)  # The node's own must not stand in.
     planted: str | None = field(default=None, repr=False)  # Only the selftest plants a fault.
+    is_on_host: bool = field(default=False, repr=False)  # It runs commands, and opens no device.
+    tools: str | None = field(default=None, repr=False)  # Its workers find programs here too.
 
     @property
     def requested(self) -> tuple[str, ...]:
@@ -111,6 +113,12 @@ class Sku:
     query: NodeQuery | None = None  # It stands in place of `nodes`.
     resources: dict[str, int] = field(default_factory=dict)  # The scheduler is asked for these.
     place: Place | None = None
+    benchmarks: tuple[str, ...] = ("*",)  # These globs pick among the user's own.
+
+    @property
+    def has_device(self) -> bool:
+        """Without one, it runs only the user's programs."""
+        return self.device != DeviceSelector()
 
 
 @dataclass(frozen=True)

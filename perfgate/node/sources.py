@@ -23,6 +23,12 @@ def salted(source: str, salt: int) -> str:
     return f"#define SALT {salt}u\n{source}"
 
 
+def unsalted(source: str) -> tuple[str, int | None]:
+    """Returns the source without its salt, and the salt if it has one."""
+    salt = _SALT.match(source)
+    return (source[salt.end() :], int(salt[1])) if salt else (source, None)
+
+
 def spirv_path(source: str, options: str) -> Path:
     """The file is named after what it was built from, so that a stale one is never found."""
     digest = hashlib.sha256(f"{options}\n{source}".encode()).hexdigest()[:12]
@@ -31,11 +37,11 @@ def spirv_path(source: str, options: str) -> Path:
 
 
 def shipped_spirv(source: str, options: str) -> bytes | None:
-    salt = _SALT.match(source)
-    path = spirv_path(salted(source[salt.end() :], SHIPPED_SALT) if salt else source, options)
+    source, salt = unsalted(source)
+    path = spirv_path(source if salt is None else salted(source, SHIPPED_SALT), options)
     if not path.is_file():
         return None
-    if not salt:
+    if salt is None:
         return path.read_bytes()
-    shipped, wanted = (struct.pack("<I", word) for word in (SHIPPED_SALT, int(salt[1])))
+    shipped, wanted = (struct.pack("<I", word) for word in (SHIPPED_SALT, salt))
     return path.read_bytes().replace(shipped, wanted)

@@ -17,8 +17,9 @@ import numpy as np
 from perfgate.model.benchmark import Benchmark, Own
 from perfgate.model.binaries import pack
 from perfgate.model.findings import Code
-from perfgate.model.fingerprint import Fingerprint
+from perfgate.model.fingerprint import HOST, Fingerprint, Role
 from perfgate.node import threads, wire
+from perfgate.node.apis.base import Roles
 from perfgate.node.backends.base import (
     Backend,
     BuildError,
@@ -72,20 +73,20 @@ class Worker:
     def errors(self) -> tuple[type[Exception], ...]:
         return self._backend.errors if self._backend else ()
 
-    def hello(self, backend: str, options: dict[str, Any], probes: list[str]) -> None:
+    def hello(self, backend: str, options: dict[str, Any], probes: list[str], roles: Roles) -> None:
         """Answers before any driver is loaded: what fails until here is not the driver's fault."""
         try:
             self._make_backend = load(backend)
             self._probes = [load(probe) for probe in probes]
         except ModuleNotFoundError as error:
             raise _ModuleMissing(traceback.format_exception_only(error)[-1].strip()) from error
-        self._options = Options(**options)
+        self._options, self._roles = Options(**options), roles
         self._python_rss = memory.resident().get("rss", 0)
         # No driver is loaded yet, so all that is mapped is Python's, except for the binding.
         self._python_libraries = {
             path
             for _, path in libraries.mappings()
-            if libraries.role_of(path) == "support" and "/pyopencl/" not in path
+            if libraries.role_of(path, roles) == "support" and "/pyopencl/" not in path
         }
 
     def devices(self, cores: list[int]) -> dict[str, Any]:
@@ -107,12 +108,14 @@ class Worker:
     ) -> str | None:
         """Opens a device, and returns the signature of the driver's library."""
         assert self._backend
-        self._device = self._listed[index]
+        self._device, self._scratch = self._listed[index], scratch
+        self._driver: str | None = None
+        if self._device.api == HOST:
+            return None
         # Where there can be only one context, it must be the one that reaches the peer.
         context = self._backend.open(index, shared=exclusive and peer is not None)
         if planted:
             plant(planted, context)
-        self._scratch = scratch
         self._rig = Rig(
             self._backend,
             index,
@@ -137,15 +140,13 @@ class Worker:
     def cpu_seconds(self) -> float:
         return time.process_time()
 
-    def dlopen(self, library: str) -> dict[str, Any]:
-        """Tells why the dynamic linker refuses a library, and whether it is an OpenCL driver."""
+    def dlopen(self, library: str, symbols: list[str]) -> dict[str, Any]:
+        """Tells why the dynamic linker refuses a library, and whether it has a driver's symbols."""
         try:
             loaded = ctypes.CDLL(library, os.RTLD_LAZY)
         except OSError as error:
             return {"refusal": str(error), "is_driver": False}
-        # An ICD loader enters a driver through one of these (cl_khr_icd).
-        entries = ("clGetExtensionFunctionAddress", "clIcdGetPlatformIDsKHR")
-        return {"refusal": None, "is_driver": any(hasattr(loaded, name) for name in entries)}
+        return {"refusal": None, "is_driver": any(hasattr(loaded, name) for name in symbols)}
 
     def test_build(self, salt: int) -> dict[str, Any]:
         from perfgate.node.benchmarks.build import test_build
@@ -153,7 +154,11 @@ class Worker:
         return test_build(self._rig, salt)
 
     def ping(self) -> None:
-        round_trip(self._rig.context)
+        if self._device.api != HOST:
+            round_trip(self._rig.context)
+
+    def _role_of(self, path: str) -> Role:
+        return "driver" if path == self._driver else libraries.role_of(path, self._roles)
 
     def fingerprint(
         self, modules: list[str], packages: list[str], digests: dict[str, str], hashed: list[str]
@@ -175,7 +180,7 @@ class Worker:
             os_kernel=os.uname().release,
             modules=host.loaded_modules(modules),
             libraries=tuple(
-                libraries.describe(p, p == self._driver, digests, hashed) for p in sorted(paths)
+                libraries.describe(p, self._role_of(p), digests, hashed) for p in sorted(paths)
             ),
             runtime={"python": python, "numpy": np.__version__} | self._backend.runtime,
             driver_path=self._driver,

@@ -13,7 +13,7 @@ from perfgate.measure.worker import StackWorker
 from perfgate.model.benchmark import BURST, Benchmark
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import Device
+from perfgate.model.fingerprint import HOST, Device
 from perfgate.model.plan import Expect, Sku
 from perfgate.model.units import count, format_size, format_value
 from perfgate.node.benchmarks.build import new_salt
@@ -28,6 +28,8 @@ def failure(topic: str, fault: Fault, context: str = "") -> Checkup:
 
 
 def _described(device: Device) -> str:
+    if device.api == HOST:
+        return "its SKUs run only commands, which need none"
     features = [name.removeprefix("__opencl_c_") for name in device.extensions if name[0] == "_"]
     memory = format_size(device.limits.get("global_mem_size", 0))
     language = f"OpenCL C {device.opencl_c}" if device.opencl_c else device.api
@@ -110,7 +112,8 @@ def check_pin(worker: StackWorker, complete: bool) -> Iterator[Checkup]:
     if not faults:
         served = ", ".join(lib.path for lib in loaded.libraries if lib.role in ("driver", "loader"))
         pinned = worker.ready.driver or worker.ready.stack.expect != Expect()
-        yield Checkup("pin", Health.OK, f"{'as pinned' if pinned else 'none is set'}: {served}")
+        saw = ["as pinned" if pinned else "none is set", served]
+        yield Checkup("pin", Health.OK, ": ".join(filter(None, saw)))
 
 
 def check_build(worker: StackWorker, index: int, key: str) -> Iterator[Checkup]:

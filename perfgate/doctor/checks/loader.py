@@ -1,29 +1,27 @@
-"""These checks follow the way by which a stack's processes find their OpenCL driver."""
+"""These checks follow the way by which a stack's processes find their drivers."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from pathlib import Path
 
 from perfgate.doctor.checks.container import is_container
 from perfgate.measure.process import Cause, WorkerFault, WorkerProcess
-from perfgate.measure.stacks.drivers import OVER_OPENCL
 from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.findings import Code
+from perfgate.node.apis.base import DriverApi
+from perfgate.node.apis.opencl import OpenCL, vendors_under
 
-VENDORS = "/etc/OpenCL/vendors"
-_REDIRECTS = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH", "OPENCL_LAYERS")
 _HIDING = (
-    "LD_PRELOAD",
-    "ZE_ENABLE_ALT_DRIVERS",
     "ONEAPI_DEVICE_SELECTOR",
     "ZE_AFFINITY_MASK",
     "POCL_DEVICES",
     "RUSTICL_ENABLE",
+    "VK_LOADER_DRIVERS_SELECT",
+    "VK_LOADER_DRIVERS_DISABLE",
 )
-_WRAPPERS = ("LD_PRELOAD", "OPENCL_LAYERS")
+_WRAPPERS = ("LD_PRELOAD", "OPENCL_LAYERS", "VK_INSTANCE_LAYERS", "VK_LOADER_LAYERS_ENABLE")
 _MAKERS = {
     "nvidia": "NVIDIA",
     "amd": "AMD",
@@ -34,12 +32,19 @@ _MAKERS = {
     "mesa": "Mesa",
 }
 _TOPIC = "loader"
+_PASSED_OVER = "The loader passes it over silently."
+_Entries = tuple[list[tuple[str, str]], list[Checkup]]
 
 
 def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
     env = ready.command.env
     set_here = {name: value for name, value in env.items() if str(ready.scratch) not in value}
-    named = [n for n in set_here if n in (*_REDIRECTS, *_HIDING) or n.endswith("_VISIBLE_DEVICES")]
+    pointers = [name for api in ready.drivers.apis.values() for name in api.pointers]
+    named = [
+        n
+        for n in set_here
+        if n in (*pointers, *_WRAPPERS, *_HIDING) or n.endswith("_VISIBLE_DEVICES")
+    ]
     if named:
         yield Checkup(
             _TOPIC,
@@ -56,21 +61,34 @@ def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
             "Other programs may see another driver than the one that is gated.",
             "Unset it, or name it in the stack's `pass_env`.",
         )
-    if ready.stack.backend not in OVER_OPENCL:
+    for name, api in ready.drivers.apis.items():
+        is_of_backend = name == ready.backend_apis[0] and not ready.stack.is_on_host
+        if api.manifests and (is_of_backend or name in ready.drivers.by_api):
+            yield from _of_api(ready, api, ready.drivers.by_api.get(name, ()), timeout)
+
+
+def _of_api(
+    ready: ReadyStack, api: DriverApi, brought: Sequence[str], timeout: float
+) -> Iterator[Checkup]:
+    if ready.stack.launcher and not brought:
+        yield Checkup(_TOPIC, Health.UNAVAILABLE, "the launcher may have manifests of its own")
         return
-    if ready.stack.launcher and not ready.driver:
-        yield Checkup(_TOPIC, Health.UNAVAILABLE, "the launcher may have .icd files of its own")
-        return
-    libraries = {"the stack": ready.driver} if ready.driver else {}
+    libraries = [("the stack", library) for library in brought]
     if not libraries:
-        libraries, problems = _entries(env)
+        entries = _icd_entries if isinstance(api, OpenCL) else _entries
+        libraries, problems = entries(api, ready.command.env)
         yield from problems
-    for source, library in libraries.items():
-        yield _library(ready, source, library, timeout)
+    for source, library in libraries:
+        yield _library(ready, api, source, library, timeout)
+    if isinstance(api, OpenCL):
+        yield from _side_by_side([library for _, library in libraries])
+
+
+def _side_by_side(libraries: Sequence[str]) -> Iterator[Checkup]:
     makers = {
         maker
         for name, maker in _MAKERS.items()
-        for lib in libraries.values()
+        for lib in libraries
         if name in lib.rpartition("/")[2].lower()
     }
     if len(makers) > 1:
@@ -83,36 +101,50 @@ def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
         )
 
 
-def _entries(env: Mapping[str, str]) -> tuple[dict[str, str], list[Checkup]]:
-    """Returns each library under the place that names it, and what is wrong with the .icd files."""
-    place = Path(env.get("OCL_ICD_VENDORS") or env.get("OPENCL_VENDOR_PATH") or VENDORS)
-    extra = filter(None, env.get("OCL_ICD_FILENAMES", "").split(":"))
-    libraries = {f"OCL_ICD_FILENAMES, entry {n}": lib for n, lib in enumerate(extra, start=1)}
-    files, problems = [], []
-    if place.is_dir():
-        files = sorted(place.glob("*.icd"))
-    elif place.suffix == ".icd":
-        files = [place]
-    if ".so" in place.name and not place.is_dir():
-        libraries["OCL_ICD_VENDORS"] = str(place)
-    for file in files:
-        is_bare_name = len(file.parts) == 1 and not file.exists()
+def _entries(api: DriverApi, env: Mapping[str, str]) -> _Entries:
+    """Returns each library with the place that names it, and what is wrong with the manifests."""
+    libraries, problems = [("a variable", one) for one in api.libraries_under(env)], []
+    for manifest in api.manifests_under(env):
         try:
-            text = (Path(VENDORS) / file if is_bare_name else file).read_bytes()
+            libraries.append((str(manifest), api.library_in(manifest)))
+        except (OSError, ValueError) as error:
+            why = error.strerror if isinstance(error, OSError) else error
+            saw, remedy = f"{manifest} cannot be read: {why}", "Install that driver again."
+            problems.append(Checkup(_TOPIC, Health.FAIL, saw, _PASSED_OVER, remedy))
+    if not libraries and not problems:
+        remedy = (
+            f"Install the vendor's {api.title} driver, or name its manifest in a stack's `icd`."
+        )
+        if is_container():
+            remedy += " A container needs that file mounted too."
+        saw, means = f"there is no manifest of a {api.title} driver", "The loader knows no driver."
+        problems.append(Checkup(_TOPIC, Health.FAIL, saw, means, remedy))
+    return libraries, problems
+
+
+def _icd_entries(api: DriverApi, env: Mapping[str, str]) -> _Entries:
+    """The same for OpenCL, whose loaders take every character of an .icd file's line."""
+    place, files, problems = vendors_under(env), api.manifests_under(env), []
+    libraries = [
+        ("OCL_ICD_VENDORS" if library == str(place) else "OCL_ICD_FILENAMES", library)
+        for library in api.libraries_under(env)
+    ]
+    for file in files:
+        try:
+            text = file.read_bytes()
         except OSError as error:
             problem = f"{file} cannot be read: {error.strerror}"
         else:
             line = text.decode(errors="replace").partition("\n")[0]
             if line.strip() and line == line.strip().removeprefix("\ufeff"):
-                libraries[str(file)] = line
+                libraries.append((str(file), line))
                 continue
             if line.strip():
                 problem = f"{file} has a stray character in {line!r}"
             else:
                 problem = f"{file} names no library"
         remedy = "Write the path of the driver's library into it: one line, with a plain LF."
-        means = "The loader passes it over silently."
-        problems.append(Checkup(_TOPIC, Health.FAIL, problem, means, remedy))
+        problems.append(Checkup(_TOPIC, Health.FAIL, problem, _PASSED_OVER, remedy))
     if not files and not libraries:
         state = "is empty: it has no .icd file" if place.is_dir() else "does not exist"
         remedy = "Install the vendor's OpenCL driver, or point OCL_ICD_VENDORS at its .icd file."
@@ -124,12 +156,14 @@ def _entries(env: Mapping[str, str]) -> tuple[dict[str, str], list[Checkup]]:
     return libraries, problems
 
 
-def _library(ready: ReadyStack, source: str, library: str, timeout: float) -> Checkup:
+def _library(
+    ready: ReadyStack, api: DriverApi, source: str, library: str, timeout: float
+) -> Checkup:
     """Loads one library in a process of its own, with the stack's environment."""
     said, skipped = f"{source} names {library}", "The loader skips this driver silently."
     try:
         with closing(WorkerProcess(ready.command, timeout)) as worker:
-            loaded = worker.ask("dlopen", library=library)
+            loaded = worker.ask("dlopen", library=library, symbols=api.symbols)
     except WorkerFault as error:
         if error.fault.code is Code.WORKER_FAILED or error.cause is Cause.EXITED:
             return Checkup(_TOPIC, Health.UNAVAILABLE, f"{said}: {error}", log=error.fault.log)
@@ -138,8 +172,8 @@ def _library(ready: ReadyStack, source: str, library: str, timeout: float) -> Ch
             _TOPIC,
             Health.FAIL,
             f"{said}, which {does} as it is loaded ({error})",
-            "It takes down every OpenCL program, whichever device that wants.",
-            "Install that driver again, or remove its .icd file.",
+            f"It takes down every {api.title} program, whichever device that wants.",
+            "Install that driver again, or remove the file that names it.",
             error.fault.log,
         )
     if loaded["is_driver"]:
@@ -147,12 +181,14 @@ def _library(ready: ReadyStack, source: str, library: str, timeout: float) -> Ch
     refusal = loaded["refusal"]  # These are the dynamic linker's words.
     if refusal is None:
         remedy = "Write the path of the driver's own library there, or remove it."
-        return Checkup(_TOPIC, Health.FAIL, f"{said}, which is no OpenCL driver", skipped, remedy)
+        return Checkup(
+            _TOPIC, Health.FAIL, f"{said}, which is no {api.title} driver", skipped, remedy
+        )
     missing = re.match(r"(.+?): cannot open shared object file: No such", refusal)
     if missing and missing[1] == library:
         remedy = "Install that driver again, or correct the path."
         if is_container():
-            remedy += " In this container the .icd file may be mounted, and its library not."
+            remedy += " In this container that file may be mounted, and its library not."
         return Checkup(_TOPIC, Health.FAIL, f"{said}, which is missing", skipped, remedy)
     if missing:
         is_intels = re.match("lib(imf|svml|irng|intlc)", missing[1])

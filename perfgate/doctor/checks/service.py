@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from perfgate.measure.plugins import declared_apis
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.errors import InputError
 from perfgate.model.units import count, format_size
+from perfgate.node.apis.base import roles_of
 from perfgate.node.probes import drm
 from perfgate.node.probes.files import ROOT, read
 from perfgate.node.probes.libraries import is_deleted, mappings, role_of
@@ -63,7 +65,8 @@ def check_threads(cores: Mapping[str, float]) -> Checkup:
 def _driver(process: Path) -> Checkup:
     topic = "its driver"
     try:
-        paths = sorted({path for _, path in mappings(process) if role_of(path) == "driver"})
+        roles = roles_of(declared_apis().values())
+        paths = sorted({path for _, path in mappings(process) if role_of(path, roles) == "driver"})
     except OSError as error:
         return Checkup(topic, Health.UNAVAILABLE, f"{error.strerror}; ask as the service's user")
     if stale := [path for path in paths if is_deleted(path)]:

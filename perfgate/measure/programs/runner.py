@@ -6,19 +6,21 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from perfgate.commands import Output, execute, safe_tail
+from perfgate.measure.pins import program_pin_faults
 from perfgate.measure.process import LOG_BYTES, WorkerFault
+from perfgate.measure.programs import proof
 from perfgate.measure.programs.numbers import Ran
 from perfgate.measure.side import Side
+from perfgate.measure.stacks.environment import with_prefix
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
-from perfgate.node.probes.libraries import role_of
 
 DEVICE_VARIABLE = "PERFGATE_DEVICE"
 BUILD_TIMEOUT = 3600.0
+_RESULTS = "results.json"
 _STOPWATCH = Path(__file__).with_name("stopwatch.py")
 # These precede the user's own arguments, which therefore win. Rounds are short, as there are many.
 _PYTEST = (
@@ -30,15 +32,9 @@ _PYTEST = (
 
 def _environment(side: Side, program: Benchmark) -> dict[str, str]:
     assert program.own and side.fingerprint
-    ready, env = side.spec.ready, dict(side.spec.ready.command.env)
-    # Every loader takes a folder. Only some take the one file in it.
-    if env.get("OCL_ICD_VENDORS") == str(ready.scratch / "driver.icd"):
-        env["OCL_ICD_VENDORS"] = str(ready.scratch)
-    before = {"PATH": list(map(str, ready.installed.program_folders)) if ready.installed else []}
-    before["PYTHONPATH"] = list(program.own.paths)
-    for name, folders in before.items():
-        if folders:
-            env[name] = os.pathsep.join(filter(None, [*folders, env.get(name)]))
+    ready, env = side.spec.ready, dict(side.spec.ready.program_env)
+    if paths := program.own.paths:
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, env.get("PYTHONPATH")]))
     device = {"id": side.spec.device_id, "selector": vars(side.spec.selector)} | ready.greeting
     return env | {DEVICE_VARIABLE: json.dumps(device)}
 
@@ -57,27 +53,42 @@ def _execute(
     return output, side.spec.ready.command.scrub(said).strip()
 
 
+def _python(side: Side) -> str:
+    return side.spec.ready.stack.python or sys.executable
+
+
+def _filled(side: Side, words: Sequence[str]) -> list[str]:
+    ready = side.spec.ready
+    values = {
+        "{results}": str(ready.scratch / _RESULTS),
+        "{device}": str(side.spec.index),
+        "{python}": _python(side),
+        "{prefix}": with_prefix("{prefix}", ready.installed),
+    }
+    return [re.sub("|".join(values), lambda match: values[match[0]], word) for word in words]
+
+
+def _argv(side: Side, program: Benchmark) -> list[str]:
+    first = ("{python}", *_PYTEST) if program.workload == "pytest" else ()
+    return _filled(side, [*first, *program.params["argv"]])
+
+
 def build(side: Side, program: Benchmark) -> None:
     if program.own and program.own.build:
-        output, log = _execute(side, program, program.own.build, BUILD_TIMEOUT)
+        output, log = _execute(side, program, _filled(side, program.own.build), BUILD_TIMEOUT)
         if output.failure:
             raise WorkerFault(Fault(Code.BUILD_FAILED, f"its build: {output.failure}", log=log))
 
 
 def run(side: Side, program: Benchmark, **env: str) -> Ran:
     assert program.own
-    python, scratch = side.spec.ready.stack.python or sys.executable, side.spec.ready.scratch
-    report, results = scratch / "stopwatch", scratch / "results.json"
+    scratch = side.spec.ready.scratch
+    report, results = scratch / "stopwatch", scratch / _RESULTS
     for file in (report, results):
         file.unlink(missing_ok=True)
-    written = program.params["argv"]
-    if program.workload == "pytest":
-        written = [python, *_PYTEST, *written]
-    values = {"{results}": str(results), "{device}": str(side.spec.index), "{python}": python}
-    argv = [re.sub("|".join(values), lambda match: values[match[0]], word) for word in written]
     timeout = program.own.timeout or side.timeout
-    watch = [python, "-IS", str(_STOPWATCH), str(report)]
-    output, log = _execute(side, program, [*watch, *argv], timeout, **env)
+    watch = [_python(side), "-IS", str(_STOPWATCH), str(report)]
+    output, log = _execute(side, program, [*watch, *_argv(side, program)], timeout, **env)
     if output.timed_out:
         raise WorkerFault(Fault(Code.HANG, f"it did not end within {timeout:g} s", log=log))
     if output.failure or not report.exists():
@@ -91,21 +102,19 @@ def run(side: Side, program: Benchmark, **env: str) -> Ran:
     return Ran(seconds, int(memory), output.stdout, written_out, log)
 
 
-def run_and_prove(side: Side, program: Benchmark) -> Ran:
-    """The dynamic linker tells what the program and its children load. That slows it down."""
-    assert side.fingerprint
-    log = side.spec.ready.scratch / "linker"
-    ran, loaded = run(side, program, LD_DEBUG="libs", LD_DEBUG_OUTPUT=str(log)), set()
-    for file in log.parent.glob("linker.*"):
-        with suppress(OSError):
-            paths = re.findall(r"calling init: (/.*)", file.read_text(errors="replace"))
-            loaded |= {os.path.realpath(path) for path in paths}
-            file.unlink()
-    own = {library.path for library in side.fingerprint.libraries if library.role == "driver"}
-    if own.isdisjoint(loaded):
-        if others := sorted(path for path in loaded if role_of(path) == "driver"):
-            message = f"it loads {', '.join(others)}, and not the stack's driver"
-            raise WorkerFault(Fault(Code.PIN_MISMATCH, message))
-        message = f"{program.name} was not seen to load any driver"
-        side.add_note(Fault(Code.DRIVER_UNPROVEN, message, program.name))
+def run_and_prove(side: Side, program: Benchmark, is_first: bool) -> Ran:
+    """Runs it while the dynamic linker logs what it loads, which slows its start down."""
+    assert side.fingerprint and program.own
+    ready = side.spec.ready
+    ran = run(side, program, **proof.tracing(ready))
+    loaded = proof.traced(ready, _argv(side, program)[0], program.own.folder)
+    fault = proof.driver_fault(ready, side.fingerprint, loaded)
+    if is_first:
+        recorded = side.add_loaded_by_program(proof.worth_recording(ready, loaded))
+        if fault and fault.code is Code.DRIVER_UNPROVEN:
+            side.add_note(Fault(fault.code, f"{program.name} {fault.message}", program.name))
+        if not fault or fault.code is Code.DRIVER_UNPROVEN:
+            fault = next(iter(program_pin_faults(ready, recorded)), None)
+    if fault and fault.code is Code.PIN_MISMATCH:
+        raise WorkerFault(fault)
     return ran

@@ -17,7 +17,13 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from perfgate.measure.stacks.installers import Cause, install_conda, install_failure, install_pip
+from perfgate.measure.stacks.installers import (
+    Cause,
+    conda_specs,
+    install_conda,
+    install_failure,
+    install_pip,
+)
 from perfgate.measure.stacks.packages import sources
 from perfgate.model.errors import InputError, Place
 from perfgate.model.fingerprint import UnpackedFile
@@ -114,7 +120,8 @@ def prefix_of(stack: Stack) -> Path | None:
     basis = [stack.channels, str(root)] if stack.conda else [stack.python or sys.version_info[:2]]
     if stack.exact:
         basis.append("exact")
-    key = json.dumps([sorted(stack.pip), sorted(stack.conda), platform.machine(), basis])
+    conda = sorted(conda_specs(stack))
+    key = json.dumps([sorted(stack.pip), conda, platform.machine(), basis])
     name = _folder_name(stack, key)
     paths = [Path(one) for one in stack.pip if one.startswith("/")]
     if not all(path.exists() for path in paths):

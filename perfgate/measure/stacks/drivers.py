@@ -1,149 +1,166 @@
-"""This module finds the driver among a stack's installed files."""
+"""This module finds the drivers among a stack's installed files, whatever their API."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from perfgate.measure.stacks.cache import Installed
+from perfgate.measure.stacks.installers import package_of
 from perfgate.model.errors import StackError
 from perfgate.model.plan import Stack
+from perfgate.node.apis.base import DriverApi
 
-OVER_OPENCL = ("opencl", "sycl")
-# Drivers whose wheels ship no .icd file that works.
-_IN_WHEELS = ("lib/libintelocl.so",)
-_IN_CONDA_COMPAT = "cuda-compat/libcuda.so.1"
-# The libraries that serve each API. An .icd file is often left to an install script.
-_LIBRARIES = {
-    "opencl": (
-        "libigdrcl.so", "libintelocl.so", "libamdocl64.so*", "libnvidia-opencl.so.1",
-        "libRusticlOpenCL.so.1", "libMesaOpenCL.so.1", "libpocl.so.?",
-    ),
-    "level_zero": ("libze_intel_gpu.so.1", "libze_intel_gpu_legacy1.so.1"),
-    "cuda": ("libcuda.so.1",),
-}  # fmt: skip
+NO_DRIVER = "none"  # As a stack's `icd`, it says that no driver among its packages is under test.
+Apis = Mapping[str, DriverApi]
 
 
-def find_driver(stack: Stack, installed: Installed | None) -> str | None:
-    """Returns the library that must serve the device, or None to leave that to the node."""
+@dataclass(frozen=True)
+class Drivers:
+    """The drivers that a stack brings or names."""
+
+    apis: Apis  # These are all the declared ones.
+    by_api: dict[str, tuple[str, ...]]
+    of_backend: str | None  # This library must serve the device. Without one, the node chooses.
+
+
+def apis_of(backend: str, apis: Apis, env: Mapping[str, str]) -> tuple[str, ...]:
+    """Returns the APIs whose drivers may serve a backend, with the preferred one first."""
+    return (backend in apis and apis[backend].runs_over(env)) or (backend,)
+
+
+def find_drivers(stack: Stack, installed: Installed | None, apis: Apis) -> Drivers:
+    own = apis_of(stack.backend, apis, stack.env)
+    by_api: dict[str, tuple[str, ...]] = {}
     if stack.found:
-        return stack.found.library
-    if stack.icd:
-        return _named_driver(stack, stack.icd, installed)
-    if installed is None:
-        return None
-    drivers = _unpacked_drivers(stack, installed) if stack.files else _drivers(stack, installed)
-    if len(drivers) > 1:
-        example = drivers[0].replace(str(installed.prefix), "{prefix}")
+        by_api[_api_of(stack.found.library, stack, apis)] = (stack.found.library,)
+    elif stack.icd != NO_DRIVER:
+        if stack.icd:
+            name = _api_of(stack.icd, stack, apis)
+            api = apis.get(name, DriverApi())
+            by_api[name] = (_named_driver(stack, stack.icd, api, installed),)
+        for name, api in apis.items():
+            is_needed = name in own and not by_api.keys() & set(own) and not stack.is_on_host
+            if installed and name not in by_api:
+                by_api[name] = _brought(api, stack, installed, is_needed)
+                by_api = {key: libraries for key, libraries in by_api.items() if libraries}
+    serving = next((by_api[name] for name in own if name in by_api), ())
+    if stack.is_on_host:
+        return Drivers(apis, by_api, None)
+    if installed and len(serving) > 1:
+        example = serving[0].replace(str(installed.prefix), "{prefix}")
         raise StackError(
-            f"stack '{stack.name}' installs several drivers: {', '.join(drivers)}",
+            f"stack '{stack.name}' installs several drivers: {', '.join(serving)}",
             f"Choose one, as in `icd: '{example}'`.",
             stack.place,
         )
-    return drivers[0] if drivers else None
-
-
-def is_level_zero(driver: str) -> bool:
-    return Path(driver).name.startswith("libze_")
-
-
-def _drivers(stack: Stack, installed: Installed) -> list[str]:
-    """Returns the drivers among a stack's wheels or conda packages."""
-    prefix = installed.prefix
-    if stack.backend == "cuda" and (prefix / _IN_CONDA_COMPAT).exists():
-        return [str(prefix / _IN_CONDA_COMPAT)]
-    if stack.backend not in OVER_OPENCL:
-        return []
-    if known := [str(prefix / name) for name in _IN_WHEELS if (prefix / name).exists()]:
-        return known
-    return [_library_in(icd, stack) for icd in sorted(prefix.glob("etc/OpenCL/vendors/*.icd"))]
-
-
-def _unpacked_drivers(stack: Stack, installed: Installed) -> list[str]:
-    """Returns the drivers among a stack's package files. It may hold only a compiler, and none."""
-    apis = [stack.backend]
-    if stack.backend == "sycl":
-        apis = ["opencl", "level_zero"]
-        if stack.env.get("ONEAPI_DEVICE_SELECTOR", "").startswith("level_zero"):
-            apis = ["level_zero"]
-    for api in apis:
-        if drivers := _drivers_of(api, stack, installed):
-            return drivers
-    if stack.needs_driver:
-        raise StackError(f"stack '{stack.name}' holds no driver", "Add its package.", stack.place)
-    others = [api for api in _LIBRARIES if _libraries_of(api, installed)]
-    if others and apis[0] in _LIBRARIES:
+    if not serving and stack.icd != NO_DRIVER and _is_meant_to_bring_one(stack, apis):
+        problem, remedy = f"stack '{stack.name}' holds no driver", "Add its package."
         raise StackError(
-            f"stack '{stack.name}' holds a driver for {others[0]}, and none for {apis[0]}",
-            f"Add the package with that driver, or write `backend: {others[0]}`.",
+            problem, remedy if stack.files else "Take a release with one.", stack.place
+        )
+    return Drivers(apis, by_api, serving[0] if serving else None)
+
+
+def _is_meant_to_bring_one(stack: Stack, apis: Apis) -> bool:
+    """Otherwise the node's own driver would be measured under the stack's name."""
+    of_drivers = apis.get(stack.backend, DriverApi()).loader_packages
+    is_named = any(package_of(spec, conda=True) in of_drivers for spec in stack.conda)
+    return is_named or (stack.needs_driver and bool(stack.files))
+
+
+def refuse_other_api(stack: Stack, drivers: Drivers) -> None:
+    """Refuses a stack whose drivers its backend cannot use. Only the user's own code could."""
+    own = drivers.apis.get(stack.backend)
+    usable = (stack.backend, *own.over) if own else drivers.by_api
+    if own and drivers.by_api and drivers.by_api.keys().isdisjoint(usable):
+        brought = max(drivers.by_api, key=lambda name: bool(drivers.apis[name].pointers))
+        raise StackError(
+            f"stack '{stack.name}' holds a driver for {brought}, and none for {stack.backend}",
+            f"Write `backend: {brought}`, or add the package with the other driver. "
+            f"If the node's own is under test, write `icd: {NO_DRIVER}`.",
             stack.place,
         )
-    return []
 
 
-def _drivers_of(api: str, stack: Stack, installed: Installed) -> list[str]:
-    found = []
-    if api == "opencl":
-        icds = sorted(installed.prefix.rglob("OpenCL/vendors/*.icd"))
-        icds = [icd for icd in icds if icd.is_file() and not icd.name.startswith(".")]
-        found = [path for icd in icds if (path := _rerooted(icd, stack, installed))]
-        if icds and not found and not _libraries_of(api, installed):
-            raise _lacks_library(icds[0], stack)
-    by_file = {path.resolve(): str(path) for path in found or _libraries_of(api, installed)}
-    return list(by_file.values())
+def _api_of(file: str, stack: Stack, apis: Apis) -> str:
+    """Tells by its name whose library or manifest this is. In doubt, it is the backend's."""
+    own = apis_of(stack.backend, apis, stack.env)
+    for name in (*own, *apis) if stack.backend in apis else ():
+        if apis[name].has_driver(file) or apis[name].is_manifest(Path(file)):
+            return name
+    return own[0]
 
 
-def _libraries_of(api: str, installed: Installed) -> list[Path]:
-    return [path for name in _LIBRARIES.get(api, ()) for path in installed.libraries(name)]
+def _brought(
+    api: DriverApi, stack: Stack, installed: Installed, is_needed: bool
+) -> tuple[str, ...]:
+    """Returns the stack's drivers of one API. A manifest is often left to an install script."""
+    prefix = installed.prefix
+    places = ("**/{}",) if stack.files else ("etc/{}", "share/{}")
+    globs = [place.format(glob) for place in places for glob in api.manifests]
+    manifests = sorted(path for glob in globs for path in prefix.glob(glob) if path.is_file())
+    manifests = [path for path in manifests if not path.name.startswith(".")]
+    by_name = [path for glob in api.libraries for path in installed.libraries(glob)]
+    named = [path for one in manifests if (path := _rerooted(one, api, stack, installed))]
+    # A wheel's manifests do not work, and some are for an emulator.
+    found = (by_name or named) if stack.pip else (named or by_name)
+    if manifests and not found and is_needed:
+        if stack.files:
+            raise _lacks_library(manifests[0], api, stack)
+        return tuple(_library_in(manifest, api, stack) for manifest in manifests)
+    return tuple({path.resolve(): str(path) for path in found}.values())
 
 
-def _rerooted(icd: Path, stack: Stack, installed: Installed) -> Path | None:
-    """Returns the stack's own copy of the library that an .icd file names for a real install."""
-    named = Path(_library_in(icd, stack))
+def _rerooted(manifest: Path, api: DriverApi, stack: Stack, installed: Installed) -> Path | None:
+    """Returns the stack's own copy of the library that a manifest names for a real install."""
+    named = Path(_library_in(manifest, api, stack))
     copies = [folder / named.name for folder in installed.library_folders]
     if named.is_absolute():
         # An archive may hold its system's root in a folder of its own.
-        roots = [root for root in icd.parents if root.is_relative_to(installed.prefix)]
-        copies = [root / named.relative_to(named.anchor) for root in reversed(roots)] + copies
+        roots = [root for root in manifest.parents if root.is_relative_to(installed.prefix)]
+        copies = [named, *(root / named.relative_to("/") for root in reversed(roots)), *copies]
     for copy in copies:
         if copy.is_file() and copy.resolve().is_relative_to(installed.prefix.resolve()):
             return copy
     return None
 
 
-def _lacks_library(icd: Path, stack: Stack) -> StackError:
-    library = _library_in(icd, stack)
+def _lacks_library(manifest: Path, api: DriverApi, stack: Stack) -> StackError:
+    library = _library_in(manifest, api, stack)
     return StackError(
-        f"{icd.name} in stack '{stack.name}' names {library}, which none of its files holds",
+        f"{manifest.name} in stack '{stack.name}' names {library}, which none of its files holds",
         "Add the package with that library.",
         stack.place,
     )
 
 
-def _named_driver(stack: Stack, icd: str, installed: Installed | None) -> str:
+def _named_driver(stack: Stack, icd: str, api: DriverApi, installed: Installed | None) -> str:
     path = Path(icd.replace("{prefix}", str(installed.prefix)) if installed else icd)
-    if path.suffix == ".icd":
+    if path.suffix == ".icd" or api.is_manifest(path):
         if not (stack.files and installed and path.is_relative_to(installed.prefix)):
-            return _library_in(path, stack)
-        if library := _rerooted(path, stack, installed):
+            return _library_in(path, api, stack)
+        if library := _rerooted(path, api, stack, installed):
             return str(library)
-        raise _lacks_library(path, stack)
-    if stack.files and installed and "/" not in icd and (own := installed.libraries(icd)):
+        raise _lacks_library(path, api, stack)
+    if installed and "/" not in icd and (own := installed.libraries(icd)):
         return str(own[0])
     # A bare name is for the dynamic linker to find, and a launcher may have files that we do not.
     if path.is_absolute() and not stack.launcher and not path.is_file():
         raise StackError(
             f"the `icd` of stack '{stack.name}' is not a file: {path}",
-            "Name one .icd file, or the driver's library.",
+            "Name one .icd file, one Vulkan manifest, or the driver's library.",
             stack.place,
         )
     return str(path)
 
 
-def _library_in(icd: Path, stack: Stack) -> str:
+def _library_in(manifest: Path, api: DriverApi, stack: Stack) -> str:
     try:
-        return icd.read_text(encoding="utf-8-sig").strip().splitlines()[0].strip()
-    except (OSError, UnicodeError, IndexError) as error:
+        return api.library_in(manifest)
+    except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it names no library"
         raise StackError(
-            f"cannot use {icd}, the `icd` of stack '{stack.name}': {reason}",
-            "Name an .icd file that holds the path of the driver's library, or that library.",
+            f"cannot use {manifest}, the `icd` of stack '{stack.name}': {reason}",
+            "Name a manifest that holds the path of the driver's library, or that library.",
             stack.place,
         ) from None

@@ -3,18 +3,20 @@
 import os
 import sys
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
-from perfgate.measure.plugins import BACKENDS, PROBES, plugins
+from perfgate.measure.plugins import BACKENDS, PROBES, declared_apis, plugins
 from perfgate.measure.process import Command
 from perfgate.measure.stacks.cache import Installed, cache_root
-from perfgate.measure.stacks.drivers import OVER_OPENCL, find_driver, is_level_zero
+from perfgate.measure.stacks.drivers import Drivers, apis_of, find_drivers
 from perfgate.model.errors import InputError, suggest
-from perfgate.model.fingerprint import StackRecord, Unpacking
+from perfgate.model.fingerprint import HOST, StackRecord, Unpacking
 from perfgate.model.plan import Stack
 from perfgate.node import bootstrap
+from perfgate.node.apis.base import Roles, roles_of
 from perfgate.scrubber.digests import hide_in_name, seal
 from perfgate.scrubber.records import remember_all
 from perfgate.scrubber.text import hide, hide_output, hide_variable, hide_words, remember_variables
@@ -30,11 +32,6 @@ INHERITED = (
     # What numpy and the interpreter may need in order to work at all.
     "OPENBLAS_CORETYPE", "LD_LIBRARY_PATH",
 )  # fmt: skip
-# How a node points at its own driver. A stack that brings one does not inherit these.
-NODE_DRIVER = (
-    "OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH", "RUSTICL_ENABLE",
-    "ZE_ENABLE_ALT_DRIVERS",
-)  # fmt: skip
 # GKE mounts NVIDIA's driver in these folders, and puts neither on the library path.
 _UNLISTED_FOLDERS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib")
 # The keys of these caches ignore the environment, so one side could get the other's binary.
@@ -43,6 +40,7 @@ COMPILE_CACHES = (
     "AMD_COMGR_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "TMPDIR",
 )  # fmt: skip
 BOOTSTRAP = Path(bootstrap.__file__)
+_ON_HOST = "perfgate.node.backends.host:Host"
 
 
 @dataclass(frozen=True)
@@ -51,11 +49,28 @@ class ReadyStack:
 
     stack: Stack
     installed: Installed | None
-    driver: str | None  # The library that the loader is pointed at.
+    drivers: Drivers
     scratch: Path
     command: Command
     greeting: dict[str, Any]  # The first message, which tells a worker what to load.
+    program_env: dict[str, str]  # The user's commands get these variables.
     fell_back: tuple[str, str] | None = None  # The backend that failed, and why.
+
+    @property
+    def driver(self) -> str | None:
+        """The library that the backend's loader is pointed at."""
+        return self.drivers.of_backend
+
+    @property
+    def backend_apis(self) -> tuple[str, ...]:
+        return apis_of(self.stack.backend, self.drivers.apis, self.stack.env)
+
+    @cached_property
+    def roles(self) -> Roles:
+        return roles_of(self.drivers.apis.values())
+
+    def on_host(self) -> "ReadyStack":
+        return make_ready(replace(self.stack, is_on_host=True), self.installed, self.scratch)
 
     def fallen_back(self, why: str) -> "ReadyStack":
         stack = self.stack
@@ -100,20 +115,24 @@ class ReadyStack:
                 for key, value in settings.items()
                 if value
             },
-            backend=stack.backend,
+            backend=HOST if stack.is_on_host else stack.backend,
             allocation=stack.allocation,
             kept=stack.found.kept if stack.found else None,
             fell_back_from=self.fell_back[0] if self.fell_back else None,
             driver=self.driver and self.driver.replace(prefix, "{prefix}"),
             installer=_installer(stack),
             unpacking=self._unpacking(),
+            drivers={
+                api: tuple(library.replace(prefix, "{prefix}") for library in libraries)
+                for api, libraries in self.drivers.by_api.items()
+            },
         )
 
     def _unpacking(self) -> Unpacking | None:
         if not self.installed or not self.stack.files:
             return None
         prefix = self.installed.prefix
-        folders = _library_path(self.installed, self.driver)
+        folders = _library_path(self.installed, self.drivers)
         return Unpacking(
             sources=tuple(replace(one, location=hide(one.location)) for one in self.stack.files),
             contents=self.installed.unpacked,
@@ -126,10 +145,11 @@ def _digests(installed: Installed | None) -> str:
     return " ".join(sorted(file.sha256[:12] for file in installed.unpacked)) if installed else ""
 
 
-def _library_path(installed: Installed, driver: str | None) -> list[Path]:
-    """The driver's folder comes first, since CUDA's is found by its name alone."""
-    folders = installed.library_folders
-    return sorted(folders, key=lambda folder: not driver or folder != Path(driver).parent)
+def _library_path(installed: Installed, drivers: Drivers) -> list[Path]:
+    """A driver's folder comes first, since CUDA's is found by its name alone."""
+    first = [drivers.of_backend] if drivers.of_backend else chain(*drivers.by_api.values())
+    folders = {Path(library).parent for library in first}
+    return sorted(installed.library_folders, key=lambda folder: folder not in folders)
 
 
 def _installer(stack: Stack) -> Literal["pip", "conda"] | None:
@@ -140,11 +160,29 @@ def _installer(stack: Stack) -> Literal["pip", "conda"] | None:
 
 def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> ReadyStack:
     """Prepares a stack for its workers. `scratch` is an empty folder that no other side uses."""
-    driver = find_driver(stack, installed)
-    inherited = list(INHERITED)
-    if stack.found or not driver:
-        inherited += NODE_DRIVER
-    inherited += stack.pass_env
+    drivers = find_drivers(stack, installed, declared_apis(_plugin_folder(stack, installed)))
+    env = _environment(stack, installed, drivers, scratch, for_worker=True)
+    if stack.tools:
+        _append(env, "PATH", stack.tools)
+    program_env = _environment(stack, installed, drivers, scratch, for_worker=False)
+    for folder in reversed(installed.program_folders if installed else []):
+        _prepend(program_env, "PATH", folder)
+    argv = (*stack.launcher, stack.python or sys.executable, "-P", str(BOOTSTRAP))
+    remember_all(stack)
+    remember_variables(env)
+    passed_on = [env[name] for name in stack.pass_env if name in env]
+    command = Command(argv, env, partial(hide_output, also=passed_on))
+    greeting = greeting_of(stack, installed)
+    return ReadyStack(stack, installed, drivers, scratch, command, greeting, program_env)
+
+
+def _environment(
+    stack: Stack, installed: Installed | None, drivers: Drivers, scratch: Path, for_worker: bool
+) -> dict[str, str]:
+    inherited = [*INHERITED, *stack.pass_env]
+    for name, api in drivers.apis.items():
+        if stack.found or name not in drivers.by_api:
+            inherited += [*api.pointers, *api.variables]
     env = {name: os.environ[name] for name in inherited if name in os.environ}
     env |= dict.fromkeys(COMPILE_CACHES, str(scratch))
     env |= {
@@ -155,51 +193,59 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
     }
     if stack.backend == "sycl":
         env["DPCTL_VERBOSITY"] = "error"  # Its exceptions give no reason.
-    if driver:
-        env |= _pointing_at(driver, stack.backend, scratch)
-    env |= stack.env
+    pointing = _pointing(stack, drivers, scratch, for_worker)
+    env |= pointing | {name: with_prefix(value, installed) for name, value in stack.env.items()}
     add_unlisted_folders(env)
     if not stack.python:
         _add_own_packages(env)
     if stack.found:
         # The stack's own variables may lead to other drivers, or to the one that was copied.
-        env |= _pointing_at(stack.found.library, stack.backend, scratch)
-        env.pop("OCL_ICD_FILENAMES", None)
+        for name in drivers.by_api.keys() & drivers.apis.keys():
+            env = {key: env[key] for key in env if key not in drivers.apis[name].pointers}
+        env |= pointing
         for folder in reversed(stack.found.folders):
             _prepend(env, "LD_LIBRARY_PATH", Path(folder))
     if installed:
-        for path in reversed(_library_path(installed, driver)):
+        for path in reversed(_library_path(installed, drivers)):
             _prepend(env, "LD_LIBRARY_PATH", path)
         if stack.pip:
             _prepend(env, "PYTHONPATH", installed.prefix)
-    argv = (*stack.launcher, stack.python or sys.executable, "-P", str(BOOTSTRAP))
-    remember_all(stack)
-    remember_variables(env)
-    passed_on = [env[name] for name in stack.pass_env if name in env]
-    command = Command(argv, env, partial(hide_output, also=passed_on))
-    return ReadyStack(stack, installed, driver, scratch, command, greeting_of(stack, installed))
+    return env
 
 
-def _pointing_at(driver: str, backend: str, scratch: Path) -> dict[str, str]:
-    if backend == "level_zero" or (backend == "sycl" and is_level_zero(driver)):
-        return {"ZE_ENABLE_ALT_DRIVERS": driver}
-    if backend not in OVER_OPENCL:
-        return {}
-    icd = scratch / "driver.icd"
-    icd.write_text(f"{driver}\n", encoding="utf-8")
-    # Given a folder, pyopencl's loader also finds drivers of its own. SYCL's takes only a folder.
-    return {"OCL_ICD_VENDORS": str(icd if backend == "opencl" else scratch)}
+def with_prefix(text: str, installed: Installed | None) -> str:
+    return text.replace("{prefix}", str(installed.prefix)) if installed else text
+
+
+def _pointing(stack: Stack, drivers: Drivers, scratch: Path, for_worker: bool) -> dict[str, str]:
+    """Writes the manifests of the stack's drivers, and returns the variables that name them."""
+    variables = {}
+    for name, api in drivers.apis.items():
+        if libraries := drivers.by_api.get(name):
+            is_for_binding = for_worker and name == stack.backend and not stack.is_on_host
+            pointing = api.point_at(libraries, str(scratch), is_for_binding)
+            for path, text in pointing.files.items():
+                Path(path).write_text(text, encoding="utf-8")
+            variables |= pointing.variables
+    return variables
+
+
+def _plugin_folder(stack: Stack, installed: Installed | None) -> Path | None:
+    return installed.prefix if installed and stack.pip else None
 
 
 def greeting_of(stack: Stack, installed: Installed | None) -> dict[str, Any]:
-    prefix = installed.prefix if installed and stack.pip else None
+    prefix = _plugin_folder(stack, installed)
     backends = plugins(BACKENDS, prefix)
     for name in (stack.backend, stack.fallback):
         if name and name not in backends:
             problem = f"stack '{stack.name}' names the backend '{name}', which is not installed"
-            raise InputError(problem, suggest(name, sorted(backends)), stack.place)
+            remedy = suggest(name, sorted(backends))
+            if name in declared_apis(prefix):
+                remedy = "Commands need none: remove the key, and the `device` of their SKU."
+            raise InputError(problem, remedy, stack.place)
     return {
-        "backend": backends[stack.backend],
+        "backend": _ON_HOST if stack.is_on_host else backends[stack.backend],
         "options": {"allocation": stack.allocation, "spirv": stack.spirv},
         "probes": sorted(plugins(PROBES, prefix).values()),
     }

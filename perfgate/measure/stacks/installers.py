@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 from enum import StrEnum
 from importlib.metadata import distributions
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from perfgate.children import Child
+from perfgate.measure.plugins import declared_apis
 from perfgate.model.errors import InputError, StackError
 from perfgate.model.plan import Stack
 from perfgate.progress import Progress
@@ -64,20 +66,37 @@ def install_failure(stack: Stack, detail: str, cause: Cause) -> InputError:
     """Returns a StackError if the stack itself is at fault, which lets a bisect skip it."""
     kind = StackError if cause is Cause.PACKAGES else InputError
     remedy = _REMEDIES[cause]
-    said = " ".join(hide_output(detail).split())[:600]
-    return kind(f"stack '{stack.name}' does not install: {cause} ({said})", remedy, stack.place)
+    said = hide_output(detail).strip()
+    # A solver draws a tree of its reasons, and the one that counts is often the last.
+    said = f"\n{textwrap.indent(said, '  ')}" if "\n" in said else f" ({said})"
+    return kind(f"stack '{stack.name}' does not install: {cause}{said}", remedy, stack.place)
 
 
 def _silent_end(status: int) -> str:
     return f"uv ended: {signal.strsignal(-status) if status < 0 else f'status {status}'}"
 
 
-def package_of(requirement: str) -> str | None:
+def package_of(requirement: str, conda: bool = False) -> str | None:
     """Returns the name in a pip requirement or a conda spec. A folder has none."""
     if requirement.endswith(".whl") and " @ " not in requirement:
         requirement = Path(requirement).name.partition("-")[0]
     name = re.match(r"(?:\S+::)?(\w[\w.-]*)(?:$|[\s\[=<>!~@;])", requirement)
-    return canonicalize_name(name[1]) if name else None
+    if not name:
+        return None
+    return name[1].lower() if conda else canonicalize_name(name[1])  # To conda, a dot is no dash.
+
+
+def packages_of(stack: Stack) -> dict[str | None, str]:
+    """Returns each of a stack's requirements by the name of its package."""
+    return {package_of(one, bool(stack.conda)): one for one in stack.pip or stack.conda}
+
+
+def conda_specs(stack: Stack) -> list[str]:
+    """Returns the stack's own, and the loaders that its drivers need and do not declare."""
+    named = packages_of(stack) if stack.conda else {}
+    of_drivers = {k: v for api in declared_apis().values() for k, v in api.loader_packages.items()}
+    loaders = {loader for package, loader in of_drivers.items() if package in named}
+    return [*stack.conda, *sorted(loaders - named.keys())]
 
 
 def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress) -> dict[str, str]:
@@ -145,7 +164,8 @@ def install_conda(
     async def solve_and_install() -> dict[str, str]:
         records = await rattler.solve(
             stack.channels,
-            stack.conda,
+            # The strict form refuses conda's own `name=version=build`.
+            [rattler.MatchSpec(spec, strict=False) for spec in conda_specs(stack)],
             gateway=rattler.Gateway(cache_dir=downloads / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )

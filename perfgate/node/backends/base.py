@@ -69,6 +69,7 @@ class Context(ABC):
     """An open device with one queue. Commands that depend on each other need a `finish` between."""
 
     finish: Callable[[], None]
+    math_tolerance = 1e-5  # The API allows sin, exp and their kin this relative error.
 
     @abstractmethod
     def allocate(self, size: int) -> Handle: ...

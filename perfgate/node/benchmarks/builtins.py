@@ -13,7 +13,7 @@ from perfgate.node.benchmarks.kernels import Elementwise
 from perfgate.node.benchmarks.workload import WrongResult, expect, seeded
 from perfgate.node.sources import kernel_source
 
-_FULL, _RELAXED = 1e-5, 1e-2  # OpenCL leaves the accuracy of native_ functions to the driver.
+_RELAXED = 1e-2  # OpenCL leaves the accuracy of native_ functions to the driver.
 _CALL = re.compile(r"(?<!define )PUT\((\w+)\((.*?)\)\)")
 OTHER_OPTIONS = (
     "-cl-fast-relaxed-math -cl-mad-enable -cl-no-signed-zeros -cl-denorms-are-zero "
@@ -91,4 +91,5 @@ class Builtins(Elementwise):
             reference = _REFERENCES.get(plain) or getattr(np, plain)
             expected = reference(*(values[one] for one in arguments.split(", ")))
             with _named(name):
-                expect(row, expected, _RELAXED if relaxed or name != plain else _FULL)
+                is_exact = name == plain and not relaxed
+                expect(row, expected, self.context.math_tolerance if is_exact else _RELAXED)

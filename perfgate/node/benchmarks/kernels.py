@@ -116,7 +116,8 @@ class Math(Elementwise):
 
     def check(self) -> None:
         x = self.inputs[0]
-        expect(self.output(1), np.sin(x) * np.exp(-x) + np.log(x + 1) + np.sqrt(x), 1e-5)
+        expected = np.sin(x) * np.exp(-x) + np.log(x + 1) + np.sqrt(x)
+        expect(self.output(1), expected, self.context.math_tolerance)
 
 
 class Stencil(Elementwise):

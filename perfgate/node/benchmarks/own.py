@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from perfgate.model.closeness import mismatch, tolerances
 from perfgate.model.profile import Output, Setup
+from perfgate.model.shaders import is_shader
 from perfgate.node.backends.base import LocalMemory, OpenDevice
 from perfgate.node.benchmarks.build import new_salt
 from perfgate.node.benchmarks.frameworks import framework_waits
@@ -28,6 +29,7 @@ from perfgate.node.benchmarks.workload import (
     seeded,
     timed,
 )
+from perfgate.node.sources import salted
 
 WHOLE_UP_TO = 2**26  # Of a larger output, this many bytes are compared, evenly spaced.
 SAMPLED = 64  # A stored baseline keeps this many values of each output.
@@ -144,8 +146,11 @@ class OwnKernel(Launched):
         """The seconds of a build that no cache can serve, now that the compiler is loaded."""
         source = self.benchmark.source
         start = 'extern "C" __global__ void' if "__global__" in source else "kernel void"
-        salt = f"\n{start} perfgate_salt_{new_salt()}() {{}}\n"
-        return timed(lambda: self.context.build(source + salt, self.benchmark.options))[1] / 1e9
+        if is_shader(source):
+            source = salted(source, new_salt())
+        else:
+            source += f"\n{start} perfgate_salt_{new_salt()}() {{}}\n"
+        return timed(lambda: self.context.build(source, self.benchmark.options))[1] / 1e9
 
 
 class OwnFunction(Queued):

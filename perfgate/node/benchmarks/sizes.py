@@ -20,9 +20,12 @@ class Sizes:
         memory = device.limits.get("global_mem_size", 2**34)
         # A new module may keep a few MiB more for itself, which must not halve the sizes.
         nominal = memory if self.is_cpu else memory * 1.01
-        self.largest = power_of_two(
-            min(device.limits.get("max_mem_alloc_size", 2**30), nominal / 16)
-        )
+        allocated = device.limits.get("max_mem_alloc_size", 2**30)
+        bound = device.limits.get("maxStorageBufferRange", allocated)
+        self.largest = power_of_two(min(allocated, bound, nominal / 16))
+        # Vulkan promises 65,535 work-groups. What a driver allows beyond that may change.
+        has_few_groups = "maxComputeWorkGroupCount.x" in device.limits
+        self._most_items = 2**15 * self.group if has_few_groups else 2**32
 
         # Ten units are allocated at once. Sixteen times as much must fit into the host.
         wanted = 2**23 if self.is_unified else 2**27
@@ -40,4 +43,4 @@ class Sizes:
     def items(self, per_cpu_core: int, per_gpu_unit: int, item_bytes: int = 4) -> int:
         """Returns 2 to the given power of items for each compute unit, as far as they fit."""
         wanted = self.units << (per_cpu_core if self.is_cpu else per_gpu_unit)
-        return min(wanted, min(self.largest, 2**27) // item_bytes)
+        return min(wanted, self._most_items, min(self.largest, 2**27) // item_bytes)

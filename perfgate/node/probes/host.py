@@ -6,8 +6,8 @@ import socket
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from perfgate.model.fingerprint import Device
-from perfgate.node.probes.cards import card_folder, pci_id
+from perfgate.model.fingerprint import HOST, Device
+from perfgate.node.probes.cards import card_folder, cards, pci_id
 from perfgate.node.probes.files import ROOT, read
 
 GPU_MODULES = ("nvidia", "nvidia_uvm", "amdgpu", "xe", "i915", "nouveau")
@@ -33,7 +33,9 @@ def device_model(device: Device, root: Path = ROOT) -> str:
         fields = dict(re.findall(r"(?m)^(\w[\w ]*?)\s*: (.*)$", read(root / "proc/cpuinfo") or ""))
         name = fields.get("model name") or f"{platform.machine()} {fields.get('CPU part', 'CPU')}"
         # Cloud hosts give several generations one name.
-        return f"{name} (model {fields['model']})" if "model" in fields else name
+        model = f"{name} (model {fields['model']})" if "model" in fields else name
+        on_bus = sorted({f"PCI {pci_id(pci, root)}" for pci in cards(root)})
+        return " with ".join([model, *on_bus]) if device.api == HOST else model
     if device.pci and (ids := pci_id(device.pci, root)):
         return f"PCI {ids}"
     return re.sub(r"\s*\([^()]*\d[^()]*\)", "", device.name)

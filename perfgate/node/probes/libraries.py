@@ -8,15 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from perfgate.model.fingerprint import Library, Role
+from perfgate.node.apis.base import Roles
 
-_ROLES: dict[Role, re.Pattern[str]] = {
-    "loader": re.compile(r"^lib(OpenCL|ze_loader)"),
-    "runtime": re.compile(r"^lib(sycl\.|ur_|umf|DPCTL)"),
-    "compiler": re.compile(r"clang|LLVM|^libig(c|dfcl)|nvvm|nvrtc|ptxjit|gpucomp|comgr"),
-    "driver": re.compile(
-        r"^lib(intelocl|pocl|igdrcl|ze_intel|nvidia-opencl|cuda\.|amdocl|hsa-runtime|\w+OpenCL)"
-    ),
-}
 _SHARED_OBJECT = re.compile(r"\.so(\.[\w.]+)?( \(deleted\))?$")
 
 
@@ -43,10 +36,12 @@ def is_preloaded(path: str) -> bool:
     return Path(path).name.startswith(tuple(Path(one).resolve().name for one in preloads))
 
 
-def role_of(path: str) -> Role:
+def role_of(path: str, roles: Roles) -> Role:
     name = Path(path).name
-    other: Role = "preloaded" if is_preloaded(path) else "support"
-    return next((role for role, rule in _ROLES.items() if rule.search(name)), other)
+    for role, globs in roles.items():
+        if any(fnmatchcase(name, glob) for glob in globs):
+            return role
+    return "preloaded" if is_preloaded(path) else "support"
 
 
 def is_deleted(path: str) -> bool:
@@ -64,10 +59,10 @@ def path_matches(path: str, glob: str) -> bool:
     return fnmatchcase(path, glob) or fnmatchcase(path.rpartition("/")[2], glob)
 
 
-def describe(path: str, is_driver: bool, digests: dict[str, str], hashed: Sequence[str]) -> Library:
+def describe(path: str, role: Role, digests: dict[str, str], hashed: Sequence[str]) -> Library:
     """Describes a library. `digests` caches hashes by signature, since drivers are very large."""
     key = signature(path)
     if key not in digests and any(path_matches(path, glob) for glob in hashed):
         with Path(path).open("rb") as file:
             digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
-    return Library(path, "driver" if is_driver else role_of(path), digests.get(key, ""))
+    return Library(path, role, digests.get(key, ""))

@@ -1,0 +1,124 @@
+"""The dynamic linker tells what a program has loaded. This module holds that against its stack."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from perfgate.measure.pins import is_library
+from perfgate.measure.stacks.environment import ReadyStack
+from perfgate.model.findings import Code, Fault
+from perfgate.model.fingerprint import Fingerprint
+from perfgate.node.probes.libraries import path_matches, role_of
+
+_LOG = "linker"
+_LOADED = re.compile(r"(?:calling init|transferring control): (.+)")
+
+
+def tracing(ready: ReadyStack) -> dict[str, str]:
+    """Returns the variables under which a program and its children log what they load."""
+    for file in ready.scratch.glob(f"{_LOG}.*"):
+        file.unlink()
+    return {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(ready.scratch / _LOG)}
+
+
+def traced(ready: ReadyStack, command: str, folder: str) -> set[str]:
+    """Returns the files that ran. The command counts too, since a script or a static one is not."""
+    names = {command}
+    for file in ready.scratch.glob(f"{_LOG}.*"):
+        with suppress(OSError):
+            names.update(_LOADED.findall(file.read_text(errors="replace")))
+    path = ready.program_env.get("PATH")
+    found = (Path(folder, one) if "/" in one else shutil.which(one, path=path) for one in names)
+    return {os.path.realpath(one) for one in found if one}
+
+
+def worth_recording(ready: ReadyStack, loaded: Collection[str]) -> list[str]:
+    """These are drivers and their parts, the stack's own files, and all that a pin names."""
+    return sorted(
+        path
+        for path in loaded
+        if role_of(path, ready.roles) != "support"
+        or _is_own(ready, path)
+        or _is_pinned(ready, path)
+    )
+
+
+def _is_own(ready: ReadyStack, path: str) -> bool:
+    return bool(ready.installed and Path(path).is_relative_to(ready.installed.prefix))
+
+
+def _is_pinned(ready: ReadyStack, path: str) -> bool:
+    return any(path_matches(path, glob) for glob in ready.stack.expect.libraries)
+
+
+def _claims(ready: ReadyStack) -> dict[str, Sequence[str]]:
+    """The drivers that the stack brings, or that its own variables name, by their API."""
+    stack, apis = ready.stack, ready.drivers.apis
+    named: dict[str, Sequence[str]] = {
+        name: api.drivers_under(ready.program_env)
+        for name, api in apis.items()
+        if stack.env.keys() & set(api.pointers) and not stack.launcher
+    }
+    return named | ready.drivers.by_api
+
+
+def driver_fault(ready: ReadyStack, worker: Fingerprint, loaded: Collection[str]) -> Fault | None:
+    """Returns a pin mismatch if the program has not used the stack's drivers.
+
+    It returns `driver-unproven`, which is a note, if the program has loaded no driver where the
+    stack's is there for the worker's sake, or if the node's own drivers are under test.
+    """
+    claims = _claims(ready)
+    claimed = [library for libraries in claims.values() for library in libraries]
+    served = {library.path for library in worker.libraries if library.role == "driver"}
+    own = {path for path in loaded if any(is_library(path, Path(one)) for one in claimed)}
+    drivers = own | {path for path in loaded if role_of(path, ready.roles) == "driver"}
+    is_of_node = not claims or ready.stack.found is not None
+    is_for_worker = not ready.stack.is_on_host and claims.keys() <= set(ready.backend_apis)
+    if is_for_worker:
+        own |= drivers & served
+    others = sorted(drivers - own - served)
+    if own:
+        problems = [] if is_of_node else list(_rivals(ready, claims, own, others))
+    elif is_of_node:
+        problems = _of_apis(ready, () if ready.stack.is_on_host else ready.backend_apis, others)
+    else:
+        problems = sorted(drivers)
+    if problems:
+        how = "beside" if own else "and not"
+        whose = f"the stack's driver ({', '.join(claimed)})" if claimed else "the stack's driver"
+        return Fault(Code.PIN_MISMATCH, f"it loads {', '.join(problems)}, {how} {whose}")
+    if own or (is_of_node and ready.stack.is_on_host):
+        return None
+    if is_for_worker:
+        what = f"only {', '.join(others)}" if others else "no driver"
+        return Fault(Code.DRIVER_UNPROVEN, f"was seen to load {what}")
+    named = ", ".join(claimed) or "one that its `env` names"
+    return Fault(Code.PIN_MISMATCH, f"it loads no driver at all, and the stack brings {named}")
+
+
+def _of_apis(ready: ReadyStack, names: Collection[str], drivers: Sequence[str]) -> list[str]:
+    apis = [api for name, api in ready.drivers.apis.items() if name in names]
+    return [path for path in drivers if any(api.has_driver(path) for api in apis)]
+
+
+def _rivals(
+    ready: ReadyStack,
+    claims: Mapping[str, Sequence[str]],
+    own: Collection[str],
+    others: Sequence[str],
+) -> Iterator[str]:
+    """Yields the drivers that may have done the work in place of the stack's.
+
+    A library in the folder of the stack's driver is a part of it, unless a loader could enter there.
+    """
+    apis = [api for name, api in ready.drivers.apis.items() if name in claims]
+    entries = [re.sub(r"\.so.*", ".so*", glob) for api in apis for glob in api.libraries]
+    folders = {Path(path).parent for path in own}
+    for path in others:
+        is_part = Path(path).parent in folders and not any(path_matches(path, g) for g in entries)
+        if not (is_part or _is_own(ready, path) or _is_pinned(ready, path)):
+            yield path

@@ -1,0 +1,1 @@
+"""Each module declares how the drivers of one API are found, chosen and recognised."""
