@@ -111,10 +111,10 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
     ]
     result = next((result for result in results if result.setup), next(iter(results), None))
     pairing = Pairing(sides.get("good") or attached.baseline_of(symptom.target), sides["bad"])
-    scripts = reproducer(sides_of(pairing), result)
     binaries = attached.binaries_of(symptom.target, symptom.benchmark)
     if not private:
         binaries = {role: anonymous_binary(binary, named) for role, binary in binaries.items()}
+    scripts = reproducer(sides_of(pairing), result, binaries.get("good") or binaries.get("bad"))
     report = vendor_report(verdict, pairing, symptom, result, found, binaries)
     contents: dict[str, str | bytes] = {
         VENDOR_REPORT: "\n\n".join(report) + "\n",

@@ -3,17 +3,22 @@
 import posixpath
 import shlex
 from collections.abc import Mapping
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from perfgate.bundle.shader import shader_of
 from perfgate.measure.kept.copies import MANIFEST
 from perfgate.measure.kept.files import of_driver
-from perfgate.measure.stacks.drivers import OVER_OPENCL
+from perfgate.measure.plugins import declared_apis
+from perfgate.measure.stacks.drivers import apis_of
 from perfgate.model.baseline import Baseline
-from perfgate.model.fingerprint import StackRecord
+from perfgate.model.fingerprint import HOST, StackRecord
 from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.run import Result
 from perfgate.node.benchmarks.builtins import OTHER_OPTIONS
+from perfgate.node.shaders import FEATURES, glsl_of
+from perfgate.node.sources import SHIPPED_SALT
 from perfgate.scrubber.digests import without_digest
 from perfgate.scrubber.text import HIDDEN
 
@@ -34,6 +39,8 @@ _MODES = {
     "build-leak": "leak",
     "context-leak": "leak",
 }
+_KEPT = "{kept driver}"
+_FILLED_BY_SHELL = {"~/": "$HOME/", "{prefix}": "$PWD/$1", _KEPT: "$(of_copy library)"}
 _STOPWATCH = (
     "import resource, subprocess, sys, time; start = time.time(); "
     "status = subprocess.call(sys.argv[1:]); "
@@ -45,10 +52,32 @@ _STOPWATCH = (
 def _quoted(word: str) -> str:
     """Quotes a word, but lets the shell fill in the home folder and the stack's folder."""
     quoted = "'" + word.replace("'", "'\\''") + "'"
-    if "~/" not in word and "{prefix}" not in word:
+    if not any(mark in word for mark in _FILLED_BY_SHELL):
         return shlex.quote(word)
-    filled = quoted.replace("~/", "'\"$HOME\"'/").replace("{prefix}", "'\"$PWD/$1\"'")
-    return filled.removeprefix("''")
+    for mark, filled in _FILLED_BY_SHELL.items():
+        quoted = quoted.replace(mark, f"'\"{filled}\"'")
+    return quoted.removeprefix("''").removesuffix("''")
+
+
+def _pointing(stack: StackRecord, is_kept: bool) -> tuple[dict[str, str], list[str]]:
+    """Returns the manifests of the stack's drivers, and the assignments that name them."""
+    apis, drivers = declared_apis(), stack.drivers
+    if not drivers and stack.driver:  # An earlier release recorded only the backend's.
+        drivers = {apis_of(stack.backend, apis, {})[0]: (stack.driver,)}
+    files, variables = {}, {}
+    for name in sorted(drivers.keys() & apis.keys()):
+        libraries = [_KEPT] if is_kept else drivers[name]
+        pointing = apis[name].point_at(libraries, "{prefix}-vendors", for_worker=False)
+        files |= {_quoted(path): _quoted(text.strip()) for path, text in pointing.files.items()}
+        variables |= pointing.variables
+    return files, [f"{name}={_quoted(value)}" for name, value in variables.items()]
+
+
+def _program_paths(stack: StackRecord) -> list[str]:
+    """A command finds the stack's programs first."""
+    if not (stack.installer or stack.unpacking):
+        return []
+    return ['PATH="$PWD/$1/bin:$PWD/$1/usr/bin:$PWD/$1/usr/local/bin:$PATH"']
 
 
 def _variables(stack: StackRecord, first: str = "") -> list[str]:
@@ -82,6 +111,8 @@ def runs_both(sides: Mapping[str, Reference]) -> bool:
         return bool(bad and "{prefix}" in (bad.driver or ""))
     if good.kept:
         return True
+    if good.backend == HOST:
+        return all(stack.installer or stack.unpacking or stack.drivers for stack in (good, bad))
     if not (good.driver and bad.driver):
         return False
     ran_apart = isinstance(sides["good"], Baseline) or bool(sides["good"].switchback)
@@ -103,10 +134,18 @@ def _own_folders(side: Reference) -> list[str]:
     return list(dict.fromkeys(posixpath.dirname(library.path) for library in libraries))
 
 
-def reproducer(sides: Mapping[str, Reference], result: Result | None) -> dict[str, str]:
+def api_of(sides: Mapping[str, Reference]) -> str:
+    """The reproducer speaks Vulkan if the bad side did, and else OpenCL."""
+    stack = sides["bad"].stack
+    return "vulkan" if stack and stack.backend == "vulkan" else "opencl"
+
+
+def reproducer(
+    sides: Mapping[str, Reference], result: Result | None, binary: bytes | None = None
+) -> dict[str, Any]:
     """Returns the scripts by file name, for the sides `good` and `bad`.
 
-    Without a result, the script only lists the devices.
+    Without a result, the script only lists the devices. `binary` is what the gate compiled.
     """
     environment = Environment(
         loader=PackageLoader("perfgate.report"),
@@ -119,13 +158,14 @@ def reproducer(sides: Mapping[str, Reference], result: Result | None) -> dict[st
     benchmark, mode = result and result.benchmark, "devices"
     if benchmark:
         mode = _MODES.get(benchmark.workload, "kernel" if benchmark.source else "theirs")
-    command = None
+    command, build = None, []
     if benchmark and benchmark.is_program:
         first = []
         if benchmark.workload == "pytest":
             first = ["{python}", "-m", "pytest", "--benchmark-only"]
         values = {"{python}": "python3", "{results}": "results.json", "{device}": "0"}
         command = [values.get(word, word) for word in (*first, *benchmark.params["argv"])]
+        build = [values.get(word, word) for word in (benchmark.own.build if benchmark.own else ())]
         if benchmark.params["read"] == {}:
             command = ["python3", "-c", _STOPWATCH, *command]
     loaded = next((side.fingerprint for side in sides.values() if side.fingerprint), None)
@@ -134,15 +174,19 @@ def reproducer(sides: Mapping[str, Reference], result: Result | None) -> dict[st
         # A stored baseline that the report does not describe had the node's own driver too.
         stacks = {"good": stacks["bad"]} | stacks
     variables = {role: _variables(stack) for role, stack in stacks.items()}
-    icds = {role: _quoted(stack.driver) for role, stack in stacks.items() if stack.driver}
     kept = stacks["good"] if "good" in stacks and stacks["good"].kept else None
     if kept:
-        icds["good"] = '"$(of_copy library)"'
         variables["good"] = _variables(kept, first='"$(of_copy folders)"')
         folders = ":".join(map(_quoted, _own_folders(sides["bad"])))
         variables["bad"] = _variables(stacks["bad"], first=folders)
-        # The library of another API is no OpenCL driver. That one is found along the same path.
-        icds = {role: icd for role, icd in icds.items() if stacks[role].backend in OVER_OPENCL}
+    manifests = {}
+    for role, stack in stacks.items():
+        manifests[role], pointers = _pointing(stack, is_kept=stack is kept and role == "good")
+        variables[role] = pointers + variables[role] + (_program_paths(stack) if command else [])
+    api, shader = api_of(sides), None
+    if api == "vulkan" and benchmark and benchmark.source:
+        shader = loaded and shader_of(benchmark, loaded.device, binary)
+        mode = mode if shader else "devices"
     values_of_both = {
         "mode": mode,
         "benchmark": benchmark,
@@ -152,16 +196,25 @@ def reproducer(sides: Mapping[str, Reference], result: Result | None) -> dict[st
         "kind": loaded.device.type.upper() if loaded else "ALL",
         "stacks": stacks,
         "variables": variables,
-        "icds": icds,
+        "manifests": manifests,
+        "api": api,
+        "binding": "vulkan" if api == "vulkan" else "pyopencl",
+        "shader": shader,
+        "features": FEATURES,
+        "salt": hex(SHIPPED_SALT),
         "copy": kept and copy_folder(kept),
         "manifest": MANIFEST,
         "runs_both": runs_both(sides),
         "command": command,
-        "build": benchmark.own.build if benchmark and benchmark.own else (),
+        "build": build,
     }
-    files = {"run.sh": environment.get_template("run.sh.j2").render(values_of_both)}
+    files: dict[str, Any] = {"run.sh": environment.get_template("run.sh.j2").render(values_of_both)}
     if mode != "theirs":
         files["reproduce.py"] = environment.get_template("reproduce.py.j2").render(values_of_both)
-    if benchmark and benchmark.source:
+    if shader:
+        files["shader.spv"] = shader.spirv
+    if benchmark and benchmark.source and api == "opencl":
         files["kernel.cl"] = benchmark.source
+    elif benchmark and (glsl := glsl_of(benchmark.source)):
+        files["shader.comp"] = glsl
     return files

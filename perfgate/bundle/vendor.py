@@ -7,15 +7,17 @@ from collections.abc import Iterator, Mapping
 from perfgate.bisect import terminal as bisect
 from perfgate.bisect.bisection import Bisection, Symptom
 from perfgate.bundle import size
-from perfgate.bundle.reproducer import copy_folder, runs_both, sides_of
+from perfgate.bundle.reproducer import api_of, copy_folder, runs_both, sides_of
 from perfgate.bundle.vendor_logs import logs_to_attach
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.facts import stack_facts
 from perfgate.model.findings import Outcome
+from perfgate.model.fingerprint import HOST
 from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.run import Measurement, Result
 from perfgate.model.verdict import Verdict
+from perfgate.node.shaders import glsl_of
 from perfgate.report import wording
 from perfgate.report.markdown import block, table, text
 from perfgate.scrubber.digests import without_digest
@@ -89,14 +91,19 @@ def vendor_report(
         yield table(("release", "", f"against {found.asked.stacks[0]}"), rows)
     if result and (benchmark := result.benchmark).source:
         yield "## The kernel"
-        yield block(benchmark.source, "c")
+        if api_of(sides_of(pairing)) == "opencl":
+            yield block(benchmark.source, "c")
+        else:
+            glsl = glsl_of(benchmark.source)
+            yield block(glsl, "glsl") if glsl else "It is `reproducer/shader.spv`, with no source."
         about = {
             key: benchmark.params.get(key) or "left to the driver" for key in ("global", "local")
         }
         about["build options"] = benchmark.options or "none"
         yield "\n".join(f"- {key.capitalize()}: {text(value)}" for key, value in about.items())
-        yield "## The compiled kernel"
-        yield from _compiled(pairing, binaries)
+        if api_of(sides_of(pairing)) == "opencl":
+            yield "## The compiled kernel"
+            yield from _compiled(pairing, binaries)
     yield "## To reproduce it"
     yield from _instructions(pairing, result.benchmark if result else None)
     yield "## System and packages"
@@ -130,6 +137,9 @@ def _driver(side: Reference | None) -> str:
         return "whose driver is not recorded in this report"
     if not side.fingerprint:
         return "whose driver did not load" if side.stack else "whose driver is not known"
+    if side.fingerprint.device.api == HOST:
+        drivers = [one.name for one in side.fingerprint.of_programs if one.role == "driver"]
+        return f"under which the program loaded {text(', '.join(drivers) or 'no driver')}"
     said = f"driver {text(side.fingerprint.device.driver)}"
     # Two builds of a driver may give the same version.
     for library in side.fingerprint.libraries:
@@ -186,8 +196,10 @@ def _instructions(pairing: Pairing, benchmark: Benchmark | None) -> Iterator[str
     parts = [part for stack in stacks for part in stack.settings.values()]
     if HIDDEN in str([parts, benchmark and (benchmark.identity, benchmark.own)]):
         yield f"Passwords and tokens are left out, or shown as {text(HIDDEN)}. Supply your own."
-    if others := {stack.backend for stack in stacks} - {"opencl"}:
-        yield f"This was measured through {text(' and '.join(others))}; the reproducer uses OpenCL."
+    api = api_of(sides_of(pairing))
+    if others := {stack.backend for stack in stacks} - {api, HOST}:
+        uses = "Vulkan" if api == "vulkan" else "OpenCL"
+        yield f"This was measured through {text(' and '.join(others))}; the reproducer uses {uses}."
 
 
 def _not_included(benchmark: Benchmark) -> list[str]:

@@ -19,7 +19,7 @@ from perfgate.measure.session import Session
 from perfgate.measure.stacks.drivers import refuse_other_api
 from perfgate.measure.survey import ReservedDevice, ready_stacks, reserve_devices
 from perfgate.measure.telemetry import Telemetry
-from perfgate.measure.tools import with_tools
+from perfgate.measure.tools import shader_tools
 from perfgate.measure.turns import Member, Turns
 from perfgate.measure.views import prove_masks, with_own_workers
 from perfgate.measure.worker import running, stop_all
@@ -59,8 +59,9 @@ def on_each_device(
     with ExitStack() as held:
         planned = select(plan, sku, selection.globs)
         named = [replace(plan.stack(name), is_on_host=not sku.has_device) for name in stacks]
-        equipped = held.enter_context(with_tools(named, planned, progress))
-        ready = held.enter_context(ready_stacks(equipped, progress))
+        backends = {name for stack in named for name in (stack.backend, stack.fallback)}
+        tools = held.enter_context(shader_tools(backends, planned, progress))
+        ready = held.enter_context(ready_stacks([replace(s, tools=tools) for s in named], progress))
         for one in () if any(b.is_own_code for b in planned) else ready:
             refuse_other_api(one.stack, one.drivers)
         devices = held.enter_context(reserve_devices(selection, sku, ready, progress))

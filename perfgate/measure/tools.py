@@ -1,9 +1,8 @@
 """This module finds or installs the compiler for GLSL. Both sides get the same one."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from perfgate.measure.stacks import cache
 from perfgate.model.benchmark import Benchmark
@@ -15,15 +14,14 @@ _GLSLANG = Stack("glslang", conda=("glslang",))
 
 
 @contextmanager
-def with_tools(
-    stacks: Sequence[Stack], benchmarks: Sequence[Benchmark], progress: Progress
-) -> Iterator[Sequence[Stack]]:
-    """Gives the stacks, with the compiler on their workers' PATH if a shader needs it."""
-    takes_glsl = any("vulkan" in (one.backend, one.fallback) for one in stacks)
-    is_needed = takes_glsl and any(needs_compiler(one.source, one.options) for one in benchmarks)
-    if not is_needed or shutil.which(COMPILER):
-        yield stacks
+def shader_tools(
+    backends: Collection[str | None], benchmarks: Sequence[Benchmark], progress: Progress
+) -> Iterator[str | None]:
+    """Gives the folder of a compiler, if a shader needs one and the PATH has none."""
+    is_needed = any(needs_compiler(one.source, one.options) for one in benchmarks)
+    if "vulkan" not in backends or not is_needed or shutil.which(COMPILER):
+        yield None
         return
     with cache.use(_GLSLANG, progress) as installed:
         assert installed
-        yield [replace(stack, tools=str(installed.prefix / "bin")) for stack in stacks]
+        yield str(installed.prefix / "bin")

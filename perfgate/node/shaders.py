@@ -16,6 +16,13 @@ from perfgate.node.backends.base import BuildError
 from perfgate.node.sources import KERNELS, SHIPPED_SALT, kernel_source, unsalted
 
 COMPILER = "glslangValidator"
+# A compute shader may need the features that match this. Others, such as robust access,
+# would change what is timed.
+FEATURES = (
+    r"shader(Float|Int|Subgroup|Zero|Expect|(Buffer|Shared).*Atomic)|storage(Buffer|Push)|uniform"
+    r"|variablePointers|scalarBlock|vulkanMemory|subgroup|computeFull|maintenance4"
+    r"|cooperativeMatrix$"
+)
 _GENERATOR = slice(8, 12)  # No driver reads this word of the header, but their caches hash it.
 
 
@@ -41,10 +48,10 @@ def needs_compiler(source: str, options: str) -> bool:
     return glsl is not None and not shipped_path(glsl, options).is_file()
 
 
-def spirv_of(source: str, options: str) -> bytes:
+def spirv_of(source: str, options: str, tools: str | None = None) -> bytes:
     """A salt in front of the source makes a module that no cache has seen."""
     source, salt = unsalted(source)
-    spirv = spirv_in(source) or _from_glsl(source, options)
+    spirv = spirv_in(source) or _from_glsl(source, options, tools)
     if salt is None:
         return spirv
     word = struct.pack("<I", salt)
@@ -53,16 +60,16 @@ def spirv_of(source: str, options: str) -> bytes:
     return bytes(salted)
 
 
-def _from_glsl(source: str, options: str) -> bytes:
+def _from_glsl(source: str, options: str, tools: str | None) -> bytes:
     if (glsl := glsl_of(source)) is None:
         raise BuildError("Vulkan takes GLSL, which starts with #version, or SPIR-V")
     path = shipped_path(glsl, options)
-    return path.read_bytes() if path.is_file() else compiled(glsl, options)
+    return path.read_bytes() if path.is_file() else compiled(glsl, options, tools)
 
 
-def compiled(glsl: str, options: str) -> bytes:
-    """Optimising is left to the driver under test."""
-    if not (compiler := shutil.which(COMPILER)):
+def compiled(glsl: str, options: str, tools: str | None = None) -> bytes:
+    """Optimising is left to the driver. The compiler is in the folder `tools`, or on the PATH."""
+    if not (compiler := shutil.which(COMPILER, path=tools)):
         raise BuildError(f"{COMPILER} is not on the worker's PATH; install it, or give SPIR-V")
     argv = [compiler, "-V", *shlex.split(re.sub(r"(?<!\S)(-[DUI])\s+", r"\1", options))]
     if "--target-env" not in options:

@@ -1,8 +1,9 @@
 """This module reads from a SPIR-V module what a dispatch of it needs."""
 
+import math
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from perfgate.model.shaders import SPIRV_MAGIC
@@ -17,6 +18,7 @@ _GL_COMPUTE, _LOCAL_SIZE, _LOCAL_SIZE_ID, _WORKGROUP_SIZE = 5, 17, 38, 25
 _SPEC_ID, _BUFFER_BLOCK, _ARRAY_STRIDE, _BUILT_IN = 1, 3, 6, 11
 _BINDING, _DESCRIPTOR_SET, _OFFSET = 33, 34, 35
 _UNIFORM, _PUSH_CONSTANT, _STORAGE_BUFFER = 2, 9, 12
+_OPEN_SIZE = {1: (256,), 2: (16, 16), 3: (8, 8, 4)}  # A work-group whose size is left open.
 _HEADER_WORDS, _MOST_CONSTANTS = 5, 4096
 # A driver need not refuse a module whose capability it lacks. It may crash.
 _FEATURES = {
@@ -30,14 +32,39 @@ _FEATURES = {
     6022: "cooperativeMatrix",
     6033: "VK_EXT_shader_atomic_float",
 }
+Size = tuple[int, ...]
+
+
+def _padded(sizes: Sequence[int]) -> Size:
+    return (*sizes, 1, 1)[:3]
+
+
+def group_counts(grid: Sequence[int], size: Size) -> Size:
+    counts, rests = zip(*map(divmod, _padded(grid), size), strict=True)
+    if any(rests):
+        raise BuildError(
+            f"`global` counts invocations, and {list(grid)} is no multiple of the shader's "
+            f"work-group, {list(size)}"
+        )
+    return counts
 
 
 @dataclass(frozen=True)
 class EntryPoint:
     """A compute entry point, with the size of its work-group."""
 
-    size: tuple[int, ...]
+    size: Size
     open_axes: dict[int, int]  # Along each of these, a specialisation constant gives the size.
+
+    def group_size(self, grid: Sequence[int], group: Sequence[int] | None, most: int) -> Size:
+        """`most` is the number of invocations that the device allows, which is 128 or more."""
+        wanted = _padded(group or [*map(math.gcd, grid, _OPEN_SIZE[len(grid)])])
+        if not group and math.prod(wanted) > most:
+            wanted = (wanted[0] // 2, *wanted[1:])
+        size = tuple(wanted[n] if n in self.open_axes else self.size[n] for n in range(3))
+        if group and size != wanted:
+            raise BuildError(f"`local` is {list(group)}, and the shader fixes {list(self.size)}")
+        return size
 
 
 @dataclass(frozen=True)
@@ -49,6 +76,13 @@ class Interface:
     constants: list[tuple[int, str]]  # Each push constant has its offset and numpy's type.
     constant_bytes: int
     features: set[str]
+
+    def entry_named(self, kernel: str) -> str:
+        """GLSL calls every entry point `main`, so the name counts only among several."""
+        names = list(self.entries)
+        if len(names) > 1 and kernel not in names:
+            raise BuildError(f"the shader has no entry point '{kernel}', only: {', '.join(names)}")
+        return kernel if len(names) > 1 else names[0]
 
 
 def interface_of(spirv: bytes) -> Interface:

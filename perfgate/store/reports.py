@@ -37,7 +37,8 @@ TIMELINE = "timeline.json"
 BUILD_LOGS = ("build-logs/good-*.log", "build-logs/bad-*.log")
 EMPTY_LOG = "(the log is empty)"
 KERNEL = "reproducer/kernel.cl"
-REPRODUCER = ("reproducer/run.sh", "reproducer/reproduce.py", KERNEL)
+SHADER = ("reproducer/shader.comp", "reproducer/shader.spv")
+REPRODUCER = ("reproducer/run.sh", "reproducer/reproduce.py", KERNEL, *SHADER)
 BINARIES = {"good": "binaries/good.bin", "bad": "binaries/bad.bin"}
 BUNDLE_FILES = (VENDOR_REPORT, SAMPLES, TIMELINE, *BUILD_LOGS, *REPRODUCER, *BINARIES.values())
 

@@ -113,7 +113,7 @@ def _rivals(
 ) -> Iterator[str]:
     """Yields the drivers that may have done the work in place of the stack's.
 
-    A library in the folder of the stack's driver is a part of it, unless a loader could enter there.
+    A library beside the stack's driver is a part of that, unless a loader could enter there.
     """
     apis = [api for name, api in ready.drivers.apis.items() if name in claims]
     entries = [re.sub(r"\.so.*", ".so*", glob) for api in apis for glob in api.libraries]

@@ -35,7 +35,7 @@ class OpenCL(DriverApi):
     variables = ("RUSTICL_ENABLE",)
 
     def point_at(self, libraries: Sequence[str], folder: str, for_worker: bool) -> Pointing:
-        files = {f"{folder}/driver-{n}.icd": f"{one}\n" for n, one in enumerate(libraries, 1)}
+        files = {f"{folder}/driver{n or ''}.icd": f"{one}\n" for n, one in enumerate(libraries)}
         # Every loader takes a folder, but pyopencl's then finds drivers of its own too.
         return Pointing({"OCL_ICD_VENDORS": next(iter(files)) if for_worker else folder}, files)
 

@@ -14,6 +14,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
+from itertools import pairwise
 from typing import Any
 
 from perfgate.node.backends.base import DriverError, DriverMissing
@@ -351,7 +352,7 @@ def listed(ask: Callable[..., object], kind: Any, *args: Any) -> list[Any]:
 
 def chained(*links: Any) -> Any:
     """Joins structures by their pNext, and returns the first."""
-    for link, following in zip(links, links[1:], strict=False):
+    for link, following in pairwise(links):
         link.pNext = ctypes.addressof(following)
     links[0].chain = links[1:]
     return links[0]

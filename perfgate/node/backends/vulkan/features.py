@@ -6,13 +6,8 @@ from ctypes import byref
 from typing import Any
 
 from perfgate.node.backends.vulkan import api
+from perfgate.node.shaders import FEATURES
 
-# A compute shader may need these. Others, such as robust access, would change what is timed.
-_OF_SHADERS = re.compile(
-    r"shader(Float|Int|Subgroup|Zero|Expect|(Buffer|Shared).*Atomic)|storage(Buffer|Push)|uniform"
-    r"|variablePointers|scalarBlock|vulkanMemory|subgroup|computeFull|maintenance4"
-    r"|cooperativeMatrix$"
-)
 # Each structure is there with the version or extension that is its key.
 STRUCTURES = {
     "VK_VERSION_1_0": api.structure(
@@ -128,5 +123,5 @@ def to_enable(vk: api.Loader, card: int, offered: Collection[str]) -> tuple[Any,
     parts = _asked(vk, card, offered)
     for part in parts:
         for name in _present(part):
-            setattr(part, name, bool(_OF_SHADERS.match(name)))
+            setattr(part, name, bool(re.match(FEATURES, name)))
     return parts[0], [key for key in STRUCTURES if key in offered and "VERSION" not in key]

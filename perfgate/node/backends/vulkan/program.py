@@ -14,11 +14,9 @@ from perfgate.node.backends.pointers import Owned
 from perfgate.node.backends.vulkan import api
 from perfgate.node.backends.vulkan.device import Buffer, LogicalDevice
 from perfgate.node.backends.vulkan.queue import Record
-from perfgate.node.spirv import Interface, interface_of
+from perfgate.node.spirv import Interface, Size, group_counts, interface_of
 
 _STAGE = api.SHADER_STAGE_COMPUTE_BIT
-_OPEN_SIZE = {1: (256,), 2: (16, 16), 3: (8, 8, 4)}  # A work-group whose size is left open.
-Size = tuple[int, ...]
 
 
 class Program:
@@ -106,9 +104,13 @@ class Program:
     ) -> Record:
         if any(isinstance(one, LocalMemory) for one in args):
             raise BuildError("a shader takes no local memory as an argument; declare it `shared`")
-        name = self._entry_point(kernel)
-        size = self._group_size(name, grid, group)
-        counts = self._group_counts(grid, size)
+        name, limits = self._interface.entry_named(kernel), self._device.card.limits
+        size = self._interface.entries[name].group_size(
+            grid, group, limits.maxComputeWorkGroupInvocations
+        )
+        counts, most = group_counts(grid, size), list(limits.maxComputeWorkGroupCount)
+        if any(n > limit for n, limit in zip(counts, most, strict=True)):
+            raise BuildError(f"{list(counts)} work-groups are more than the device's {most}")
         pipeline = self._pipeline(name, size)
         buffers = [one for one in args if isinstance(one, Buffer)]
         constants = self._constants([one for one in args if not isinstance(one, Buffer)])
@@ -126,35 +128,6 @@ class Program:
             vk.vkCmdDispatch(commands, *counts)
 
         return record
-
-    def _entry_point(self, kernel: str) -> str:
-        """GLSL calls every entry point `main`, so the name counts only among several."""
-        names = list(self._interface.entries)
-        if len(names) > 1 and kernel not in names:
-            raise BuildError(f"the shader has no entry point '{kernel}', only: {', '.join(names)}")
-        return kernel if len(names) > 1 else names[0]
-
-    def _group_size(self, name: str, grid: Sequence[int], group: Sequence[int] | None) -> Size:
-        entry, most = self._interface.entries[name], self._device.card.limits
-        wanted = _padded(group or [*map(math.gcd, grid, _OPEN_SIZE[len(grid)])])
-        if not group and math.prod(wanted) > most.maxComputeWorkGroupInvocations:
-            wanted = (wanted[0] // 2, *wanted[1:])  # Every device allows 128.
-        size = tuple(wanted[n] if n in entry.open_axes else entry.size[n] for n in range(3))
-        if group and size != wanted:
-            raise BuildError(f"`local` is {list(group)}, and the shader fixes {list(entry.size)}")
-        return size
-
-    def _group_counts(self, grid: Sequence[int], size: Size) -> Size:
-        counts, rests = zip(*map(divmod, _padded(grid), size), strict=True)
-        if any(rests):
-            raise BuildError(
-                f"`global` counts invocations, and {list(grid)} is no multiple of the shader's "
-                f"work-group, {list(size)}"
-            )
-        most = list(self._device.card.limits.maxComputeWorkGroupCount)
-        if any(n > limit for n, limit in zip(counts, most, strict=True)):
-            raise BuildError(f"{list(counts)} work-groups are more than the device's {most}")
-        return counts
 
     def _constants(self, scalars: Sequence[Any]) -> bytes:
         wanted, packed = self._interface.constants, bytearray(self._interface.constant_bytes)
@@ -199,7 +172,3 @@ class Program:
             )
             device.vk.vkUpdateDescriptorSets(device.handle, 1, byref(write), 0, None)
         return Owned(handle, lambda handle: None, pool, buffers)
-
-
-def _padded(sizes: Sequence[int]) -> Size:
-    return (*sizes, 1, 1)[:3]
