@@ -119,12 +119,16 @@ def _read(path: Path, policy: Policy) -> Found[list[_NodeResults]]:
 def _by_node(
     policy: Policy, split: Split, stored: Run | Baseline, file: Path
 ) -> list[_NodeResults]:
-    """A file of one node is known by its own name, and not by the host name inside it."""
+    """A file of one node is known by its own name, and not by the host name inside it.
+
+    SuperBench's summary always has the same name, so the names inside it count.
+    """
     ((run,),) = settle_names([as_run(stored, file)])
-    has_several = len({one.target.node for one in run.measurements}) > 1
+    nodes = {one.target.node for one in run.measurements}
+    names_nodes = len(nodes) > 1 or (all(nodes) and any(imported_results(run)))
     devices: dict[Target, list[Measurement]] = defaultdict(list)
     for one in run.measurements:
-        node = one.target.node if has_several else stem_of(file)
+        node = one.target.node if names_nodes else stem_of(file)
         devices[Target(one.target.sku, node)].append(one)
     split = split.of_devices(len(run.measurements))
     return [

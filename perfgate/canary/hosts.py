@@ -7,7 +7,10 @@ from pathlib import Path
 from perfgate.model.run import Target
 
 UNNAMED = "all"  # This is the SKU of tables that nothing else names.
-_SUFFIXES = (".gz", ".xz", ".bz2", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt")
+_SUFFIXES = (
+    ".gz", ".xz", ".bz2", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt",
+    ".log", ".out", ".md", ".xml",
+)  # fmt: skip
 
 
 def stem_of(file: Path) -> str:

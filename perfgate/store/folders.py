@@ -13,14 +13,18 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run
 from perfgate.model.units import some
-from perfgate.store.files import as_utf8, read_bytes, start_of_large
+from perfgate.store.files import as_utf8, decode_text, read_bytes, start_of_large
+from perfgate.store.formats import clpeak, llama_bench_markdown
 from perfgate.store.formats.detect import UnknownFormat
 from perfgate.store.json_text import holds_json
 from perfgate.store.reports import ATTACHMENTS, BASELINE, CANDIDATE, VERDICT_FILES
 from perfgate.store.results import result_in
+from perfgate.store.twins import Outline, outline_of, twins
 
 T = TypeVar("T")
-_NEVER_RESULTS = (".md", ".html", ".png", ".svg", ".xml", ".prom")
+_NEVER_RESULTS = (".html", ".png", ".svg", ".prom")
+# Most files of these kinds are notes and reports. One tool's results are among each.
+_SELDOM_RESULTS = {".md": llama_bench_markdown.MARK, ".xml": clpeak.MARK}
 _COMPRESSED = (".gz", ".xz", ".bz2")
 _JSON, _TABLES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
 _REPORT_FILES = (*VERDICT_FILES, ATTACHMENTS)
@@ -28,6 +32,9 @@ _REPORT_FILES = (*VERDICT_FILES, ATTACHMENTS)
 _OF_RESULTS = re.compile(
     rb'"(?:benchmarks|real_time|num_cpus|machine_info|exit_codes|avg_ns|round_block_count)"\s*:'
     rb'|"perfgate-(?:run|baseline)"|\bbuild_commit"?\s*[:,;\t]|\A\s*\{\s*"(?:context|results)"\s*:'
+    rb'|"(?:bandwidth_matrix|nccl_version|busBw|request_throughput|total_num_tokens)"\s*:'
+    rb"|nThread \d+ nGpus |Running \w+_(?:ce|sm)\.|<clpeak |Global memory bandwidth \(GBPS\)"
+    rb"|Function +[MGT]i?B(?:ytes)?/s|= Serving Benchmark Result ="
 )
 _HEAD = 2**20  # A file's format, or one of those words, must show within this many bytes.
 _MOST_NAMED = 20
@@ -89,11 +96,19 @@ def _below(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
             yield entry
 
 
+def _has_mark(file: Path) -> bool:
+    try:
+        head = start_of_large(file, _HEAD) or read_bytes(file)[:_HEAD]
+    except InputError:
+        return False
+    return bool(_SELDOM_RESULTS[file.suffix.lower()].search(decode_text(head)))
+
+
 def _listed(path: Path, with_baselines: bool) -> tuple[list[Path], list[Path]]:
     """The files that may hold results, and those whose names say that they do not."""
     matched = [] if path.exists() else glob.glob(str(path))  # noqa: PTH207 - it may be absolute
     of_report = _REPORT_FILES if with_baselines else (*_REPORT_FILES, BASELINE)
-    files, others = [], []
+    files, others, doubtful = [], [], []
     for top in [Path(one) for one in matched] or [path]:
         if not top.is_dir():
             files.append(top)
@@ -103,8 +118,13 @@ def _listed(path: Path, with_baselines: bool) -> tuple[list[Path], list[Path]]:
                 continue
             if file.suffix.lower() in _NEVER_RESULTS or file.name.startswith("README"):
                 others.append(file)
+            elif file.suffix.lower() in _SELDOM_RESULTS:
+                doubtful.append(file)
             else:
                 files.append(file)
+    patterns = {name_pattern(file.name) for file in doubtful if _has_mark(file)}
+    for file in doubtful:
+        (files if name_pattern(file.name) in patterns else others).append(file)
     if not files:
         remedy = "Put results there, such as those of `perfgate run`, or name a file."
         raise InputError("there are no results here", remedy, Place(str(path)))
@@ -131,24 +151,27 @@ def read_folder(
     """
     files, passed_over = _listed(path, with_baselines)
     read = dict(zip(files, map_files(partial(_read, keep), files), strict=True))
-    results = {file: one for file, one in read.items() if not isinstance(one, _Unread)}
+    kept = {file: one for file, one in read.items() if not isinstance(one, _Unread)}
+    repeated = twins({file: outline for file, (_, outline) in kept.items()})
+    results = {file: one for file, (one, _) in kept.items() if file not in repeated}
     unread = [one for one in read.values() if isinstance(one, _Unread)]
     patterns = {name_pattern(file.name) for file in results}
     suffixes = {_suffix(file) for file in results}
     damaged = {one.file: one.error for one in unread if _is_result(one, patterns, suffixes)}
     if not results:
         raise next(iter(damaged.values()), unread[0].error)
-    passed_over += [one.file for one in unread if one.file not in damaged]
+    passed_over += [*repeated, *(one.file for one in unread if one.file not in damaged)]
     return Found(results, damaged, sorted(passed_over, key=_in_order))
 
 
-def _read(keep: Callable[[Run | Baseline, Path], T], file: Path) -> T | _Unread:
+def _read(keep: Callable[[Run | Baseline, Path], T], file: Path) -> tuple[T, Outline] | _Unread:
     content = start_of_large(file, _HEAD) or b""
     try:
         if content:
             _refuse_unknown_format(content, file)
         content = read_bytes(file)
-        return keep(result_in(content, file), file)
+        result = result_in(content, file)
+        return keep(result, file), outline_of(result)
     except InputError as error:
         head = as_utf8(content[:_HEAD])
         return _Unread(file, error, holds_json(head), bool(_OF_RESULTS.search(head)))

@@ -66,5 +66,8 @@ def _result(parts: Sequence[Result], place: Place) -> Result:
     names = dict.fromkeys(name for part in parts for name in part.series)
     series = {n: in_a_row([part.series[n] for part in parts if n in part.series]) for n in names}
     if isinstance(last, Imported):
-        last = replace(last, repeats=sum(p.repeats for p in parts if isinstance(p, Imported)))
+        imported = [part for part in parts if isinstance(part, Imported)]
+        means = [part.means for part in imported if part.means]
+        repeats = sum(part.repeats for part in imported)
+        last = replace(last, repeats=repeats, means=in_a_row(means) if means else None)
     return replace(last, series=series, telemetry={})

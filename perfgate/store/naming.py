@@ -12,7 +12,7 @@ from enum import IntEnum
 from itertools import pairwise
 
 from perfgate.model.findings import Fault
-from perfgate.model.run import Measurement, Result, Run
+from perfgate.model.run import Measurement, Result, Run, Series
 
 
 class Role(IntEnum):
@@ -22,6 +22,14 @@ class Role(IntEnum):
     OPTION = 1  # It says how that was measured.
     HINT = 2  # It may differ between repeats, so it counts only where its values come back.
     CIRCUMSTANCE = 3  # It is expected to differ between repeats, as a build does.
+
+
+class Form(IntEnum):
+    """The forms in which a tool may give one run's results at once, the fullest first."""
+
+    DOCUMENT = 0
+    EXCERPT = 1
+    CONSOLE = 2
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,8 @@ class Imported(Result):
 
     origin: Origin = field(kw_only=True)
     repeats: int = 1  # How often the tool was run for it, where its outputs were appended.
+    form: Form = Form.DOCUMENT
+    means: Series | None = None  # The tool's means, where the samples are its medians.
 
 
 def imported_results(run: Run) -> Iterator[Imported]:
@@ -66,13 +76,32 @@ def settle_names(*groups: Sequence[Run], over_time: bool = False) -> list[list[R
     """
     origins = [[one.origin for run in runs for one in imported_results(run)] for runs in groups]
     settled = iter([one for group in settled_origins(origins, over_time) for one in group])
-    return [
+    renamed = [
         [
             replace(run, measurements=tuple(_renamed(one, settled) for one in run.measurements))
             for run in runs
         ]
         for runs in groups
     ]
+    results = [one for runs in renamed for run in runs for one in imported_results(run)]
+    if not any(one.means for one in results):
+        return renamed
+    only_means = {one.benchmark.name for one in results if one.series and not one.means}
+    return [[_by_means(run, only_means) for run in runs] for runs in renamed]
+
+
+def _by_means(run: Run, names: set[str]) -> Run:
+    """A median is not compared with the mean that an older release of its tool gives."""
+
+    def by_mean(result: Result) -> Result:
+        if isinstance(result, Imported) and result.means and result.benchmark.name in names:
+            return replace(result, series={**result.series, "latency": result.means}, means=None)
+        return result
+
+    measurements = (
+        replace(one, results=tuple(map(by_mean, one.results))) for one in run.measurements
+    )
+    return replace(run, measurements=tuple(measurements))
 
 
 def settled_origins(

@@ -12,7 +12,7 @@ from perfgate.scrubber.records import remember_all
 from perfgate.store import documents
 from perfgate.store.files import as_utf8, read_bytes
 from perfgate.store.formats import llama_bench
-from perfgate.store.formats.detect import UnknownFormat, read_foreign
+from perfgate.store.formats.detect import UnknownFormat, are_rows, read_foreign, read_text
 from perfgate.store.joining import joined
 from perfgate.store.json_text import holds_json
 from perfgate.store.naming import settle_names
@@ -39,22 +39,38 @@ def result_in(content: bytes, path: Path) -> Run | Baseline:
     content = as_utf8(content)
     if not content.strip():
         raise InputError("the file is empty", "Measure again.", Place(str(path)))
-    if _TABLE.search(content[:8192]) or not holds_json(content):
-        for table in tables_with("avg_ns", content, path):
-            if "n_prompt" in table.names:
-                rows = llama_bench.rows_of_table(table)
-                return read_foreign(rows, path) if rows else llama_bench.read([], path)
-        from perfgate.store.table import read_table  # pandas is slow to import.
+    is_table = _TABLE.search(content[:8192])
+    if not is_table and holds_json(content):
+        try:
+            return _from_json(content, path)
+        except InputError:
+            # A tool's console output may stand between log lines that hold JSON.
+            if runs := read_text(content, path):
+                return _as_one(runs, path)
+            raise
+    for table in tables_with("avg_ns", content, path):
+        if "n_prompt" in table.names:
+            rows = llama_bench.rows_of_table(table)
+            return read_foreign(rows, path) if rows else llama_bench.read([], path)
+    if not is_table and (runs := read_text(content, path)):
+        return _as_one(runs, path)
+    from perfgate.store.table import read_table  # pandas is slow to import.
 
-        return read_table(content, path)
+    return read_table(content, path)
+
+
+def _as_one(runs: list[Run], path: Path) -> Run:
+    """A tool that ran several times may have printed its results each time."""
+    return runs[0] if len(runs) == 1 else joined(settle_names(runs)[0], str(path))
+
+
+def _from_json(content: bytes, path: Path) -> Run | Baseline:
     found = documents.parse_all(content, path)
     kind = documents.kind_of_document(found[0], path) if found else None
     if kind is None:
-        if len(found) > 1 and all(isinstance(one, dict) and "avg_ns" in one for one in found):
+        if len(found) > 1 and are_rows(found):
             return read_foreign(found, path)
-        # A tool that ran several times may have printed a document each time.
-        runs = [read_foreign(one, path) for one in found or [None]]
-        return runs[0] if len(runs) == 1 else joined(settle_names(runs)[0], str(path))
+        return _as_one([read_foreign(one, path) for one in found or [None]], path)
     remedy = "Give a run file: a gate writes baseline.json.gz and candidate.json.gz."
     if len(found) > 1:
         raise InputError("it holds several files", remedy, Place(str(path)))

@@ -48,7 +48,7 @@ class Table:
         fence = self.content.rfind(b"\n```", -16)
         body = io.BytesIO(self.content if fence < 0 else self.content[: fence + 1])
         body.seek(self.body_start)
-        first_row = _cells(body.readline(HEADER_WITHIN), self.delimiter)
+        first_row = cells_of(body.readline(HEADER_WITHIN), self.delimiter)
         body.seek(self.body_start)
         # A column of mixed types has a bad cell, which the caller names.
         warnings.filterwarnings("ignore", category=pd.errors.DtypeWarning, module=__name__)
@@ -81,7 +81,7 @@ class Table:
         return frame.iloc[:, : len(self.names)]
 
 
-def _cells(line: bytes, delimiter: str) -> list[str]:
+def cells_of(line: bytes, delimiter: str) -> list[str]:
     text = re.sub(r"[\x00\r\n]", "", line.decode(errors="replace"))
     return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
 
@@ -94,7 +94,7 @@ def tables_with(column: str, content: bytes, path: Path) -> Iterator[Table]:
         if column.encode() not in line.lower():
             continue
         for delimiter in ",;\t|":
-            names = [cell.strip().lower() for cell in _cells(line, delimiter)]
+            names = [cell.strip().lower() for cell in cells_of(line, delimiter)]
             if column not in names or len(names) < 2:
                 continue
             if rule := _MARKDOWN_RULE.match(content, end):

@@ -77,7 +77,9 @@ def _find_header(content: bytes, path: Path) -> tuple[Table, dict[str, int], flo
             return table, columns | {"time": index}, unit
         lacks = "`round` column" if units else "time column with a unit"
         nearest = nearest or table.error(None, f"the table has no {lacks}", _HEADER)
-    problem = "this is neither JSON nor a table with a `benchmark` column"
+    problem = (
+        "this is neither JSON nor a table with a `benchmark` column, nor a known tool's output"
+    )
     raise nearest or UnknownFormat(problem, KNOWN, Place(str(path), 1))
 
 

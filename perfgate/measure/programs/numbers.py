@@ -27,8 +27,8 @@ class Ran:
     log: str  # This is the end of the output, without secrets.
 
 
-def _failed(message: str, log: str = "") -> WorkerFault:
-    return WorkerFault(Fault(Code.BENCHMARK_FAILED, message, log=log[-2000:]))
+def _failed(message: str, log: str = "", code: Code = Code.BENCHMARK_FAILED) -> WorkerFault:
+    return WorkerFault(Fault(code, message, log=log[-2000:]))
 
 
 def numbers_of(program: Benchmark, ran: Ran) -> Numbers:
@@ -40,10 +40,16 @@ def numbers_of(program: Benchmark, ran: Ran) -> Numbers:
     read = program.params["read"]
     if read == "results":
         content = ran.output if ran.results is None else ran.results
-        for measurement in _results(content, ran).measurements:
-            for result in measurement.results:
+        measurements = _results(content, ran).measurements
+        has_nodes = len({one.target.node for one in measurements}) > 1
+        for one in measurements:
+            for result in one.results:
                 theirs, samples = result.benchmark, result.series["latency"].values.tolist()
-                yield below(theirs.name, theirs.unit, theirs.sign), samples
+                name = f"{one.target.node}/{theirs.name}" if has_nodes else theirs.name
+                yield below(name, theirs.unit, theirs.sign), samples
+                # This is nvbench's batch time. A rate in tokens only repeats the samples above.
+                if "throughput" in result.series and not (theirs.tokens or theirs.workload):
+                    yield below(f"{name}/batch", "s"), result.series["throughput"].values.tolist()
     elif read:
         for label, how in read.items():
             yield below(label, how["unit"], how["sign"]), _matched(label, how, ran)
@@ -60,7 +66,11 @@ def _results(content: bytes, ran: Ran) -> Run:
     except InputError as error:
         raise _failed(f"its results cannot be read: {error.problem}", ran.log) from None
     if run.faults:
-        raise _failed(f"{run.faults[0].benchmark}: {run.faults[0].message}", ran.log)
+        fault = run.faults[0]
+        said = f"{fault.benchmark}: {fault.message}" if fault.benchmark else fault.message
+        if fault.code is Code.WRONG_RESULT:
+            raise _failed(said, ran.log, fault.code)
+        raise _failed(said, ran.log)
     if any("latency" not in r.series for one in run.measurements for r in one.results):
         raise _failed("its results hold no times", ran.log)
     return run

@@ -1,4 +1,4 @@
-"""Chooses the reader for another tool's JSON by its content."""
+"""Chooses the reader for another tool's results by their content."""
 
 from pathlib import Path
 from typing import Any
@@ -7,23 +7,53 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.run import Run
 from perfgate.store.files import AGAIN
 from perfgate.store.formats import (
+    babelstream,
+    clpeak,
     google_benchmark,
+    google_benchmark_text,
     hyperfine,
     llama_bench,
+    llama_bench_markdown,
+    nccl_tests,
+    nccl_tests_log,
+    nvbandwidth,
     nvbench,
     pyperf,
     pytest_benchmark,
+    superbench,
+    vllm,
 )
+from perfgate.store.formats.output import Output
 
-_READERS = (llama_bench, nvbench, pyperf, pytest_benchmark, google_benchmark, hyperfine)
+_READERS = (
+    llama_bench, nccl_tests, nvbench, pyperf, pytest_benchmark, google_benchmark, hyperfine,
+    nvbandwidth, vllm, superbench,
+)  # fmt: skip
+_TEXT_READERS = (
+    nccl_tests_log, nccl_tests, nvbandwidth, clpeak, babelstream, vllm, llama_bench_markdown,
+    google_benchmark_text,
+)  # fmt: skip
+_TOOLS = dict.fromkeys(reader.TOOL for reader in (*_READERS, *_TEXT_READERS))
 KNOWN = (
     "perfgate reads its own runs, a table with the columns benchmark,round,seconds, "
-    f"llama-bench's CSV, and the JSON of {', '.join(reader.TOOL for reader in _READERS)}."
+    f"and the results of {', '.join(_TOOLS)}. docs/tools.md lists their formats."
 )
 
 
 class UnknownFormat(InputError):
     """A file in no format of results. A damaged file of a known format is a plain InputError."""
+
+
+def read_text(content: bytes, path: Path) -> list[Run]:
+    """One run for each process whose output is in the text, which may be that of several tools."""
+    output = Output.of(content, path)
+    readers = [reader for reader in _TEXT_READERS if reader.MARK.search(output.text)]
+    return [run for reader in readers for run in reader.read_text(output)]
+
+
+def are_rows(documents: list[Any]) -> bool:
+    """Whether these are the lines of one table, as llama-bench and rccl-tests write them."""
+    return all(isinstance(one, dict) and one.keys() & {"avg_ns", "busBw"} for one in documents)
 
 
 def read_foreign(document: Any, path: Path) -> Run:

@@ -13,9 +13,9 @@ import numpy as np
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
-from perfgate.model.run import Measurement, Run, Series
+from perfgate.model.run import Measurement, Run, Series, Target
 from perfgate.store.files import AGAIN
-from perfgate.store.naming import Imported, Origin, Role, settled_origins
+from perfgate.store.naming import Form, Imported, Origin, Role, settled_origins
 from perfgate.store.spellings import plain_text, time_of
 
 _FOLDERS = ("folder", "folder_2", "folder_3")
@@ -33,6 +33,11 @@ def program_settings(executable: object) -> dict[str, str]:
     return dict(zip(PROGRAM_ROLES, [*names, *reversed(parts)], strict=False))
 
 
+def as_context(settings: Mapping[str, str]) -> dict[str, str]:
+    """The settings as circumstances, so that a note points out one that the sides differ in."""
+    return {f"setting {key}": value for key, value in settings.items()}
+
+
 @dataclass
 class Entry:
     """One benchmark of a file, while its samples are being gathered."""
@@ -42,15 +47,19 @@ class Entry:
     tokens: int
     processes: list[list[float]] = field(default_factory=list)
     burst: list[float] = field(default_factory=list)  # Times a call, with the queue kept full.
-    failure: str | None = None
+    means: list[float] = field(default_factory=list)  # Given where the samples are medians.
+    failure: Fault | None = None
     repeats: int = 1
 
 
 class Gathering:
     """The benchmarks of one file, which a reader fills in and then turns into a run."""
 
-    def __init__(self, tool: str, path: Path) -> None:
+    def __init__(self, tool: str, path: Path, form: Form = Form.DOCUMENT) -> None:
         self._tool = tool
+        self._form = form
+        self._faults: list[Fault] = []
+        self._notes: list[Fault] = []
         self._path = path
         self._entries: dict[tuple[Hashable, Hashable], Entry] = {}
         self._has_summaries = False
@@ -61,7 +70,10 @@ class Gathering:
     def entry(
         self, origin: Origin, instance: Hashable = None, unit: str = "s", tokens: int = 0
     ) -> Entry:
-        """The benchmark of this origin. Another `instance` is another one of the same name."""
+        """The benchmark of this origin. Another `instance` is another one of the same name.
+
+        More is better if the unit is a rate, such as B/s.
+        """
         if not isinstance(origin.name, str) or not origin.name.strip():
             raise self.error(f"one of its benchmarks is named {origin.name!r}")
         settings = {key: plain_text(value) for key, value in origin.settings.items()}
@@ -98,8 +110,24 @@ class Gathering:
         else:
             self.failed(entry, "it has no value above zero")
 
-    def failed(self, entry: Entry, why: object) -> None:
-        entry.failure = entry.failure or str(why)[:500]
+    def summary(
+        self, origin: Origin, value: object, unit: str, scale: float, instance: Hashable = None
+    ) -> None:
+        """Adds a benchmark of which the process gave one number."""
+        self.process(self.entry(origin, instance, unit), [value], scale, is_summary=True)
+
+    def failed(self, entry: Entry, why: object, code: Code = Code.BENCHMARK_FAILED) -> None:
+        entry.failure = entry.failure or Fault(code, str(why)[:500])
+
+    def fault(
+        self, why: object, code: Code = Code.BENCHMARK_FAILED, benchmark: str | None = None
+    ) -> None:
+        """Records a failure of the whole process, or of all that lies below a benchmark's name."""
+        if all((fault.code, fault.benchmark) != (code, benchmark) for fault in self._faults):
+            self._faults.append(Fault(code, str(why).strip()[:500], benchmark))
+
+    def pass_over(self, what: str) -> None:
+        self._notes.append(Fault(Code.PASSED_OVER, f"{self._path}: {what}"))
 
     def _origins(self) -> list[Origin]:
         """Each entry's origin, with a name that no other entry has."""
@@ -114,16 +142,22 @@ class Gathering:
             origins.append(origin)
         return settled_origins([origins])[0]
 
-    def run(self, context: Mapping[str, object], started: object = None, why_none: str = "") -> Run:
-        if not self._entries:
+    def run(
+        self,
+        context: Mapping[str, object],
+        started: object = None,
+        why_none: str = "",
+        node: str | None = None,
+    ) -> Run:
+        if not self._entries and not self._faults:
             problem = f"these results of {self._tool} hold no measurement{why_none}"
             raise self.error(problem, "Check that its benchmarks ran, and save them again.")
         named = list(zip(self._origins(), self._entries.values(), strict=True))
         for name, times in Counter(origin.full_name for origin, _ in named).items():
             if times > 1:
                 raise self.error(f"{times} of its benchmarks are named {name}", "Rename them.")
-        notes = []
-        if max(len(entry.processes) for _, entry in named) == 1:
+        notes = list(self._notes)
+        if max((len(entry.processes) for _, entry in named), default=0) == 1:
             has = "only a summary of each benchmark" if self._has_summaries else "samples"
             said = f"{self._tool} gives {has}, from one process: the spread between processes"
             notes.append(Fault(Code.THIN_EVIDENCE, f"{said} and the tail are unknown"))
@@ -131,13 +165,15 @@ class Gathering:
         if started and not time:
             said = f"{self._path}: its date, {str(started)[:50]}, is ambiguous or no date"
             notes.append(Fault(Code.PASSED_OVER, said))
+        failures = [
+            replace(entry.failure, benchmark=origin.full_name)
+            for origin, entry in named
+            if entry.failure
+        ]
         measurement = Measurement(
-            results=tuple(_result(origin, entry) for origin, entry in named),
-            faults=tuple(
-                Fault(Code.BENCHMARK_FAILED, entry.failure, origin.full_name)
-                for origin, entry in named
-                if entry.failure
-            ),
+            target=Target(node=node),
+            results=tuple(_result(origin, entry, self._form) for origin, entry in named),
+            faults=(*failures, *self._faults),
             notes=tuple(notes),
             context={"tool": self._tool} | {k: str(v) for k, v in context.items() if v},
         )
@@ -149,13 +185,17 @@ def _series(processes: list[list[float]]) -> Series:
     return Series(rounds, rounds * 0, counts, np.concatenate(processes))
 
 
-def _result(origin: Origin, entry: Entry) -> Imported:
+def _result(origin: Origin, entry: Entry, form: Form) -> Imported:
     has_rate = entry.tokens or any(entry.burst)
     metrics = ("median", "throughput") if has_rate else ("median",)
-    benchmark = Benchmark(origin.full_name, metrics=metrics, unit=entry.unit, tokens=entry.tokens)
+    sign = -1 if entry.unit.endswith("/s") else 1
+    benchmark = Benchmark(
+        origin.full_name, metrics=metrics, unit=entry.unit, sign=sign, tokens=entry.tokens
+    )
     if entry.failure:
-        return Imported(benchmark, origin=origin)
+        return Imported(benchmark, origin=origin, form=form)
     series = {"latency": _series(entry.processes)}
     if has_rate:
         series["throughput"] = _series([entry.burst]) if entry.burst else series["latency"]
-    return Imported(benchmark, series, origin=origin, repeats=entry.repeats)
+    means = _series([entry.means]) if entry.means else None
+    return Imported(benchmark, series, origin=origin, repeats=entry.repeats, form=form, means=means)

@@ -9,7 +9,7 @@ from typing import Any
 from perfgate.model.run import Run
 from perfgate.model.units import SECONDS
 from perfgate.store.formats.gathering import PROGRAM_ROLES, Gathering, program_settings
-from perfgate.store.naming import Origin
+from perfgate.store.naming import Form, Origin
 
 TOOL = "Google Benchmark"
 _AGGREGATE = re.compile(r"(.*)_(mean|median|stddev|cv|BigO|RMS)")
@@ -62,8 +62,8 @@ def _work(rows: list[Any]) -> dict[str, tuple[float, ...]]:
     return work
 
 
-def read(document: Any, path: Path) -> Run:
-    found, about = Gathering(TOOL, path), document.get("context") or {}
+def read(document: Any, path: Path, form: Form = Form.DOCUMENT) -> Run:
+    found, about = Gathering(TOOL, path, form), document.get("context") or {}
     settings = program_settings(about.get("executable"))
     ran = [
         row for row in document["benchmarks"] if row.get("error_occurred") or not row.get("skipped")

@@ -62,7 +62,7 @@ def _whole(written: Any) -> int:
     return int(re.sub(r"[.,]0+$", "", str(written)))
 
 
-def _test_name(prompt: int, generated: int, depth: int) -> str:
+def name_of_test(prompt: int, generated: int, depth: int) -> str:
     parts = []
     if prompt or not generated:
         parts.append(f"pp{prompt}")
@@ -93,7 +93,7 @@ def read(document: Any, path: Path) -> Run:
             _whole(row.get(key, 0)) for key in ("n_prompt", "n_gen", "n_depth")
         )
         settings = {key: _setting(row, key) for key in ordered}
-        name = _test_name(prompt, generated, depth)
+        name = name_of_test(prompt, generated, depth)
         origin = Origin(name, settings, _ROLES, tuple(varying), work=_work(settings))
         entry = found.entry(origin, tokens=max(prompt + generated, 0))
         samples = row.get("samples_ns")

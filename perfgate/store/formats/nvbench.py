@@ -1,4 +1,4 @@
-"""Reads nvbench's JSON, from before and since 1.0. It has each state's mean, and no samples."""
+"""Reads nvbench's JSON, from before and since 1.0. It has summaries of each state, no samples."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ TOOL = "nvbench"
 _COLD = ("nv/cold/time/gpu/mean", "Average GPU Time (Cold)")
 _BATCH = ("nv/batch/time/gpu/mean", "Average GPU Time (Batch)")
 _CPU_ONLY = ("nv/cpu_only/time/cpu/mean",)
+_COLD_MEDIAN = ("nv/cold/time/gpu/median",)
+_CPU_ONLY_MEDIAN = ("nv/cpu_only/time/cpu/median",)
 _RATES = {"nv/cold/bw/global/bytes_per_second": "bytes", "nv/cold/bw/item_rate": "items"}
 _DEVICE = re.compile(r"^Device=\d+ ?")
 _ERROR = re.compile(r"unexpected error|exception|deadlock", re.IGNORECASE)
@@ -82,7 +84,10 @@ def read(document: Any, path: Path) -> Run:
         if not times:
             found.failed(entry, state.get("skip_reason") or "it has no time")
             continue
-        found.process(entry, times[:1], is_summary=True)
+        medians = _values(summaries, _COLD_MEDIAN if cold or batch else _CPU_ONLY_MEDIAN)
+        found.process(entry, medians or times[:1], is_summary=True)
+        if medians and not entry.failure:
+            entry.means = found.numbers(entry, times[:1])
         if cold:
             entry.burst = found.numbers(entry, batch[:1])
     version = meta.get("version", {}).get("nvbench", {})

@@ -1,0 +1,88 @@
+"""Reads BabelStream's text and CSV. A kernel's benchmark is the bandwidth of its best launch."""
+
+import re
+
+from perfgate.model.findings import Code
+from perfgate.model.run import Run
+from perfgate.model.units import SIZES
+from perfgate.store.formats.gathering import Gathering, as_context
+from perfgate.store.formats.output import NUMBER, Output, csv_header, with_decimal_points
+from perfgate.store.naming import Form, Origin, Role
+
+TOOL = "BabelStream"
+_TABLE = r"[ \t]*Function[ \t]+([MGT]i?)B(?:ytes)?/s(?:ec)?[ \t]+Min"
+_TRIAD_ONLY = r"[ \t]*Runtime \(seconds\):"
+_RATE_COLUMN = r"(?:max_)?([mgt]i?)b(?:ytes)?_per_sec"
+_CSV = csv_header("function", _RATE_COLUMN)
+_WRONG = r"((?:Validation failed on|FAILED validation of) (?:[abc]\[|sum).*)"
+MARK = re.compile(rf"(?m)^(?:{_TABLE}|{_TRIAD_ONLY}.*\s+Bandwidth \(|{_CSV}|{_WRONG})")
+_OPENING = r"[ \t]*(?:BabelStream|GPU-STREAM)$"
+_KERNEL = r"\s*((?i:Copy|Mul|Add|Triad|Dot|Nstream))"
+# A bandwidth that fills its column touches the next one.
+_ROW = re.compile(rf"{_KERNEL}\s+(\d+\.\d{{3}}(?=\d+\.)|{NUMBER}|inf)(?:\s*{NUMBER}){{3}}")
+_ROLES = {"implementation": Role.SUBJECT}
+
+
+def _add(found: Gathering, kernel: str, rate: str, prefix: str, settings: dict[str, str]) -> None:
+    scale = SIZES[f"{prefix.capitalize()}B"]
+    found.summary(Origin(kernel.capitalize(), settings, _ROLES), rate, "B/s", scale)
+
+
+def read_text(output: Output) -> list[Run]:
+    header = f"{_TABLE}|{_TRIAD_ONLY}|{_CSV}"
+    return [_read(process) for process in output.processes(_OPENING, header)]
+
+
+def _read(output: Output) -> Run:
+    is_csv = re.search(rf"(?m)^{_CSV}", output.text)
+    found = Gathering(TOOL, output.path, Form.EXCERPT if is_csv else Form.CONSOLE)
+    settings = _read_csv(found, output) if is_csv else _read_console(found, output)
+    if wrong := output.find(_WRONG):
+        found.fault(wrong, Code.WRONG_RESULT)
+    context = {
+        "device": output.find(r"^Using \w+ device (.*)"),
+        "driver": output.find(r"^Driver: (.*)"),
+    }
+    return found.run(context | as_context(settings))
+
+
+def _read_console(found: Gathering, output: Output) -> dict[str, str]:
+    stated = {
+        "implementation": output.find(r"^Implementation: (.*)"),
+        "precision": output.find(r"^Precision: (.*)"),
+        "array": output.find(r"^Array size: (\S+ \w+)"),
+    }
+    settings = {key: value.replace(" ", "") for key, value in stated.items() if value}
+    prefix = None
+    for number, line in output.lines():
+        if header := re.match(_TABLE, line):
+            prefix = header[1]
+        elif prefix and re.match(rf"{_KERNEL}(?:$|\s+(?:\d|inf))", line):
+            row = _ROW.fullmatch(line)
+            if not row or line.count(".") < 3:
+                raise output.cut_off(number)
+            _add(found, row[1], row[2], prefix, settings)
+        elif triad := re.match(r"\s*Bandwidth \((Gi?)B/s\):\s*(\S*)", line):
+            if not re.fullmatch(r"\d+\.\d{3}", triad[2]):
+                raise output.cut_off(number, "line")
+            _add(found, "Triad", triad[2], triad[1], settings)
+    return settings
+
+
+def _read_csv(found: Gathering, output: Output) -> dict[str, str]:
+    records = []
+    for number, names, cells in output.table(_CSV):
+        record = dict(zip(names, cells, strict=False))
+        if re.fullmatch(_KERNEL, record.get("function", "")):
+            if len(cells) < len(names) or not cells[len(names) - 1] or any(cells[len(names) :]):
+                raise output.cut_off(number)
+            column = next(filter(None, (re.fullmatch(_RATE_COLUMN, name) for name in names)), None)
+            if not column:
+                raise output.error(number, "the header names no bandwidth for this row")
+            records.append(record | {"rate": record[column[0]], "prefix": column[1]})
+    with_decimal_points(records, "rate")
+    settings: dict[str, str] = {}
+    for record in records:
+        settings = {key: record[key] for key in ("sizeof", "n_elements") if key in record}
+        _add(found, record["function"], record["rate"], record["prefix"], settings)
+    return settings
