@@ -32,9 +32,10 @@ _REPORT_FILES = (*VERDICT_FILES, ATTACHMENTS)
 _OF_RESULTS = re.compile(
     rb'"(?:benchmarks|real_time|num_cpus|machine_info|exit_codes|avg_ns|round_block_count)"\s*:'
     rb'|"perfgate-(?:run|baseline)"|\bbuild_commit"?\s*[:,;\t]|\A\s*\{\s*"(?:context|results)"\s*:'
-    rb'|"(?:bandwidth_matrix|nccl_version|busBw|request_throughput|total_num_tokens)"\s*:'
-    rb"|nThread \d+ nGpus |Running \w+_(?:ce|sm)\.|<clpeak |Global memory bandwidth \(GBPS\)"
-    rb"|Function +[MGT]i?B(?:ytes)?/s|= Serving Benchmark Result ="
+    # These start a line, where another tool's JSON may quote them within one.
+    rb"|(?m:^)[^\n\"]{,40}(?:nThread \d+ nGpus |size +count +type |Running \w+_(?:ce|sm)\."
+    rb"|<clpeak |\((?:GBPS|GFLOPS)\)\s*\n +float|Function +[MGT]i?B(?:ytes)?/s"
+    rb"|= Serving Benchmark Result =)"
 )
 _HEAD = 2**20  # A file's format, or one of those words, must show within this many bytes.
 _MOST_NAMED = 20

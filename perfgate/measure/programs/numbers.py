@@ -59,8 +59,12 @@ def numbers_of(program: Benchmark, ran: Ran) -> Numbers:
 
 
 def _results(content: bytes, ran: Ran) -> Run:
+    from perfgate.store.formats import babelstream
     from perfgate.store.results import run_in
 
+    # BabelStream up to 5.0 says this on stderr alone, and exits with 0.
+    if wrong := re.search(rf"(?m)^{babelstream.WRONG}", ran.log):
+        raise _failed(wrong[1], ran.log, Code.WRONG_RESULT)
     try:
         run = run_in(content, Path("its results"))
     except InputError as error:

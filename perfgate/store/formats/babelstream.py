@@ -14,8 +14,8 @@ _TABLE = r"[ \t]*Function[ \t]+([MGT]i?)B(?:ytes)?/s(?:ec)?[ \t]+Min"
 _TRIAD_ONLY = r"[ \t]*Runtime \(seconds\):"
 _RATE_COLUMN = r"(?:max_)?([mgt]i?)b(?:ytes)?_per_sec"
 _CSV = csv_header("function", _RATE_COLUMN)
-_WRONG = r"((?:Validation failed on|FAILED validation of) (?:[abc]\[|sum).*)"
-MARK = re.compile(rf"(?m)^(?:{_TABLE}|{_TRIAD_ONLY}.*\s+Bandwidth \(|{_CSV}|{_WRONG})")
+WRONG = r"((?:Validation failed on|FAILED validation of) (?:[abc]\[|sum).*)"
+MARK = re.compile(rf"(?m)^(?:{_TABLE}|{_TRIAD_ONLY}.*\s+Bandwidth \(|{_CSV}|{WRONG})")
 _OPENING = r"[ \t]*(?:BabelStream|GPU-STREAM)$"
 _KERNEL = r"\s*((?i:Copy|Mul|Add|Triad|Dot|Nstream))"
 # A bandwidth that fills its column touches the next one.
@@ -37,7 +37,7 @@ def _read(output: Output) -> Run:
     is_csv = re.search(rf"(?m)^{_CSV}", output.text)
     found = Gathering(TOOL, output.path, Form.EXCERPT if is_csv else Form.CONSOLE)
     settings = _read_csv(found, output) if is_csv else _read_console(found, output)
-    if wrong := output.find(_WRONG):
+    if wrong := output.find(WRONG):
         found.fault(wrong, Code.WRONG_RESULT)
     context = {
         "device": output.find(r"^Using \w+ device (.*)"),

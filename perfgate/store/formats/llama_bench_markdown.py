@@ -87,6 +87,8 @@ def _read(output: Output) -> Run:
             stated.setdefault(key, {})[record[key]] = None
     if failure := output.find(r"^(\w+: error: failed to .*)"):
         found.fault(failure)
+    elif not stated:
+        found.fault("it printed its header, and ended before its first result")
     settings = {key: ", ".join(stated[key]) for key in sorted(stated)}
     context = {"build": output.find(r"^build: (\w+) \("), "model": settings.pop("model_type", "")}
     return found.run(context | as_context(settings))

@@ -36,6 +36,7 @@ class Timing:
     root: int = -1
     wrong: str = ""  # What is wrong with its result.
     is_cpu_time: bool = False
+    count: str = ""  # It tells some collectives apart where the log does not name them.
 
     @property
     def name(self) -> str:
@@ -68,8 +69,12 @@ def gather(found: Gathering, timings: list[Timing], settings: Mapping[str, str])
         if timing.size or timing.wrong:
             grouped.setdefault((timing.name, timing.root), []).append(timing)
     for (name, root), own in grouped.items():
-        rooted = {"root": str(root)} if root >= 0 else {}
-        entry = found.entry(Origin(name, {**settings, **rooted}, _ROLES))
+        own_settings = dict(settings)
+        if root >= 0:
+            own_settings["root"] = str(root)
+        if own[0].count and "collective" not in settings:
+            own_settings["count"] = own[0].count
+        entry = found.entry(Origin(name, own_settings, _ROLES))
         if wrong := [timing.wrong for timing in own if timing.wrong]:
             found.failed(entry, wrong[0], Code.WRONG_RESULT)
         else:

@@ -14,24 +14,28 @@ TOOL = "nccl-tests"
 _HEADER = r"[# \t]*(?:size[ \t]+count|bytes[ \t]+N)[ \t]+type[ \t].*\bbusbw\b"
 _OPENING = r"[# \t]*(?:nThread \d+ nGpus |[nr]ccl-tests version |Collective test starting)"
 MARK = re.compile(rf"(?m)^(?:{_HEADER}|{_OPENING})")
-_PROGRAM = re.compile(
-    r"(?<!concluded: )\b(?:all_?(?:reduce|gather)|reduce(?:_scatter)?|alltoallv?|broadcast|gather"
-    r"|scatter|sendrecv|hypercube)(?:_bias)?_perf"
+_COLLECTIVE = (
+    r"(?:all_?(?:reduce|gather)|reduce(?:_?scatter)?|alltoallv?|broadcast|gather|scatter"
+    r"|sendrecv|hypercube)(?:_bias)?"
 )
+_PROGRAM = re.compile(rf"(?<!concluded: )\b{_COLLECTIVE}_perf")
 _LOGGED = re.compile(r":\d+:\d+ \[\d+\] (?:\S+ )?[NR]CCL |[NR]CCL version |\[(?!\d+\] )")
-_ROW = re.compile(r"\s*(\d{1,18})\s+\d+\s+([a-z]\w*)(?:\s+([a-z]+)\b)?(.*)")
+_ROW = re.compile(r"\s*(\d{1,18})\s+(\d+)\s+([a-z]\w*)(?:\s+([a-z]+)\b)?(.*)")
 _VALUE = re.compile(rf"-?(?:{NUMBER}|inf|nan)\*?|N/A")
 _FAILURE = r"^(.*(?:Test (?:\w+ )?failure|Test timeout|exited on signal|Segmentation fault).*)"
 
 
 def read_text(output: Output) -> list[Run]:
-    runs, program = [], None
+    # Older releases do not name their collective, but the file's name often does.
+    in_name = re.search(_COLLECTIVE, output.path.name.lower().replace("-", "_"))
+    program = default = in_name[0] if in_name else None
+    runs = []
     for process in output.processes(_OPENING, _HEADER):
         # An echo of the command names the collective, and stands after the previous table.
         head, *rest = re.split(rf"(?m)^{_HEADER}", process.text)
         program = [program, *_PROGRAM.findall(head)][-1]
         runs.append(_read(process, process.find(r"Collective test starting: (\S+)") or program))
-        program = [None, *_PROGRAM.findall("".join(rest))][-1]
+        program = [default, *_PROGRAM.findall("".join(rest))][-1]
     return runs
 
 
@@ -89,7 +93,7 @@ def _rows(output: Output) -> list[tuple[int, re.Match[str], list[str]]]:
         if re.match(_HEADER, line) or "Out of bounds values" in line:
             is_in_table = "Out of bounds values" not in line
         elif is_in_table and (row := _ROW.match(line)):
-            rows.append((number, row, row[4].split()))
+            rows.append((number, row, row[5].split()))
         elif is_in_table and rows and all(map(_VALUE.fullmatch, line.split()[:3])):
             rows[-1][2].extend(line.split())
     return rows
@@ -114,8 +118,9 @@ def _timings(
         wrong = f"its result is off by {check[:-1]}" if check.endswith("*") else ""
         timing = Timing(
             size=int(row[1]),
-            type=row[2],
-            redop=row[3] or "",
+            count=row[2],
+            type=row[3],
+            redop=row[4] or "",
             place=place,
             microseconds=float(values[column]) * scale,
             root=int(values[0]) if names[0] == "root" else -1,
