@@ -306,6 +306,8 @@ def test_damaged_text_is_read_or_refused(file, where, cut, added):
         ("Function GB/s Min (sec) Max Average\nMul 9.500 0.1 0.1 0.1", {"Mul": 9.5e9}),
         ("Runtime (seconds): 0.08000\nBandwidth (GiB/s):  2.000\n", {"Triad": 2**31}),
         ("function;gbytes_per_sec;runtime\nTriad;2,5;0,1\n", {"Triad": 2.5e9}),
+        ("function,gbytes_per_sec,runtime,\nScan,2,0.1,\n", {"Scan": 2e9}),
+        ("name\treal_time\ttime_unit\tlabel\na\t2\tms\t\n", {"a": 2e-3}),
         ('{"avg_latency": 3, "latencies": [1, 2, 6]}', {"latency": 2}),
         ("Avg latency: 3.0 seconds\n50% percentile latency: 2.0 seconds\n", {"latency": 2}),
         ('{"elapsed_time": 9, "tokens_per_second": 900}', {"tokens_per_second": 900}),
@@ -324,7 +326,7 @@ def test_damaged_text_is_read_or_refused(file, where, cut, added):
             {"a/occurrence=1": 1e-3, "a/occurrence=2": 3e-3, "a_mean": 5e-3},
         ),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_other_releases_and_flags(text, expected):
     assert {name: value for name, (value, _) in levels(read(text)).items()} == expected

@@ -73,7 +73,10 @@ def _read_csv(found: Gathering, output: Output) -> dict[str, str]:
     records = []
     for number, names, cells in output.table(_CSV):
         record = dict(zip(names, cells, strict=False))
-        if re.fullmatch(_KERNEL, record.get("function", "")):
+        # The table of phases may follow, and has fewer columns.
+        is_whole = len(cells) >= len(names) and cells[len(names) - 1][:1].isdecimal()
+        kernel = record.get("function", "")
+        if re.fullmatch(_KERNEL, kernel) or (is_whole and kernel not in ("Init", "Read")):
             if len(cells) < len(names) or not cells[len(names) - 1] or any(cells[len(names) :]):
                 raise output.cut_off(number)
             column = next(filter(None, (re.fullmatch(_RATE_COLUMN, name) for name in names)), None)

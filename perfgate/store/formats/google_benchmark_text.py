@@ -79,13 +79,11 @@ def _csv_rows(output: Output) -> list[Row]:
     records = []
     for number, names, cells in output.table(_CSV):
         record = dict(zip(names, cells, strict=False))
-        has_time = re.match(r"-?(?:\d|nan|inf)", record.get("real_time", ""))
-        if has_time or record.get("error_occurred"):
+        has_time = re.match(r"-?\d", record.get("real_time", ""))
+        if has_time or record.get("error_occurred") or record.get("iterations", "").isdecimal():
             if "time_unit" not in record or len(cells) < min(len(names), 10):
                 raise output.cut_off(number)
             records.append(record)
-        elif record.get("iterations", "").isdecimal():
-            raise output.cut_off(number)
     for column in ("real_time", "cpu_time", "bytes_per_second", "items_per_second"):
         with_decimal_points(records, column)
     rows = []

@@ -116,7 +116,7 @@ def _read_nccl(document: Any, path: Path) -> Run:
     gather(found, timings, settings)
     if "out_of_bounds" not in document:
         found.fault(" ".join(["it stopped before its end.", *document.get("errors", ())]))
-    elif document["out_of_bounds"]["count"] and not any(one.wrong for one in timings):
+    elif float(document["out_of_bounds"]["count"]) and not any(one.wrong for one in timings):
         found.fault("it counted values out of bounds", Code.WRONG_RESULT)
     if document.get("average_bus_bandwidth", {}).get("okay") in (False, "false"):
         found.fault("its average bus bandwidth is below NCCL_TESTS_MIN_BW")
@@ -161,8 +161,11 @@ def _read_csv(output: Output) -> Run:
             continue
         if len(cells) < len(names) or any(cells[len(names) :]) or not record.get("wrong", "0"):
             raise output.cut_off(line)
-        if not record.get("size", "").isdecimal() or not {"type", "redop", "time"} <= record.keys():
-            raise output.error(line, "this row lacks a size in bytes, a type, a redop or a time")
+        if not {"size", "type", "redop", "time"} <= record.keys():
+            raise output.error(line, "the table lacks one of size, type, redop and time")
+        if not record["size"].isdecimal():
+            remedy = "Save the sizes as whole numbers, without marks of thousands."
+            raise output.error(line, f"the size '{record['size']}' is no number of bytes", remedy)
         records.append(record | {"name": record["collective"]})
     with_decimal_points(records, "time")
     return _read_rccl(records, Gathering(TOOL, output.path, Form.EXCERPT))

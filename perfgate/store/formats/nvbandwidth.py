@@ -38,9 +38,10 @@ def read(document: Any, path: Path) -> Run:
     found, report = Gathering(TOOL, path), document["nvbandwidth"]
     for index, case in enumerate(report.get("testcases", ())):
         test, matrix = case["name"], case.get("bandwidth_matrix")
-        if case.get("status") == "Waived":
+        status = str(case.get("status")).lower()
+        if "waived" in status:
             continue
-        if case.get("error") or not matrix or case.get("status", "Passed") != "Passed":
+        if case.get("error") or not matrix or "error" in status:
             found.fault(case.get("error") or f"its status is {case.get('status')}", benchmark=test)
         elif _PART.search(case.get("bandwidth_description", "")) and len(matrix) % 3 == 0:
             # The matrices of both directions and of their total stand one below the other.

@@ -73,10 +73,13 @@ class Output:
         for number, line in self.lines():
             if re.match(header, line):
                 delimiter = max(",;\t|", key=line.count)
-                names = [cell.strip().lower() for cell in cells_of(line.encode(), delimiter)]
+                written = line.rstrip(delimiter)
+                names = [cell.strip().lower() for cell in cells_of(written.encode(), delimiter)]
             elif names and len(line) < 2**16:
                 cells = [cell.strip() for cell in cells_of(line.encode(), delimiter)]
                 if len(cells) > 1 and any(cells) and not TOTAL_LABEL.fullmatch(cells[0]):
+                    if delimiter == "\t":  # The line has lost the tabs at its end.
+                        cells += [""] * (len(names) - len(cells))
                     yield number, names, cells
 
 

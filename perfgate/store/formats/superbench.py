@@ -53,10 +53,12 @@ def _unit(metric: str) -> tuple[str, float] | None:
 
 
 def _failure(metric: str, values: list[Any]) -> tuple[str, Code] | None:
-    """What a metric that is a check says, if it is not content."""
-    if metric.endswith(("/return_code", "/abort")) and (bad := [v for v in values if v != 0]):
+    """What a metric that is a check says, if the check failed."""
+    if metric.endswith(("/return_code", "/abort")) and (
+        bad := [v for v in values if float(v) != 0]
+    ):
         return f"its {metric.rpartition('/')[2]} is {bad[0]}", Code.BENCHMARK_FAILED
-    if _CHECK.search(metric) and any(value != 1 for value in values):
+    if _CHECK.search(metric) and any(float(value) != 1 for value in values):
         return f"it failed its check {metric.rpartition('/')[2]}", Code.WRONG_RESULT
     return None
 
