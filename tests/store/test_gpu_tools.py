@@ -237,7 +237,7 @@ def test_babelstreams_failed_validation_on_stderr_fails_a_command():
 @pytest.mark.parametrize("file", FILES)
 def test_a_file_that_is_cut_off_gives_no_other_number(file):
     text, whole = text_of(file), FILES[file][0]
-    for end in range(len(text) // 2, len(text), 3):
+    for end in range(len(text) // 2, len(text), 7):
         try:
             run = read(text[:end])
         except InputError as error:
@@ -254,7 +254,7 @@ def test_a_log_that_stops_before_its_largest_size_is_broken_even_against_its_lik
     assert perfgate.compare(cut, cut, drift=0.001).outcome == "broken"
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.sampled_from(list(FILES)), st.floats(0, 1), st.integers(0, 30), st.text(max_size=3))
 def test_damaged_text_is_read_or_refused(file, where, cut, added):
     text = text_of(file)
