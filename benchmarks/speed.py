@@ -6,6 +6,7 @@
 """
 
 import argparse
+import json
 import os
 import re
 import subprocess
@@ -101,11 +102,9 @@ def regression(folder):
 
 def ours(folder, stack, benchmarks, metric, rounds):
     """Each benchmark's result of one `perfgate run`, and its level in seconds a call."""
-    packages = f"pip: [{stack.pip[0]}]" if stack.pip else f"conda: [{stack.conda[0]}]"
-    matrix = (
-        f"version: 1\nstacks: {{it: {{{packages}}}}}\nskus: {{cpu: {{device: {{type: cpu}}}}}}\n"
-    )
-    (folder / "m.yaml").write_text(matrix)
+    it = {"pip": stack.pip, "conda": stack.conda, "backend": stack.backend}
+    matrix = {"version": 1, "stacks": {"it": it}, "skus": {"cpu": {"device": {"type": "cpu"}}}}
+    (folder / "m.yaml").write_text(json.dumps(matrix))
     globs = [word for name in benchmarks for word in ("-k", name)]
     perfgate(
         folder,
@@ -129,7 +128,7 @@ def ours(folder, stack, benchmarks, metric, rounds):
 
 def under(ready, *argv):
     """With the system's loader, which takes a folder of .icd files."""
-    env = ready.command.env | {"OCL_ICD_VENDORS": str(ready.scratch)}
+    env = ready.program_env
     return subprocess.run(argv, env=env, capture_output=True, text=True, check=True).stdout
 
 

@@ -23,7 +23,6 @@ def programs(tmp_path):
         matrix = tmp_path / recipe / "matrix.yaml"
         text = matrix.read_text()
         assert "only recorded output" in text
-        matrix.write_text(text.replace("app: {", "app: {device: {type: gpu}, "))
         return load_plan(matrix).benchmarks
 
     return load

@@ -9,7 +9,7 @@ from pathlib import Path
 from perfgate.bisect.bisection import Bisection
 from perfgate.bisect.symptoms import symptoms_of
 from perfgate.bundle.anonymous import anonymous, anonymous_binary
-from perfgate.bundle.reproducer import reproducer, sides_of
+from perfgate.bundle.reproducer import api_of, reproducer, sides_of
 from perfgate.bundle.timeline import render_timeline
 from perfgate.bundle.vendor import vendor_report
 from perfgate.model.benchmark import matches
@@ -115,6 +115,8 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
     if not private:
         binaries = {role: anonymous_binary(binary, named) for role, binary in binaries.items()}
     scripts = reproducer(sides_of(pairing), result, binaries.get("good") or binaries.get("bad"))
+    if api_of(sides_of(pairing)) == "vulkan":
+        binaries = {}  # They are the SPIR-V that the drivers were given, which the reproducer has.
     report = vendor_report(verdict, pairing, symptom, result, found, binaries)
     contents: dict[str, str | bytes] = {
         VENDOR_REPORT: "\n\n".join(report) + "\n",

@@ -1,5 +1,6 @@
 """This module gives a Vulkan reproducer its shader, with all that a dispatch of it needs."""
 
+import hashlib
 from dataclasses import dataclass
 
 from perfgate.measure.tools import shader_tools
@@ -22,6 +23,10 @@ class Shader:
     name: str
     size: Size
     groups: Size
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.spirv).hexdigest()
 
     @property
     def entry(self) -> EntryPoint:

@@ -9,9 +9,10 @@ _CLINFO = "The output of `clinfo`."
 _POCL = ("What the reproducer prints with `POCL_DEBUG=all` set.", _CLINFO)
 _MESA = (
     "What the reproducer prints with `RUSTICL_DEBUG=program` set.",
-    "The output of `clinfo`, or for Vulkan that of `vulkaninfo --summary`.",
+    _CLINFO,
     _DMESG,
 )
+_VULKANINFO = "The output of `vulkaninfo`."
 _NVIDIA = (
     "`nvidia-bug-report.log.gz`, which `sudo nvidia-bug-report.sh` writes.",
     "The output of `nvidia-smi -q`.",
@@ -30,7 +31,7 @@ _INTEL_GPU = (
 _INTEL_CPU = (_CLINFO, "The output of `lscpu`.")
 _BY_MAKER = {
     r"portable computing language|\bpocl\b": ("PoCL", _POCL),
-    r"\b(mesa|rusticl|clover|llvmpipe|radv)\b": ("Mesa", _MESA),
+    r"\b(mesa|rusticl|clover|llvmpipe|radv|nvk)\b": ("Mesa", _MESA),
     r"\b(nvidia|cuda)\b": ("NVIDIA", _NVIDIA),
     r"\b(intel|level.zero)\b": ("Intel", _INTEL_GPU),
     r"\b(amd|advanced micro devices)\b": ("AMD", _AMD),
@@ -42,6 +43,13 @@ def logs_to_attach(device: Device | None) -> tuple[str, tuple[str, ...]]:
 
     The platform counts first, because PoCL and Mesa drive the hardware of other vendors.
     """
+    maker, logs = _of_maker(device)
+    if device and device.api == "vulkan":
+        logs = (_VULKANINFO, *(_NVIDIA if maker == "NVIDIA" else [_DMESG]))
+    return maker, logs
+
+
+def _of_maker(device: Device | None) -> tuple[str, tuple[str, ...]]:
     for said in (f"{device.platform} {device.driver}", device.vendor) if device else ():
         for pattern, (maker, logs) in _BY_MAKER.items():
             if re.search(pattern, said, re.IGNORECASE):

@@ -38,7 +38,7 @@ _BUNDLE_BEGINNINGS = {
     reports.SAMPLES: rb"side,started,sku,",
     reports.TIMELINE: rb'\{"traceEvents": \[\{"ph": "M", "name": "process_name"',
     "reproducer/run.sh": rb"#!/bin/sh\n# Installs each driver into a folder here",
-    "reproducer/reproduce.py": rb'"""python reproduce.py good\|bad',
+    reports.SCRIPT: rb'"""python reproduce.py good\|bad',
 }
 
 
@@ -168,13 +168,14 @@ def _files_of_bundle(folder: Path) -> list[str]:
     if _VENDOR_REPORT_ROW not in report:
         return []
     names = [reports.VENDOR_REPORT, *_matching(folder, _BUNDLE_BEGINNINGS)]
-    for name in reports.BINARIES.values():
+    digests = report + _head(folder / reports.SCRIPT)
+    for name in (*reports.BINARIES.values(), reports.SPIRV):
         with suppress(OSError):
-            if hashlib.sha256((folder / name).read_bytes()).hexdigest().encode() in report:
+            if hashlib.sha256((folder / name).read_bytes()).hexdigest().encode() in digests:
                 names.append(name)
     # The report quotes the kernel and the logs of faults. Other logs bear a benchmark's name.
     benchmarks = _sampled_benchmarks(folder / reports.SAMPLES)
-    for pattern in (reports.KERNEL, *reports.BUILD_LOGS):
+    for pattern in (reports.KERNEL, reports.GLSL, *reports.BUILD_LOGS):
         for name in _names(folder, pattern):
             content = _head(folder / name).strip()
             is_quoted = b"\n%s\n```" % content in report or content == reports.EMPTY_LOG.encode()

@@ -37,8 +37,9 @@ TIMELINE = "timeline.json"
 BUILD_LOGS = ("build-logs/good-*.log", "build-logs/bad-*.log")
 EMPTY_LOG = "(the log is empty)"
 KERNEL = "reproducer/kernel.cl"
-SHADER = ("reproducer/shader.comp", "reproducer/shader.spv")
-REPRODUCER = ("reproducer/run.sh", "reproducer/reproduce.py", KERNEL, *SHADER)
+GLSL, SPIRV = "reproducer/shader.comp", "reproducer/shader.spv"
+SCRIPT = "reproducer/reproduce.py"
+REPRODUCER = ("reproducer/run.sh", SCRIPT, KERNEL, GLSL, SPIRV)
 BINARIES = {"good": "binaries/good.bin", "bad": "binaries/bad.bin"}
 BUNDLE_FILES = (VENDOR_REPORT, SAMPLES, TIMELINE, *BUILD_LOGS, *REPRODUCER, *BINARIES.values())
 

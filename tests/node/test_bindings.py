@@ -11,6 +11,7 @@ from perfgate.node.backends import level_zero_api as api
 from perfgate.node.backends import nvrtc
 from perfgate.node.backends.base import BuildError
 from perfgate.node.benchmarks.catalog import built_in
+from perfgate.node.shaders import shipped_path
 from perfgate.node.sources import KERNELS, SHIPPED_SALT, salted, shipped_spirv, spirv_path
 from tests.conftest import ROOT
 from tests.node.test_node import H100
@@ -59,6 +60,8 @@ def test_the_shipped_spirv_is_that_of_todays_kernels():
     """If not, run scripts/build_spirv.py."""
     wanted = {spirv_path(*program) for program in build_spirv.programs()}
     assert set(KERNELS.glob("spirv/*")) == wanted
+    wanted = {shipped_path(*program) for program in build_spirv.vulkan_programs()}
+    assert set(KERNELS.glob("glsl/built/*")) == wanted
 
 
 def test_a_salt_changes_one_word_of_the_spirv():

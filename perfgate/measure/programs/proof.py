@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from perfgate.measure.pins import is_library
-from perfgate.measure.stacks.environment import ReadyStack
+from perfgate.measure.stacks.environment import ReadyStack, with_prefix
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Fingerprint
 from perfgate.node.probes.libraries import path_matches, role_of
@@ -37,17 +37,41 @@ def traced(ready: ReadyStack, command: str, folder: str) -> set[str]:
 
 def worth_recording(ready: ReadyStack, loaded: Collection[str]) -> list[str]:
     """These are drivers and their parts, the stack's own files, and all that a pin names."""
+    folders = {*_folders(ready, "LD_LIBRARY_PATH"), *_folders(ready, "PATH")}
     return sorted(
         path
         for path in loaded
         if role_of(path, ready.roles) != "support"
+        or Path(path).parent in folders
         or _is_own(ready, path)
         or _is_pinned(ready, path)
     )
 
 
+def _folders(ready: ReadyStack, variable: str) -> list[Path]:
+    """The folders that the stack's own `env` puts on a search path."""
+    named = with_prefix(ready.stack.env.get(variable, ""), ready.installed).split(os.pathsep)
+    return [Path(folder).resolve() for folder in named if folder.startswith("/")]
+
+
 def _is_own(ready: ReadyStack, path: str) -> bool:
     return bool(ready.installed and Path(path).is_relative_to(ready.installed.prefix))
+
+
+def library_path_fault(ready: ReadyStack, loaded: Collection[str]) -> Fault | None:
+    """A mistyped folder, or a program's RPATH, would leave both sides the same libraries."""
+    folders = _folders(ready, "LD_LIBRARY_PATH")
+    if not folders or not ready.stack.is_on_host or ready.stack.launcher:
+        return None
+    offered = [file for folder in folders for file in folder.glob("*.so*")]
+    if not {str(file.resolve()) for file in offered}.isdisjoint(loaded):
+        return None
+    stems = {file.name.partition(".so")[0] for file in offered}
+    if others := sorted(path for path in loaded if Path(path).name.partition(".so")[0] in stems):
+        message = f"it loads {', '.join(others)}, and nothing from the stack's LD_LIBRARY_PATH"
+        return Fault(Code.PIN_MISMATCH, message)
+    message = f"the stack's LD_LIBRARY_PATH names {folders[0]}, which holds no library"
+    return None if offered else Fault(Code.PIN_MISMATCH, message)
 
 
 def _is_pinned(ready: ReadyStack, path: str) -> bool:

@@ -108,13 +108,13 @@ def run_and_prove(side: Side, program: Benchmark, is_first: bool) -> Ran:
     ready = side.spec.ready
     ran = run(side, program, **proof.tracing(ready))
     loaded = proof.traced(ready, _argv(side, program)[0], program.own.folder)
-    fault = proof.driver_fault(ready, side.fingerprint, loaded)
+    faults = [proof.driver_fault(ready, side.fingerprint, loaded)]
     if is_first:
         recorded = side.add_loaded_by_program(proof.worth_recording(ready, loaded))
-        if fault and fault.code is Code.DRIVER_UNPROVEN:
+        faults += [proof.library_path_fault(ready, loaded), *program_pin_faults(ready, recorded)]
+    for fault in filter(None, faults):
+        if fault.code is Code.PIN_MISMATCH:
+            raise WorkerFault(fault)
+        if is_first:
             side.add_note(Fault(fault.code, f"{program.name} {fault.message}", program.name))
-        if not fault or fault.code is Code.DRIVER_UNPROVEN:
-            fault = next(iter(program_pin_faults(ready, recorded)), None)
-    if fault and fault.code is Code.PIN_MISMATCH:
-        raise WorkerFault(fault)
     return ran
