@@ -21,7 +21,7 @@ from speed import ours
 from perfgate.measure.stacks import cache
 from perfgate.measure.survey import ready_stacks
 from perfgate.model.plan import Stack
-from perfgate.node.shaders import spirv_of
+from perfgate.node.backends.shaders import spirv_of
 from perfgate.node.sources import kernel_source
 from perfgate.progress import Progress
 

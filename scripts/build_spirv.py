@@ -11,7 +11,7 @@ import sys
 from dataclasses import replace
 from itertools import product
 
-from perfgate.node import shaders
+from perfgate.node.backends import shaders
 from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
 from perfgate.node.sources import SHIPPED_SALT, salted, spirv_path, unsalted
 

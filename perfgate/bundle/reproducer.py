@@ -16,8 +16,8 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.fingerprint import HOST, StackRecord
 from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.run import Result
+from perfgate.node.backends.shaders import FEATURES, glsl_of
 from perfgate.node.benchmarks.builtins import OTHER_OPTIONS
-from perfgate.node.shaders import FEATURES, glsl_of
 from perfgate.node.sources import SHIPPED_SALT
 from perfgate.scrubber.digests import without_digest
 from perfgate.scrubber.text import HIDDEN
@@ -64,7 +64,8 @@ def _pointing(stack: StackRecord, is_kept: bool) -> tuple[dict[str, str], list[s
     apis, drivers = declared_apis(), stack.drivers
     if not drivers and stack.driver:  # An earlier release recorded only the backend's.
         drivers = {apis_of(stack.backend, apis, {})[0]: (stack.driver,)}
-    files, variables = {}, {}
+    files: dict[str, str] = {}
+    variables: dict[str, str] = {}
     for name in sorted(drivers.keys() & apis.keys()):
         libraries = [_KEPT] if is_kept else drivers[name]
         pointing = apis[name].point_at(libraries, "{prefix}-vendors", for_worker=False)

@@ -7,8 +7,8 @@ from perfgate.measure.tools import shader_tools
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.fingerprint import Device
 from perfgate.node.backends.base import BuildError
-from perfgate.node.shaders import needs_compiler, spirv_of
-from perfgate.node.spirv import EntryPoint, Interface, Size, group_counts, interface_of
+from perfgate.node.backends.shaders import needs_compiler, spirv_of
+from perfgate.node.backends.spirv import EntryPoint, Interface, Size, group_counts, interface_of
 from perfgate.progress import Progress
 
 _UNIFORM_BUFFER, _STORAGE_BUFFER = 6, 7  # These are values of VkDescriptorType.

@@ -17,7 +17,7 @@ from perfgate.model.fingerprint import HOST
 from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.run import Measurement, Result
 from perfgate.model.verdict import Verdict
-from perfgate.node.shaders import glsl_of
+from perfgate.node.backends.shaders import glsl_of
 from perfgate.report import wording
 from perfgate.report.markdown import block, table, text
 from perfgate.scrubber.digests import without_digest

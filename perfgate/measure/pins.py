@@ -33,12 +33,15 @@ def pin_faults(ready: ReadyStack, loaded: Fingerprint, complete: bool) -> list[F
     return [Fault(Code.PIN_MISMATCH, problem) for problem in problems]
 
 
+def displaced_faults(ready: ReadyStack, libraries: Sequence[Library]) -> list[Fault]:
+    """Returns a fault for each of a program's libraries that stands in for the stack's own."""
+    return [Fault(Code.PIN_MISMATCH, problem) for problem in _displaced(ready, libraries)]
+
+
 def program_pin_faults(ready: ReadyStack, loaded: Fingerprint) -> list[Fault]:
-    """The same for what the programs have loaded. On the host, nothing else can meet a pin."""
-    problems = list(_displaced(ready, loaded.of_programs))
-    if ready.stack.is_on_host:
-        expect = Expect(libraries=ready.stack.expect.libraries)
-        problems += _unexpected(expect, replace(loaded, libraries=loaded.of_programs))
+    """On the host, only the programs can meet a pin on a library. One of them is enough."""
+    expect = Expect(libraries=ready.stack.expect.libraries if ready.stack.is_on_host else {})
+    problems = _unexpected(expect, replace(loaded, libraries=loaded.of_programs))
     return [Fault(Code.PIN_MISMATCH, problem) for problem in problems]
 
 

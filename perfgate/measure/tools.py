@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from perfgate.measure.stacks import cache
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.plan import Stack
-from perfgate.node.shaders import COMPILER, needs_compiler
+from perfgate.node.backends.shaders import COMPILER, needs_compiler
 from perfgate.progress import Progress
 
 _GLSLANG = Stack("glslang", conda=("glslang",))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from perfgate.measure.outputs import other_outputs
 from perfgate.measure.pace import LONGEST_BLOCK, Pace, Tuning, pace_of
+from perfgate.measure.pins import program_pin_faults
 from perfgate.measure.pool import WorkerPool
 from perfgate.measure.programs.rounds import find_numbers
 from perfgate.measure.side import Side
@@ -80,8 +81,11 @@ def run_trial(
             cores = max(cost.cores for cost in costs[benchmark.name])
             result.paces[benchmark.name] = replace(pace, duet=duet, cores=cores)
 
-    # What only one side has cannot be compared.
     for side in sides:
+        if result.numbers and side.fingerprint:
+            for fault in program_pin_faults(side.spec.ready, side.fingerprint):
+                side.add_fault(fault)
+        # What only one side has cannot be compared.
         for name in side.lacking:
             pool.drop(name)
     return result

@@ -10,8 +10,8 @@ import pytest
 from perfgate.node.backends import level_zero_api as api
 from perfgate.node.backends import nvrtc
 from perfgate.node.backends.base import BuildError
+from perfgate.node.backends.shaders import shipped_path
 from perfgate.node.benchmarks.catalog import built_in
-from perfgate.node.shaders import shipped_path
 from perfgate.node.sources import KERNELS, SHIPPED_SALT, salted, shipped_spirv, spirv_path
 from tests.conftest import ROOT
 from tests.node.test_node import H100

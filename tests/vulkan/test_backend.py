@@ -95,7 +95,8 @@ def test_every_benchmark_is_right_and_clean_under_the_validation_layer(
     globs = "kernel.*", "transfer.*", "alloc.*-64k", "build.*", "memory.[cms]*", "memory.leak-*"
     measured = trial(project, "launch.[ebi][mad]*", *globs)
     assert (measured.faults, log.read_text()) == ((), "")
-    assert len(measured.results) > 35
+    families = {one.benchmark.name.partition(".")[0] for one in measured.results}
+    assert families == {"launch", "kernel", "transfer", "alloc", "build", "memory"}
     loaded = {one.name.partition(".so")[0]: one.role for one in measured.fingerprint.libraries}
     assert "libVkLayer_khronos_validation" in loaded
     assert loaded["libvulkan_lvp" if driver == "lavapipe" else "libvk_swiftshader"] == "driver"
@@ -103,7 +104,9 @@ def test_every_benchmark_is_right_and_clean_under_the_validation_layer(
 
 def test_own_shaders_are_checked_and_each_mistake_is_named(project, sdk):
     project.write("scale.comp", SCALE)
-    project.write("right.py", "def scaled(given, factor, results):\n    return factor * given + 1\n")
+    project.write(
+        "right.py", "def scaled(given, factor, results):\n    return factor * given + 1\n"
+    )
     argv = [sdk / "bin/glslangValidator", "-V", "-DPLUS=1", "scale.comp", "-o", "scale.spv"]
     subprocess.run(argv, cwd=project.folder, check=True, capture_output=True)
     glsl = {"source": "scale.comp", "options": "-DPLUS=1", "global": [4096], "args": ARGS}
@@ -205,7 +208,11 @@ def test_the_doctor_names_each_broken_manifest(project):
     project.write("icd.d/cut.json", '{"ICD": {"library_path"')
     project.write("icd.d/gone.json", '{"ICD": {"library_path": "./libvulkan_gone.so"}}')
     project.write("icd.d/other.json", '{"ICD": {"library_path": "libm.so.6"}}')
-    stack = {"backend": "vulkan", "conda": [LOADER], "env": {"VK_DRIVER_FILES": project.folder / "icd.d"}}
+    stack = {
+        "backend": "vulkan",
+        "conda": [LOADER],
+        "env": {"VK_DRIVER_FILES": project.folder / "icd.d"},
+    }
     project.matrix(candidate=stack)
     done = project("doctor", "--json")
     failed = " ".join(c["saw"] for c in json.loads(done.out)["checks"] if c["health"] == "fail")

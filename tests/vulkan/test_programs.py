@@ -110,13 +110,26 @@ def test_two_stacks_may_differ_in_the_application_alone_if_it_is_run(project):
 def test_a_library_path_that_takes_no_effect_is_a_mismatch(project):
     library(project.folder / "new/libnccl.so.2")
     nodes = library(project.folder / "node/libnccl.so.2")
-    benchmarks = {"right": {"command": loading("libnccl.so.2")}, "rpath": {"command": loading(nodes)}}
+    benchmarks = {
+        "right": {"command": loading("libnccl.so.2")},
+        "rpath": {"command": loading(nodes)},
+    }
     write(project, {}, {"env": {"LD_LIBRARY_PATH": project.folder / "new"}}, benchmarks)
     measured, faults = faults_of_run(project)
     assert list(faults) == ["rpath"]
     assert [one.name for one in measured.fingerprint.of_programs] == ["libnccl.so.2"]
     write(project, {}, {"env": {"LD_LIBRARY_PATH": "/opt/mistyped"}}, {"a": {"command": "true"}})
     assert "/opt/mistyped, which holds no library" in faults_of_run(project)[1]["a"]
+
+
+def test_any_one_command_may_meet_a_pin_on_a_library(project):
+    nccl = library(project.folder / "libnccl.so.2")
+    benchmarks = {"first": {"command": "true"}, "second": {"command": loading(nccl)}}
+    write(project, {}, {"expect": {"libraries": {"libnccl.so*": "*"}}}, benchmarks)
+    assert faults_of_run(project)[1] == {}
+    write(project, {}, {"expect": {"libraries": {"librccl.so*": "*"}}}, benchmarks)
+    (said,) = faults_of_run(project)[1].values()
+    assert said == "pin-mismatch: expected a library librccl.so*, but none is loaded"
 
 
 def test_a_command_must_load_a_driver_that_differs_between_the_sides(project):
@@ -127,7 +140,8 @@ def test_a_command_must_load_a_driver_that_differs_between_the_sides(project):
         benchmarks={"idle": {"command": "true"}},
         policy=LENIENT,
     )
-    done = project.gate(args=["--budget", "0.1s"])
+    done = project.gate(args=["--budget", "3s"])
+    assert done.code == 4, done.err
     broken = [(f["code"], f["benchmark"]) for f in done.faults if f["outcome"] == "broken"]
     assert ("pin-mismatch", "idle") in broken
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from perfgate.commands import Output, execute, safe_tail
-from perfgate.measure.pins import program_pin_faults
+from perfgate.measure.pins import displaced_faults
 from perfgate.measure.process import LOG_BYTES, WorkerFault
 from perfgate.measure.programs import proof
 from perfgate.measure.programs.numbers import Ran
@@ -111,7 +111,8 @@ def run_and_prove(side: Side, program: Benchmark, is_first: bool) -> Ran:
     faults = [proof.driver_fault(ready, side.fingerprint, loaded)]
     if is_first:
         recorded = side.add_loaded_by_program(proof.worth_recording(ready, loaded))
-        faults += [proof.library_path_fault(ready, loaded), *program_pin_faults(ready, recorded)]
+        its_own = [library for library in recorded.of_programs if library.path in loaded]
+        faults += [proof.library_path_fault(ready, loaded), *displaced_faults(ready, its_own)]
     for fault in filter(None, faults):
         if fault.code is Code.PIN_MISMATCH:
             raise WorkerFault(fault)

@@ -219,7 +219,7 @@ def with_prefix(text: str, installed: Installed | None) -> str:
 
 def _pointing(stack: Stack, drivers: Drivers, scratch: Path, for_worker: bool) -> dict[str, str]:
     """Writes the manifests of the stack's drivers, and returns the variables that name them."""
-    variables = {}
+    variables: dict[str, str] = {}
     for name, api in drivers.apis.items():
         if libraries := drivers.by_api.get(name):
             is_for_binding = for_worker and name == stack.backend and not stack.is_on_host

@@ -9,6 +9,9 @@ from perfgate.node.apis.base import DriverApi, Pointing
 
 _IN_PLACE_OF_ALL = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")  # Older loaders know only the second.
 _STATED_VERSION = "1.3.0"  # From 1.1 on, the loader asks the driver itself for its version.
+# SwiftShader refuses a program that asks for a version above its own. Its manifest therefore
+# states 1.0, for which the loader lowers every request.
+_SWIFTSHADER, _SWIFTSHADER_VERSION = "libvk_swiftshader", "1.0.5"
 
 
 class Vulkan(DriverApi):
@@ -40,7 +43,8 @@ class Vulkan(DriverApi):
     def point_at(self, libraries: Sequence[str], folder: str, for_worker: bool) -> Pointing:
         files = {}
         for number, library in enumerate(libraries, 1):
-            driver = {"library_path": library, "api_version": _STATED_VERSION}
+            version = _SWIFTSHADER_VERSION if _SWIFTSHADER in library else _STATED_VERSION
+            driver = {"library_path": library, "api_version": version}
             manifest = {"file_format_version": "1.0.0", "ICD": driver}
             files[f"{folder}/vulkan-{number}.json"] = json.dumps(manifest, ensure_ascii=False)
         return Pointing(dict.fromkeys(_IN_PLACE_OF_ALL, ":".join(files)), files)

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from perfgate.node.backends.base import Context, Handle, Submit
 from perfgate.node.backends.pointers import Owned, as_array
+from perfgate.node.backends.shaders import spirv_of
 from perfgate.node.backends.vulkan import api
 from perfgate.node.backends.vulkan.device import Buffer, LogicalDevice
 from perfgate.node.backends.vulkan.program import Program
 from perfgate.node.backends.vulkan.queue import Command, Queue
 from perfgate.node.probes.libraries import library_at
-from perfgate.node.shaders import spirv_of
 
 
 class VulkanContext(Context):

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from ctypes import byref
 from typing import Any
 
+from perfgate.node.backends.shaders import FEATURES
 from perfgate.node.backends.vulkan import api
-from perfgate.node.shaders import FEATURES
 
 # Each structure is there with the version or extension that is its key.
 STRUCTURES = {

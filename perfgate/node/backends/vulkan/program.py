@@ -11,10 +11,10 @@ from typing import Any
 
 from perfgate.node.backends.base import BuildError, DriverError, LocalMemory
 from perfgate.node.backends.pointers import Owned
+from perfgate.node.backends.spirv import Interface, Size, group_counts, interface_of
 from perfgate.node.backends.vulkan import api
 from perfgate.node.backends.vulkan.device import Buffer, LogicalDevice
 from perfgate.node.backends.vulkan.queue import Record
-from perfgate.node.spirv import Interface, Size, group_counts, interface_of
 
 _STAGE = api.SHADER_STAGE_COMPUTE_BIT
 
