@@ -20,7 +20,7 @@ from tests.conftest import Project
 from tests.support import nodes
 from tests.support.nodes import B70, H100, MI300X, NEO_NAMED, NEO_UNNAMED, R550, R580, Node
 
-ROUNDS = 14
+WHOLE_ROUNDS = 3  # No benchmark is decided within these.
 PASSES_AT_ONCE = {"tolerance": "300%", "p99_tolerance": "10000%", "budget": "1h"}
 SMALLER = {"RESERVED": 2**21}
 SLOWER = {"FAULT_KERNEL": "matmul", "SLOWDOWN": 100}
@@ -75,7 +75,7 @@ def answers(name, folder, only, start_up, runs):
 
 
 def round_seconds(path):
-    """The median time from a round's first timed block to its last, which leaves start-up out."""
+    """The time from each round's first timed block to its last, which leaves start-up out."""
     card = perfgate.load(path).measurements[0]
     starts, ends = defaultdict(list), defaultdict(list)
     for result in card.results:
@@ -83,11 +83,11 @@ def round_seconds(path):
         for number, began, took in zip(start.rounds, start.values, duration.values, strict=True):
             starts[number].append(began)
             ends[number].append(began + took)
-    return statistics.median(max(ends[number]) - min(starts[number]) for number in range(ROUNDS))
+    return [max(ends[number]) - min(starts[number]) for number in sorted(starts)]
 
 
 def ratio(folder, only, start_up):
-    """The same duel of a driver with itself, on one card and on eight. Both take equal rounds."""
+    """The same duel of a driver with itself, on one card and on eight."""
     rounds, gates = {}, {}
     for cards in (1, 8):
         project = on_node(folder / str(cards), MI300X, nodes.ROCM_6, cards=cards, **start_up)
@@ -96,11 +96,13 @@ def ratio(folder, only, start_up):
         matrix = project.folder / "matrix.yaml"
         text = matrix.read_text().partition("policy:")[0]
         matrix.write_text(f"{text}policy: {json.dumps(PASSES_AT_ONCE)}")
-        duel = ("--baseline", "installed", "--rounds", ROUNDS)
-        done, gates[cards] = timed(project, "gate", *duel, *only)
-        rounds[cards] = round_seconds(project.folder / "reports/latest/candidate.json.gz")
+        done, gates[cards] = timed(project, "gate", "--baseline", "installed", *only)
+        assert done.code in (0, 3), done.out + done.err
+        spans = round_seconds(project.folder / "reports/latest/candidate.json.gz")
+        rounds[cards] = statistics.median(spans[:WHOLE_ROUNDS])
         print(
-            f"{cards} GPUs: exit {done.code}, {rounds[cards]:.2f} s a round, {gates[cards]:.0f} s"
+            f"{cards} GPUs: exit {done.code}, {len(spans)} rounds of {rounds[cards]:.2f} s, "
+            f"{gates[cards]:.0f} s in all"
         )
     print(f"start-up aside {rounds[8] / rounds[1]:.2f}, whole gate {gates[8] / gates[1]:.2f}")
 
