@@ -137,6 +137,8 @@ def _explain(
     is_of_time = any(name.startswith(("median", "p99")) for name in names)
     if cause is None and benchmark.is_gauge and not is_of_time:
         cause = Cause.MEMORY
+    if benchmark.workload == "empty" and not case.parts:
+        cause = Cause.SUBMISSION  # Its kernel does nothing.
     if cause is Cause.TRANSFER and case.share("queue_wait", "host") >= MOST:
         if launch := _as_slow_to_launch(case, cases):
             return Cause.SUBMISSION, [*evidence, f"{launch} is held up as long"]

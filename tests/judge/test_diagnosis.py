@@ -63,6 +63,13 @@ def test_a_kernel_that_is_slower_by_itself_does_not_excuse_a_transfer():
     assert found["transfer"].startswith("the transfer")
 
 
+def test_an_empty_launch_without_event_times_can_only_be_slow_to_submit():
+    def empty(seed, factor=1):
+        return Result(Benchmark("empty", "empty"), {"latency": series(times(seed) * factor)})
+
+    assert why([empty], [empty(9, 2)])["empty"].startswith("submission")
+
+
 def test_stalls_are_split_within_the_slowest_calls():
     stalls = np.where(np.random.default_rng(0).random((30, 4, 25)) < 0.03, 50, 1)
     assert why([side], [side(9, queue=stalls)])["stream"].startswith(

@@ -1,11 +1,12 @@
 """SYCL on Intel's real runtime; Level Zero and CUDA on real loaders over stand-in drivers."""
 
-import textwrap
+import sys
 
 import pytest
 
 import perfgate
 from tests.conftest import LENIENT, ROOT, on_x86
+from tests.support.shim import compile_c
 
 pytestmark = pytest.mark.driver
 GPU = {"device": {"type": "gpu"}}
@@ -134,13 +135,35 @@ def test_a_backend_that_finds_no_device_falls_back_only_when_allowed(project, cu
     assert "fell back from cuda to opencl" in done.notes["fell-back"]
 
 
-def test_the_manuals_vendor_package_adds_a_backend_and_a_probe(project):
+def manuals_blocks(language):
     blocks = (ROOT / "docs/backends.md").read_text().split("```")[1::2]
-    package = project.folder / "acme"
-    package.mkdir()
-    for language, name in (("python", "perfgate_acme.py"), ("toml", "pyproject.toml")):
-        (text,) = (block for block in blocks if block.startswith(f"{language}\n"))
-        (package / name).write_text(textwrap.dedent(text.removeprefix(language)))
+    return [block.removeprefix(language) for block in blocks if block.startswith(f"{language}\n")]
+
+
+def test_the_manuals_declaration_sets_up_and_proves_a_vendors_driver(project):
+    modules = 'py-modules = ["perfgate_acme", "perfgate_acme_api"]'
+    project.write(
+        "acme/pyproject.toml", "".join(manuals_blocks("toml")) + f"[tool.setuptools]\n{modules}"
+    )
+    for name, text in zip(("acme", "acme_api"), manuals_blocks("python"), strict=True):
+        project.write(f"acme/perfgate_{name}.py", text)
+    source = project.folder / "empty.c"
+    source.write_text("int nothing;")
+    own = compile_c(project.folder / "libacme.so.1", source, "-shared", "-fPIC")
+    other = compile_c(project.folder / "libacme.so.2", source, "-shared", "-fPIC")
+    load = [sys.executable, "-ISc", "import ctypes, os; ctypes.CDLL(os.environ['ACME_DRIVER'])"]
+    benchmarks = {"right": {"command": load}}
+    benchmarks["other"] = {"command": ["env", f"ACME_DRIVER={other}", *load]}
+    stack = {"conda": [], "pip": ["./acme"], "backend": "acme", "icd": own}
+    skus = {"app": {"candidate": "new", "suites": []}}
+    project.matrix(candidate=stack, skus=skus, benchmarks=benchmarks)
+    (one,), _ = measured(project, expect=4)
+    assert [(fault.benchmark, fault.code) for fault in one.faults] == [("other", "pin-mismatch")]
+
+
+def test_the_manuals_vendor_package_adds_a_backend_and_a_probe(project):
+    project.write("acme/perfgate_acme.py", manuals_blocks("python")[0])
+    project.write("acme/pyproject.toml", manuals_blocks("toml")[0])
     stack = {"conda": [], "pip": ["./acme"], "backend": "acme"}
     project.matrix(candidate=stack, sku={"device": {"vendor": "acme"}})
     (one,), _ = measured(project, "transfer.to-host", "memory.mirror")

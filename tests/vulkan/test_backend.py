@@ -95,6 +95,8 @@ def test_every_benchmark_is_right_and_clean_under_the_validation_layer(
     globs = "kernel.*", "transfer.*", "alloc.*-64k", "build.*", "memory.[cms]*", "memory.leak-*"
     measured = trial(project, "launch.[ebi][mad]*", *globs)
     assert (measured.faults, log.read_text()) == ((), "")
+    series = {one.benchmark.name: one.series.keys() for one in measured.results}
+    assert series["kernel.math"] - series["launch.empty"] == {"device_time"}
     families = {one.benchmark.name.partition(".")[0] for one in measured.results}
     assert families == {"launch", "kernel", "transfer", "alloc", "build", "memory"}
     loaded = {one.name.partition(".so")[0]: one.role for one in measured.fingerprint.libraries}

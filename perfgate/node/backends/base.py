@@ -70,6 +70,7 @@ class Context(ABC):
 
     finish: Callable[[], None]
     math_tolerance = 1e-5  # The API allows sin, exp and their kin this relative error.
+    has_costly_events = False  # An event takes about as long as an empty launch.
 
     @abstractmethod
     def allocate(self, size: int) -> Handle: ...

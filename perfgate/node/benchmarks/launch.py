@@ -21,6 +21,10 @@ _HEAVY_LAUNCHES = 200
 class Empty(Launched):
     """A workload that launches a kernel which does nothing."""
 
+    def set_up(self) -> None:
+        super().set_up()
+        self.one_event = not self.context.has_costly_events
+
     def arguments(self) -> Sequence[Any]:
         return []
 

@@ -22,6 +22,7 @@ class VulkanContext(Context):
     """A queue of a logical device. That spans one card, so it reaches no sibling."""
 
     math_tolerance = 5e-3  # Vulkan allows sin and cos an error of 2**-11, whatever their value.
+    has_costly_events = True  # Resetting and writing timestamps are commands of their own.
 
     def __init__(self, device: LogicalDevice, allocation: str, queue: int, cards: Any) -> None:
         self._device, self._vk, self._allocation, self._cards = device, device.vk, allocation, cards
