@@ -19,6 +19,7 @@ from perfgate.matrix.load import load_plan
 from perfgate.measure.pins import pin_faults
 from perfgate.measure.selection import read_plan
 from perfgate.measure.stacks import cache
+from perfgate.measure.stacks.drivers import refuse_other_api
 from perfgate.measure.stacks.environment import make_ready
 from perfgate.model.errors import InputError, StackError
 from perfgate.model.fingerprint import Library
@@ -417,7 +418,8 @@ def test_a_stack_that_could_not_load_its_driver_says_why(site, library):
         ({"lib/libc.so.6": library("libc.so.6")}, "Leave out the package libc6"),
     ]:
         with pytest.raises(StackError, match=said):
-            site.ready(members)
+            ready = site.ready(members)
+            refuse_other_api(ready.stack, ready.drivers)
 
 
 def test_the_proof_covers_every_library_folder(site, library):
