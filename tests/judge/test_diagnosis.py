@@ -65,7 +65,8 @@ def test_a_kernel_that_is_slower_by_itself_does_not_excuse_a_transfer():
 
 def test_an_empty_launch_without_event_times_can_only_be_slow_to_submit():
     def empty(seed, factor=1):
-        return Result(Benchmark("empty", "empty"), {"latency": series(times(seed) * factor)})
+        latency = series(times(seed) * factor)
+        return Result(Benchmark("empty", "empty"), {"latency": latency}, Setup())
 
     assert why([empty], [empty(9, 2)])["empty"].startswith("submission")
 

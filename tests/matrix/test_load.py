@@ -236,7 +236,7 @@ def test_every_matrix_in_the_docs_loads(load, tmp_path):
     ]
     assert len(examples) >= 3
     np.save(tmp_path / "weights.npy", np.ones(3, np.float32))
-    for name in ("blur.cl", "blur.py", "bench.py"):
+    for name in ("blur.cl", "blur.py", "bench.py", "scale.comp"):
         (tmp_path / name).write_text("")
     for text in examples:
         if "spaces:" in text:

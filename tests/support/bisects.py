@@ -20,7 +20,8 @@ class MemoryJournal:
 
 def search(releases, measure, gate_saw=None):
     """Bisects stacks named 0, 1 and so on. `measure` turns a TrialOrder into a GateResult."""
-    stacks, sku = {str(n): Stack(str(n)) for n in range(releases)}, Sku("cpu", DeviceSelector())
+    stacks = {str(n): Stack(str(n)) for n in range(releases)}
+    sku = Sku("cpu", DeviceSelector(type="cpu"))
     selection = Selection(Plan(Path("matrix.yaml"), stacks, {"cpu": sku}), (sku,), (), {})
     asked = Asked(
         "cpu",

@@ -95,8 +95,6 @@ def test_every_benchmark_is_right_and_clean_under_the_validation_layer(
     globs = "kernel.*", "transfer.*", "alloc.*-64k", "build.*", "memory.[cms]*", "memory.leak-*"
     measured = trial(project, "launch.[ebi][mad]*", *globs)
     assert (measured.faults, log.read_text()) == ((), "")
-    series = {one.benchmark.name: one.series.keys() for one in measured.results}
-    assert series["kernel.math"] - series["launch.empty"] == {"device_time"}
     families = {one.benchmark.name.partition(".")[0] for one in measured.results}
     assert families == {"launch", "kernel", "transfer", "alloc", "build", "memory"}
     loaded = {one.name.partition(".so")[0]: one.role for one in measured.fingerprint.libraries}
@@ -123,8 +121,9 @@ def test_own_shaders_are_checked_and_each_mistake_is_named(project, sdk):
         "buffers": spirv | {"args": ARGS[1:]},
         "grid": spirv | {"global": [100]},
     }
-    project.matrix(candidate=LAVAPIPE, sku={"suites": []}, benchmarks=benchmarks)
-    project("run", "--rounds", "2", "--budget", "0.5s", "-o", "run.json")
+    project.matrix(candidate=LAVAPIPE, benchmarks=benchmarks)
+    chosen = [word for name in [*benchmarks, "launch.empty"] for word in ("-k", name)]
+    project("run", *chosen, "--rounds", "2", "--budget", "0.5s", "-o", "run.json")
     (measured,) = perfgate.load(project.folder / "run.json").measurements
     faults = {one.benchmark: f"{one.code}: {one.message} {one.log}" for one in measured.faults}
     assert faults.pop("wrong").startswith("wrong-result: argument 3")
@@ -133,7 +132,9 @@ def test_own_shaders_are_checked_and_each_mistake_is_named(project, sdk):
     assert "binds 2 buffers, and is given 1" in faults.pop("buffers")
     assert "[100] is no multiple of the shader's work-group" in faults.pop("grid")
     assert faults == {}
-    series = {one.benchmark.name: one.series for one in measured.results}["spirv"]
+    by_name = {one.benchmark.name: one.series for one in measured.results}
+    series = by_name["spirv"]
+    assert series.keys() - by_name["launch.empty"].keys() == {"device_time"}
     assert (series["device_time"].values > 0).all()
     assert (series["device_time"].values < series["latency"].values).all()
     device = measured.fingerprint.device

@@ -70,8 +70,10 @@ def _is_meant_to_bring_one(stack: Stack, apis: Apis) -> bool:
 
 def refuse_other_api(stack: Stack, drivers: Drivers) -> None:
     """Refuses a stack whose drivers its backend cannot use. Only the user's own code could."""
+    if stack.backend != Stack.backend and not stack.files:
+        return  # Its backend was written on purpose, and packages bring drivers by the way.
     own = drivers.apis.get(stack.backend)
-    usable = (stack.backend, *own.over) if own else drivers.by_api
+    usable = (stack.backend, stack.fallback, *own.over) if own else drivers.by_api
     if own and drivers.by_api and drivers.by_api.keys().isdisjoint(usable):
         brought = max(drivers.by_api, key=lambda name: bool(drivers.apis[name].pointers))
         raise StackError(
