@@ -236,8 +236,9 @@ def test_every_matrix_in_the_docs_loads(load, tmp_path):
     ]
     assert len(examples) >= 3
     np.save(tmp_path / "weights.npy", np.ones(3, np.float32))
-    for name in ("blur.cl", "blur.py", "bench.py", "scale.comp"):
+    for name in ("blur.cl", "blur.py", "bench.py"):
         (tmp_path / name).write_text("")
+    (tmp_path / "scale.comp").write_text("#version 450\n")
     for text in examples:
         if "spaces:" in text:
             (tmp_path / "own.yaml").write_text(text)
