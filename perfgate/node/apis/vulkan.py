@@ -12,6 +12,8 @@ _STATED_VERSION = "1.3.0"  # From 1.1 on, the loader asks the driver itself for 
 # SwiftShader refuses a program that asks for a version above its own. Its manifest therefore
 # states 1.0, for which the loader lowers every request.
 _SWIFTSHADER, _SWIFTSHADER_VERSION = "libvk_swiftshader", "1.0.5"
+# Some of its builds keep their memory in a file in XDG_RUNTIME_DIR, and crash without that folder.
+_LAVAPIPE = "libvulkan_lvp"
 
 
 class Vulkan(DriverApi):
@@ -47,7 +49,10 @@ class Vulkan(DriverApi):
             driver = {"library_path": library, "api_version": version}
             manifest = {"file_format_version": "1.0.0", "ICD": driver}
             files[f"{folder}/vulkan-{number}.json"] = json.dumps(manifest, ensure_ascii=False)
-        return Pointing(dict.fromkeys(_IN_PLACE_OF_ALL, ":".join(files)), files)
+        variables = dict.fromkeys(_IN_PLACE_OF_ALL, ":".join(files))
+        if any(_LAVAPIPE in library for library in libraries):
+            variables["XDG_RUNTIME_DIR"] = folder
+        return Pointing(variables, files)
 
     def manifests_under(self, env: Mapping[str, str]) -> list[Path]:
         named = next(filter(None, map(env.get, _IN_PLACE_OF_ALL)), None)
