@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -14,13 +16,13 @@ def sides(**noise):
     return [times(seed, rounds=8, blocks=USUAL, **noise) for seed in (1, 2)]
 
 
-def blocks(baseline, candidate, budget=600, call=1e-4, **benchmark):
+def blocks(baseline, candidate, budget=600, call=1e-4, duet=False, **benchmark):
     results = [result("b", side, ("median",), benchmark) for side in (baseline, candidate)]
     made = results[0].benchmark
     chosen = blocks_for(
         plan_checks(CARD, [made], Policy()),
         [measurement(one) for one in results],
-        {"b": pace_of(made, call, 0, Tuning())},
+        {"b": replace(pace_of(made, call, 0, Tuning()), duet=duet)},
         budget,
     )
     return chosen.get(Timed("b", "latency"), USUAL)
@@ -43,6 +45,11 @@ def test_the_choice_is_blind_to_which_side_is_ahead():
     is_swapped = (np.arange(len(baseline)) % 3 == 0)[:, None, None]
     swapped = np.where(is_swapped, candidate, baseline), np.where(is_swapped, baseline, candidate)
     assert blocks(baseline, candidate) == blocks(baseline, candidate * 1.3) == blocks(*swapped)
+
+
+def test_a_quick_duet_has_no_halves_to_compare():
+    one_block = [times(seed, rounds=8, blocks=1, jitter=3) for seed in (1, 2)]
+    assert blocks(*one_block, duet=True) == USUAL
 
 
 def test_a_short_budget_is_kept_for_rounds():
