@@ -82,7 +82,12 @@ class Search:
         is_smallest = Mark.GOOD in left.values() and Mark.UNSURE not in left.values()
         to_load = [factor for factor in left if is_smallest and left[factor] is Mark.SKIPPED]
         carries = [factor for factor in left if factor not in to_load]
-        others = [factor for factor in mixes.factors if factor not in left]
+        smallest = mixes.with_bad(tuple(left)).name
+        for trial in self._journal.trials:
+            if trial.stack == smallest and trial.mark is Mark.BAD:
+                to_load += [one for one in mixes.held_by(trial.packages[1]) if one not in left]
+                break
+        others = [factor for factor in mixes.factors if factor not in (*left, *to_load)]
         component = Component(
             carries=mixes.described(carries),
             to_load=mixes.described(to_load),

@@ -67,6 +67,7 @@ class Mixes:
         old_versions, new_versions = versions
         self._good = good
         self._bad = bad
+        self._versions = old_versions, new_versions
         self._pins = [_requirements(good, old_versions), _requirements(bad, new_versions)]
         self._variables = {f"env {name}": name for name in _differing(good.env, bad.env)}
         self._settings = [key for key in _SETTINGS if getattr(good, key) != getattr(bad, key)]
@@ -89,6 +90,11 @@ class Mixes:
 
     def described(self, factors: Collection[str]) -> tuple[str, ...]:
         return tuple(f"{factor} {self.factors[factor]}".strip() for factor in factors)
+
+    def held_by(self, installed: Mapping[str, str]) -> list[str]:
+        """The packages that a mix has as only the bad stack does. Conda adds those it needs."""
+        old, new = self._versions
+        return [one for one in self._packages if old.get(one) != new.get(one) == installed.get(one)]
 
     def with_bad(self, factors: Collection[str]) -> Stack:
         """The good stack, with these factors as the bad one has them."""

@@ -31,14 +31,14 @@ def publish(project, *packages):
     project.write("channel/noarch/repodata.json", json.dumps({"packages": listed}))
 
 
-def declare(project, *specs):
+def declare(project, *specs, command="true"):
     stacks = {"toy": {"conda": specs, "channels": ["./channel"]}}
     skus = {"app": {"candidate": "toy", "suites": []}}
     matrix = {
         "version": 1,
         "stacks": stacks,
         "skus": skus,
-        "benchmarks": {"a": {"command": "true"}},
+        "benchmarks": {"a": {"command": command}},
     }
     project.write("matrix.yaml", json.dumps(matrix))
 
@@ -70,3 +70,16 @@ def test_a_bisect_keeps_a_packages_dot_and_its_variant(site):
     selection, asked = question(plan, flags, site.folder / "no-gate", Progress())
     specs = [selection.plan.stack(name).conda for name in asked.stacks]
     assert specs == [(f"toy.cpp=={version}=cpu_*",) for version in "123"]
+
+
+def test_a_package_that_conda_adds_to_a_mix_is_not_called_needless(site):
+    compilers = ("llvm20", "20", "0"), ("llvm21", "21", "0")
+    publish(site, ("toy", "1", "0", "llvm20"), ("toy", "2", "0", "llvm21"), *compilers)
+    declare(site, "toy=2", command="cat {prefix}/toy-1-0.txt")
+    done = site("bisect", "--package", "toy", "--good", "1", "--bad", "2", "--json")
+    assert done.verdict["component"] == {
+        "carries": ["toy (1 to 2)"],
+        "to_load": ["llvm21 (none to 21)"],
+        "others": ["llvm20 (20 to none)"],
+        "is_smallest": True,
+    }

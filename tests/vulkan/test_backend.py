@@ -102,6 +102,13 @@ def test_every_benchmark_is_right_and_clean_under_the_validation_layer(
     assert loaded["libvulkan_lvp" if driver == "lavapipe" else "libvk_swiftshader"] == "driver"
 
 
+def test_a_lavapipe_that_needs_a_runtime_folder_gets_one(project, monkeypatch):
+    project.matrix(candidate=LAVAPIPE | {"conda": ["mesalib=25.2.8"]})
+    monkeypatch.setenv("PERFGATE_LOCKS", project.env["PERFGATE_LOCKS"])
+    measured = trial(project, "kernel.math")
+    assert (measured.faults, measured.fingerprint.device.driver) == ((), "25.2.8")
+
+
 def test_own_shaders_are_checked_and_each_mistake_is_named(project, sdk):
     project.write("scale.comp", SCALE)
     project.write(
