@@ -16,6 +16,7 @@ from perfgate.node.threads import Pinner, own_time
 
 _ITEMS = 64
 _SERIAL_SHARE = 0.9  # One thread does so much of a build that may share a core.
+_SHORTEST_DUET = 10_000_000  # In ns. Shorter builds would not take turns on the core.
 _SALTS = random.SystemRandom()
 
 
@@ -69,7 +70,7 @@ class ColdBuild(Build):
         except OSError:
             return False
         thread, process = time.thread_time_ns() - thread, time.process_time_ns() - process
-        return thread >= _SERIAL_SHARE * max(took, process)
+        return thread >= max(_SHORTEST_DUET, _SERIAL_SHARE * max(took, process))
 
     def duet(self, calls: int, pinner: Pinner) -> Samples:
         with pinner.first_core():
