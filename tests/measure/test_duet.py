@@ -14,8 +14,8 @@ from perfgate.node.sources import kernel_source
 from tests.conftest import HASTY
 
 
-def compute():
-    end = time.thread_time() + 0.05
+def compute(seconds=0.05):
+    end = time.thread_time() + seconds
     while time.thread_time() < end:
         pass
 
@@ -51,6 +51,11 @@ def test_only_one_threads_computing_may_share_a_core(monkeypatch, compiler, may)
     clock = time.thread_time_ns if may else time.perf_counter_ns
     monkeypatch.setattr("perfgate.node.benchmarks.build.own_time", clock)
     assert any(cold_build(compiler).may_duet() for _ in range(3)) == may
+
+
+def test_a_build_within_one_time_slice_gets_no_duet(monkeypatch):
+    monkeypatch.setattr("perfgate.node.benchmarks.build.own_time", time.thread_time_ns)
+    assert not cold_build(lambda: compute(0.004)).may_duet()
 
 
 def test_a_kernel_without_scheduler_statistics_gets_no_duet(monkeypatch):
