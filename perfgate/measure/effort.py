@@ -44,8 +44,7 @@ def blocks_for(
         timed = timed_for(check)
         pace = paces.get(timed.benchmark)
         before, after = (side.get(timed.benchmark, {}).get(timed.series) for side in series)
-        may_grow = pace and pace.block_seconds and not pace.duet  # A duet is always one block.
-        if may_grow and before and after and not check.limit:
+        if pace and pace.block_seconds and before and after and not check.limit:
             blocks = min(_blocks_needed(check, before, after), MOST_BLOCKS)
             needed[timed] = max(blocks, needed.get(timed, 0))
 

@@ -1,7 +1,7 @@
 """A pace is how much of a benchmark goes into a round. It is found once, for both sides."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from perfgate.model.benchmark import BURST, Benchmark
 
@@ -36,6 +36,10 @@ class Pace:
     block_seconds: dict[str, float] = field(default_factory=dict)
     duet: bool = False  # The sides run at once on one core, whose changes of speed then cancel.
     cores: float = 1.0  # A worker keeps so much of the host busy while it times a block.
+
+    def as_duet(self) -> "Pace":
+        """A duet is always one block, so a duel may add none."""
+        return replace(self, duet=True, block_seconds={})
 
 
 def pace_of(benchmark: Benchmark, call: float, check: float, tuning: Tuning) -> Pace:

@@ -79,7 +79,7 @@ def run_trial(
             duet = all(cost.may_duet for cost in costs[benchmark.name])
             pace = pace_of(benchmark, call, check, tuning)
             cores = max(cost.cores for cost in costs[benchmark.name])
-            result.paces[benchmark.name] = replace(pace, duet=duet, cores=cores)
+            result.paces[benchmark.name] = replace(pace.as_duet() if duet else pace, cores=cores)
 
     for side in sides:
         if result.numbers and side.fingerprint:

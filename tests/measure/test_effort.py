@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -19,10 +17,11 @@ def sides(**noise):
 def blocks(baseline, candidate, budget=600, call=1e-4, duet=False, **benchmark):
     results = [result("b", side, ("median",), benchmark) for side in (baseline, candidate)]
     made = results[0].benchmark
+    pace = pace_of(made, call, 0, Tuning())
     chosen = blocks_for(
         plan_checks(CARD, [made], Policy()),
         [measurement(one) for one in results],
-        {"b": replace(pace_of(made, call, 0, Tuning()), duet=duet)},
+        {"b": pace.as_duet() if duet else pace},
         budget,
     )
     return chosen.get(Timed("b", "latency"), USUAL)
