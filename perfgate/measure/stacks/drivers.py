@@ -73,8 +73,9 @@ def refuse_other_api(stack: Stack, drivers: Drivers) -> None:
     if stack.backend != Stack.backend and not stack.files:
         return  # Its backend was written on purpose, and packages bring drivers by the way.
     own = drivers.apis.get(stack.backend)
-    usable = (stack.backend, stack.fallback, *own.over) if own else drivers.by_api
-    if own and drivers.by_api and drivers.by_api.keys().isdisjoint(usable):
+    if not own or not drivers.by_api:
+        return
+    if drivers.by_api.keys().isdisjoint((stack.backend, stack.fallback, *own.over)):
         brought = max(drivers.by_api, key=lambda name: bool(drivers.apis[name].pointers))
         raise StackError(
             f"stack '{stack.name}' holds a driver for {brought}, and none for {stack.backend}",
