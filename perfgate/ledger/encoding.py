@@ -1,0 +1,127 @@
+"""The two files of a record that are read by the thousand: its summary, and its levels.
+
+A summary is JSON with a checksum. The levels are gzipped JSON lines: the first lists the sheets,
+and each later one holds columns or facts, which a sheet names by the line's number. Most records
+repeat those lines, so each is parsed only once.
+"""
+
+import base64
+import gzip
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from perfgate.model.errors import InputError, Place
+from perfgate.model.metrics import is_metric
+from perfgate.model.record import Column, Record, Sheet
+from perfgate.model.run import Target
+from perfgate.scrubber.records import scrubbed
+from perfgate.store import documents
+
+RESTORE = "Copy its folder again from where it was made, or delete that folder."
+_CHECKSUM = re.compile(rb'"checksum":"([0-9a-f]{64})",')
+_FLOAT = "<f4"
+_adapter = cache(TypeAdapter)
+
+
+def encode_summary(record: Record) -> tuple[str, bytes]:
+    """Returns the checksum, by which copies of a record are known as one, and the file."""
+    content = documents.encode("record", record, indent=1)
+    checksum = hashlib.sha256(b"".join(content.split())).hexdigest()
+    return checksum, content.replace(
+        b' "kind"', b' "checksum": "%s",\n "kind"' % checksum.encode(), 1
+    )
+
+
+def decode_summary(content: bytes, path: Path) -> tuple[str, Record]:
+    """The checksum leaves out white space, which git and editors change."""
+    with _as_damage(path):
+        _check_kind(json.loads(content), "record", path)
+        before, checksum, after = _CHECKSUM.split(b"".join(content.split()))
+        if hashlib.sha256(before + after).hexdigest() != checksum.decode():
+            raise InputError("it has changed since perfgate wrote it", RESTORE, Place(str(path)))
+        return checksum.decode(), _adapter(Record).validate_json(content)
+
+
+def encode_levels(sheets: Sequence[Sheet]) -> bytes:
+    lines: dict[str, int] = {}
+
+    def line_of(part: object) -> int:
+        return lines.setdefault(json.dumps(part, default=asdict), len(lines) + 1)
+
+    listed = []
+    for sheet in sheets:
+        with np.errstate(over="ignore"):
+            values = sheet.values.astype(_FLOAT)
+        listed.append(
+            vars(sheet.target)
+            | {
+                "stack": sheet.stack,
+                "columns": line_of(scrubbed(sheet.columns)),
+                "facts": line_of(scrubbed(sheet.facts)),
+                "values": base64.b64encode(values.tobytes()).decode(),
+            }
+        )
+    head = {"format": "perfgate-levels", "version": documents.VERSION, "sheets": listed}
+    return gzip.compress("\n".join([json.dumps(head), *lines, ""]).encode(), mtime=0)
+
+
+def decode_levels(content: bytes, path: Path) -> list[Sheet]:
+    """Takes the content once it is decompressed."""
+    with _as_damage(path):
+        lines = content.split(b"\n")
+        head = json.loads(lines[0])
+        _check_kind(head, "levels", path)
+        sheets = []
+        for one in head["sheets"]:
+            columns = _columns(lines[one["columns"]])
+            values = np.frombuffer(base64.b64decode(one["values"]), _FLOAT).astype(float)
+            sheets.append(
+                Sheet(
+                    _target(one["sku"], one["node"], one["device"]),
+                    one["stack"],
+                    columns,
+                    _facts(lines[one["facts"]]),
+                    values.reshape(3, len(columns)),
+                )
+            )
+        return sheets
+
+
+_target = cache(Target)
+
+
+@lru_cache(maxsize=4096)
+def _columns(line: bytes) -> tuple[Column, ...]:
+    columns: tuple[Column, ...] = _adapter(tuple[Column, ...]).validate_json(line)
+    if not all(is_metric(one.metric) and one.tolerance > 0 for one in columns):
+        raise ValueError
+    return columns
+
+
+@lru_cache(maxsize=4096)
+def _facts(line: bytes) -> dict[str, str]:
+    facts: dict[str, str] = _adapter(dict[str, str]).validate_json(line)
+    return facts
+
+
+def _check_kind(document: Any, kind: str, path: Path) -> None:
+    if documents.kind_of_document(document, path) != kind:
+        raise InputError("this is not a file that perfgate wrote", RESTORE, Place(str(path)))
+
+
+@contextmanager
+def _as_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise InputError("the file is cut off or damaged", RESTORE, Place(str(path))) from None

@@ -1,0 +1,110 @@
+"""A record is what is kept for good of one gate, canary or bisect. Field names are stored keys."""
+
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from enum import StrEnum
+from typing import Literal
+
+from perfgate.model.run import Floats, Target
+
+RecordKind = Literal["gate", "watch", "canary", "bisect"]
+
+
+class Standing(StrEnum):
+    """What is known of a stack on a SKU, from worst to best."""
+
+    REGRESSION = "regression"
+    BROKEN = "broken"
+    INCONCLUSIVE = "inconclusive"
+    UNTESTED = "untested"
+    WAIVED = "waived"
+    PASS = "pass"
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The metric that did worst, with its change as a verdict gives it: positive is worse."""
+
+    benchmark: str
+    metric: str
+    unit: str
+    change: float
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What one node ran a stack with."""
+
+    driver: str
+    kernel: str
+    system: str  # This is a digest of its kernel modules and firmware.
+    libraries: dict[str, str]  # The driver's libraries, each with the start of its SHA-256.
+
+
+@dataclass(frozen=True)
+class PairResult:
+    """What one command found of one stack on one SKU."""
+
+    sku: str
+    stack: str
+    baseline: str | None
+    outcome: Standing
+    reason: str = ""
+    worst: Worst | None = None
+    waived_until: date | None = None  # The first of the waivers that it needed ends on this day.
+    waivers: tuple[str, ...] = ()  # Each of those has a digest here.
+    # These digests are of the matrix as it was. A stack that it did not name has none.
+    definition: str | None = None
+    baseline_definition: str | None = None
+    suite: str | None = None
+    left_out: str | None = None  # It says which of the SKU's benchmarks or nodes did not run.
+    passed: tuple[str, ...] = ()  # Where some were left out, these benchmarks passed.
+    failed: tuple[
+        str, ...
+    ] = ()  # These benchmarks did not pass, and "*" stands for a whole device.
+    nodes: tuple[str, ...] = ()  # These are the fleet's nodes that it was asked of.
+    loaded: dict[str, Loaded] = field(default_factory=dict)  # The keys are nodes.
+    baseline_loaded: dict[str, Loaded] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Record:
+    """The summary of one command. Its levels and its report lie beside it."""
+
+    kind: RecordKind
+    started: datetime
+    outcome: str  # This is the command's own word, such as `regression`, `go` or `found`.
+    pairs: tuple[PairResult, ...] = ()
+    command: str = ""
+    host: str = ""  # The command ran here, and maybe measured elsewhere.
+    against: str | None = None  # It compared two revisions of the user's code, and no two stacks.
+    perfgate: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # What may age out, with its SHA-256.
+
+
+@dataclass(frozen=True)
+class Column:
+    """One metric of one benchmark."""
+
+    benchmark: str
+    metric: str
+    unit: str  # A throughput is a rate here, as users read it.
+    sign: int  # It is -1 where more of that unit is better.
+    tolerance: float  # It is a fraction, or in `unit` where the metric's scale is linear.
+    identity: dict[str, str]  # Levels are comparable only while this stays the same.
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """One device's levels under one candidate stack.
+
+    Sheets that were read together share equal `columns` and `facts` as one object.
+    """
+
+    target: Target
+    stack: str | None
+    columns: tuple[Column, ...]
+    facts: dict[str, str]  # The driver, the OS kernel and all else that `facts_of` lists.
+    # The three rows are the level and the ends of its 95% interval within the run, which are NaN
+    # where unknown. There is one column for each of `columns`, in its unit.
+    values: Floats
