@@ -63,11 +63,11 @@ def is_beyond_duel(benchmark: Benchmark) -> bool:
 def driver_changes(pairings: Sequence[Pairing], is_expected: bool) -> list[Finding]:
     """Names each device's two drivers, or says that it has one. That fails if two are expected."""
     found = (
-        _driver_change(pairing.references[0], pairing.candidate, is_expected)
+        (_driver_change(pairing.references[0], pairing.candidate, is_expected), pairing.stack)
         for pairing in pairings
         if pairing.references and pairing.candidate
     )
-    return [finding for finding in found if finding]
+    return [replace(finding, stack=stack) for finding, stack in found if finding]
 
 
 def _driver_change(

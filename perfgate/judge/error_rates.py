@@ -1,9 +1,9 @@
 """The one place where the policy's error rates are divided.
 
 `false_alarm` is the chance that a clean build fails anywhere, so it is divided among all that can
-fail (Bonferroni's correction): SKUs, their nodes, their devices, the metrics, and the looks at
-each metric. The part that one test may spend is its alpha. `false_pass` is not divided among the
-metrics, since a build passes only if all of them do (the intersection-union test).
+fail (Bonferroni's correction): SKUs, their nodes, their devices, the candidates, the metrics, and
+the looks at each metric. The part that one test may spend is its alpha. `false_pass` is not divided
+among the metrics, since a build passes only if all of them do (the intersection-union test).
 """
 
 import math
@@ -50,6 +50,7 @@ class Split:
     nodes: int = 1  # Of this SKU.
     devices: int = 1  # On this node.
     methods: int = 1  # That judge this device.
+    candidates: int = 1  # That are compared with the baseline on this device.
 
     def of_devices(self, devices: int) -> "Split":
         return replace(self, devices=devices)
@@ -60,7 +61,7 @@ class Split:
 
     @property
     def share(self) -> float:
-        return 1 / (self.skus * self.nodes * self.devices * self.methods)
+        return 1 / (self.skus * self.nodes * self.devices * self.methods * self.candidates)
 
 
 def sku_alpha(false_alarm: float, split: Split) -> float:

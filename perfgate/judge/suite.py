@@ -1,10 +1,10 @@
 """The one verdict over all devices: the expected list, then each device, then the worst of all."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date
-from typing import Literal
+from typing import Literal, TypeVar
 
 from perfgate.judge.backstop import with_backstop
 from perfgate.judge.device import Terms, judge_device
@@ -14,10 +14,13 @@ from perfgate.judge.expected import as_baseline, audit
 from perfgate.judge.switchback import is_switchback
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.pairing import Comparison, Pairing
+from perfgate.model.pairing import Comparison, Pairing, Reference
+from perfgate.model.plan import STORED
 from perfgate.model.policy import Policy, Rules
 from perfgate.model.units import count
-from perfgate.model.verdict import EXIT_CODES, Diagnosis, Metric, Verdict
+from perfgate.model.verdict import EXIT_CODES, Diagnosis, Metric, PairOutcome, Verdict
+
+Part = TypeVar("Part", Finding, Metric, Diagnosis)
 
 
 def judge_suite(
@@ -27,28 +30,32 @@ def judge_suite(
     known: Sequence[Finding] = (),
 ) -> Comparison:
     """`known` are findings of the caller's own, which count like any other."""
-    policy = terms.policy
-    devices = Counter((pairing.target.sku, pairing.target.node) for pairing in pairings)
+    policy, pairings = terms.policy, _named(pairings)
+    # A device has one pairing for each of its candidates.
+    candidates = Counter(target for target, _ in {(one.target, one.stack) for one in pairings})
+    devices = Counter((target.sku, target.node) for target in candidates)
     nodes = Counter(sku for sku, _ in devices)
     findings = list(known)
     metrics: list[Metric] = []
     diagnoses: list[Diagnosis] = []
+    by_pair: dict[tuple[str | None, str | None], list[Pairing]] = defaultdict(list)
     for pairing in pairings:
         paired, sku, node = _is_paired(pairing, terms), pairing.target.sku, pairing.target.node
-        split = Split(len(nodes), nodes[sku], devices[sku, node])
+        split = Split(
+            len(nodes), nodes[sku], devices[sku, node], candidates=candidates[pairing.target]
+        )
         if pairing.baseline and pairing.baseline.stack and pairing.baseline.stack.kept:
             split = split.with_backstop()
         own = replace(terms, paired=paired, sequential=paired and terms.sequential, split=split)
         judged = judge_device(pairing, own)
         if pairing.backstop and pairing.candidate:
             judged = with_backstop(judged, pairing.candidate, pairing.backstop, own)
-        findings += judged.findings
-        metrics += judged.metrics
-        diagnoses += diagnose(pairing, judged.metrics)
-    findings += audit(
-        [as_baseline(side, pairing.target) for pairing in pairings for side in pairing.references],
-        [pairing.candidate for pairing in pairings if pairing.candidate],
-    )
+        findings += _of_stack(judged.findings, pairing.stack)
+        metrics += _of_stack(judged.metrics, pairing.stack)
+        diagnoses += _of_stack(diagnose(pairing, judged.metrics), pairing.stack)
+        by_pair[sku, pairing.stack].append(pairing)
+    for (_, stack), of_pair in by_pair.items():
+        findings += _of_stack(_shortfalls(of_pair), stack)
     findings += _widened(metrics, policy)
     if not metrics and not any(finding.outcome for finding in findings):
         findings.append(Finding(Code.NOTHING_RAN, "nothing was measured", Outcome.BROKEN))
@@ -56,9 +63,9 @@ def judge_suite(
 
     findings.sort(key=lambda finding: finding.outcome.rank if finding.outcome else len(Outcome))
     metrics.sort(key=lambda metric: (metric.outcome.rank, -_severity(metric)))
-    places = dict.fromkeys((m.target, m.benchmark) for m in metrics) if diagnoses else {}
+    places = dict.fromkeys((m.target, m.stack, m.benchmark) for m in metrics if diagnoses)
     ranks = {place: rank for rank, place in enumerate(places)}
-    diagnoses.sort(key=lambda diagnosis: ranks[diagnosis.target, diagnosis.benchmark])
+    diagnoses.sort(key=lambda one: ranks[one.target, one.stack, one.benchmark])
     outcome = _worst(findings, metrics)
     verdict = Verdict(
         outcome,
@@ -69,8 +76,56 @@ def judge_suite(
         policy.false_pass,
         _method(pairings, terms),
         tuple(diagnoses),
+        tuple(_outcome_of(of_pair, findings, metrics, policy) for of_pair in by_pair.values()),
     )
     return Comparison(verdict, tuple(pairings))
+
+
+def _named(pairings: Sequence[Pairing]) -> list[Pairing]:
+    """A pairing without a candidate's name, such as a lost device's, takes its SKU's only one."""
+    names: dict[str | None, set[str]] = defaultdict(set)
+    for pairing in pairings:
+        if pairing.stack:
+            names[pairing.target.sku].add(pairing.stack)
+    only = {sku: own.pop() for sku, own in names.items() if len(own) == 1}
+    return [replace(one, stack=one.stack or only.get(one.target.sku)) for one in pairings]
+
+
+def _of_stack(parts: Iterable[Part], stack: str | None) -> list[Part]:
+    return [replace(part, stack=stack) for part in parts] if stack else list(parts)
+
+
+def _shortfalls(pairings: Sequence[Pairing]) -> list[Finding]:
+    """All that one candidate lacks of what its baseline had."""
+    return audit(
+        [as_baseline(side, pairing.target) for pairing in pairings for side in pairing.references],
+        [pairing.candidate for pairing in pairings if pairing.candidate],
+    )
+
+
+def _name_of(baseline: Reference) -> str | None:
+    if isinstance(baseline, Baseline):
+        return STORED
+    return baseline.stack.label if baseline.stack else None
+
+
+def _outcome_of(
+    pairings: Sequence[Pairing],
+    findings: Sequence[Finding],
+    metrics: Sequence[Metric],
+    policy: Policy,
+) -> PairOutcome:
+    """What one candidate of a SKU comes to. If nothing of it was measured, it is broken."""
+    names = (_name_of(side) for pairing in pairings for side in pairing.references)
+    first, baseline = pairings[0], next(filter(None, names), None)
+    pair = PairOutcome(
+        first.target.sku, first.stack, baseline, Outcome.BROKEN, EXIT_CODES[Outcome.BROKEN]
+    )
+    findings, metrics = list(filter(pair.includes, findings)), list(filter(pair.includes, metrics))
+    if not metrics and not any(finding.outcome for finding in findings):
+        return pair
+    outcome = _worst(findings, metrics)
+    return replace(pair, outcome=outcome, exit_code=_exit_code(outcome, findings, metrics, policy))
 
 
 def _is_paired(pairing: Pairing, terms: Terms) -> bool:

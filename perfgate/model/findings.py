@@ -428,6 +428,7 @@ class Finding:
     benchmark: str | None = None
     log: str = ""
     capability: str | None = None  # The extension or limit, where the finding is about one.
+    stack: str | None = None  # This is the candidate. Without one, it concerns them all.
 
     @property
     def remedy(self) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from perfgate.model.baseline import Baseline
 from perfgate.model.run import Measurement, Target
-from perfgate.model.verdict import Verdict
+from perfgate.model.verdict import PairOutcome, Verdict
 
 Reference = Measurement | Baseline  # What a candidate is compared with, live or stored.
 Pair = tuple[Measurement, Measurement]  # These are a device's baseline and its candidate in a duel.
@@ -26,6 +26,11 @@ class Pairing:
     baseline: Reference | None
     candidate: Measurement | None
     backstop: Backstop | None = field(default=None, kw_only=True)
+    stack: str | None = field(default=None, kw_only=True)  # This is the candidate's name.
+
+    def __post_init__(self) -> None:
+        if self.stack is None and self.candidate and self.candidate.stack:
+            object.__setattr__(self, "stack", self.candidate.stack.name)
 
     @property
     def target(self) -> Target:
@@ -46,6 +51,11 @@ class Comparison:
 
     verdict: Verdict
     pairings: tuple[Pairing, ...]
+
+    def of_pair(self, pair: PairOutcome) -> "Comparison":
+        """The verdict on one of the verdict's `pairs` alone, with its evidence."""
+        own = (p for p in self.pairings if (p.target.sku, p.stack) == (pair.sku, pair.stack))
+        return Comparison(self.verdict.of_pair(pair), tuple(own))
 
 
 def identities(side: Reference) -> dict[str, dict[str, str]]:

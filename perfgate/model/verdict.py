@@ -42,6 +42,7 @@ class Metric:
     waiver: str | None = None
     note: str | None = None
     rounds_needed: int | None = None  # About so many in all would decide an undecided duel.
+    stack: str | None = None  # This is the candidate. Another tool's results name none.
 
     @property
     def target(self) -> Target:
@@ -99,10 +100,26 @@ class Diagnosis:
     benchmark: str
     cause: Cause
     evidence: tuple[str, ...]
+    stack: str | None = None  # This is the candidate.
 
     @property
     def target(self) -> Target:
         return Target(self.sku, self.node, self.device)
+
+
+@dataclass(frozen=True)
+class PairOutcome:
+    """What one candidate of one SKU came to, over all of the SKU's nodes and devices."""
+
+    sku: str | None
+    stack: str | None  # This is the candidate. Another tool's results name none.
+    baseline: str | None  # This is the stack that the baseline ran, or `stored`.
+    outcome: Outcome
+    exit_code: int
+
+    def includes(self, part: Metric | Finding | Diagnosis) -> bool:
+        """A finding that names no SKU or no stack concerns each of them."""
+        return part.sku in (None, self.sku) and part.stack in (None, self.stack)
 
 
 @dataclass(frozen=True)
@@ -117,10 +134,28 @@ class Verdict:
     false_pass: float
     method: Literal["sequential", "paired", "unpaired", "mixed", "switchback"]
     diagnoses: tuple[Diagnosis, ...] = ()
+    pairs: tuple[PairOutcome, ...] = ()  # They are in the order in which they were asked for.
 
     @property
     def counts(self) -> Counter[Outcome]:
         return Counter(metric.outcome for metric in self.metrics)
+
+    @property
+    def has_several_candidates(self) -> bool:
+        """Whether any SKU has more than one, so that a place is not told without its stack."""
+        return len({pair.sku for pair in self.pairs}) < len(self.pairs)
+
+    def of_pair(self, pair: PairOutcome) -> "Verdict":
+        """The verdict on one of `pairs` alone. Its error rates hold over all pairs together."""
+        return replace(
+            self,
+            outcome=pair.outcome,
+            exit_code=pair.exit_code,
+            findings=tuple(filter(pair.includes, self.findings)),
+            metrics=tuple(filter(pair.includes, self.metrics)),
+            diagnoses=tuple(filter(pair.includes, self.diagnoses)),
+            pairs=(pair,),
+        )
 
 
 @dataclass(frozen=True)

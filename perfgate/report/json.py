@@ -26,5 +26,6 @@ def render_json(verdict: Verdict) -> str:
         "findings": [_of_finding(finding) for finding in verdict.findings],
         "metrics": [vars(metric) for metric in verdict.metrics],
         "diagnoses": [vars(diagnosis) for diagnosis in verdict.diagnoses],
+        "pairs": [vars(pair) for pair in verdict.pairs],
     }
     return dump("verdict", vars(verdict) | lists)
