@@ -2,6 +2,7 @@ import compileall
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -174,6 +175,17 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """A real Chromium, for tests/support/browser.py."""
+    from playwright.sync_api import sync_playwright
+
+    found = [shutil.which(name) for name in ("chromium", "chromium-browser", "google-chrome")]
+    require(any(found), "Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=next(filter(None, found)))
 
 
 @pytest.fixture

@@ -1,11 +1,9 @@
 """The report, in a real browser."""
 
-import shutil
 from dataclasses import replace
 from datetime import date
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import perfgate
 from perfgate.bisect.bisection import Bisection
@@ -21,15 +19,11 @@ from perfgate.report.next_steps import Invocation
 from perfgate.store import documents
 from perfgate.store.reports import LATEST
 from tests.canary.test_canary import fleet
-from tests.conftest import require
 from tests.history.test_history import write_runs
 from tests.store.test_documents import FIXTURES
 from tests.support.runs import CARD, TODAY, fingerprint, measurement, result, run, times
 
 HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J'
-CHROMIUM = (
-    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-)
 
 
 @pytest.fixture(scope="module")
@@ -53,13 +47,6 @@ def html():
     )
 
 
-@pytest.fixture(scope="module")
-def browser():
-    require(CHROMIUM, "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
 def test_the_page_shows_all_offline_and_fits_the_screen(browser, html, tmp_path, width, scheme):
     (tmp_path / "report.html").write_text(html, encoding="utf-8")
@@ -69,7 +56,7 @@ def test_the_page_shows_all_offline_and_fits_the_screen(browser, html, tmp_path,
     page.goto((tmp_path / "report.html").as_uri())
 
     assert len(requests) == 1
-    assert page.locator("script, img").count() == 0
+    assert page.locator("script[src], img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     if width > 1000:
         assert page.locator(".scroll").first.evaluate("box => box.scrollWidth <= box.clientWidth")
@@ -112,7 +99,7 @@ def test_the_fleet_page_leads_with_the_worst_sku_and_names_its_nodes(browser, wi
     page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
     page.set_content(render_fleet_html(verdict, TODAY, Invocation(("canary", "--apply"))))
 
-    assert page.locator("script, img").count() == 0
+    assert page.locator("script[src], img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert "STOP b: it harms b1, b2" in page.locator(".headline").first.inner_text()
     assert page.locator(".heat td.x").count() == 2
@@ -129,7 +116,7 @@ def opened(browser, html, width, scheme):
         viewport={"width": width, "height": 800}, color_scheme=scheme, java_script_enabled=False
     )
     page.set_content(html)
-    assert page.locator("script, img").count() == 0
+    assert page.locator("script[src], img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     return page
 

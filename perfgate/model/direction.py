@@ -1,0 +1,108 @@
+"""This module puts a change into words, such as "12.0% slower" or "4 MiB more".
+
+A stored change is a change in cost, and positive is worse. A reader checks it against the two
+levels, so a percentage in words is always how far the level moved: a time that goes from 100 to
+125 is 25% slower, and a rate that goes from 100 to 80 is 20% slower. Both are stored as +0.25.
+"""
+
+import math
+from dataclasses import dataclass
+
+from perfgate.model.metrics import is_metric, kind_of, scale_of
+from perfgate.model.units import format_difference, format_percent
+
+_TWOFOLD = 1.9995  # From here on a change in speed is a factor, since "100% slower" misleads.
+_LEAST_COST = 1e-6
+
+
+@dataclass(frozen=True)
+class Direction:
+    """The words for the changes of one metric. Each method takes changes as they are stored."""
+
+    worse: str
+    better: str
+    sign: int = 1  # It is -1 where more is better.
+    difference_unit: str | None = None  # It is set where changes are differences, not fractions.
+
+    @property
+    def is_speed(self) -> bool:
+        return self.worse == "slower"
+
+    def word(self, change: float) -> str:
+        return self.worse if change > 0 else self.better
+
+    def moved(self, change: float) -> float:
+        """The fraction of the baseline's level by which the level moved, without a sign."""
+        return abs(max(1 + change, _LEAST_COST) ** self.sign - 1)
+
+    def size(self, change: float) -> str:
+        """The amount alone, such as "12.0%", "2.2×" or "4 MiB"."""
+        if self.difference_unit:
+            return format_difference(abs(change), self.difference_unit).removeprefix("+")
+        cost = max(1 + change, _LEAST_COST)
+        factor = max(cost, 1 / cost)
+        if self.is_speed and factor >= _TWOFOLD:
+            return f"{factor:,.0f}×" if factor >= 99.95 else f"{factor:.1f}×"
+        moved = self.moved(change)
+        return f"{moved:,.0%}" if moved >= 0.9995 else f"{moved:.1%}"
+
+    def change(self, change: float | None) -> str:
+        """Such as "12.0% slower", "2.2× faster" or "no change"."""
+        if change is None:
+            return "–"
+        return "no change" if self._is_nil(change) else self._end(change)
+
+    def interval(self, low: float | None, high: float | None) -> str:
+        """Such as "9.0% to 15.0% slower". An end that is None is open."""
+        if low is None:
+            return "–" if high is None else f"at worst {self.change(high)}"
+        if high is None:
+            return f"at best {self.change(low)}"
+        if self._is_nil(low) and self._is_nil(high):
+            return "no change"
+        if low > 0 or self._is_nil(low):
+            return f"{self.size(low)} to {self._end(high)}"
+        if high < 0 or self._is_nil(high):
+            return f"{self.size(high)} to {self._end(low)}"
+        return f"{self._end(low)} to {self._end(high)}"
+
+    def allowed(self, tolerance: float) -> str:
+        """A tolerance in the terms of `size`, so 5% more time is 4.8% of a rate."""
+        size = self.size(tolerance)
+        if size.endswith("%") and self.sign > 0:
+            return format_percent(tolerance)
+        return size
+
+    def _end(self, change: float) -> str:
+        return f"{self.size(change)} {self.word(change)}"
+
+    def _is_nil(self, change: float) -> bool:
+        return self.size(change) == self.size(0)
+
+
+def direction_of(metric: str, unit: str, sign: int | None = None) -> Direction:
+    """Returns the words for a metric whose levels are shown in `unit`.
+
+    Give `sign` for a user's own number, where the unit may not tell whether more is better.
+    """
+    if not scale_of(metric).is_relative:
+        return Direction("more", "less", difference_unit=unit)
+    name, is_rate = metric.removesuffix("_limit"), unit.endswith("/s")
+    if is_rate and (name != "median" or sign != 1):
+        return Direction("slower", "faster", -1)
+    sign = sign or (kind_of(name).sign if is_metric(name) else 1)
+    if unit == "s" and sign > 0:
+        return Direction("slower", "faster")
+    if unit == "B":
+        return Direction("more", "less") if sign > 0 else Direction("less", "more", -1)
+    return Direction("worse", "better", sign)
+
+
+def sign_shown(change: float | None, before: float | None, after: float | None) -> int | None:
+    """Returns 1 if the cost rose with the level, -1 if against it, and None if that is unclear."""
+    if not (change and before and after) or change <= -1 or before < 0 or after < 0:
+        return None
+    ratio = math.log(after / before) / math.log1p(change)
+    if abs(change) < 0.02 or not 0.75 < abs(ratio) < 1.33:
+        return None
+    return 1 if ratio > 0 else -1

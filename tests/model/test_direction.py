@@ -1,0 +1,55 @@
+"""A change in words agrees with the two levels that stand beside it."""
+
+import pytest
+
+from perfgate.model.direction import direction_of, sign_shown
+
+
+@pytest.mark.parametrize(
+    ("metric", "unit", "sign", "change", "said"),
+    [
+        ("median", "s", None, 125 / 100 - 1, "25.0% slower"),
+        ("p99", "s", None, 80 / 100 - 1, "20.0% faster"),
+        ("throughput", "B/s", 1, 100 / 80 - 1, "20.0% slower"),
+        ("median", "tokens/s", None, 100 / 125 - 1, "25.0% faster"),
+        ("median", "s", None, 69.0, "70.0× slower"),
+        ("throughput", "calls/s", None, 69.0, "70.0× slower"),
+        ("median", "s", None, -0.75, "4.0× faster"),
+        ("median", "s", None, -0.0001, "no change"),
+        ("median", "s", None, None, "–"),
+        ("largest", "B", None, 100 / 25 - 1, "75.0% less"),
+        ("median", "B", None, 2.0, "200% more"),
+        ("rss_leak", "B/cycle", None, 4096, "4 KiB more"),
+        ("rss_leak_limit", "B/cycle", None, -4096, "4 KiB less"),
+        ("cpu", "cores", None, 0.95, "0.95 more"),
+        ("median", "points", -1, 100 / 80 - 1, "20.0% worse"),
+        ("median", "errors/s", 1, 0.25, "25.0% worse"),
+    ],
+)
+def test_a_change_is_how_far_the_level_moved(metric, unit, sign, change, said):
+    assert direction_of(metric, unit, sign).change(change) == said
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "said"),
+    [
+        (0.09, 1.5, "9.0% to 2.5× slower"),
+        (-0.2, -0.1, "10.0% to 20.0% faster"),
+        (-0.01, 0.03, "1.0% faster to 3.0% slower"),
+        (-0.0001, 0.03, "0.0% to 3.0% slower"),
+        (None, 0.03, "at worst 3.0% slower"),
+        (0.03, None, "at best 3.0% slower"),
+        (None, None, "–"),
+    ],
+)
+def test_an_interval_names_the_direction_of_each_end(low, high, said):
+    assert direction_of("median", "s").interval(low, high) == said
+
+
+def test_a_tolerance_is_in_the_same_terms_as_the_change():
+    assert direction_of("median", "s").allowed(0.05) == "5%"
+    assert direction_of("throughput", "B/s").allowed(0.25) == "20.0%"
+
+
+def test_the_levels_tell_whether_more_is_better_only_if_they_moved():
+    assert [sign_shown(0.25, 100, after) for after in (125, 80, 101, None)] == [1, -1, None, None]
