@@ -59,7 +59,7 @@ def _unless_waived(loss: Finding, waivers: Sequence[Waiver]) -> Finding:
     for waiver in waivers:
         if fnmatchcase(loss.capability or "", waiver.capability or ""):
             message = f"{loss.message}; waived until {waiver.expires}: {waiver.reason}"
-            return Finding(Code.WAIVED, message)
+            return Finding(Code.WAIVED, message, capability=loss.capability)
     return loss
 
 

@@ -198,3 +198,7 @@ def _walk(folder: Path) -> Iterator[tuple[Path, bool]]:
             yield from _walk(folder / one.name)
         else:
             yield folder / one.name, False
+
+
+def record_folders(folder: Path) -> list[Path]:
+    return [path for path, is_record in _walk(folder) if is_record]

@@ -1,10 +1,11 @@
 """A record is what is kept for good of one gate, canary or bisect. Field names are stored keys."""
 
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
+from perfgate.model.direction import direction_of
 from perfgate.model.run import Floats, Target
 
 RecordKind = Literal["gate", "watch", "canary", "bisect"]
@@ -20,6 +21,18 @@ class Standing(StrEnum):
     WAIVED = "waived"
     PASS = "pass"
 
+    @property
+    def rank(self) -> int:
+        return list(Standing).index(self)
+
+    @property
+    def is_good(self) -> bool:
+        return self in (Standing.PASS, Standing.WAIVED)
+
+    @property
+    def symbol(self) -> str:
+        return "✕!?–≈✓"[self.rank]
+
 
 @dataclass(frozen=True)
 class Worst:
@@ -29,16 +42,22 @@ class Worst:
     metric: str
     unit: str
     change: float
+    sign: int | None = None  # It is -1 where more is better, if the levels showed that.
+
+    def __str__(self) -> str:
+        change = direction_of(self.metric, self.unit, self.sign).change(self.change)
+        return f"{self.benchmark} {self.metric.replace('_', ' ')}: {change}"
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """What one node ran a stack with."""
+    """What one node ran a stack with. Each library has the start of its SHA-256."""
 
     driver: str
     kernel: str
     system: str  # This is a digest of its kernel modules and firmware.
-    libraries: dict[str, str]  # The driver's libraries, each with the start of its SHA-256.
+    libraries: dict[str, str]  # The keys are names.
+    on_disk: dict[str, str] = field(default_factory=dict)  # These paths were the host's own.
 
 
 @dataclass(frozen=True)
@@ -51,18 +70,18 @@ class PairResult:
     outcome: Standing
     reason: str = ""
     worst: Worst | None = None
-    waived_until: date | None = None  # The first of the waivers that it needed ends on this day.
-    waivers: tuple[str, ...] = ()  # Each of those has a digest here.
+    waivers: tuple[str, ...] = ()  # Each waiver that it needed has a digest here.
     # These digests are of the matrix as it was. A stack that it did not name has none.
     definition: str | None = None
+    package_files: str | None = None
     baseline_definition: str | None = None
     suite: str | None = None
-    left_out: str | None = None  # It says which of the SKU's benchmarks or nodes did not run.
-    passed: tuple[str, ...] = ()  # Where some were left out, these benchmarks passed.
-    failed: tuple[
-        str, ...
-    ] = ()  # These benchmarks did not pass, and "*" stands for a whole device.
-    nodes: tuple[str, ...] = ()  # These are the fleet's nodes that it was asked of.
+    left_out: str | None = None  # It says which of the SKU's benchmarks did not run.
+    only_nodes: tuple[str, ...] = ()  # It is empty unless some of the SKU's nodes did not run.
+    passed: tuple[str, ...] = ()  # These benchmarks passed. A pass of them all lists none.
+    # The outcome is owed to these benchmarks and nodes. A whole device's fault names no benchmark.
+    failed: tuple[str, ...] = ()
+    failed_nodes: tuple[str, ...] = ()
     loaded: dict[str, Loaded] = field(default_factory=dict)  # The keys are nodes.
     baseline_loaded: dict[str, Loaded] = field(default_factory=dict)
 

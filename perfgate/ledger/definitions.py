@@ -1,0 +1,84 @@
+"""Digests of what a matrix says, by which a later reader sees whether a result still holds.
+
+They are the same wherever the matrix lies, and whatever its secrets are. A setting at its default
+stays out, so that a release which adds one makes no result stale.
+"""
+
+import hashlib
+import json
+from dataclasses import MISSING, fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from perfgate.measure.benchmarks import select
+from perfgate.measure.stacks.packages.sources import local_paths, sha256_of
+from perfgate.model.plan import Plan, Sku, Stack
+from perfgate.model.policy import Waiver
+from perfgate.scrubber.digests import without_digest
+from perfgate.scrubber.text import hide, hide_variable, hide_words
+
+
+def digest_of(content: object, home: Path | None = None) -> str:
+    """Paths count as relative to `home`."""
+    text = json.dumps(content, default=_stated, sort_keys=True, ensure_ascii=False)
+    if home:
+        text = text.replace(f'"{home.resolve()}/', '"./')
+    return hashlib.sha256(hide(text).encode(errors="replace")).hexdigest()[:16]
+
+
+def _stated(value: Any) -> object:
+    if not is_dataclass(value):
+        return str(value)
+    stated = {}
+    for field in fields(value):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if field.name != "place" and getattr(value, field.name) != default:
+            stated[field.name] = getattr(value, field.name)
+    return stated
+
+
+def stack_definition(plan: Plan, name: str | None) -> str | None:
+    """None if the matrix has no such stack."""
+    if (stack := plan.stacks.get(name or "")) is None:
+        return None
+    stack = replace(
+        stack,
+        pip=tuple(sorted(stack.pip)),
+        conda=tuple(sorted(stack.conda)),
+        env={key: hide_variable(key, value) for key, value in stack.env.items()},
+        launcher=tuple(hide_words(stack.launcher)),
+    )
+    return digest_of(stack, plan.path.parent)
+
+
+def package_files(stack: Stack) -> str | None:
+    """The content of the stack's local packages. None if it has none, or if one is not here."""
+    wheels = [Path(one) for one in stack.pip if one.startswith("/")]
+    try:
+        digests = [sha256_of(path) for path in local_paths(stack.files) + wheels]
+    except OSError:
+        return None
+    return digest_of(digests) if digests else None
+
+
+def suite_definition(plan: Plan, sku: Sku) -> str:
+    """What the SKU is, what it runs, and the rules by which each benchmark is judged."""
+    policy = plan.policy.of(sku.name)
+    benchmarks = {
+        one.name: (
+            {key: without_digest(part) for key, part in one.without_secrets().identity.items()},
+            one.metrics,
+            policy.rules_for(one.name),
+        )
+        for one in select(plan, sku)
+    }
+    # A rule may also be for one of the numbers that a program gives.
+    programs = [one.name for one in select(plan, sku) if one.is_program]
+    of_numbers = [one for one in policy.overrides if programs and "/" in one.benchmark]
+    needs = sku.device, sorted(sku.requires), sku.opencl_c, sku.machine and sku.machine.name
+    return digest_of((needs, benchmarks, of_numbers), plan.path.parent)
+
+
+def waiver_definition(waiver: Waiver) -> str:
+    """A waiver that is renewed or reworded stays the same one."""
+    return digest_of((waiver.benchmark, waiver.metric, waiver.ceiling, waiver.capability))

@@ -1,0 +1,98 @@
+"""Adds a command's result to the ledger, and turns whatever goes wrong with that into a warning."""
+
+import gzip
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from perfgate.ledger import ageing, folder
+from perfgate.ledger.loads import loaded_by_node
+from perfgate.ledger.pairs import Scope, with_evidence
+from perfgate.ledger.sheets import sheet_of
+from perfgate.model.errors import InputError
+from perfgate.model.pairing import Comparison
+from perfgate.model.record import PairResult, Record, RecordKind, Sheet, Standing
+from perfgate.model.run import Measurement, Run
+from perfgate.node.probes.host import host_name
+from perfgate.report import wording
+from perfgate.report.folder import encoded
+from perfgate.store.reports import BISECT, CANARY, REPORT, VERDICT
+from perfgate.version import __version__
+
+Files = Mapping[str, str | bytes]
+_DIGITS = 6
+
+
+@dataclass(frozen=True)
+class Keeper:
+    """Keeps the result of one command beside its matrix."""
+
+    matrix: Path
+    command: str
+    warn: Callable[[str], None]
+
+    @contextmanager
+    def forgiving(self) -> Iterator[None]:
+        """The verdict is known by now, and nothing that happens here may change it."""
+        try:
+            yield
+        except InputError as error:
+            self.warn(f"warning: this result is not kept: {error}")
+        except Exception as error:
+            self.warn(f"warning: this result is not kept, by a bug in perfgate: {error!r}")
+
+    def add(self, record: Record, files: Files, sheets: Sequence[Sheet] = ()) -> None:
+        """Takes the verdict, the page and the samples from the report's files."""
+        record = replace(record, command=self.command, host=host_name(), perfgate=__version__)
+        contents, ledger = encoded(files), folder.folder_of(self.matrix)
+        lasting = {
+            f"{name}.gz": _packed(contents[name])
+            for name in (VERDICT, CANARY, BISECT)
+            if name in contents
+        }
+        heavy = {name: contents[name] for name in (REPORT, *ageing.SAMPLES) if name in contents}
+        entry = folder.add(ledger, record, sheets, lasting, heavy)
+        try:
+            ageing.age(ledger, datetime.now(UTC), spared=entry.folder)
+        except InputError as error:
+            self.warn(f"warning: old samples are not deleted: {error}")
+
+    def add_gate(
+        self, kind: RecordKind, scope: Scope, comparison: Comparison, run: Run, files: Files
+    ) -> None:
+        with self.forgiving():
+            verdict, plan = comparison.verdict, scope.selection.plan
+            record = Record(
+                kind,
+                run.started or datetime.now(UTC),
+                verdict.outcome.value,
+                tuple(_pairs_of_gate(scope, comparison, run)),
+                against=plan.earlier.name if plan.earlier else None,
+            )
+            sheets = [sheet_of(one, plan.policy) for one in run.measurements]
+            self.add(record, files, [sheet for sheet in sheets if sheet.columns])
+
+
+def _pairs_of_gate(scope: Scope, comparison: Comparison, run: Run) -> Iterator[PairResult]:
+    for pair in comparison.verdict.pairs:
+        if not pair.sku or not pair.stack:
+            continue
+        own = comparison.of_pair(pair)
+        verdict, waivers = own.verdict, scope.selection.plan.policy.waivers
+        outcome, reason = Standing(pair.outcome.value), wording.headline(verdict)
+        result = scope.pair(pair.sku, pair.stack, pair.baseline, outcome, reason)
+        baselines = [one.baseline for one in own.pairings]
+        yield replace(
+            with_evidence(result, verdict.metrics, verdict.findings, waivers, run.day),
+            loaded=loaded_by_node(one.candidate for one in own.pairings if one.candidate),
+            baseline_loaded=loaded_by_node(b for b in baselines if isinstance(b, Measurement)),
+        )
+
+
+def _packed(document: bytes) -> bytes:
+    """A verdict stays for good, and most of its size would be digits that are only noise."""
+    rounded = json.loads(document, parse_float=lambda text: float(f"{float(text):.{_DIGITS}g}"))
+    return gzip.compress(json.dumps(rounded, separators=(",", ":")).encode() + b"\n", mtime=0)
