@@ -7,7 +7,7 @@ from perfgate.bisect import terminal
 from perfgate.bisect.bisection import Bisection, BisectOutcome, Mark, Point
 from perfgate.bisect.terminal import bisect_steps, in_time_order, render_bisect_json
 from perfgate.report import plots
-from perfgate.report.folder import write_report
+from perfgate.report.folder import Keep, write_report
 from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
 from perfgate.store.reports import (
@@ -59,6 +59,8 @@ def render_bisect_html(found: Bisection, at: datetime, made_by: Invocation) -> s
     )
 
 
-def publish_bisect(out: Path, found: Bisection, made_by: Invocation) -> Path:
+def publish_bisect(
+    out: Path, found: Bisection, made_by: Invocation, keep: Keep | None = None
+) -> Path:
     page = render_bisect_html(found, datetime.now(UTC), made_by)
-    return write_report(out, {BISECT: render_bisect_json(found), REPORT: page})
+    return write_report(out, {BISECT: render_bisect_json(found), REPORT: page}, keep=keep)

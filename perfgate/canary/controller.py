@@ -14,7 +14,7 @@ from perfgate.canary.journal import Journal
 from perfgate.canary.roll_call import RollCall
 from perfgate.canary.rollback import Rollback
 from perfgate.canary.steering import Action, Order, Steering
-from perfgate.canary.verdict import FAILED, UPGRADED, Decision, NodeResult, Status
+from perfgate.canary.verdict import BY_OPERATOR, FAILED, UPGRADED, Decision, NodeResult, Status
 from perfgate.canary.waves import SMALL_WAVES, Choice, most_in_doubt, next_batch
 from perfgate.commands import Cancelled
 from perfgate.fleet.access import NodeAccess
@@ -209,7 +209,7 @@ class Controller:
     def stop_for_rollback(self) -> None:
         for sku in self._skus:
             if not self._rollout.is_stopped(sku):
-                self._announce(sku, Ruling(Decision.STOP, "the operator rolled it back"))
+                self._announce(sku, Ruling(Decision.STOP, BY_OPERATOR))
 
     def roll_back(
         self, only: str | None = None, all_at_once: bool = False, in_doubt: Collection[str] = ()

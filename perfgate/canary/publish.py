@@ -9,7 +9,7 @@ from perfgate.canary.page import render_fleet_html
 from perfgate.canary.terminal import render_fleet_json
 from perfgate.canary.verdict import FleetVerdict
 from perfgate.report import markdown
-from perfgate.report.folder import write_report
+from perfgate.report.folder import Keep, write_report
 from perfgate.report.junit import render_junit
 from perfgate.report.next_steps import Invocation
 from perfgate.store.reports import (
@@ -20,7 +20,9 @@ from perfgate.store.reports import (
 )
 
 
-def publish_fleet(out: Path, verdict: FleetVerdict, made_by: Invocation) -> Path:
+def publish_fleet(
+    out: Path, verdict: FleetVerdict, made_by: Invocation, keep: Keep | None = None
+) -> Path:
     files: dict[str, str | bytes] = {
         "canary.json": render_fleet_json(verdict),
         REPORT: render_fleet_html(verdict, datetime.now(UTC), made_by),
@@ -28,4 +30,4 @@ def publish_fleet(out: Path, verdict: FleetVerdict, made_by: Invocation) -> Path
         SUMMARY: markdown.within(fleet_summary(verdict)),
         METRICS: render_fleet_prometheus(verdict, time.time()),
     }
-    return write_report(out, files)
+    return write_report(out, files, keep=keep)

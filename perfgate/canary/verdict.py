@@ -40,6 +40,7 @@ UPGRADED = (Status.PASSED, Status.UNDECIDED)
 FAILED = (Status.HARMED, Status.WORSE, Status.LOST, Status.BAD_NODE)
 LEFT_OUT = (Status.BAD_NODE, Status.STALE, Status.SILENT, Status.FAULTY, Status.UNJUDGED)
 UNKNOWN = "not known"  # A node has this `loaded` from a hook's start until it next answers.
+BY_OPERATOR = "the operator rolled it back"  # A STOP for this reason measured nothing.
 NO_ROOM = "`max_out` leaves no room to roll it back"
 _EXIT_CODES = {Decision.STOP: 1, Decision.HOLD: 3, Decision.GO: 0}
 

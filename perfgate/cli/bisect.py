@@ -46,7 +46,7 @@ def bisect(
     """
     from perfgate.bisect import bisect, question, terminal
     from perfgate.bisect.page import publish_bisect
-    from perfgate.cli import common
+    from perfgate.cli import common, keeping
     from perfgate.store.owned import OwnedFolder
 
     plan = flags.plan()
@@ -81,7 +81,7 @@ def bisect(
         document=partial(terminal.render_bisect_json, found) if as_json else None,
         parts=terminal.render_bisect(found),
         steps=terminal.bisect_steps(found, made_by),
-        report=publish_bisect(out, found, made_by),
+        report=publish_bisect(out, found, made_by, keeping.of_bisect(plan, selection, found)),
         closing=terminal.closing_line(found),
     )
     raise Exit(found.exit_code)

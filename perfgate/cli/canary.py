@@ -27,6 +27,7 @@ from perfgate.store.reports import CANARY_FILES, GATE_FILES, JOURNALS, METRICS, 
 if TYPE_CHECKING:
     from perfgate.canary.running import Outlets
     from perfgate.canary.verdict import FleetVerdict
+    from perfgate.report.folder import Keep
     from perfgate.report.next_steps import Invocation
 
 app = Typer(rich_markup_mode=None, epilog="Exit codes: 0 GO, 3 HOLD, 1 STOP; the worst SKU counts.")
@@ -60,11 +61,12 @@ def _finish(
     out: Path,
     as_json: bool,
     code: int | None = None,
+    keep: "Keep | None" = None,
 ) -> None:
     from perfgate.canary.publish import publish_fleet
     from perfgate.cli import verdicts
 
-    verdicts.show_fleet(verdict, as_json, publish_fleet(out, verdict, made_by), made_by)
+    verdicts.show_fleet(verdict, as_json, publish_fleet(out, verdict, made_by, keep), made_by)
     raise Exit(verdict.exit_code if code is None else code)
 
 
@@ -122,7 +124,7 @@ def canary(
         return
     from perfgate.canary import forecast, outlook, rollout, running
     from perfgate.canary.outliers.folder import atypical_in
-    from perfgate.cli import common
+    from perfgate.cli import common, keeping
     from perfgate.store.owned import OwnedFolder
 
     chosen, made_by = flags.select(), _invocation(flags.matrix, state, out)
@@ -140,7 +142,7 @@ def canary(
     OwnedFolder(folder).check(*JOURNALS)
     with _outlets(made_by, out, as_json, code=3) as outlets:
         verdict = running.roll_out(chosen, begun, requests, atypical, folder, outlets)
-    _finish(verdict, made_by, out, as_json)
+    _finish(verdict, made_by, out, as_json, keep=keeping.of_rollout(chosen, verdict, folder))
 
 
 @app.command()
@@ -158,12 +160,14 @@ def judge(
 ) -> None:
     """Judge two folders of results, which any tool may gather."""
     from perfgate.canary.folders import judge_folders
-    from perfgate.cli import common
+    from perfgate.cli import common, keeping
     from perfgate.measure.selection import named_nodes
 
     named = set(named_nodes("--control", controls or ()))
-    verdict = judge_folders(before, after, named, common.plan_if_any(matrix), skus or ())
-    _finish(verdict, _invocation(matrix, None, out), out, as_json)
+    plan = common.plan_if_any(matrix)
+    verdict = judge_folders(before, after, named, plan, skus or ())
+    keep = keeping.of_folders(plan, verdict) if plan else None
+    _finish(verdict, _invocation(matrix, None, out), out, as_json, keep=keep)
 
 
 @app.command()
@@ -229,7 +233,7 @@ def rollback(
     from perfgate.canary import running
     from perfgate.canary.rollout import chosen_skus
     from perfgate.canary.siblings import journalled
-    from perfgate.cli import common
+    from perfgate.cli import common, keeping
     from perfgate.model.units import some
 
     made_by, folder = _invocation(flags.matrix, state, out), _state_folder(state, flags.matrix)
@@ -245,7 +249,8 @@ def rollback(
     plan, named = flags.plan(), skus if flags.skus else ()
     with _outlets(made_by, out, as_json, code=1) as outlets:
         verdict, all_are_back = running.roll_back(plan, folder, named, only, at_once, outlets)
-    _finish(verdict, made_by, out, as_json, 0 if all_are_back else 1)
+    keep = keeping.of_rollback(plan, named, verdict, folder)
+    _finish(verdict, made_by, out, as_json, 0 if all_are_back else 1, keep)
 
 
 @app.command()
@@ -262,7 +267,7 @@ def watch(
     """Compare each node with its stored baseline, for a timer to run. Exits as `gate` does."""
     import time
 
-    from perfgate.cli import common, verdicts
+    from perfgate.cli import common, keeping, verdicts
     from perfgate.gate import gate, publish
     from perfgate.model.plan import STORED
     from perfgate.report.prometheus import render_prometheus
@@ -271,6 +276,7 @@ def watch(
     from perfgate.store.recognition import is_metrics
 
     chosen = flags.select()
+    scope = keeping.scope_of(flags, chosen)
     OwnedFolder(out).prepare(*GATE_FILES)
     check_output_file(prometheus, is_metrics)
     with common.progress() as progress:
@@ -280,7 +286,8 @@ def watch(
         metrics = render_prometheus(result.comparison, time.time())
         write_atomically({prometheus: metrics}, mode=0o644)
     made_by = common.invocation(flags.matrix, out)
-    report = publish.publish(out, result.comparison, made_by, None, result.candidate)
+    keep = keeping.of_gate("watch", scope, result)
+    report = publish.publish(out, result.comparison, made_by, None, result.candidate, keep)
     prometheus.chmod(0o644)  # The exporter runs as another user.
     verdicts.show_verdict(result.comparison, as_json, report, made_by)
     raise Exit(result.comparison.verdict.exit_code)

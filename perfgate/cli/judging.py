@@ -50,7 +50,7 @@ def gate(
     """Measure both sides, judge, and write the report."""
     from contextlib import nullcontext
 
-    from perfgate.cli import common, verdicts
+    from perfgate.cli import common, keeping, verdicts
     from perfgate.gate import gate, publish, revisions
     from perfgate.gate.git_bisect import git_bisect_code
     from perfgate.gate.switchback import nodes
@@ -85,6 +85,7 @@ def gate(
             if not (flags.suites or flags.globs):
                 plan = revisions.without_suites(plan)
         chosen = flags.select(plan)
+        scope = keeping.scope_of(flags, chosen)
         OwnedFolder(out).prepare(*GATE_FILES)
         with common.progress() as progress:
             if apply:
@@ -96,8 +97,9 @@ def gate(
                 )
     comparison, made_by, report = result.comparison, common.invocation(flags.matrix, out), None
     made_by = replace(made_by, could_apply="apply" in plan.canary.hooks and not (apply or against))
+    keep = keeping.of_gate("gate", scope, result)
     try:
-        report = publish.publish(out, comparison, made_by, result.baseline, result.candidate)
+        report = publish.publish(out, comparison, made_by, result.baseline, result.candidate, keep)
     finally:
         # A full disk must not cost the answer too.
         verdicts.show_verdict(comparison, as_json, report, made_by)

@@ -7,7 +7,7 @@ from perfgate.model.pairing import Comparison
 from perfgate.model.run import Run
 from perfgate.report import markdown
 from perfgate.report.cases import cases_of
-from perfgate.report.folder import write_report
+from perfgate.report.folder import Keep, write_report
 from perfgate.report.html import render_html
 from perfgate.report.json import render_json
 from perfgate.report.junit import render_junit
@@ -33,6 +33,7 @@ def publish(
     made_by: Invocation,
     baseline: Run | None,
     candidate: Run | None,
+    keep: Keep | None = None,
 ) -> Path:
     """Writes the report with the runs that are given, and returns the path of its page."""
     verdict = comparison.verdict
@@ -49,4 +50,4 @@ def publish(
     if candidate and (attachments := encode_attachments(comparison, candidate)):
         files[ATTACHMENTS] = attachments
     # An earlier gate's baseline would be taken for this candidate's.
-    return write_report(out, files, obsolete=(BASELINE, ATTACHMENTS) if candidate else ())
+    return write_report(out, files, (BASELINE, ATTACHMENTS) if candidate else (), keep)

@@ -43,7 +43,7 @@ def is_as_written(entry: Entry, name: str) -> bool:
 
 
 def age(folder: Path, now: datetime, spared: Path | None = None) -> None:
-    """Samples and full pages each get half of the limit. The record that is `spared` stays whole."""
+    """Samples and full pages each get half of the limit. The `spared` record stays whole."""
     try:
         limit = parse_size(os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT)
     except ValueError as error:

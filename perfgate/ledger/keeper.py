@@ -2,9 +2,8 @@
 
 import gzip
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,36 +17,26 @@ from perfgate.model.record import PairResult, Record, RecordKind, Sheet, Standin
 from perfgate.model.run import Measurement, Run
 from perfgate.node.probes.host import host_name
 from perfgate.report import wording
-from perfgate.report.folder import encoded
+from perfgate.report.folder import Files, encoded
 from perfgate.store.reports import BISECT, CANARY, REPORT, VERDICT
 from perfgate.version import __version__
 
-Files = Mapping[str, str | bytes]
+SummedUp = tuple[Record, Sequence[Sheet]]
 _DIGITS = 6
 
 
-@dataclass(frozen=True)
-class Keeper:
-    """Keeps the result of one command beside its matrix."""
+def keep(
+    matrix: Path, summed_up: Callable[[], SummedUp], warn: Callable[[str], None], files: Files
+) -> None:
+    """Takes the verdict, the page and the samples from the report's files.
 
-    matrix: Path
-    command: str
-    warn: Callable[[str], None]
-
-    @contextmanager
-    def forgiving(self) -> Iterator[None]:
-        """The verdict is known by now, and nothing that happens here may change it."""
-        try:
-            yield
-        except InputError as error:
-            self.warn(f"warning: this result is not kept: {error}")
-        except Exception as error:
-            self.warn(f"warning: this result is not kept, by a bug in perfgate: {error!r}")
-
-    def add(self, record: Record, files: Files, sheets: Sequence[Sheet] = ()) -> None:
-        """Takes the verdict, the page and the samples from the report's files."""
-        record = replace(record, command=self.command, host=host_name(), perfgate=__version__)
-        contents, ledger = encoded(files), folder.folder_of(self.matrix)
+    The verdict is known by now, and nothing that happens here may change it.
+    """
+    failure = "this result is not kept"
+    try:
+        ledger, contents = folder.folder_of(matrix), encoded(files)
+        record, sheets = summed_up()
+        record = replace(record, host=host_name(), perfgate=__version__)
         lasting = {
             f"{name}.gz": _packed(contents[name])
             for name in (VERDICT, CANARY, BISECT)
@@ -55,25 +44,25 @@ class Keeper:
         }
         heavy = {name: contents[name] for name in (REPORT, *ageing.SAMPLES) if name in contents}
         entry = folder.add(ledger, record, sheets, lasting, heavy)
-        try:
-            ageing.age(ledger, datetime.now(UTC), spared=entry.folder)
-        except InputError as error:
-            self.warn(f"warning: old samples are not deleted: {error}")
+        failure = "old samples are not deleted"
+        ageing.age(ledger, datetime.now(UTC), spared=entry.folder)
+    except InputError as error:
+        warn(f"warning: {failure}: {error}")
+    except Exception as error:
+        warn(f"warning: {failure}, by a bug in perfgate: {error!r}")
 
-    def add_gate(
-        self, kind: RecordKind, scope: Scope, comparison: Comparison, run: Run, files: Files
-    ) -> None:
-        with self.forgiving():
-            verdict, plan = comparison.verdict, scope.selection.plan
-            record = Record(
-                kind,
-                run.started or datetime.now(UTC),
-                verdict.outcome.value,
-                tuple(_pairs_of_gate(scope, comparison, run)),
-                against=plan.earlier.name if plan.earlier else None,
-            )
-            sheets = [sheet_of(one, plan.policy) for one in run.measurements]
-            self.add(record, files, [sheet for sheet in sheets if sheet.columns])
+
+def sum_up_gate(kind: RecordKind, scope: Scope, comparison: Comparison, run: Run) -> SummedUp:
+    plan = scope.selection.plan
+    record = Record(
+        kind,
+        run.started or datetime.now(UTC),
+        comparison.verdict.outcome.value,
+        tuple(_pairs_of_gate(scope, comparison, run)),
+        against=plan.earlier.name if plan.earlier else None,
+    )
+    sheets = [sheet_of(one, plan.policy) for one in run.measurements]
+    return record, [sheet for sheet in sheets if sheet.columns]
 
 
 def _pairs_of_gate(scope: Scope, comparison: Comparison, run: Run) -> Iterator[PairResult]:

@@ -42,7 +42,9 @@ class Scope:
             stack,
             baseline,
             outcome,
-            reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON].rpartition(' ')[0]} …",
+            reason
+            if len(reason) <= _LONGEST_REASON
+            else f"{reason[:_LONGEST_REASON].rpartition(' ')[0]} …",
             definition=definitions.stack_definition(matrix, stack),
             package_files=definitions.package_files(defined) if defined else None,
             baseline_definition=definitions.stack_definition(matrix, baseline),
