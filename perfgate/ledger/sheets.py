@@ -23,25 +23,25 @@ def sheet_of(measurement: Measurement, policy: Policy) -> Sheet:
         if series and not check.limit and not check.too_few_samples(len(series.values)):
             checks.append(check)
             wanted.append((series, check.metric))
-    values = [_interval(*pair) for pair in zip(checks, levels(wanted), strict=True)]
+    values = [interval_of(*pair) for pair in zip(checks, levels(wanted), strict=True)]
     return Sheet(
         measurement.target,
         measurement.stack.name if measurement.stack else None,
-        tuple(map(_column, checks)),
+        tuple(map(column_of, checks)),
         facts_of(measurement),
         np.array(values, dtype=float).reshape(-1, 3).T,
     )
 
 
-def _column(check: Check) -> Column:
+def column_of(check: Check) -> Column:
     sign = -1 if check.work else check.kind.sign
-    benchmark = check.benchmark
+    benchmark, work = check.benchmark, check.work[0] if check.work else 0
     return Column(
-        benchmark.name, check.metric, check.unit, sign, check.tolerance, benchmark.identity
+        benchmark.name, check.metric, check.unit, sign, check.tolerance, benchmark.identity, work
     )
 
 
-def _interval(check: Check, level: Level) -> tuple[float, float, float]:
+def interval_of(check: Check, level: Level) -> tuple[float, float, float]:
     """The level and its ends, in the metric's unit."""
     if level.error is None or (check.scale.is_relative and level.value <= 0):
         return check.shown(level.value), math.nan, math.nan

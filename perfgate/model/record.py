@@ -111,6 +111,7 @@ class Column:
     sign: int  # It is -1 where more of that unit is better.
     tolerance: float  # It is a fraction, or in `unit` where the metric's scale is linear.
     identity: dict[str, str]  # Levels are comparable only while this stays the same.
+    work: int = 0  # A rate is so much work over the time of one call.
 
 
 @dataclass(frozen=True, eq=False)
