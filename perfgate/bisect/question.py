@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from perfgate.bisect.bisection import Asked
-from perfgate.bisect.symptoms import symptoms_of
+from perfgate.bisect.bisection import Asked, Symptom
+from perfgate.bisect.symptoms import symptoms_of, worst_pair
 from perfgate.fleet.change import known_good_stack
 from perfgate.fleet.hooks import require_provable
 from perfgate.measure.benchmarks import is_named
-from perfgate.measure.selection import Selection, definition_of, selection_of
+from perfgate.measure.selection import Selection, definition_of, selection_of, stack_name
 from perfgate.measure.stacks.installers import package_of, packages_of
 from perfgate.measure.stacks.releases import as_version, releases
 from perfgate.model.errors import InputError, Place
@@ -44,6 +44,7 @@ class Flags:
     fix: bool = False
     sweep: bool = False
     apply: bool = False
+    candidate: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class _FailedGate:
     baseline: str | None
     candidate: str | None
     rare_fault: Code | None  # Its worst symptom, if that may spare some processes.
+    others: Sequence[str] = ()  # These candidates of the SKU failed too.
 
 
 class _Ends(NamedTuple):
@@ -67,19 +69,24 @@ class _Ends(NamedTuple):
 
 def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[Selection, Asked]:
     """Returns what to measure, whose plan has a stack for each release, and the question."""
-    failed = _failed_gate(gate, plan, flags.skus)
+    failed = _failed_gate(gate, plan, flags)
     skus, globs = flags.skus, flags.globs
     if failed and not skus:
         skus = [failed.sku]
     if failed and failed.benchmarks and not globs:
         globs = failed.benchmarks
         progress.note(f"the gate in {gate} failed on {some(globs)}")
+    if failed and failed.others and not flags.stacks:
+        progress.note(
+            f"this follows {failed.candidate}; {', '.join(failed.others)} failed too, "
+            "and --candidate chooses another"
+        )
     selection = selection_of(plan, skus, globs, flags.nodes, flags.here)
     sku = _only_sku(selection)
     nodes = selection.nodes.get(sku.name, ())
     node = failed.node if failed and failed.node in nodes else next(iter(nodes), None)
 
-    stacks, fix = _stacks(plan, flags, _ends(plan, sku, failed), progress)
+    stacks, fix = _stacks(plan, flags, _ends(plan, sku, flags, failed), progress)
     if flags.apply:
         require_provable(plan, stacks)
         known_good_stack(plan, sku)  # Refuses now, while the last bisect's report is still there.
@@ -106,11 +113,18 @@ def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[
     return selection, asked
 
 
-def _failed_gate(folder: Path, plan: Plan, skus: Sequence[str]) -> _FailedGate | None:
+def _failed_gate(folder: Path, plan: Plan, flags: Flags) -> _FailedGate | None:
     if not (folder / VERDICT).exists():
         return None
-    symptoms = symptoms_of(documents.load(Verdict, folder / VERDICT))
-    symptoms = [symptom for symptom in symptoms if symptom.target.sku in (skus or plan.skus)]
+
+    def is_wanted(symptom: Symptom) -> bool:
+        return symptom.target.sku in (flags.skus or plan.skus)
+
+    verdict = documents.load(Verdict, folder / VERDICT)
+    if flags.candidate and all(pair.stack != flags.candidate for pair in verdict.pairs):
+        return None  # It has nothing to say about that stack.
+    verdict, others = worst_pair(verdict, flags.candidate, is_wanted)
+    symptoms = list(filter(is_wanted, symptoms_of(verdict)))
     if not symptoms:
         return None
     worst = symptoms[0]
@@ -121,8 +135,10 @@ def _failed_gate(folder: Path, plan: Plan, skus: Sequence[str]) -> _FailedGate |
         node=worst.target.node,
         benchmarks=tuple(dict.fromkeys(names)),
         baseline=_stack_in(folder / BASELINE, sku),
-        candidate=_stack_in(folder / CANDIDATE, sku),
+        candidate=next((pair.stack for pair in verdict.pairs if pair.sku == sku), None)
+        or _stack_in(folder / CANDIDATE, sku),
         rare_fault=worst.code if worst.code and worst.code.has(Trait.INTERMITTENT) else None,
+        others=others,
     )
     # Another matrix's gate may have left the report there.
     known = [*built_in(ANY_DEVICE), *plan.benchmarks]
@@ -149,10 +165,15 @@ def _only_sku(selection: Selection) -> Sku:
     )
 
 
-def _ends(plan: Plan, sku: Sku, failed: _FailedGate | None) -> _Ends:
-    baseline, candidate = sku.baseline, sku.candidate
+def _ends(plan: Plan, sku: Sku, flags: Flags, failed: _FailedGate | None) -> _Ends:
+    baseline, candidate = sku.baseline, None
+    names_bad_end = flags.stacks or (flags.packages and flags.bad)
     if failed:
         baseline, candidate = failed.baseline or baseline, failed.candidate
+    elif flags.candidate:
+        candidate = plan.stack(flags.candidate).name
+    elif len(sku.candidates) == 1 or (sku.candidates and not names_bad_end):
+        candidate = stack_name(sku, "candidate", None, "--candidate")
     return _Ends(plan.stacks.get(baseline or ""), plan.stacks.get(candidate or ""))
 
 
@@ -170,6 +191,8 @@ def _stacks(plan: Plan, flags: Flags, ends: _Ends, progress: Progress) -> tuple[
 def _listed_stacks(plan: Plan, flags: Flags) -> list[Stack]:
     if flags.packages or flags.good or flags.bad:
         raise InputError("--stacks does not go with --package, --good or --bad", _HOW)
+    if flags.candidate:
+        raise InputError("--stacks does not go with --candidate", "List it last in --stacks.")
     if len(set(flags.stacks)) < max(len(flags.stacks), 2):
         raise InputError("--stacks takes two or more different stacks", "List them oldest first.")
     stacks = [plan.stack(name) for name in flags.stacks]

@@ -1,12 +1,13 @@
 """Says what a bisect looks for, and decides whether one comparison is good or bad."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from perfgate.bisect.bisection import Mark, Point, Step, Symptom, Trial
 from perfgate.model.benchmark import is_below
+from perfgate.model.errors import InputError, suggest
 from perfgate.model.findings import Finding, Outcome, Trait
 from perfgate.model.metrics import LEADING_METRICS, kind_of
 from perfgate.model.pairing import Comparison
@@ -36,6 +37,36 @@ def symptoms_of(verdict: Verdict) -> list[Symptom]:
     faults.sort(key=lambda symptom: not symptom.benchmark)
     capabilities = [symptom for symptom in found if symptom.is_capability]
     return faults + _slowdowns(verdict) + capabilities
+
+
+def worst_pair(
+    verdict: Verdict, candidate: str | None, is_wanted: Callable[[Symptom], bool]
+) -> tuple[Verdict, list[str]]:
+    """Narrows a gate's verdict to the candidate that is named, or else to the worst one.
+
+    It also returns the other candidates of that SKU which have a wanted symptom.
+    """
+    stacks = list(dict.fromkeys(pair.stack for pair in verdict.pairs if pair.stack))
+    if candidate and stacks and candidate not in stacks:
+        problem = f"--candidate: that gate did not measure '{candidate}'"
+        raise InputError(problem, suggest(candidate, stacks))
+    if not (verdict.pairs and (candidate or verdict.has_several_candidates)):
+        return verdict, []
+    # A verdict lists its worst findings and metrics first.
+    parts: list[Finding | Metric] = [
+        f for f in verdict.findings if not f.code.has(Trait.CAPABILITY)
+    ]
+    parts += [*verdict.metrics, *verdict.findings]
+    in_order = dict.fromkeys(
+        (one.sku, one.stack) for one in parts if one.outcome is Outcome.REGRESSION
+    )
+    pairs = {(one.sku, one.stack): one for one in verdict.pairs if candidate in (None, one.stack)}
+    failed = [pairs[key] for key in in_order if key in pairs]
+    failed = [pair for pair in failed if any(map(is_wanted, symptoms_of(verdict.of_pair(pair))))]
+    if not failed:
+        return verdict.of_pair(next(iter(pairs.values()))) if candidate else verdict, []
+    worst, *others = failed
+    return verdict.of_pair(worst), [str(pair.stack) for pair in others if pair.sku == worst.sku]
 
 
 def _slowdowns(verdict: Verdict) -> list[Symptom]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from perfgate.bisect.bisection import Bisection
-from perfgate.bisect.symptoms import symptoms_of
+from perfgate.bisect.bisection import Bisection, Symptom
+from perfgate.bisect.symptoms import symptoms_of, worst_pair
 from perfgate.bundle.anonymous import anonymous, anonymous_binary
 from perfgate.bundle.reproducer import api_of, reproducer, sides_of
 from perfgate.bundle.timeline import render_timeline
@@ -15,8 +15,10 @@ from perfgate.bundle.vendor import vendor_report
 from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError, Place
 from perfgate.model.pairing import Pairing, Reference
-from perfgate.model.run import Measurement
+from perfgate.model.run import Measurement, Run
+from perfgate.model.sharing import baseline_of
 from perfgate.model.verdict import Verdict
+from perfgate.progress import Progress
 from perfgate.report.folder import encoded
 from perfgate.report.samples import render_samples
 from perfgate.scrubber.records import scrubbed
@@ -68,7 +70,14 @@ def _logs(sides: dict[str, Measurement]) -> Iterator[tuple[str, str]]:
             yield f"build-logs/{role}-{file_name(name)}.log", f"{log or EMPTY_LOG}\n"
 
 
-def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list[str]:
+def bundle(
+    folder: Path,
+    out: Path,
+    globs: Sequence[str],
+    private: bool,
+    candidate: str | None = None,
+    progress: Progress | None = None,
+) -> list[str]:
     """Writes the bundle into `out`, a folder or a .zip, and returns the names of its files."""
     found = documents.load(Bisection, folder / BISECT) if (folder / BISECT).exists() else None
     source = folder / PAIR if found else folder
@@ -76,20 +85,32 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
         remedy = "Bisect with other ends, or name the folder of a gate that found a regression."
         raise InputError("that bisect found nothing to report", remedy, Place(str(folder)))
     verdict = documents.load(Verdict, source / VERDICT, _NO_REPORT_REMEDY)
+
+    def is_wanted(symptom: Symptom) -> bool:
+        return not globs or matches(symptom.benchmark or "", *globs)
+
+    verdict, others = worst_pair(verdict, candidate, is_wanted)
     files = {"good": source / BASELINE, "bad": source / CANDIDATE}
     runs = {role: load_run(path) for role, path in files.items() if role == "bad" or path.exists()}
+    stack = verdict.pairs[0].stack if len(verdict.pairs) == 1 else None
+    if others and progress:
+        progress.note(
+            f"this is about {stack}; {', '.join(others)} failed too, "
+            "and --candidate chooses another"
+        )
     if any(one.stack and one.stack.revision for one in runs["bad"].measurements):
         problem = "that gate compared two revisions of your code, under one driver"
         remedy = "A bundle is for a driver's vendor. To find the commit, see docs/bisect.md."
         raise InputError(problem, remedy, Place(str(source)))
-    attached = load_attachments(source / ATTACHMENTS, runs["bad"])
+    attached = load_attachments(source / ATTACHMENTS, runs["bad"]).of_stack(stack)
+    if runs["bad"].has_several_candidates:
+        runs = _of_candidate(runs, stack)
     verdict, runs, found = scrubbed((verdict, runs, found))  # An earlier release kept some.
     named: list[Reference] = [one for run in runs.values() for one in run.measurements]
     named += attached.baselines
     if not private:
         verdict, runs, found, attached = anonymous((verdict, runs, found, attached), named)
-    symptoms = symptoms_of(verdict)
-    symptoms = [s for s in symptoms if not globs or matches(s.benchmark or "", *globs)]
+    symptoms = list(filter(is_wanted, symptoms_of(verdict)))
     if not symptoms:
         problem = "-k names no regression" if globs else f"its outcome is {verdict.outcome}"
         remedy = "A bundle reports a regression: name the folder of a gate that found one."
@@ -132,6 +153,17 @@ def bundle(folder: Path, out: Path, globs: Sequence[str], private: bool) -> list
     }
     _write(out, encoded(contents))
     return list(contents)
+
+
+def _of_candidate(runs: dict[str, Run], stack: str | None) -> dict[str, Run]:
+    """The runs as they would be if this had been the gate's only candidate."""
+    own = {one.target: one for one in runs["bad"].measurements if one.stack_name == stack}
+    narrowed = {"bad": replace(runs["bad"], measurements=tuple(own.values()))}
+    if "good" not in runs:
+        return narrowed
+    shared = [one for one in runs["good"].measurements if one.target in own]
+    baselines = tuple(baseline_of(own[one.target], one) for one in shared)
+    return {"good": replace(runs["good"], measurements=baselines)} | narrowed
 
 
 def _write(out: Path, contents: dict[str, bytes]) -> None:

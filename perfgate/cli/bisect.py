@@ -10,6 +10,10 @@ from perfgate.cli.options import BISECT_OUT, Json
 from perfgate.cli.selection import SelectionFlags, selection_flags
 from perfgate.store.reports import BISECT_FILES, GATE_FILES, JOURNAL, KEPT_RUNS, LATEST, PAIR
 
+OneCandidate = Annotated[
+    str | None, Option(metavar="STACK", help="One of the gate's candidates; else the worst.")
+]
+
 
 @selection_flags(without=("suites",))
 def bisect(
@@ -23,6 +27,7 @@ def bisect(
     ] = None,
     good: Annotated[str | None, Option(metavar="VERSION", help="Else the baseline's.")] = None,
     bad: Annotated[str | None, Option(metavar="VERSION", help="Else the candidate's.")] = None,
+    candidate: OneCandidate = None,
     fix: Annotated[bool, Option("--fix", help="The first is bad: find the fix.")] = False,
     sweep: Annotated[bool, Option("--sweep", help="Measure every release.")] = False,
     component: Annotated[bool, Option(help="Then find the package or setting.")] = True,
@@ -72,6 +77,7 @@ def bisect(
         fix=fix,
         sweep=sweep,
         apply=apply,
+        candidate=candidate,
     )
     with common.progress() as progress:
         selection, asked = question.question(plan, given, gate, progress)
@@ -94,6 +100,7 @@ def bundle(
     globs: Annotated[
         list[str] | None, Option("-k", metavar="GLOB", help="The benchmark; else the worst.")
     ] = None,
+    candidate: OneCandidate = None,
     out: Annotated[Path, Option("-o", "--out", metavar="PATH", help="A folder, or a .zip.")] = Path(
         "reports/bundle"
     ),
@@ -106,6 +113,7 @@ def bundle(
     from perfgate.cli import common
 
     source = bundle.newest([folder] if folder else [LATEST, BISECT_OUT])
-    names = bundle.bundle(source, out, globs or (), private)
+    with common.progress() as progress:
+        names = bundle.bundle(source, out, globs or (), private, candidate, progress)
     entries = ", ".join(dict.fromkeys(name.partition("/")[0] for name in names))
     common.say(f"Wrote {out} from {source}: {entries}. Read report.md before you send it.")

@@ -60,7 +60,7 @@ def install(
     used = {
         name
         for sku in selection.selection_of(plan, here=True).skus
-        for name in (sku.baseline, sku.candidate)
+        for name in (sku.baseline, *sku.candidates)
     }
     stacks = [plan.stack(name) for name in names or [n for n in plan.stacks if n in used]]
     with common.progress() as progress:

@@ -11,7 +11,7 @@ from perfgate.doctor.checks.health import check_card
 from perfgate.doctor.saved import saved_cards
 from perfgate.fleet.job import Job
 from perfgate.matrix.hosts import why_left_out
-from perfgate.measure.selection import Selection, named_skus, this_host
+from perfgate.measure.selection import Selection, named_skus, stack_name, this_host
 from perfgate.model.checkup import Checkup, Examination, Health
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Fault
@@ -73,7 +73,10 @@ def doctor(
         return _sorted(examine_here(None, [(None, None)], pid, progress))
     checks = []
     here = [
-        (stack or sku.candidate, sku) for sku in selection.skus if sku.name not in selection.nodes
+        (name, sku)
+        for sku in selection.skus
+        if sku.name not in selection.nodes
+        for name in _examined(sku, stack)
     ]
     if here or not selection.nodes:
         checks += examine_here(selection.plan, here or [(stack, None)], pid, progress)
@@ -84,15 +87,23 @@ def doctor(
 
         def visit(where: tuple[str, str]) -> Sequence[Checkup]:
             sku, node = where
-            job = ExamineNode(sku, stack or selection.plan.skus[sku].candidate)
-            answer = ask(selection, node, job)
-            if answer.left_out:
-                return [Checkup("node", Health.UNAVAILABLE, answer.left_out, node=node)]
-            return answer.results
+            found: list[Checkup] = []
+            for name in _examined(selection.plan.skus[sku], stack):
+                answer = ask(selection, node, ExamineNode(sku, name))
+                if answer.left_out:
+                    return [Checkup("node", Health.UNAVAILABLE, answer.left_out, node=node)]
+                # What is not about a stack is said once for the node.
+                found += [check for check in answer.results if check.stack or not found]
+            return found
 
         places = [(sku, node) for sku, nodes in selection.nodes.items() for node in nodes]
         checks += [check for own in fan_out(selection, visit, places, progress) for check in own]
     return _sorted(checks)
+
+
+def _examined(sku: Sku, stack: str | None) -> Sequence[str | None]:
+    """The stack that was named, or else each of the SKU's candidates."""
+    return [stack] if stack or not sku.candidates else sku.candidates
 
 
 def of_saved(path: Path) -> Examination:
@@ -107,5 +118,7 @@ def probe(plan: Plan, name: str | None, stack: str | None, timeout: float) -> Ex
         problem = f"a probe is of one SKU, and {len(skus)} apply to this node"
         raise InputError(problem, "Name it with --sku.", Place(str(plan.path)))
     promoted = read_known_good(plan.path.parent).get(skus[0].name)
-    stack = stack or (promoted.stack if promoted else skus[0].candidate)
+    stack = stack or (promoted.stack if promoted else None)
+    if skus[0].candidates:
+        stack = stack_name(skus[0], "candidate", stack, "--stack")
     return _sorted(examine.probe(_stack(plan, stack), skus[0], timeout))

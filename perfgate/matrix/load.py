@@ -132,18 +132,38 @@ def _refuse_needs_of_device(document: Document, matrix: Matrix, name: str) -> No
         raise document.error(location, problem, remedy)
 
 
+def _refuse_unknown_stack(
+    document: Document, location: Location, stack: str, known: list[str]
+) -> None:
+    if stack not in known:
+        _, sku, role, *_ = location
+        problem = f"the {role} of SKU '{sku}' is '{stack}', and no stack has that name"
+        raise document.error(location, problem, suggest(stack, known))
+
+
+def _candidate(document: Document, matrix: Matrix, name: str) -> str | tuple[str, ...] | None:
+    location, names = ("skus", name, "candidate"), matrix.skus[name].candidate
+    if names is None:
+        return None
+    if not names:
+        problem = f"the list of candidates of SKU '{name}' is empty"
+        raise document.error(location, problem, "Name a stack there, or remove the key.")
+    for number, stack in enumerate(names):
+        _refuse_unknown_stack(document, (*location, number), stack, list(matrix.stacks))
+        if stack in names[:number]:
+            problem = f"SKU '{name}' lists the candidate '{stack}' twice"
+            raise document.error((*location, number), problem, "Remove one of them.")
+    return names[0] if len(names) == 1 else tuple(names)
+
+
 def _sku(document: Document, matrix: Matrix, name: str, nodes: tuple[str, ...]) -> Sku:
     location, section = ("skus", name), matrix.skus[name]
     baseline = section.baseline
     if baseline and baseline not in matrix.stacks and baseline.lower() == STORED:
         baseline = STORED
-    for role, stack, known in (
-        ("baseline", baseline, [*matrix.stacks, STORED]),
-        ("candidate", section.candidate, [*matrix.stacks]),
-    ):
-        if stack is not None and stack not in known:
-            problem = f"the {role} of SKU '{name}' is '{stack}', and no stack has that name"
-            raise document.error((*location, role), problem, suggest(stack, known))
+    if baseline is not None:
+        _refuse_unknown_stack(document, (*location, "baseline"), baseline, [*matrix.stacks, STORED])
+    candidate = _candidate(document, matrix, name)
     device = DeviceSelector(**dict(section.device or {}))
     if not str(device):
         _refuse_needs_of_device(document, matrix, name)
@@ -176,7 +196,7 @@ def _sku(document: Document, matrix: Matrix, name: str, nodes: tuple[str, ...]) 
         name=name,
         device=device,
         baseline=baseline,
-        candidate=section.candidate,
+        candidate=candidate,
         requires=tuple(section.requires),
         opencl_c=section.opencl_c,
         when=_condition(section.when),

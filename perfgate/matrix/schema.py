@@ -23,6 +23,7 @@ from perfgate.matrix.values import (
     Many,
     MetricName,
     Name,
+    Names,
     Pause,
     PciId,
     Seconds,
@@ -175,7 +176,8 @@ class SkuSection(Section):
     """Without it, the SKU runs only commands, once for the whole node."""
     baseline: Name | None = None
     """A stack, or `stored` for what is under baselines/."""
-    candidate: Name | None = None
+    candidate: Names | None = None
+    """A stack, or a list of stacks. A gate compares each of them with the baseline."""
     requires: Many[Word] = []
     """Extensions and OpenCL C features."""
     opencl_c: Annotated[str, matching(r"\d\.\d", 'a version such as "2.0"')] | None = None

@@ -189,6 +189,10 @@ Many = Annotated[
 ]
 
 
+_SEVERAL_NAMES = {"type": "array", "items": {"type": "string"}, "minItems": 1, "uniqueItems": True}
+Names = Annotated[Many[Name], WithJsonSchema({"anyOf": [{"type": "string"}, _SEVERAL_NAMES]})]
+
+
 def _one_to_three(grid: list[int]) -> list[int]:
     if not 1 <= len(grid) <= 3:
         raise ValueError("it takes one to three sizes")

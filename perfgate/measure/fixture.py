@@ -30,8 +30,13 @@ def wanted_by_matrix(matrix: Path, name: str | None) -> dict[str, Any]:
     if len(skus) != 1:
         problem = f"{len(skus)} SKUs apply to this node"
         raise InputError(problem, "Name one with --perfgate-sku.", Place(str(matrix)))
-    stack = plan.stack(skus[0].candidate) if skus[0].candidate else Stack("installed")
-    return {"id": None, "selector": vars(skus[0].device)} | greeting_of(stack, None)
+    stacks = [plan.stack(name) for name in skus[0].candidates] or [Stack("installed")]
+    greeting, *others = (greeting_of(stack, None) for stack in stacks)
+    if any(other[key] != greeting[key] for other in others for key in ("backend", "options")):
+        problem = f"the candidates of SKU '{skus[0].name}' open their device in different ways"
+        remedy = "Run these tests with `perfgate gate`, or name a SKU that has one candidate."
+        raise InputError(problem, remedy, skus[0].place)
+    return {"id": None, "selector": vars(skus[0].device)} | greeting
 
 
 def opened(wanted: dict[str, Any]) -> tuple[Context, OpenDevice]:

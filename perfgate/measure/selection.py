@@ -15,7 +15,7 @@ from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.packages.sources import identity_of
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fleet import NODE_NAME
-from perfgate.model.plan import Plan, Sku, Stack
+from perfgate.model.plan import Plan, Sku, Stack, as_names
 from perfgate.node.benchmarks.catalog import FILLING_SUITE, LATER_NAMES
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
@@ -171,13 +171,29 @@ def _refuse_idle_limits(plan: Plan) -> None:
             raise InputError(f"'{glob}' has a limit, and no SKU runs it", remedy, place)
 
 
-def stack_name(sku: Sku, role: str, chosen: str | None, flag: str) -> str:
-    name: str | None = chosen or getattr(sku, role)
-    if name is None:
+def stack_names(
+    sku: Sku, role: str, chosen: str | Sequence[str] | None, flag: str
+) -> tuple[str, ...]:
+    """The stacks that `flag` has chosen for this role, or else those of the SKU."""
+    names = as_names(chosen or getattr(sku, role))
+    if not names:
         raise InputError(
             f"SKU '{sku.name}' has no `{role}`", f"Add one, or pass {flag}.", sku.place
         )
-    return name
+    return names
+
+
+def stack_name(sku: Sku, role: str, chosen: str | Sequence[str] | None, flag: str) -> str:
+    """The same for a command that works on one stack."""
+    first, *others = names = stack_names(sku, role, chosen, flag)
+    if others:
+        raise InputError(
+            f"SKU '{sku.name}' has {len(names)} {role}s ({', '.join(names)}), "
+            "and this command works on one at a time",
+            f"Choose one, as in {flag} {first}. A plain `perfgate gate` takes them all.",
+            None if chosen else sku.place,
+        )
+    return first
 
 
 def install(stacks: Sequence[Stack], progress: Progress) -> None:

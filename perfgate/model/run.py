@@ -121,6 +121,14 @@ class RunLevels:
 
 
 @dataclass(frozen=True)
+class Share:
+    """The part of a baseline that concerns one of the several candidates that shared it."""
+
+    benchmark_names: tuple[str, ...] = ()  # Another candidate's API may have allowed more.
+    faults: tuple[Fault, ...] = ()  # The baseline had these while this pair was measured.
+
+
+@dataclass(frozen=True)
 class Measurement:
     """The results and faults of one device under one stack."""
 
@@ -137,6 +145,11 @@ class Measurement:
     runs: int = 1  # Its rounds are those of so many separate runs in a row.
     switchback: tuple[RunLevels, ...] = ()  # A switchback keeps the levels of each of those runs.
     edition: int = 1  # It was measured with this edition of the catalog of benchmarks.
+    share: Share | None = None  # A candidate has one if others were measured beside it.
+
+    @property
+    def stack_name(self) -> str | None:
+        return self.stack.name if self.stack else None
 
     @property
     def failed_as_a_whole(self) -> bool:
@@ -158,6 +171,11 @@ class Run:
     def day(self) -> date | None:
         """The day in UTC. Waivers expire by it, and not by when a verdict is asked for."""
         return self.started.astimezone(UTC).date() if self.started else None
+
+    @property
+    def has_several_candidates(self) -> bool:
+        """Whether it is the candidates' run of a gate that had several for one SKU."""
+        return any(one.share for one in self.measurements)
 
     @property
     def faults(self) -> list[Fault]:

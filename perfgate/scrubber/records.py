@@ -18,7 +18,7 @@ _KEPT = frozenset([
 _NOT_REMEMBERED = _KEPT | {"nodes", "message", "log", "build_log", "metrics", "workload", "unit"}
 _COMPARED = frozenset(["settings", "pin", "identity"])
 _COMMANDS = frozenset(["argv", "build"])
-_BENCHMARK_NAMES = frozenset(["benchmark", "globs"])
+_BENCHMARK_NAMES = frozenset(["benchmark", "benchmark_names", "globs"])
 _PROSE = frozenset(["message", "log", "build_log", "reason", "detail", "options", "kernel"])
 _NAME = re.compile(r"[\w.+@=-]*")  # Outside of prose, a single word is a name or a version.
 

@@ -10,7 +10,7 @@ from typing import Literal
 from perfgate.model import binaries
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Finding, Outcome
-from perfgate.model.pairing import Comparison, Reference
+from perfgate.model.pairing import Comparison, Pairing, Reference
 from perfgate.model.run import Measurement, Run, Target
 from perfgate.model.verdict import Metric
 from perfgate.scrubber.text import HIDDEN, hide
@@ -27,6 +27,7 @@ class Binary:
     role: Role
     benchmark: str
     binary: str
+    stack: str | None = None  # It belongs to the pair of this candidate.
 
     def __post_init__(self) -> None:
         binaries.unpack(self.binary)  # A damaged file is refused as it is read.
@@ -39,6 +40,11 @@ class Attachments:
     started: datetime | None  # This is the start of the candidate's run, to which they belong.
     baselines: tuple[Baseline, ...] = ()
     binaries: tuple[Binary, ...] = ()
+
+    def of_stack(self, stack: str | None) -> "Attachments":
+        """Those of one candidate's pairs, if one is named."""
+        own = (one for one in self.binaries if stack is None or one.stack in (None, stack))
+        return replace(self, binaries=tuple(own))
 
     def baseline_of(self, target: Target) -> Baseline | None:
         return next((one for one in self.baselines if one.target == target), None)
@@ -54,14 +60,15 @@ class Attachments:
 def encode_attachments(comparison: Comparison, candidate: Run) -> bytes | None:
     """Returns the file's content, or None where nothing regressed or there is nothing to add."""
     verdict = comparison.verdict
-    regressed: dict[Target, set[str | None]] = {}
+    regressed: dict[tuple[Target, str | None], set[str | None]] = {}
     judged: list[Metric | Finding] = [*verdict.metrics, *verdict.findings]
     for one in judged:
         if one.outcome is Outcome.REGRESSION:
-            regressed.setdefault(Target(one.sku, one.node, one.device), set()).add(one.benchmark)
+            place = Target(one.sku, one.node, one.device), one.stack
+            regressed.setdefault(place, set()).add(one.benchmark)
     baselines, compiled = [], list[Binary]()
     for pairing in comparison.pairings:
-        if pairing.target not in regressed:
+        if not (names := regressed.get((pairing.target, pairing.stack))):
             continue
         sides: dict[Role, Reference | None] = {"good": pairing.baseline, "bad": pairing.candidate}
         for role, side in sides.items():
@@ -69,7 +76,7 @@ def encode_attachments(comparison: Comparison, candidate: Run) -> bytes | None:
                 # It may be another card's, so it is filed under the candidate's name.
                 baselines.append(replace(side, target=pairing.target, benchmarks={}))
             elif side:
-                compiled += _binaries(side, pairing.target, role, regressed[pairing.target])
+                compiled += _binaries(side, pairing, role, names)
     if not baselines and not compiled:
         return None
     attachments = Attachments(candidate.started, tuple(baselines), tuple(compiled))
@@ -77,13 +84,13 @@ def encode_attachments(comparison: Comparison, candidate: Run) -> bytes | None:
 
 
 def _binaries(
-    side: Measurement, target: Target, role: Role, names: set[str | None]
+    side: Measurement, pairing: Pairing, role: Role, names: set[str | None]
 ) -> Iterator[Binary]:
     for result in side.results:
         # A secret among the build options may have been compiled in, in a form that is not text.
         has_secret = HIDDEN in hide(result.benchmark.options)
         if result.binary and result.benchmark.name in names and not has_secret:
-            yield Binary(target, role, result.benchmark.name, result.binary)
+            yield Binary(pairing.target, role, result.benchmark.name, result.binary, pairing.stack)
 
 
 def load_attachments(path: Path, candidate: Run) -> Attachments:
