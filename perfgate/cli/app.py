@@ -15,6 +15,7 @@ from perfgate.cli import (
     bisect,
     canary,
     doctor,
+    grid,
     judging,
     machines,
     outliers,
@@ -40,6 +41,7 @@ app = typer.Typer(
 for command in (
     setup.init,
     judging.gate,
+    grid.grid,
     judging.run,
     judging.compare,
     bisect.bisect,

@@ -10,6 +10,7 @@ from perfgate.model.errors import InputError
 DEFAULT_MATRIX = Path("matrix.yaml")
 BISECT_OUT = Path("reports/bisect")
 CANARY_OUT = Path("reports/canary")
+GRID_OUT = Path("reports/grid")
 HISTORY_OUT = Path("reports/history")
 WATCH_OUT = Path("reports/watch")
 

@@ -5,6 +5,7 @@ once, and copying one runner's folders among another's merges them.
 """
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -18,7 +19,7 @@ from perfgate.ledger.encoding import decode_levels, decode_summary, encode_level
 from perfgate.model.errors import InputError, Place
 from perfgate.model.record import Record, Sheet
 from perfgate.store.files import as_utf8, read_bytes, write_atomically, write_failure
-from perfgate.store.reports import REPORT
+from perfgate.store.reports import REPORT, VERDICT
 
 FOLDER = "perfgate-results"
 VARIABLE = "PERFGATE_RESULTS"
@@ -62,6 +63,7 @@ class Damage:
 
     error: InputError
     started: datetime | None  # Its folder's name tells this, unless that was changed.
+    pairs: frozenset[tuple[str, str]] | None = None  # Its verdict names these SKUs and stacks.
 
     def __str__(self) -> str:
         return f"{self.error.place}: {self.error.problem}"
@@ -148,7 +150,7 @@ def read(*folders: Path) -> Ledger:
         try:
             entry = read_entry(path)
         except InputError as error:
-            damaged[path] = Damage(error, time_in(path.name))
+            damaged[path] = Damage(error, time_in(path.name), _pairs_in(path))
         else:
             entries.setdefault(entry.checksum, entry)
     whole = {entry.name for entry in entries.values()} if damaged else set()
@@ -165,6 +167,14 @@ def read_entry(folder: Path) -> Entry:
     if not content.startswith((b"{\n", b"{\r\n")):
         content = as_utf8(content)
     return Entry(*decode_summary(content, path), folder)
+
+
+def _pairs_in(folder: Path) -> frozenset[tuple[str, str]] | None:
+    try:
+        verdict = json.loads(read_bytes(folder / f"{VERDICT}.gz", most=_MOST_BYTES))
+        return frozenset((pair["sku"], pair["stack"]) for pair in verdict["pairs"]) or None
+    except (InputError, ValueError, LookupError, TypeError):
+        return None
 
 
 def time_in(name: str) -> datetime | None:

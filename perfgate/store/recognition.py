@@ -24,12 +24,15 @@ _HEAD_BYTES = 2**20
 _GENERATOR = b'<meta name="generator" content="perfgate">'
 _VENDOR_REPORT_ROW = b"| samples.csv | Every sample, in base units. |"
 _DOCUMENT = rb'\{\n "format": "perfgate-%s"'
+_PAGE = rb"<!doctype html>.{,400}<title>[^<]* \xc2\xb7 perfgate</title>"
 _REPORT_BEGINNINGS = {
     reports.VERDICT: _DOCUMENT % b"verdict",
     reports.CANARY: _DOCUMENT % b"canary",
     reports.BISECT: _DOCUMENT % b"bisect",
     reports.HISTORY: _DOCUMENT % b"history",
-    reports.REPORT: rb"<!doctype html>.{,400}<title>[^<]* \xc2\xb7 perfgate</title>",
+    reports.GRID: _DOCUMENT % b"grid",
+    reports.GRID_TABLE: rb"## perfgate grid: ",
+    **dict.fromkeys((reports.REPORT, reports.INDEX, reports.HISTORY_PAGE), _PAGE),
     reports.JUNIT: rb'<\?xml [^>]*>\n<testsuites name="perfgate"',
     reports.SUMMARY: rb"## (\S+ perfgate|perfgate canary): ",
     reports.METRICS: rb"# HELP perfgate_(canary_)?finished_timestamp_seconds ",
@@ -103,13 +106,20 @@ def is_zipped_bundle(path: Path) -> bool:
     return is_bundle and all(any(map(Path(name).match, reports.BUNDLE_FILES)) for name in names)
 
 
+def is_page(path: Path) -> bool:
+    return _begins(path, _PAGE)
+
+
 def is_page_of_earlier_release(path: Path) -> bool:
-    return _begins(path, _REPORT_BEGINNINGS[reports.REPORT]) and _GENERATOR not in _head(path)
+    return is_page(path) and _GENERATOR not in _head(path)
 
 
 def recognised_files(folder: Path) -> list[str]:
     """Returns the names of the files in a folder that perfgate evidently wrote there."""
     names = _matching(folder, _REPORT_BEGINNINGS)
+    if reports.GRID not in names:
+        # Users publish their own copies of a report under such names.
+        names = [name for name in names if name not in reports.GRID_FILES]
     if reports.VERDICT in names:
         names += _runs_of_gate(folder)
         names += _matching(folder, {reports.ATTACHMENTS: rb'\{"format":"perfgate-attachments"'})

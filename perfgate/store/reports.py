@@ -11,6 +11,7 @@ CANARY = "canary.json"
 BISECT = "bisect.json"
 HISTORY = "history.json"
 OUTLIERS = "outliers.json"
+INDEX, GRID, GRID_TABLE, HISTORY_PAGE = "index.html", "grid.json", "grid.md", "history.html"
 JUNIT = "junit.xml"
 SUMMARY = "summary.md"
 METRICS = "metrics.prom"
@@ -23,6 +24,7 @@ GATE_FILES = (*VERDICT_FILES, BASELINE, CANDIDATE, ATTACHMENTS)
 CANARY_FILES = (CANARY, JUNIT, SUMMARY, METRICS, REPORT)
 BISECT_FILES = (BISECT, REPORT)
 HISTORY_FILES = (HISTORY, REPORT)
+GRID_FILES = (INDEX, GRID, GRID_TABLE, HISTORY_PAGE)
 OUTLIER_FILES = (OUTLIERS, REPORT)
 
 PAIR = "pair"  # A bisect keeps the report of its last good and first bad stack in this folder.

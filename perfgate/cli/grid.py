@@ -1,0 +1,78 @@
+"""This module defines the command `grid`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from perfgate.cli.options import DEFAULT_MATRIX, GRID_OUT, Json, Matrix
+from perfgate.cli.selection import Skus
+from perfgate.model.errors import InputError, Place
+
+
+def grid(
+    matrix: Matrix = DEFAULT_MATRIX,
+    skus: Skus = None,
+    stacks: Annotated[
+        list[str] | None,
+        Option("--stack", metavar="STACK", help="Only this stack, and exit as its worst cell."),
+    ] = None,
+    whole: Annotated[
+        bool, Option("--whole", help="Exit 3 for a pass of only some benchmarks or nodes.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="For the site; else reports/grid, or none with --stack."),
+    ] = None,
+    as_markdown: Annotated[bool, Option("--markdown", help="Print it as Markdown.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show which stack is good on which SKU, from the kept results.
+
+    With --stack it exits 0 for pass or waived, 1 for regression, 3 for inconclusive, stale or
+    untested, and 4 for broken. Without, it exits 0 once the site is written.
+    """
+    from datetime import UTC, datetime
+
+    from perfgate.cli import common
+    from perfgate.cli.github import tell_github
+    from perfgate.grid import terminal
+    from perfgate.grid.grid import grid
+    from perfgate.ledger import folder
+    from perfgate.measure.selection import read_plan
+    from perfgate.report.terminal import plain
+
+    if as_json and as_markdown:
+        raise InputError("--json and --markdown both ask for stdout", "Leave one out.")
+    if whole and not stacks:
+        raise InputError("--whole is for the exit code of one stack", "Add --stack.")
+    plan, kept = read_plan(matrix), folder.folder_of(matrix)
+    out = out or (None if stacks else GRID_OUT)
+    if out and out.resolve().is_relative_to(kept.resolve()):
+        problem = "the site cannot lie among the kept results"
+        raise InputError(problem, "Name another folder with --out.", Place(str(out)))
+    ledger = folder.read(kept)
+    found = grid(plan, ledger, datetime.now(UTC), skus or (), stacks or ())
+    index = None
+    if out:
+        from perfgate.grid.site import publish_site
+
+        index = publish_site(out, found, ledger, plan)
+    is_document = as_json or as_markdown
+    if as_json:
+        sys.stdout.write(terminal.render_grid_json(found, lambda one: str(one.report), whole))
+    elif as_markdown:
+        sys.stdout.write("\n\n".join(terminal.render_grid_markdown(found, False)) + "\n")
+    elif not stacks:
+        common.show(terminal.render_grid(found))
+    common.show(map(plain, terminal.asides(found)), stderr=is_document)
+    ending = [plain(f"site: {index}")] if index else []
+    if stacks:
+        ending += [plain(f"report: {c.evidence.entry.report}") for c in found.cells if c.evidence]
+        ending += [terminal.sentence(cell, whole) for cell in found.cells]
+    else:
+        ending.append(plain(f"{terminal.headline(found)}."))
+    common.show(ending, stderr=is_document)
+    tell_github(0, list, terminal.render_grid_markdown(found, with_links=False))
+    raise Exit(found.exit_code(whole) if stacks else 0)

@@ -1,0 +1,88 @@
+"""These types describe the grid: its cells, and the kept result behind each."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from perfgate.ledger.folder import Entry
+from perfgate.model.findings import Outcome
+from perfgate.model.record import PairResult, Standing
+from perfgate.model.verdict import EXIT_CODES
+
+SITE_REPORTS = "reports"
+
+
+def page_of(entry: Entry) -> str:
+    """The path of its report within the site."""
+    return f"{SITE_REPORTS}/{entry.name}.html"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One kept result of a stack on a SKU, with each reason why it no longer holds."""
+
+    entry: Entry
+    pair: PairResult
+    stale: tuple[str, ...] = ()
+
+    @property
+    def started(self) -> datetime:
+        return self.entry.record.started
+
+
+@dataclass(frozen=True)
+class Cell:
+    """What is known of one stack on one SKU."""
+
+    sku: str
+    stack: str
+    evidence: Evidence | None = None
+    is_known_good: bool = False
+    partial: tuple[str, ...] = ()  # These say what a pass does not cover.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def outcome(self) -> Standing:
+        return self.evidence.pair.outcome if self.evidence else Standing.UNTESTED
+
+    @property
+    def stale(self) -> tuple[str, ...]:
+        return self.evidence.stale if self.evidence else ()
+
+    def answer(self, whole: bool = False) -> Outcome:
+        """What a deployment script is told. With `whole`, a partial pass is not enough."""
+        if self.stale or self.outcome is Standing.UNTESTED or (whole and self.partial):
+            return Outcome.INCONCLUSIVE
+        return Outcome.PASS if self.outcome.is_good else Outcome(self.outcome.value)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The cells of each SKU and stack, in the order of the matrix."""
+
+    cells: tuple[Cell, ...]
+    at: datetime
+    results: int  # It was made from so many records.
+    left_out: tuple[str, ...] = ()  # Each line names a file, and gives the reason.
+    retired: tuple[str, ...] = ()  # These stacks have results, and the matrix no longer has them.
+
+    @property
+    def skus(self) -> list[str]:
+        return list(dict.fromkeys(cell.sku for cell in self.cells))
+
+    @property
+    def stacks(self) -> list[str]:
+        return list(dict.fromkeys(cell.stack for cell in self.cells))
+
+    def row(self, sku: str) -> list[Cell]:
+        return [cell for cell in self.cells if cell.sku == sku]
+
+    @property
+    def counts(self) -> Counter[Standing]:
+        """A stale result is not counted, since it no longer says what is so."""
+        return Counter(cell.outcome for cell in self.cells if not cell.stale)
+
+    def exit_code(self, whole: bool = False) -> int:
+        """That of the worst cell."""
+        answers = (cell.answer(whole) for cell in self.cells)
+        return EXIT_CODES[min(answers, key=lambda outcome: outcome.rank)]
