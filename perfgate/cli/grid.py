@@ -23,7 +23,7 @@ def grid(
     ] = False,
     out: Annotated[
         Path | None,
-        Option(metavar="DIR", help="For the site; else reports/grid, or none with --stack."),
+        Option(metavar="DIR", help="For the site; else reports/grid, if all cells are shown."),
     ] = None,
     as_markdown: Annotated[bool, Option("--markdown", help="Print it as Markdown.")] = False,
     as_json: Json = False,
@@ -31,7 +31,7 @@ def grid(
     """Show which stack is good on which SKU, from the kept results.
 
     With --stack it exits 0 for pass or waived, 1 for regression, 3 for inconclusive, stale or
-    untested, and 4 for broken. Without, it exits 0 once the site is written.
+    untested, and 4 for broken. Without --stack it exits 0.
     """
     from datetime import UTC, datetime
 
@@ -48,7 +48,7 @@ def grid(
     if whole and not stacks:
         raise InputError("--whole is for the exit code of one stack", "Add --stack.")
     plan, kept = read_plan(matrix), folder.folder_of(matrix)
-    out = out or (None if stacks else GRID_OUT)
+    out = out or (None if stacks or skus else GRID_OUT)
     if out and out.resolve().is_relative_to(kept.resolve()):
         problem = "the site cannot lie among the kept results"
         raise InputError(problem, "Name another folder with --out.", Place(str(out)))

@@ -39,8 +39,9 @@ def grid(
     cells = []
     for name in dict.fromkeys(skus or plan.skus):
         sku = plan.skus.get(name)
-        known_good = promoted[name].stack if name in promoted else sku and sku.baseline
-        own = set(filter(None, (known_good, sku and sku.baseline)))
+        baseline = sku.baseline if sku else None
+        known_good = promoted[name].stack if name in promoted else baseline
+        own = set(filter(None, (known_good, baseline)))
         chooser = Chooser(own, present.is_as_defined, bool(sku and (sku.nodes or sku.query)))
         for stack in dict.fromkeys(stacks or plan.stacks):
             results = [
@@ -105,7 +106,7 @@ def _not_covered(pair: PairResult, results: Sequence[Evidence], sku: Sku | None)
 
 
 def _in_doubt(cell: Cell, damaged: Sequence[Damage]) -> Cell:
-    """A record that cannot be read may have been a failure, which only a later whole pass clears."""
+    """An unreadable record may have been a failure, which only a later whole pass clears."""
     shown = cell.evidence
     if not shown or not cell.outcome.is_good:
         return cell

@@ -24,7 +24,9 @@ def _newest_first(grid: Grid, ledger: Ledger) -> Iterator[tuple[Entry, PairResul
 
 
 def render_grid_html(grid: Grid, ledger: Ledger, has_history: bool) -> str:
-    failed = {cell.sku for cell in grid.cells if cell.stale or cell.outcome.rank < Standing.UNTESTED.rank}
+    failed = {
+        cell.sku for cell in grid.cells if cell.stale or cell.outcome.rank < Standing.UNTESTED.rank
+    }
     return render_page(
         "grid.html",
         grid=grid,

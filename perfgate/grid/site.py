@@ -1,7 +1,6 @@
 """Writes the grid as a static site, with the history and each report. All links are relative."""
 
 import os
-import re
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
@@ -12,15 +11,12 @@ from perfgate.grid.model import SITE_REPORTS, Grid, page_of
 from perfgate.grid.page import render_grid_html
 from perfgate.ledger.ageing import is_as_written, short_page
 from perfgate.ledger.folder import Entry, Ledger, time_in
-from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Plan
 from perfgate.report.folder import encoded
-from perfgate.report.html import render_page
 from perfgate.store.files import write_failure
 from perfgate.store.owned import OwnedFolder
 from perfgate.store.recognition import is_page
 from perfgate.store.reports import GRID, GRID_FILES, GRID_TABLE, HISTORY_PAGE, INDEX
-
 
 
 def publish_site(out: Path, grid: Grid, ledger: Ledger, plan: Plan) -> Path:
@@ -56,7 +52,7 @@ def _copy_reports(folder: Path, ledger: Ledger, linked: Collection[str]) -> None
 
 
 def _copy_report(entry: Entry, to: Path, is_checked: bool) -> None:
-    """A page that is lost gets the short one in its place, and so does a cell's if it is damaged."""
+    """The short page stands in for one that is lost, and for a cell's that is damaged."""
     source = entry.report
     is_usable = os.access(source, os.R_OK) and source.is_file() and not source.is_symlink()
     is_usable = is_usable and (not is_checked or is_as_written(entry, source.name))

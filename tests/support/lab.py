@@ -1,0 +1,107 @@
+"""A matrix whose gates are made up, and are then judged and kept as real ones are."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from perfgate.gate.publish import publish
+from perfgate.grid.grid import grid
+from perfgate.judge.device import Terms
+from perfgate.judge.suite import judge_suite
+from perfgate.ledger import folder, keeper
+from perfgate.ledger.pairs import Scope
+from perfgate.measure.benchmarks import select
+from perfgate.measure.selection import read_plan, selection_of
+from perfgate.model.findings import Code, Fault
+from perfgate.model.pairing import Pairing
+from perfgate.model.run import Run, Target
+from perfgate.report.next_steps import Invocation
+from tests.support.runs import fingerprint, measurement, result, times
+
+
+class Lab:
+    """The SKU `h100` has the benchmarks `a` and `b`. The stacks are `old`, `new` and `other`."""
+
+    def __init__(self, home, nodes=()):
+        home.mkdir(exist_ok=True)
+        self.path, self.results = home / "matrix.yaml", home / folder.FOLDER
+        self.now, self.warnings = datetime.now(UTC) - timedelta(days=1), []
+        sku = {"baseline": "old", "candidate": "new", "suites": []}
+        self.matrix = {
+            "version": 1,
+            "stacks": {name: {"env": {"DRIVER": name}} for name in ("old", "new", "other")},
+            "skus": {"h100": sku | ({"nodes": list(nodes)} if nodes else {})},
+            "benchmarks": {name: {"command": f"./{name}"} for name in "ab"},
+        } | ({"fleet": {"transport": "ssh"}} if nodes else {})
+
+    def plan(self):
+        self.path.write_text(json.dumps(self.matrix, default=str))
+        return read_plan(self.path)
+
+    def gate(
+        self,
+        stack="new",
+        *,
+        baseline="old",
+        sku="h100",
+        k=(),
+        nodes=(),
+        host="runner",
+        loaded=None,
+        with_report=False,
+        **factors,
+    ):
+        """A benchmark's factor is how many times slower it is, or `noisy`, or `broken`."""
+        plan, self.now = self.plan(), self.now + timedelta(minutes=1)
+        chosen = selection_of(plan, [sku], k, nodes)
+        names = [one.name for one in select(plan, plan.skus[sku], k)]
+
+        def side(name, node, seed, factors, loaded):
+            results, faults = [], []
+            for benchmark in names:
+                factor = factors.get(benchmark, 1)
+                if factor == "broken":
+                    faults.append(Fault(Code.DEVICE_BUSY, "another perfgate has it", benchmark))
+                    continue
+                made = times(seed, process=0.4) if factor == "noisy" else times(seed) * factor
+                results.append(result(benchmark, made, ("median",)))
+            target = Target(sku, node, "gpu0")
+            return measurement(
+                *results, target=target, stack=name, loaded=loaded, faults=tuple(faults)
+            )
+
+        loaded = loaded or fingerprint()
+        old = replace(fingerprint("00" if baseline != stack else "aa"), os_kernel=loaded.os_kernel)
+        pairings = [
+            Pairing(side(baseline, node, 1, {}, old), side(stack, node, 2, factors, loaded))
+            for node in chosen.nodes.get(sku, [host])
+        ]
+        comparison = judge_suite(pairings, Terms(plan.policy, True, today=self.now.date()), {})
+        run = Run(tuple(one.candidate for one in pairings), self.now)
+        scope = Scope(plan, chosen, bool(nodes))
+
+        def keep(files):
+            summed_up = keeper.sum_up_gate("gate", scope, comparison, run)
+            keeper.keep(self.path, lambda: summed_up, self.warnings.append, files)
+
+        if with_report:
+            publish(self.path.parent / "reports/latest", comparison, Invocation(), None, run, keep)
+        else:
+            keep({})
+        return comparison.verdict
+
+    def entries(self):
+        return folder.read(self.results).entries
+
+    def grid(self, *names, days_later=0):
+        now = datetime.now(UTC) + timedelta(days=days_later)
+        return grid(self.plan(), folder.read(self.results), now, *names)
+
+    def cell(self, stack="new", **when):
+        (cell,) = self.grid(["h100"], [stack], **when).cells
+        return cell
+
+    def answer(self, stack="new", **when):
+        """The outcome, and the exit code of `grid --sku h100 --stack STACK`."""
+        found = self.grid(["h100"], [stack], **when)
+        return found.cells[0].outcome, found.exit_code()
