@@ -13,6 +13,7 @@ from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run
 from perfgate.model.units import some
+from perfgate.store.appended import Appended, appended_in
 from perfgate.store.files import as_utf8, decode_text, read_bytes, start_of_large
 from perfgate.store.formats import clpeak, llama_bench_markdown
 from perfgate.store.formats.detect import UnknownFormat
@@ -22,6 +23,8 @@ from perfgate.store.results import result_in
 from perfgate.store.twins import Outline, outline_of, twins
 
 T = TypeVar("T")
+_Map = Callable[[Callable[[Path], Any], list[Path]], Iterable[Any]]
+_Reader = Callable[[bytes, Path], tuple[T, Outline]]
 _NEVER_RESULTS = (".html", ".png", ".svg", ".prom")
 # Most files of these kinds are notes and reports. One tool's results are among each.
 _SELDOM_RESULTS = {".md": llama_bench_markdown.MARK, ".xml": clpeak.MARK}
@@ -142,7 +145,7 @@ def read_folder(
     keep: Callable[[Run | Baseline, Path], T],
     *,
     with_baselines: bool = False,
-    map_files: Callable[[Callable[[Path], Any], list[Path]], Iterable[Any]] = map,
+    map_files: _Map = map,
 ) -> Found[T]:
     """Reads a file, what a glob matches, or a folder at any depth. It refuses one without results.
 
@@ -150,8 +153,31 @@ def read_folder(
     need not be in memory together. `map_files` may be a pool's `map`. A gate's report folder
     stands for its candidate, and with `with_baselines` for both of its sides.
     """
+    return _found(path, partial(_as_one_result, keep), with_baselines, map_files)
+
+
+def read_appended(path: Path, keep: Callable[[Appended, Path], T]) -> Found[T]:
+    """Reads as `read_folder` does, but keeps apart the runs that were appended to one file."""
+    return _found(path, partial(_as_appended, keep), with_baselines=False, map_files=map)
+
+
+def _as_one_result(
+    keep: Callable[[Run | Baseline, Path], T], content: bytes, file: Path
+) -> tuple[T, Outline]:
+    result = result_in(content, file)
+    return keep(result, file), outline_of(result)
+
+
+def _as_appended(
+    keep: Callable[[Appended, Path], T], content: bytes, file: Path
+) -> tuple[T, Outline]:
+    found = appended_in(content, file)
+    return keep(found, file), outline_of(found.runs[0])
+
+
+def _found(path: Path, reader: _Reader[T], with_baselines: bool, map_files: _Map) -> Found[T]:
     files, passed_over = _listed(path, with_baselines)
-    read = dict(zip(files, map_files(partial(_read, keep), files), strict=True))
+    read = dict(zip(files, map_files(partial(_read, reader), files), strict=True))
     kept = {file: one for file, one in read.items() if not isinstance(one, _Unread)}
     repeated = twins({file: outline for file, (_, outline) in kept.items()})
     results = {file: one for file, (one, _) in kept.items() if file not in repeated}
@@ -165,14 +191,13 @@ def read_folder(
     return Found(results, damaged, sorted(passed_over, key=_in_order))
 
 
-def _read(keep: Callable[[Run | Baseline, Path], T], file: Path) -> tuple[T, Outline] | _Unread:
+def _read(reader: _Reader[T], file: Path) -> tuple[T, Outline] | _Unread:
     content = start_of_large(file, _HEAD) or b""
     try:
         if content:
             _refuse_unknown_format(content, file)
         content = read_bytes(file)
-        result = result_in(content, file)
-        return keep(result, file), outline_of(result)
+        return reader(content, file)
     except InputError as error:
         head = as_utf8(content[:_HEAD])
         return _Unread(file, error, holds_json(head), bool(_OF_RESULTS.search(head)))

@@ -10,7 +10,9 @@ from perfgate.model.errors import InputError, Place
 from perfgate.store.files import AGAIN
 
 # A log line may start with a bracket too, as in [INFO] or [ 0.25].
-_START = re.compile(r"""(?m)^[ \t]*(?=\{\s*(?:["}]|\Z)|\[\s*(?:\{|\Z|\]\s*\Z|-?[\d.]+\s*,))""")
+_OPENING = r"""[ \t\ufeff]*(?=\{\s*(?:["}]|\Z)|\[\s*(?:\{|\Z|\]\s*\Z|-?[\d.]+\s*,))"""
+_START = re.compile(f"(?m)^{_OPENING}")
+_ADJOINING = re.compile(_OPENING)  # `cat` puts nothing between files that lack a last line feed.
 _PIECE = re.compile(r'(?m)^[ \t]*(?:"[^"\n]*" *:|[}\]],?[ \t\r]*$)|\{\s*"[^"\n]*"\s*:')
 
 
@@ -29,7 +31,7 @@ def documents_in(
     """The documents in the text. A line between them is skipped only if it holds no JSON."""
     decoder, found, position = json.JSONDecoder(object_hook=hook), list[Any](), 0
     while True:
-        start = _START.search(text, position)
+        start = _ADJOINING.match(text, position) or _START.search(text, position)
         if piece := _PIECE.search(text, position, start.start() if start else len(text)):
             problem = "a piece of JSON stands outside any document: the start is lost, or a log"
             remedy = "Have the tool write its results to a file of their own."

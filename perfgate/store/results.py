@@ -4,6 +4,7 @@ import gzip
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
@@ -20,6 +21,7 @@ from perfgate.store.separated import tables_with
 
 # This is a table's header. A benchmark's name below it may look like JSON.
 _TABLE = re.compile(rb"(?im)^(?=[^{:\n]*\bbenchmark\"?[,;\t|\r\n])[^{:\n]*\bround\"?[,;\t|\r\n]")
+_GIVE_A_RUN = "Give a run file: a gate writes baseline.json.gz and candidate.json.gz."
 
 
 def _without_binaries(run: Run) -> Run:
@@ -35,31 +37,39 @@ def encode_run(run: Run, path: Path) -> bytes:
     return gzip.compress(content, compresslevel=3, mtime=0) if path.suffix == ".gz" else content
 
 
+def is_json(content: bytes) -> bool:
+    return not _TABLE.search(content[:8192]) and holds_json(content)
+
+
+def llama_bench_rows(content: bytes, path: Path) -> list[dict[str, Any]] | None:
+    for table in tables_with("avg_ns", content, path):
+        if "n_prompt" in table.names:
+            return llama_bench.rows_of_table(table)
+    return None
+
+
 def result_in(content: bytes, path: Path) -> Run | Baseline:
     content = as_utf8(content)
     if not content.strip():
         raise InputError("the file is empty", "Measure again.", Place(str(path)))
-    is_table = _TABLE.search(content[:8192])
-    if not is_table and holds_json(content):
+    if is_json(content):
         try:
             return _from_json(content, path)
         except InputError:
             # A tool's console output may stand between log lines that hold JSON.
             if runs := read_text(content, path):
-                return _as_one(runs, path)
+                return as_one(runs, path)
             raise
-    for table in tables_with("avg_ns", content, path):
-        if "n_prompt" in table.names:
-            rows = llama_bench.rows_of_table(table)
-            return read_foreign(rows, path) if rows else llama_bench.read([], path)
-    if not is_table and (runs := read_text(content, path)):
-        return _as_one(runs, path)
+    if (rows := llama_bench_rows(content, path)) is not None:
+        return read_foreign(rows, path) if rows else llama_bench.read([], path)
+    if not _TABLE.search(content[:8192]) and (runs := read_text(content, path)):
+        return as_one(runs, path)
     from perfgate.store.table import read_table  # pandas is slow to import.
 
     return read_table(content, path)
 
 
-def _as_one(runs: list[Run], path: Path) -> Run:
+def as_one(runs: list[Run], path: Path) -> Run:
     """A tool that ran several times may have printed its results each time."""
     return runs[0] if len(runs) == 1 else joined(settle_names(runs)[0], str(path))
 
@@ -70,17 +80,21 @@ def _from_json(content: bytes, path: Path) -> Run | Baseline:
     if kind is None:
         if len(found) > 1 and are_rows(found):
             return read_foreign(found, path)
-        return _as_one([read_foreign(one, path) for one in found or [None]], path)
-    remedy = "Give a run file: a gate writes baseline.json.gz and candidate.json.gz."
+        return as_one([read_foreign(one, path) for one in found or [None]], path)
     if len(found) > 1:
-        raise InputError("it holds several files", remedy, Place(str(path)))
+        raise InputError("it holds several files", _GIVE_A_RUN, Place(str(path)))
+    return own_result(found[0], path)
+
+
+def own_result(document: Any, path: Path) -> Run | Baseline:
+    kind = documents.kind_of_document(document, path)
     if kind not in ("run", "baseline"):
-        raise UnknownFormat(f"this {kind} holds no samples", remedy, Place(str(path)))
+        raise UnknownFormat(f"this {kind} holds no samples", _GIVE_A_RUN, Place(str(path)))
     result: Run | Baseline
     if kind == "run":
-        result = documents.validated(Run, found[0], path)
+        result = documents.validated(Run, document, path)
     else:
-        result = documents.validated(Baseline, found[0], path)
+        result = documents.validated(Baseline, document, path)
     remember_all(result)  # An earlier release stored secrets, and logs that echo them.
     return result
 

@@ -1,9 +1,7 @@
-"""Reads names, numbers and dates in the spellings that terminals and spreadsheets give them."""
+"""Reads names and numbers in the spellings that terminals and spreadsheets give them."""
 
 import re
 import unicodedata
-from contextlib import suppress
-from datetime import UTC, datetime
 
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")  # The first are colour codes.
 _SPACES = " \xa0\u202f"
@@ -33,22 +31,4 @@ def without_thousands(column: str) -> str | None:
         others = re.sub(rf"(?m)^{first}{group}+(?:{decimals})?$", "", column)
         if mark not in others:
             return column.replace(mark, "").replace(",", ".")
-    return None
-
-
-def time_of(written: str) -> datetime | None:
-    """The time in UTC, which is also assumed where it names no zone. None if it is in doubt."""
-    with suppress(ValueError, OverflowError):
-        time = datetime.fromisoformat(written)
-        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
-    if len(written) > 50 or not re.search(r"\b\d{4}\b", written):
-        return None
-    import pandas as pd  # It is slow to import, and tools seldom need it.
-
-    # Unless the year comes first, the day may stand before or after the month.
-    orders = [False] if re.match(r"\d{4}", written) else [False, True]
-    with suppress(ValueError, OverflowError):
-        times = {pd.to_datetime(written, dayfirst=o, utc=True, format="mixed") for o in orders}
-        if len(times) == 1:
-            return times.pop().to_pydatetime(warn=False)
     return None

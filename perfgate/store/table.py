@@ -1,6 +1,7 @@
 """Reads the plain table of samples, whose columns are benchmark, round, block and seconds."""
 
 import re
+from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -28,11 +29,14 @@ _HEADER = "Its header must name benchmark, round and seconds (or ms, us, ns); bl
 
 
 def read_table(content: bytes, path: Path) -> Run:
-    table, columns, unit = _find_header(content, path)
+    table, columns, unit = find_header(content, path)
     types = {columns["benchmark"]: "category"}
     if table.delimiter != ",":
         types[columns["time"]] = "object"  # Its decimal separator is not known yet.
-    rows = table.rows(types)
+    return run_of_rows(table, table.rows(types), columns, unit)
+
+
+def run_of_rows(table: Table, rows: pd.DataFrame, columns: dict[str, int], unit: float) -> Run:
     frame = rows[list(columns.values())].set_axis(list(columns), axis="columns")
     if frame["time"].hasnans:
         frame = frame.dropna(how="all")
@@ -46,19 +50,21 @@ def read_table(content: bytes, path: Path) -> Run:
     if names.hasnans:
         raise table.error(_first(names, names.isna()), "this row has no benchmark", "Name it.")
     times = _numbers(table, frame["time"]) * unit
-    rounds = _whole_numbers(table, frame["round"])
+    rounds = np.zeros(len(frame), np.int64)
+    if "round" in columns:
+        rounds = _whole_numbers(table, frame["round"])
     blocks = _whole_numbers(table, frame["block"]) if "block" in columns else rounds * 0
     merged, labels = pd.factorize(names.cat.categories.astype(str).map(plain_text))
     codes = merged[names.cat.codes.to_numpy()]
     notes = []
     if totals:
         lines = some([str(table.header_line + row + 1) for row in totals])
-        notes.append(Fault(Code.PASSED_OVER, f"{path}: a spreadsheet's total, in line {lines}"))
+        notes.append(Fault(Code.PASSED_OVER, f"{table.path}: a spreadsheet's total, in line {lines}"))
     results = _results(list(labels), codes, rounds, blocks, times)
     return Run((Measurement(results=results, notes=tuple(notes)),))
 
 
-def _find_header(content: bytes, path: Path) -> tuple[Table, dict[str, int], float]:
+def find_header(content: bytes, path: Path, in_place_of_round: Collection[str] = ()) -> tuple[Table, dict[str, int], float]:
     """The table, the index of each column that is read, and the time's unit in seconds."""
     nearest = None
     for table in tables_with("benchmark", content, path):
@@ -72,7 +78,7 @@ def _find_header(content: bytes, path: Path) -> tuple[Table, dict[str, int], flo
         }
         if len(units) > 1 or any(table.names.count(name) > 1 for name in columns):
             raise table.error(None, "a column stands twice, or there are two of times", "Keep one.")
-        if "round" in columns and units:
+        if units and {"round", *in_place_of_round} & set(table.names):
             ((index, unit),) = units.items()
             return table, columns | {"time": index}, unit
         lacks = "`round` column" if units else "time column with a unit"
@@ -92,7 +98,7 @@ def _total_rows(frame: pd.DataFrame, first_column: "pd.Series[Any]") -> list[int
         if isinstance(row, int) and TOTAL_LABEL.fullmatch(str(cell).strip())
     ]
     labels = [name for name in names.cat.categories if TOTAL_LABEL.fullmatch(str(name).strip())]
-    if not labels:
+    if not labels or "round" not in frame:
         return totals
     is_labelled = names.isin(labels)
     others = frame[~is_labelled].drop(index=totals)

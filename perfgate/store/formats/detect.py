@@ -24,6 +24,7 @@ from perfgate.store.formats import (
     vllm,
 )
 from perfgate.store.formats.output import Output
+from perfgate.store.provenance import with_provenance
 
 _READERS = (
     llama_bench, nccl_tests, nvbench, pyperf, pytest_benchmark, google_benchmark, hyperfine,
@@ -70,7 +71,8 @@ def read_foreign(document: Any, path: Path) -> Run:
             )
             problem = f"this looks like the results of {reader.TOOL}, but {what}"
             raise InputError(problem, AGAIN, Place(str(path))) from None
-        return run
+        # Of a tool that prints one document a row, each row tells where it comes from.
+        return with_provenance(run, *([top] if top else rows[:1]))
     problem = "this JSON is not a format that perfgate reads"
     if isinstance(document, list) and not rows:
         problem = "this is a bare list, which names no benchmark and no unit"

@@ -16,7 +16,9 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Measurement, Run, Series, Target
 from perfgate.store.files import AGAIN
 from perfgate.store.naming import Form, Imported, Origin, Role, settled_origins
-from perfgate.store.spellings import plain_text, time_of
+from perfgate.store.spellings import plain_text
+from perfgate.store.dates import time_of
+from perfgate.store.provenance import unread_date, with_provenance
 
 _FOLDERS = ("folder", "folder_2", "folder_3")
 PROGRAM_ROLES = {"program": Role.SUBJECT} | dict.fromkeys(("executable", *_FOLDERS), Role.HINT)
@@ -148,7 +150,9 @@ class Gathering:
         started: object = None,
         why_none: str = "",
         node: str | None = None,
+        **provenance: object,
     ) -> Run:
+        """`provenance` is what only a history needs, such as the `host` or the `build_number`."""
         if not self._entries and not self._faults:
             problem = f"these results of {self._tool} hold no measurement{why_none}"
             raise self.error(problem, "Check that its benchmarks ran, and save them again.")
@@ -163,8 +167,7 @@ class Gathering:
             notes.append(Fault(Code.THIN_EVIDENCE, f"{said} and the tail are unknown"))
         time = time_of(str(started)) if started else None
         if started and not time:
-            said = f"{self._path}: its date, {str(started)[:50]}, is ambiguous or no date"
-            notes.append(Fault(Code.PASSED_OVER, said))
+            notes.append(unread_date(self._path, str(started)))
         failures = [
             replace(entry.failure, benchmark=origin.full_name)
             for origin, entry in named
@@ -177,7 +180,7 @@ class Gathering:
             notes=tuple(notes),
             context={"tool": self._tool} | {k: str(v) for k, v in context.items() if v},
         )
-        return Run((measurement,), time)
+        return with_provenance(Run((measurement,), time), {"date": started}, context, provenance)
 
 
 def _series(processes: list[list[float]]) -> Series:

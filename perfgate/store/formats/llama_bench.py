@@ -8,6 +8,7 @@ from perfgate.model.run import Run
 from perfgate.store.files import AGAIN
 from perfgate.store.formats.gathering import Gathering
 from perfgate.store.naming import Origin, Role
+from perfgate.store.provenance import NAMES
 from perfgate.store.separated import TOTAL_LABEL, Table
 from perfgate.store.spellings import plain_text, without_thousands
 
@@ -17,6 +18,8 @@ _TEST = {"n_prompt", "n_gen", "n_depth"}
 _ABOUT = {"build_commit": "build", "cpu_info": "CPU", "gpu_info": "GPU", "model_type": "model"}
 # These usually follow from another column, and name a test only where no other tells it apart.
 _IMPLIED = ("gpu_info", "model_type", "model_size", "model_n_params")
+_STAMPS = {name for names in NAMES.values() for name in names} - {"build_commit"}
+_OF_RUN = ("cpu_info", *NAMES["commit"], *NAMES["host"])
 _ROLES = {
     "model_filename": Role.SUBJECT,
     "build_commit": Role.CIRCUMSTANCE,
@@ -78,10 +81,24 @@ def _work(settings: dict[str, str]) -> dict[str, tuple[float, ...]]:
     return {"model parameters": (float(parameters),)} if parameters.isdecimal() else {}
 
 
+def runs_among(rows: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Splits rows that were appended. A run ends where a test comes again, or the build changes."""
+    runs: list[list[dict[str, Any]]] = []
+    seen: set[str] = set()
+    for row in rows:
+        test = repr([(k, v) for k, v in row.items() if k not in _RESULTS and k not in _STAMPS])
+        if not runs or test in seen or any(row.get(k) != runs[-1][0].get(k) for k in _OF_RUN):
+            runs.append([])
+            seen = set()
+        runs[-1].append(row)
+        seen.add(test)
+    return runs
+
+
 def read(document: Any, path: Path) -> Run:
     found = Gathering(TOOL, path)
     rows = document if isinstance(document, list) else [document]
-    not_settings = {"build_number", *_RESULTS, *_TEST}
+    not_settings = {*_STAMPS, *_RESULTS, *_TEST}
     keys = dict.fromkeys(key for row in rows for key in row if key not in not_settings)
     values = {key: list(dict.fromkeys(_setting(row, key) for row in rows)) for key in keys}
     ordered = [key for key in keys if key not in _IMPLIED] + [k for k in _IMPLIED if k in keys]

@@ -69,7 +69,7 @@ def _read(output: Output, program: str | None) -> Run:
         "GPU": output.find_all(r"^[# \t]*Rank .* device +\d+ \[[^]]*\] (.*)"),
         "NCCL version": output.find(r"[nr]ccl-library=(\d+)"),
     }
-    return found.run(context | as_context(settings))
+    return found.run(context | as_context(settings), host=output.find(r" Pid +\d+ on +([\w.-]+)"))
 
 
 def _without_log(output: Output) -> Iterator[tuple[int, str]]:
