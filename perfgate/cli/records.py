@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from perfgate.cli.options import HISTORY_OUT, Globs, Json, OptionalMatrix
+from perfgate.cli.options import DEFAULT_MATRIX, HISTORY_OUT, Globs, Json, OptionalMatrix
 from perfgate.cli.streams import write_product
 from perfgate.store.reports import HISTORY_FILES
 
@@ -14,7 +14,10 @@ Runs = Annotated[list[Path], Argument(metavar="RUNS...", help="Result files, or 
 
 
 def history(
-    paths: Runs,
+    paths: Annotated[
+        list[Path] | None,
+        Argument(metavar="[RUNS]...", help="Result files or folders; else the kept results."),
+    ] = None,
     matrix: OptionalMatrix = None,
     globs: Globs = None,
     out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = HISTORY_OUT,
@@ -22,21 +25,26 @@ def history(
 ) -> None:
     """Find steps and slow drift over many runs, and plot them."""
     from perfgate.cli import common
-    from perfgate.history import terminal
+    from perfgate.history import terminal, words
     from perfgate.history.history import history
+    from perfgate.history.kept import history_beside
     from perfgate.history.page import publish_history
     from perfgate.report.terminal import plain
     from perfgate.store.owned import OwnedFolder
 
     OwnedFolder(out).check(*HISTORY_FILES)
     plan = common.plan_if_any(matrix)
-    found = history(paths, globs or (), plan.policy if plan else None)
+    policy = plan.policy if plan else None
+    if paths:
+        found = history(paths, globs or (), policy)
+    else:
+        found = history_beside(matrix or DEFAULT_MATRIX, globs or (), policy)
     common.conclude(
         document=partial(terminal.render_history_json, found) if as_json else None,
         parts=terminal.render_history(found),
         steps=(),
         report=publish_history(out, found, common.invocation()),
-        closing=plain(f"{terminal.headline(found)}."),
+        closing=plain(f"{words.headline(found)}."),
     )
 
 

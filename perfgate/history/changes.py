@@ -1,17 +1,20 @@
 """Finds steps and a slope in a series of levels, by binary segmentation and least squares."""
 
+import bisect
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
-from ruptures import Binseg
-from scipy.ndimage import median_filter
 
 from perfgate.history.model import MIN_RUNS
 from perfgate.model.run import Floats
 from perfgate.stats.means import t_quantile
+from perfgate.stats.segments import SHORTEST, noise_of, propose_steps, rank_p, without_spikes
 
-_SHORTEST = 2  # A level must last this many runs, since a single run is an outlier.
+_RIDGE = 1e-9  # It gives a step that the runners' offsets could explain a huge standard error.
+_t_quantile = lru_cache(maxsize=4096)(t_quantile)
 
 
 @dataclass(frozen=True)
@@ -24,46 +27,132 @@ class Fit:
     cost: float = 0.0
 
 
-def fit_changes(levels: Floats, smallest: float, alpha: float) -> Fit:
-    """The best fit in which each step is at least `smallest`, and a slope adds up to twice that."""
+@dataclass(frozen=True)
+class Leads:
+    """The places at which another metric of the benchmark has a step, each with that step's size.
+
+    Such a place was not chosen by looking at this series, so its test need not allow for a search.
+    """
+
+    steps: Mapping[int, float] = field(default_factory=dict)
+    alpha: float = 0.0
+
+
+def fit_changes(
+    levels: Floats,
+    smallest: float,
+    alpha: float,
+    runners: Floats | None = None,
+    leads: Leads | None = None,
+) -> Fit:
+    """The best fit in which each step is at least `smallest`, and a slope adds up to twice that.
+
+    Each column of `runners` marks the runs of a runner that may be faster or slower than the rest.
+    """
     runs = len(levels)
+    if runners is None or runs - runners.shape[1] < MIN_RUNS - 1:
+        runners = np.zeros((runs, 0))
     if runs < MIN_RUNS:
         return Fit(np.full(runs, np.median(levels)), {}, None)
-    # The median absolute difference between neighbours estimates the noise, whatever the steps.
-    noise = max(1.4826 * float(np.median(np.abs(np.diff(levels)))) / math.sqrt(2), smallest / 100)
-    usual = median_filter(levels, size=3, mode="mirror")
-    # A spike is cut down to where it cannot pose as two steps.
-    levels = np.where(np.abs(levels - usual) > 6 * noise, usual, levels)
-    search = Binseg(model="l2", min_size=_SHORTEST, jump=1).fit(levels / noise)
-    proposed = [int(start) for start in search.predict(pen=2 * math.log(runs))[:-1]]
-    flat = _pruned(levels, proposed, smallest, noise, alpha, with_slope=False)
-    sloped = _pruned(levels, proposed, smallest, noise, alpha, with_slope=True)
-    return sloped if sloped.slope is not None and sloped.cost < flat.cost else flat
+    offsets = levels[0] + _offsets(levels, runners)
+    series = _Series(levels - offsets, runners, smallest, alpha)
+    fit = series.best_fit(propose_steps(series.levels, series.noise), Leads())
+    if not leads:
+        return replace(fit, values=fit.values + offsets)
+    starts, followed = sorted([0, runs, *fit.steps]), {}
+    for start, size in leads.steps.items():
+        if min(abs(start - other) for other in starts) >= SHORTEST:
+            bisect.insort(starts, start)
+            followed[start] = size
+    if followed:
+        led = series.best_fit(starts[1:-1], Leads(followed, leads.alpha))
+        fit = led if led.steps.keys() & followed else fit
+    return replace(fit, values=fit.values + offsets)
 
 
-def _pruned(
-    levels: Floats, starts: list[int], smallest: float, noise: float, alpha: float, with_slope: bool
-) -> Fit:
-    """Backward elimination: drops the weakest step until all pass a t-test and are large enough."""
-    runs, starts = len(levels), list(starts)
-    index = np.arange(runs)
-    while True:
-        columns = [*(index >= start for start in starts), np.ones(runs)]
-        if with_slope:
-            columns.append(index / (runs - 1))
-        design = np.column_stack(columns).astype(float)
-        inverse = np.linalg.pinv(design)
-        sizes = inverse @ levels
-        degrees = max(runs - design.shape[1], 1)
-        squares = max(float(((levels - design @ sizes) ** 2).sum()), degrees * (noise / 2) ** 2)
-        errors = np.linalg.norm(inverse, axis=1) * math.sqrt(squares / degrees)
-        strength = np.abs(sizes) / np.maximum(errors * t_quantile(degrees, alpha / 2), smallest)
-        if not starts or strength[: len(starts)].min() >= 1:
-            break
-        del starts[int(strength[: len(starts)].argmin())]
-    shown = with_slope and strength[-1] >= 1 and abs(sizes[-1]) >= 2 * smallest
-    # This is Schwarz's criterion (BIC). A step has two parameters, its place and its size.
-    parameters = 2 * len(starts) + (1 if with_slope else 0)
-    cost = runs * math.log(squares) + parameters * math.log(runs)
-    steps = dict(zip(starts, sizes.tolist(), strict=False))
-    return Fit(design @ sizes, steps, float(sizes[-1]) if shown else None, cost)
+def _offsets(levels: Floats, runners: Floats) -> Floats | float:
+    """A first estimate of each run's offset, from the differences between neighbours."""
+    if not runners.size:
+        return 0.0
+    design, differences = np.diff(runners, axis=0), np.diff(levels)
+    sizes = np.linalg.lstsq(design, differences)[0]
+    # A step spoils one difference, so the one that fits worst is left out.
+    is_used = np.arange(len(differences)) != np.abs(differences - design @ sizes).argmax()
+    sizes += np.linalg.lstsq(design[is_used], (differences - design @ sizes)[is_used])[0]
+    return np.asarray(runners @ sizes)
+
+
+class _Series:
+    """One metric's levels, without their spikes."""
+
+    def __init__(self, levels: Floats, runners: Floats, smallest: float, alpha: float) -> None:
+        self.noise = max(noise_of(levels), smallest / 100)
+        self.levels = without_spikes(levels, self.noise, alpha)
+        self._smallest = smallest
+        self._alpha = alpha
+        runs = len(levels)
+        self._others = np.column_stack([runners, np.ones(runs), np.arange(runs) / (runs - 1)])
+
+    def best_fit(self, starts: list[int], leads: Leads) -> Fit:
+        flat = self._pruned(starts, leads, with_slope=False)
+        sloped = self._pruned(starts, leads, with_slope=True)
+        return sloped if sloped.slope is not None and sloped.cost < flat.cost else flat
+
+    def _pruned(self, starts: list[int], leads: Leads, with_slope: bool) -> Fit:
+        """Backward elimination: drops the weakest step until all are significant and large."""
+        levels, runs, starts = self.levels, len(self.levels), list(starts)
+        others = self._others if with_slope else self._others[:, :-1]
+        inverse, sums = _normal_equations(levels, starts, others)
+        total = float(levels @ levels)
+        while True:
+            sizes = inverse @ sums
+            degrees = max(runs - len(sizes), 1)
+            squares = max(total - float(sizes @ sums), degrees * (self.noise / 2) ** 2)
+            errors = np.sqrt(np.abs(inverse.diagonal()) * squares / degrees)
+            margins = errors * _t_quantile(degrees, self._alpha / 2)
+            for at in (at for at, start in enumerate(starts) if start in leads.steps):
+                lead = leads.steps[starts[at]]
+                if lead * sizes[at] > 0:
+                    margins[at] = errors[at] * _t_quantile(degrees, leads.alpha / 2)
+                    # Stalls give a throughput wild runs, which sway a mean and not the ranks.
+                    if not with_slope and self._rank_p(starts, at, lead) <= leads.alpha / 2:
+                        margins[at] = 0
+            strength = np.abs(sizes) / np.maximum(margins, self._smallest)
+            if not starts or strength[: len(starts)].min() >= 1:
+                break
+            weakest = int(strength[: len(starts)].argmin())
+            inverse, sums = _without(weakest, inverse, sums)
+            del starts[weakest]
+        shown = with_slope and strength[-1] >= 1 and abs(sizes[-1]) >= 2 * self._smallest
+        # This is Schwarz's criterion (BIC). A step has two parameters, its place and its size.
+        parameters = 2 * len(starts) + (1 if with_slope else 0)
+        cost = runs * math.log(squares) + parameters * math.log(runs)
+        jumps = np.zeros(runs)
+        jumps[starts] = sizes[: len(starts)]
+        values = jumps.cumsum() + others @ sizes[len(starts) :]
+        steps = dict(zip(starts, sizes.tolist(), strict=False))
+        return Fit(values, steps, float(sizes[-1]) if shown else None, cost)
+
+    def _rank_p(self, starts: list[int], at: int, direction: float) -> float:
+        first, start, end = [0, *starts, len(self.levels)][at : at + 3]
+        return rank_p(direction * self.levels[first:start], direction * self.levels[start:end])
+
+
+def _normal_equations(levels: Floats, starts: list[int], others: Floats) -> tuple[Floats, Floats]:
+    """The inverse of X'X, and X'y, where X has a column for each step and then the others."""
+    gram, sums = others.T @ others, others.T @ levels
+    if starts:
+        # A step's column is one from its start on, so its products are sums over the later runs.
+        later = np.column_stack([levels, others])[::-1].cumsum(axis=0)[::-1][starts]
+        overlaps = len(levels) - np.maximum.outer(starts, starts)
+        gram = np.vstack([np.hstack([overlaps, later[:, 1:]]), np.hstack([later[:, 1:].T, gram])])
+        sums = np.concatenate([later[:, 0], sums])
+    return np.asarray(np.linalg.inv(gram + _RIDGE * np.eye(len(gram))), float), sums
+
+
+def _without(column: int, inverse: Floats, sums: Floats) -> tuple[Floats, Floats]:
+    """The same equations without one column, by the sweep operator."""
+    is_kept = np.arange(len(sums)) != column
+    crossing = inverse[column, is_kept]
+    rest = inverse[is_kept][:, is_kept] - np.outer(crossing, crossing / inverse[column, column])
+    return rest, sums[is_kept]

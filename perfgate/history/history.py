@@ -1,87 +1,100 @@
-"""Reads many runs in the order in which they were made, and builds their history."""
+"""Reads many runs, puts them in order, and builds their history."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from perfgate.history.model import Entry, History
-from perfgate.history.trends import Observed, levels_of, trends
-from perfgate.model.baseline import Baseline
-from perfgate.model.benchmark import matches
+from perfgate.history.baselines import runs_of_baselines
+from perfgate.history.lines import Point
+from perfgate.history.model import MIN_RUNS, Entry, History
+from perfgate.history.order import Ordered, in_order
+from perfgate.history.sources import Source, Sources, sheets_of
+from perfgate.history.trends import trends
+from perfgate.ledger.folder import is_ledger
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code
 from perfgate.model.policy import Policy
-from perfgate.model.run import Run
-from perfgate.store.folders import read_folder
+from perfgate.model.record import Column, Sheet
 from perfgate.store.globs import refuse_unmatched
-from perfgate.store.naming import imported_results, settle_names
-from perfgate.store.results import as_run
-
-
-@dataclass(frozen=True)
-class _File:
-    """One file's run. Only its levels are kept, unless other files may yet change its names."""
-
-    path: Path
-    run: Run
-    levels: list[Observed]
+from perfgate.store.naming import settle_names
+from perfgate.store.provenance import unread_date
 
 
 def history(paths: Sequence[Path], globs: Sequence[str], policy: Policy | None) -> History:
-    """The runs are ordered by their own times if all have one, and otherwise by their names."""
-    files, left_out = _read(paths, policy)
-    if all(file.run.started for file in files):
-        files.sort(key=lambda file: file.run.started or datetime.now(UTC))
-    (runs,) = settle_names([file.run for file in files], over_time=True)
-    entries, levels, names = [], [], set()
-    for file, run in zip(files, runs, strict=True):
-        own = file.levels or _levels(run, policy)
-        names |= {level.check.benchmark.name for level in own}
-        names |= {fault.benchmark for fault in run.faults if fault.benchmark}
-        for fault in run.faults:
-            subject = fault.benchmark or "all"
-            left_out.append(f"{file.path}: {subject}: {fault.code}: {fault.message}")
-        notes = (note for one in run.measurements for note in one.notes)
-        left_out += [note.message for note in notes if note.code is Code.PASSED_OVER]
-        entries.append(Entry(str(file.path), run.started))
-        levels.append([o for o in own if not globs or matches(o.check.benchmark.name, *globs)])
-    refuse_unmatched(globs, names)
-    if not any(levels):
+    """The history of result files, folders of them, and folders of kept results."""
+    sources, ledgers = Sources(), [path for path in paths if is_ledger(path)]
+    sources.add_ledgers(*ledgers)
+    sources.add_files([path for path in paths if path not in ledgers], policy)
+    found = history_of(sources, globs, policy)
+    if not found.trends:
         remedy = "`perfgate export` shows what a run holds."
         raise InputError("these runs hold no samples", remedy, Place(str(paths[0])))
-    found = trends(levels, (policy or Policy()).false_alarm)
-    return History(tuple(entries), tuple(found), tuple(left_out))
+    return found
 
 
-def _read(paths: Sequence[Path], policy: Policy | None) -> tuple[list[_File], list[str]]:
-    """The files, and why each of the others is left out. One that is named twice counts once."""
-    files, errors, notes = dict[Path, _File](), [], []
-    for path in paths:
-        try:
-            found = read_folder(path, partial(_reduced, policy))
-        except InputError as error:
-            if path.is_dir():
-                raise
-            errors.append(error)
-            continue
-        files |= {file.resolve(): kept for file, kept in found.results.items()}
-        errors += found.damaged.values()
-        notes += [note.message for note in found.notes]
-    if not files:
-        raise errors[0]
-    return list(files.values()), [f"{error.place}: {error.problem}" for error in errors] + notes
+def history_of(sources: Sources, globs: Sequence[str], policy: Policy | None) -> History:
+    stored = runs_of_baselines(sources.baselines, sources.runs, policy or Policy())
+    ordered = in_order([*stored, *sources.runs])
+    runs = _with_sheets([source for source, _ in ordered.runs], policy)
+    if globs:
+        refuse_unmatched(globs, _names(runs))
+    entries = tuple(
+        Entry(str(one.path), one.started, one.name, one.provenance.commit, committed)
+        for one, committed in ordered.runs
+    )
+    notes = [note for one in runs for note in _notes(one)]
+    return History(
+        runs=entries,
+        trends=tuple(trends(list(_points(runs, ordered)), globs, policy)),
+        left_out=tuple(dict.fromkeys([*sources.left_out, *ordered.notes, *notes])),
+        order=ordered.order,
+        false_alarm=(policy or Policy()).false_alarm,
+    )
 
 
-def _reduced(policy: Policy | None, stored: Run | Baseline, path: Path) -> _File:
-    run = as_run(stored, path)
-    if any(imported_results(run)):
-        return _File(path, run, [])
-    bare = tuple(replace(one, results=()) for one in run.measurements)
-    return _File(path, replace(run, measurements=bare), _levels(run, policy))
+def _with_sheets(sources: list[Source], policy: Policy | None) -> list[Source]:
+    """Reduces other tools' runs, whose names can be settled now that all are in order."""
+    waiting = {n: one.run for n, one in enumerate(sources) if one.run and one.sheets is None}
+    (settled,) = settle_names(list(waiting.values()), over_time=True)
+    for number, run in zip(waiting, settled, strict=True):
+        sheets = [_with_commit(sheet, sources[number]) for sheet in sheets_of(run, policy)]
+        sources[number] = replace(sources[number], run=run, sheets=sheets)
+    return sources
 
 
-def _levels(run: Run, policy: Policy | None) -> list[Observed]:
-    policy = policy or run.policy or Policy()
-    return [level for one in run.measurements for level in levels_of(one, policy)]
+def _with_commit(sheet: Sheet, source: Source) -> Sheet:
+    commit = source.provenance.commit
+    if not commit or sheet.facts.keys() & {"commit", "build"}:
+        return sheet
+    return replace(sheet, facts=sheet.facts | {"commit": commit})
+
+
+def _names(runs: Sequence[Source]) -> set[str]:
+    layouts: dict[int, tuple[Column, ...]] = {
+        id(sheet.columns): sheet.columns for one in runs for sheet in one.sheets or ()
+    }
+    failed = {fault.benchmark for one in runs if one.run for fault in one.run.faults}
+    measured = {column.benchmark for columns in layouts.values() for column in columns}
+    return measured | set(filter(None, failed))
+
+
+def _notes(source: Source) -> Iterator[str]:
+    """Its faults and what its reader passed over. Its date has been looked at again since."""
+    for one in source.run.measurements if source.run else ():
+        for fault in one.faults:
+            yield f"{source.path}: {fault.benchmark or 'all'}: {fault.code}: {fault.message}"
+        of_date = unread_date(source.path, source.provenance.date or "")
+        yield from (n.message for n in one.notes if n.code is Code.PASSED_OVER and n != of_date)
+
+
+def _points(runs: Sequence[Source], ordered: Ordered) -> Iterator[Point]:
+    """Where a tool records no host, a folder of many dated runs may be one runner's."""
+    folders = Counter(one.path.parent for one in runs if one.run) if ordered.order == "date" else {}
+    for number, one in enumerate(runs):
+        host = one.provenance.host
+        if not host and len(folders) > 1 and folders.get(one.path.parent, 0) >= MIN_RUNS:
+            host = str(one.path.parent)
+        for sheet in one.sheets or ():
+            if sheet.columns:
+                yield Point(number, sheet.target.node or host, sheet)

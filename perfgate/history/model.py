@@ -1,11 +1,13 @@
 """These types describe a history: its runs, and how each metric moved over them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
-from perfgate.model.run import Target
+from perfgate.model.run import Floats, Target
 
 MIN_RUNS = 6  # It takes this many runs of a metric to find a change.
+Order = Literal["commit", "date", "name"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,9 @@ class Entry:
 
     file: str
     started: datetime | None
+    name: str = ""  # It tells the run from the others of its file or folder.
+    commit: str | None = None
+    committed: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,19 @@ class Change:
     run: int  # The index of the first run after the step.
     size: float  # A fraction, or a difference if the metric is near zero. Positive is worse.
     stack: tuple[str, ...]  # What else changed at that run.
+    cause: str = ""  # This says the same in words, and is empty if nothing did.
+    before: float | None = None  # These are the levels on either side, in the trend's unit.
+    after: float | None = None
+    undone: int | None = None  # From this run on, the level is back where it was, or better.
+
+
+@dataclass(frozen=True)
+class DriverChange:
+    """A run that had another stack, driver or OS kernel than the run before it."""
+
+    run: int
+    label: str  # This is the name or the version of what is new.
+    words: str
 
 
 @dataclass(frozen=True)
@@ -40,6 +58,11 @@ class Trend:
     fitted: tuple[float, ...]
     changes: tuple[Change, ...] = ()
     drift: float | None = None  # The slope from the first run to the last, besides the steps.
+    stack: str | None = None  # This is the newest stack of its line, if the device has several.
+    sign: int = 1  # It is -1 where more of its unit is better.
+    # Only the page shows these. The two rows are the ends of each value's 95% interval, or NaN.
+    intervals: Floats | None = field(default=None, compare=False, repr=False)
+    driver_changes: tuple[DriverChange, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def severity(self) -> float:
@@ -55,3 +78,10 @@ class History:
     runs: tuple[Entry, ...]
     trends: tuple[Trend, ...]  # The worst comes first.
     left_out: tuple[str, ...]  # Each line names a file or a benchmark, and gives the reason.
+    order: Order = "date"
+    false_alarm: float = 0.01
+
+    def date_of(self, run: int) -> datetime | None:
+        """The date by which the run has its place."""
+        entry = self.runs[run]
+        return (self.order == "commit" and entry.committed) or entry.started

@@ -1,72 +1,108 @@
-"""Renders a history as an HTML page, with a plot of each metric."""
+"""Renders a history as an HTML page, with what changed and a chart of each metric."""
 
+import os
+from collections import Counter
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
+from urllib.parse import quote
 
-from perfgate.history import terminal as words
+from markupsafe import Markup
+
+from perfgate.history import chart, words
+from perfgate.history.chart import Chart, chart_of
 from perfgate.history.model import History, Trend
 from perfgate.history.terminal import render_history_json
-from perfgate.model.units import format_value
-from perfgate.report import plots
+from perfgate.model.units import count, format_percent
 from perfgate.report.folder import write_report
 from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
-from perfgate.report.plots import BOTTOM, LEFT, RIGHT, TOP, Plot
-from perfgate.store.reports import REPORT
+from perfgate.scrubber.text import hide
+from perfgate.store.reports import CANDIDATE, HISTORY, REPORT
 
-MOST_PLOTS = 120
+# The page shows this much, and history.json has it all.
+MOST_CHARTS = 240
+MOST_EVENTS = 200
+MOST_MOVES = 30
+MOST_RUNS = 300
+MOST_DOTS = 16_000
+Link = Callable[[str], str | None]  # It gives the address of the run in a file.
 
 
-def _plot(history: History, trend: Trend) -> Plot:
-    low, high = min(*trend.values, *trend.fitted), max(*trend.values, *trend.fitted)
-    # The plot spans at least two tolerances, so that noise does not look like a change.
-    least = 2 * trend.tolerance * (1 if trend.is_absolute else high)
-    margin = max(0.08 * (high - low), (least - (high - low)) / 2, 1e-30)
-    last = max(len(history.runs) - 1, 1)
+def _charted(history: History, events: list[words.Event]) -> list[Trend]:
+    """Those that lead an event, then all that moved, then the rest with the SKUs in turn."""
+    turns: Counter[str | None] = Counter()
+    ranks = {}
+    for trend in history.trends:
+        turns[trend.target.sku] += 1
+        ranks[id(trend)] = trend.severity == 0, turns[trend.target.sku]
+    leading = [event.first.trend for event in events[: MOST_CHARTS // 2]]
+    chosen = [*leading, *sorted(history.trends, key=lambda trend: ranks[id(trend)])]
+    return list({id(trend): trend for trend in chosen}.values())[:MOST_CHARTS]
 
-    def x(run: int) -> float:
-        return round(LEFT + (RIGHT - LEFT) * run / last, 1)
 
-    def y(value: float) -> float:
-        return round(
-            BOTTOM - (BOTTOM - TOP) * (value - low + margin) / (high - low + 2 * margin), 1
+def _dots(run: Callable[[int], tuple[str, str]], drawn: Chart) -> Markup:
+    """A page has thousands of dots, and a template would look for secrets in each number."""
+    radius = 3.5 if len(drawn.dots) <= 30 else 2.5 if len(drawn.dots) <= 70 else 1.8
+    has_secret = hide(drawn.trend.unit) != drawn.trend.unit
+    bars = "".join(f"M{dot.x} {dot.ends[0]}V{dot.ends[1]}" for dot in drawn.dots if dot.ends)
+    parts = [f'<path class="bars" d="{bars}"/>']
+    for dot in drawn.dots:
+        name, address = run(dot.run)
+        title = (
+            f"<title>{name}: {Markup.escape(hide(dot.words) if has_secret else dot.words)}</title>"
         )
-
-    def label(run: int) -> str:
-        started = history.runs[run].started
-        return f"{started:%m-%d}" if started else f"run {run + 1}"
-
-    lines = {
-        role: " ".join(f"{x(run)},{y(value)}" for run, value in zip(trend.runs, own, strict=True))
-        for role, own in (("candidate", trend.values), ("baseline", trend.fitted))
-    }
-    ticks = {low, (low + high) / 2, high} if margin < (high - low) else {(low + high) / 2}
-    return Plot(
-        words.title(trend),
-        lines,
-        [
-            (x(run), label(run))
-            for run in sorted({0, len(history.runs) // 2, len(history.runs) - 1})
-        ],
-        [(y(tick), format_value(tick, trend.unit)) for tick in sorted(ticks)],
-        "; ".join(text.partition(": ")[0] for _, text in words.events(history, trend)),
-    )
+        circle = f'<circle cx="{dot.x}" cy="{dot.y}" r="{radius}">{title}</circle>'
+        parts.append(f'<a href="{address}" tabindex="-1">{circle}</a>' if address else circle)
+    return Markup("".join(parts))
 
 
-def render_history_html(history: History, made_by: Invocation) -> str:
-    events = [(trend, *event) for trend in history.trends for event in words.events(history, trend)]
+def render_history_html(
+    history: History, made_by: Invocation, link: Link = lambda _: None, home: str | None = None
+) -> str:
+    @cache
+    def run(number: int) -> tuple[str, str]:
+        """Its name and its address, both fit for HTML."""
+        texts = words.run_in_words(history, number), link(history.runs[number].file) or ""
+        name, address = (Markup.escape(hide(text)) for text in texts)
+        return name, address
+
+    events = words.events(history)
+    trends = _charted(history, events)
+    numbers = {id(trend): number for number, trend in enumerate(trends, start=1)}
+    most_dots = min(MOST_DOTS // max(len(trends), 1), 400)
     return render_page(
         "history.html",
         history=history,
         words=words,
-        events=events,
-        is_worse=any(worse for _, worse, _ in events),
-        curves=[_plot(history, trend) for trend in history.trends[:MOST_PLOTS]],
-        plots=plots,
+        events=events[:MOST_EVENTS],
+        more_events=len(events[MOST_EVENTS:]),
+        standing=[event for event in events if event.stands],
+        most_moves=MOST_MOVES,
+        charts=[chart_of(history, trend, most_dots) for trend in trends],
+        chart_number=lambda trend: numbers.get(id(trend)),
+        move_of=words.Move,
+        frame=chart,
+        dots=partial(_dots, run),
+        address=lambda number: run(number)[1],
+        listed=range(len(history.runs))[: -MOST_RUNS - 1 : -1],
+        count=count,
+        false_alarm=format_percent(history.false_alarm),
         command=str(made_by),
+        home=home,
         started=None,
     )
 
 
+def _address(out: Path, file: str) -> str:
+    """The way from the page to a run's report, or to its file if it has none."""
+    path = Path(file)
+    report = path.with_name(REPORT) if path.name == CANDIDATE else path / REPORT
+    is_this_page = report.parent.resolve() == out
+    target = report if report.is_file() and not is_this_page else path
+    return quote(os.fsencode(os.path.relpath(target.resolve(), out)))
+
+
 def publish_history(out: Path, history: History, made_by: Invocation) -> Path:
-    page = render_history_html(history, made_by)
-    return write_report(out, {"history.json": render_history_json(history), REPORT: page})
+    page = render_history_html(history, made_by, partial(_address, out.resolve()))
+    return write_report(out, {HISTORY: render_history_json(history), REPORT: page})

@@ -1,71 +1,64 @@
 """Renders a history as lines for a terminal, and as JSON for programs."""
 
+import json
 from collections.abc import Iterator
-from dataclasses import asdict
-from pathlib import PurePath
 
 from rich.console import RenderableType
 
-from perfgate.history.model import MIN_RUNS, History, Trend
-from perfgate.model.metrics import scale_of
+from perfgate.history import words
+from perfgate.history.model import History, Trend
 from perfgate.model.units import count
 from perfgate.report.json import dump
 from perfgate.report.terminal import plain
-from perfgate.store.reports import CANDIDATE
+from perfgate.scrubber.records import scrubbed
 
-MOST_LINES = 40
-
-
-def run_name(history: History, number: int) -> str:
-    path = PurePath(history.runs[number].file)
-    return path.parent.name if path.name == CANDIDATE else path.name
-
-
-def title(trend: Trend) -> str:
-    return " ".join(
-        filter(None, [str(trend.target), trend.benchmark, trend.metric.replace("_", " ")])
-    )
-
-
-def events(history: History, trend: Trend) -> Iterator[tuple[bool, str]]:
-    """A sentence on each step and drift, after whether it is for the worse."""
-
-    def size(value: float) -> str:
-        return scale_of(trend.metric).format_change(value, trend.unit)
-
-    for change in trend.changes:
-        stack = "; ".join(change.stack) or "nothing that the runs record changed there"
-        yield change.size > 0, f"{size(change.size)} at {run_name(history, change.run)}: {stack}"
-    if trend.drift is not None:
-        yield trend.drift > 0, f"drifts by {size(trend.drift)} over {count(len(trend.runs), 'run')}"
-
-
-def headline(history: History) -> str:
-    over = f"{count(len(history.trends), 'metric')} over {count(len(history.runs), 'run')}"
-    if max(len(trend.runs) for trend in history.trends) < MIN_RUNS:
-        return f"{over}; it takes {MIN_RUNS} runs of a metric to find a change"
-    steps = [change.size for trend in history.trends for change in trend.changes]
-    drifts = sum((trend.drift or 0) > 0 for trend in history.trends)
-    worse = sum(size > 0 for size in steps)
-    return (
-        f"{count(worse, 'step')} for the worse, {len(steps) - worse} for the better and "
-        f"{count(drifts, 'slow drift')} for the worse, in {over}"
-    )
+MOST_EVENTS = 12
+MOST_MOVES = 4
+MOST_LEFT_OUT = 10
 
 
 def render_history(history: History) -> Iterator[RenderableType]:
-    lines = [
-        plain("worse  " if worse else "better ", "bold red" if worse else "blue")
-        + plain(f"{title(trend)}: {text}")
-        for trend in history.trends
-        for worse, text in events(history, trend)
-    ]
-    yield from lines[:MOST_LINES]
-    if len(lines) > MOST_LINES:
-        yield plain(f"and {len(lines) - MOST_LINES} more; the report has all", "dim")
-    for why in history.left_out[:10]:
+    events = words.events(history)
+    for event in events[:MOST_EVENTS]:
+        style = "bold red" if event.stands else "dim" if event.is_worse else "blue"
+        at = "slowly" if event.run is None else f"at {words.run_in_words(history, event.run)}"
+        where = f" on {event.where}" if event.where else ""
+        yield plain(event.tag, style) + plain(f"{where} {at}. {words.why(event)}")
+        for move in event.moves[:MOST_MOVES]:
+            yield plain(f"  {_line(history, event, move)}")
+        if len(event.moves) > MOST_MOVES:
+            yield plain(f"  and {count(len(event.moves) - MOST_MOVES, 'other metric')}", "dim")
+    if len(events) > MOST_EVENTS:
+        more = count(len(events) - MOST_EVENTS, "other change")
+        yield plain(f"and {more}; see the report", "dim")
+    for why in history.left_out[:MOST_LEFT_OUT]:
         yield plain(f"left out: {why}", "dim")
+    if len(history.left_out) > MOST_LEFT_OUT:
+        yield plain(f"and {len(history.left_out) - MOST_LEFT_OUT:,} more; see the report", "dim")
+    if history.order != "date":
+        yield plain(f"The runs are in the order of {words.ORDERS[history.order]}.", "dim")
+
+
+def _line(history: History, event: words.Event, move: words.Move) -> str:
+    place = words.place(move.trend)
+    said = words.name(move.trend) + ("" if place == event.where else f" on {place}")
+    if not move.change:
+        return f"{said}: {move.words} over {count(len(move.trend.runs), 'run')}"
+    said += f": {move.words} ({move.levels})"
+    undone = move.change.undone
+    return said if undone is None else f"{said}, until {words.when(history, undone)}"
 
 
 def render_history_json(history: History) -> str:
-    return dump("history", asdict(history))
+    """Each trend is on one line, since a million numbers are slow to indent and long to read."""
+    fields = vars(history) | {"runs": [vars(run) for run in history.runs], "trends": []}
+    trends = ",\n  ".join(map(_trend_json, history.trends))
+    return dump("history", fields).replace('\n "trends": []', f'\n "trends": [\n  {trends}\n ]', 1)
+
+
+def _trend_json(trend: Trend) -> str:
+    numbers = {"runs": trend.runs, "values": trend.values, "fitted": trend.fitted}
+    fields = vars(trend) | dict.fromkeys(numbers) | {"target": vars(trend.target)}
+    del fields["intervals"], fields["driver_changes"]
+    fields["changes"] = [vars(change) for change in trend.changes]
+    return json.dumps(scrubbed(fields) | numbers, allow_nan=False)

@@ -212,3 +212,11 @@ def outlier_alphas(alphas: Floats, devices: int) -> tuple[Floats, Floats]:
 def trend_alpha(false_alarm: float, trends: int, runs: int) -> float:
     """For one step of a history, which might have been proposed at any run of any trend."""
     return false_alarm / trends / runs
+
+
+def lead_alpha(false_alarm: float) -> float:
+    """For a metric of a history, at a run where another metric of its benchmark has a step.
+
+    The benchmark is already known to have changed there, so this test raises no alarm of its own.
+    """
+    return false_alarm

@@ -59,12 +59,16 @@ def run_of_rows(table: Table, rows: pd.DataFrame, columns: dict[str, int], unit:
     notes = []
     if totals:
         lines = some([str(table.header_line + row + 1) for row in totals])
-        notes.append(Fault(Code.PASSED_OVER, f"{table.path}: a spreadsheet's total, in line {lines}"))
+        notes.append(
+            Fault(Code.PASSED_OVER, f"{table.path}: a spreadsheet's total, in line {lines}")
+        )
     results = _results(list(labels), codes, rounds, blocks, times)
     return Run((Measurement(results=results, notes=tuple(notes)),))
 
 
-def find_header(content: bytes, path: Path, in_place_of_round: Collection[str] = ()) -> tuple[Table, dict[str, int], float]:
+def find_header(
+    content: bytes, path: Path, in_place_of_round: Collection[str] = ()
+) -> tuple[Table, dict[str, int], float]:
     """The table, the index of each column that is read, and the time's unit in seconds."""
     nearest = None
     for table in tables_with("benchmark", content, path):

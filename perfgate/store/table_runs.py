@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from perfgate.model.errors import InputError
@@ -36,7 +36,7 @@ def runs_of_table(content: bytes, path: Path) -> list[Run]:
         said = _labels(rows, labels, columns)
         keys = [said[name] for name in said] or [_restarts(rows, columns)]
         for _, own in rows.groupby(keys, sort=False):
-            first = {name: said[name][own.index[0]] for name in said}
+            first = {str(name): said[name][own.index[0]] for name in said}
             runs.append(with_provenance(run_of_rows(section, own, columns, unit), first))
     return runs
 
@@ -63,12 +63,12 @@ def _labels(rows: pd.DataFrame, labels: dict[str, int], columns: dict[str, int])
     return said
 
 
-def _restarts(rows: pd.DataFrame, columns: dict[str, int]) -> "pd.Series[int]":
+def _restarts(rows: pd.DataFrame, columns: dict[str, int]) -> "pd.Series[Any]":
     """Numbers the runs, if each begins as the first does and goes through several rounds once."""
     keys = rows[[at for name, at in columns.items() if name != "time"]].astype(str)
     is_new = keys.ne(keys.shift()).any(axis=1)
     numbers = (is_new & keys.eq(keys.iloc[0]).all(axis=1)).cumsum()
     comes_back = keys.assign(run=numbers)[is_new].duplicated().any()
     if comes_back or keys[columns["round"]].nunique() < 2:
-        return pd.Series(np.zeros(len(rows), int), index=rows.index)
+        return numbers * 0
     return numbers

@@ -49,7 +49,11 @@ def test_a_step_with_its_cause_a_slow_drift_and_no_alarm_for_a_spike(project):
         None,
     )
     assert "cut off" in done.verdict["left_out"][0]
-    assert "at 79.json.gz" in project("history", "runs", "-k", "step").out
+    assert project("history", "runs", "-k", "step").out.splitlines()[:2] == [
+        "slower on h100 / 0000:17:00.0 at 21 Jun 2026 (79.json.gz). "
+        "At that run the driver's files changed (libcuda).",
+        f"  step median: {change['size']:.1%} slower (99.8 µs → 130 µs)",
+    ]
 
 
 @pytest.mark.parametrize("runs", [6, 12, 50, 200])

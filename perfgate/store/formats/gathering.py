@@ -14,11 +14,11 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Measurement, Run, Series, Target
+from perfgate.store.dates import time_of
 from perfgate.store.files import AGAIN
 from perfgate.store.naming import Form, Imported, Origin, Role, settled_origins
-from perfgate.store.spellings import plain_text
-from perfgate.store.dates import time_of
 from perfgate.store.provenance import unread_date, with_provenance
+from perfgate.store.spellings import plain_text
 
 _FOLDERS = ("folder", "folder_2", "folder_3")
 PROGRAM_ROLES = {"program": Role.SUBJECT} | dict.fromkeys(("executable", *_FOLDERS), Role.HINT)

@@ -91,5 +91,5 @@ def _read(output: Output) -> Run:
         found.fault("it printed its header, and ended before its first result")
     settings = {key: ", ".join(stated[key]) for key in sorted(stated)}
     context = {"build": output.find(r"^build: (\w+) \("), "model": settings.pop("model_type", "")}
-    number = output.find(r"^build: \w+ \((\d+)\)")
-    return found.run(context | as_context(settings), commit=context["build"], build_number=number)
+    commits = output.find(r"^build: \w+ \((\d+)\)")
+    return found.run(context | as_context(settings), commit=context["build"], build_number=commits)

@@ -1,0 +1,209 @@
+"""Works out the geometry of one trend's chart, in the coordinates of its SVG."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from perfgate.history import words
+from perfgate.history.model import DriverChange, History, Trend
+from perfgate.model.run import Floats
+from perfgate.model.units import format_value
+
+WIDTH, HEIGHT = 360, 190
+TOP, BOTTOM, RIGHT = 22, 166, 352
+_LETTER = 7.2  # No digit or usual letter of a label is wider.
+_LONGEST_LABEL = 16
+_MOST_MARKS = 12
+_LOG_FROM = 20  # Levels that span this factor get a logarithmic axis.
+
+
+@dataclass(frozen=True)
+class Dot:
+    """One run's level, with the ends of its interval if it has one."""
+
+    run: int
+    x: float
+    y: float
+    ends: tuple[float, float] | None
+    words: str
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A change of the driver. It has a label where there is room for one."""
+
+    x: float
+    words: str
+    label: str = ""
+    anchor: str = "start"
+
+
+@dataclass(frozen=True)
+class Chart:
+    """All that is drawn for one trend."""
+
+    trend: Trend
+    left: float
+    dots: list[Dot]
+    fitted: str
+    marks: list[Mark]
+    driver_changes: list[DriverChange]
+    x_ticks: list[tuple[float, str, str]]  # Each has its place, its label and the label's anchor.
+    y_ticks: list[tuple[float, str]]
+    unit: str  # It is set if the unit is too long for the labels.
+
+
+class _Axis:
+    """The vertical axis. It spans two tolerances or more, so that noise looks like no change."""
+
+    def __init__(self, trend: Trend, levels: Floats, ends: Floats) -> None:
+        low, high = float(levels.min()), float(levels.max())
+        self._is_log = not trend.is_absolute and 0 < _LOG_FROM * low < high
+        least = 2 * trend.tolerance * (1 if trend.is_absolute else abs(high) or 1)
+        # An interval that is far wider than all levels is cut off at the edge.
+        reach = max(high - low, least) / 2
+        known = ends[np.isfinite(ends)]
+        if not self._is_log:
+            low, high = (
+                max(float(known.min(initial=low)), low - reach),
+                min(float(known.max(initial=high)), high + reach),
+            )
+        spare = max(least - (high - low), 0) / 2
+        self.low = low - spare if trend.is_absolute or low < 0 else max(low - spare, 0)
+        self.high = high + spare
+        self._span = self._scaled(np.array([self.low, self.high])).tolist()
+        self._unit = trend.unit
+
+    def _scaled(self, levels: Floats) -> Floats:
+        return np.log(np.maximum(levels, self.low / 2)) if self._is_log else levels
+
+    def at(self, levels: Floats) -> list[float]:
+        low, high = self._span
+        shares = np.clip(0.05 + 0.9 * (self._scaled(levels) - low) / (high - low), 0, 1)
+        places: list[float] = (BOTTOM - (BOTTOM - TOP) * shares).round(1).tolist()
+        return places
+
+    def ticks(self) -> list[float]:
+        """Two to five round numbers."""
+        if self._is_log:
+            powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
+            ticks = [m * 10.0**power for power in powers for m in (1, 3)]
+            ticks = [tick for tick in ticks if self.low <= tick <= self.high]
+            return ticks[:: math.ceil(len(ticks) / 5)]
+        size = max(abs(self.low), abs(self.high))
+        is_binary = self._unit in ("B", "B/cycle") and size >= 1024
+        base = 1024 ** min(int(math.log(size, 1024)), 3) if is_binary else 1
+        rough = (self.high - self.low) / base / 5
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = base * next(m * power for m in (1, 2, 2.5, 5, 10, 20) if m * power > rough)
+        if round(step / base / power, 1) == 2.5:  # Three digits might not show such a tick exactly.
+            step = base * 2 * power
+        first, last = math.ceil(self.low / step), math.floor(self.high / step)
+        return [n * step for n in range(first, last + 1)]
+
+
+def chart_of(history: History, trend: Trend, most_dots: int) -> Chart:
+    values, fitted, runs = np.array(trend.values), np.array(trend.fitted), trend.runs
+    steps = [bisect_left(runs, change.run) for change in trend.changes]
+    shown = _thinned(np.abs(values - fitted), steps, most_dots)
+    ends = (
+        np.full((2, len(shown)), np.nan) if trend.intervals is None else trend.intervals[:, shown]
+    )
+    axis = _Axis(trend, np.concatenate([values[shown], fitted[shown]]), ends)
+    labels, unit = _labels(axis.ticks(), trend.unit)
+    left = round(8 + _LETTER * max(map(len, labels.values()), default=0))
+
+    def x(place: float) -> float:
+        return round(left + 6 + (RIGHT - left - 12) * (place + 0.5) / len(runs), 1)
+
+    dots = []
+    for at, y, low, high, bounds in zip(
+        shown, axis.at(values[shown]), *map(axis.at, ends), ends.T.tolist(), strict=True
+    ):
+        said = format_value(trend.values[at], trend.unit)
+        if has_interval := all(map(math.isfinite, bounds)):
+            said += f" ({' to '.join(format_value(end, trend.unit) for end in bounds)})"
+        dots.append(Dot(runs[at], x(at), y, (low, high) if has_interval else None, said))
+    line = []
+    for (before, at), (last, y) in zip(
+        pairwise([0, *shown]), pairwise([0.0, *axis.at(fitted[shown])]), strict=True
+    ):
+        if at in steps and before == at - 1:
+            line += [f"{x(at - 0.5)},{last}", f"{x(at - 0.5)},{y}"]
+        line.append(f"{x(at)},{y}")
+
+    drivers = [one for one in trend.driver_changes if runs[0] < one.run <= runs[-1]]
+    marked = drivers
+    if len(drivers) > _MOST_MARKS:
+        marked = [one for one in drivers if bisect_left(runs, one.run) in steps][-_MOST_MARKS:]
+    return Chart(
+        trend=trend,
+        left=left,
+        dots=dots,
+        fitted=" ".join(line),
+        marks=_marks([(x(bisect_left(runs, one.run) - 0.5), one) for one in marked]),
+        driver_changes=drivers,
+        x_ticks=_dates(history, runs, left, x((len(runs) - 1) // 2)),
+        y_ticks=list(zip(axis.at(np.array(list(labels))), labels.values(), strict=True)),
+        unit=unit,
+    )
+
+
+def _thinned(residuals: Floats, steps: list[int], most: int) -> list[int]:
+    """The runs to draw: the ends, those around each step, and an even choice with its outliers."""
+    runs = len(residuals)
+    if runs <= most:
+        return list(range(runs))
+    edges = np.linspace(0, runs, most // 2 + 1).astype(int).tolist()
+    wildest = {first + int(residuals[first:end].argmax()) for first, end in pairwise(edges)}
+    return sorted({*edges[:-1], *wildest, *steps, *(step - 1 for step in steps), runs - 1})
+
+
+def _labels(ticks: list[float], unit: str) -> tuple[dict[float, str], str]:
+    """Each tick's label, and the unit if the labels lack it. No two labels read the same."""
+    labels = {tick: format_value(tick, unit) for tick in ticks}
+    if len(set(labels.values())) == len(ticks) and all(
+        len(label) <= _LONGEST_LABEL for label in labels.values()
+    ):
+        return labels, ""
+    return {tick: f"{tick:z.6g}" for tick in ticks}, unit
+
+
+def _marks(changes: list[tuple[float, DriverChange]]) -> list[Mark]:
+    """The newest is labelled first, and then each that has room before the last label."""
+    marks, free_until = [], float(WIDTH)
+    for x, change in reversed(changes):
+        width = _LETTER * 1.1 * len(change.label)
+        if x + width <= free_until:
+            marks.append(Mark(x, change.words, change.label))
+            free_until = x - 6
+        elif width <= x <= free_until and not marks:
+            marks.append(Mark(x, change.words, change.label, "end"))
+            free_until = x - width - 6
+        else:
+            marks.append(Mark(x, change.words))
+            free_until = min(free_until, x)
+    return marks
+
+
+def _dates(
+    history: History, runs: tuple[int, ...], left: float, middle: float
+) -> list[tuple[float, str, str]]:
+    """Labels the first, middle and last run, in the coarsest way that tells them apart."""
+    chosen = {runs[-1]: (RIGHT, "end"), runs[0]: (left, "start")}
+    if len(runs) > 2:
+        chosen[runs[(len(runs) - 1) // 2]] = (middle, "middle")
+    labels = [f"run {run + 1:,}" for run in chosen]
+    times = [time for run in chosen if (time := history.date_of(run))]
+    is_in_order = history.order == "date" or all(history.runs[run].committed for run in chosen)
+    if len(times) == len(chosen) and is_in_order:
+        for spell in (words.day, "{0.day} {0:%b %H:%M}".format, "{:%H:%M:%S}".format):
+            if len(set(spelt := [spell(time) for time in times])) == len(times):
+                labels = spelt
+                break
+    ticks = [(x, label, anchor) for (x, anchor), label in zip(chosen.values(), labels, strict=True)]
+    needed = _LETTER * 1.5 * max(map(len, labels))
+    return ticks if min(middle - left, RIGHT - middle) >= needed else ticks[:2]

@@ -1,0 +1,128 @@
+"""Reads the runs of a history from result files, kept results and stored baselines."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+
+from perfgate.history.model import MIN_RUNS
+from perfgate.ledger import folder as ledger
+from perfgate.ledger.sheets import sheet_of
+from perfgate.model.baseline import Baseline
+from perfgate.model.errors import InputError
+from perfgate.model.policy import Policy
+from perfgate.model.record import Sheet
+from perfgate.model.run import Run
+from perfgate.store.appended import Appended, is_one_sitting
+from perfgate.store.folders import read_appended
+from perfgate.store.naming import imported_results
+from perfgate.store.provenance import Provenance, provenance_of
+from perfgate.store.reports import CANDIDATE
+from perfgate.store.results import as_one
+
+
+@dataclass(frozen=True)
+class Source:
+    """One run. Only its levels are held, unless other files may yet change its names."""
+
+    path: Path
+    name: str
+    started: datetime | None
+    sheets: Sequence[Sheet] | None
+    run: Run | None = None  # This has its faults and notes, and the samples if it has no sheets.
+    provenance: Provenance = field(default_factory=Provenance)
+
+
+@dataclass
+class Sources:
+    """All that has been read for a history."""
+
+    runs: list[Source] = field(default_factory=list)
+    baselines: list[tuple[Path, Baseline]] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+    def add_kept(self, entries: Iterable[ledger.Entry]) -> None:
+        """A bisect is passed over, since it tries old releases out of their order."""
+        for entry in entries:
+            record = entry.record
+            try:
+                sheets = entry.sheets() if record.kind != "bisect" else []
+            except InputError as error:
+                self.leave_out([error])
+                continue
+            if record.against:  # A proposed change of the user's code is no step of the stack.
+                sheets = [replace(one, stack=f"{one.stack} with changed code") for one in sheets]
+            if sheets:
+                self.runs.append(Source(entry.folder, record.kind, record.started, sheets))
+
+    def add_ledgers(self, *folders: Path) -> None:
+        found = ledger.read(*folders)
+        self.left_out += found.left_out
+        self.add_kept(found.entries)
+
+    def add_files(self, paths: Sequence[Path], policy: Policy | None) -> None:
+        """A file that is named twice counts once."""
+        files: dict[Path, tuple[Path, Appended, list[Source]]] = {}
+        errors: list[InputError] = []
+        notes = []
+        for path in paths:
+            try:
+                found = read_appended(path, lambda held, file: _reduced(held, file, policy))
+            except InputError as error:
+                if path.is_dir():
+                    raise
+                errors.append(error)
+                continue
+            files |= {file.resolve(): (file, *kept) for file, kept in found.results.items()}
+            errors += found.damaged.values()
+            notes += [note.message for note in found.notes]
+        if errors and not files and not self.runs:
+            raise errors[0]
+        for file, rest, runs in files.values():
+            errors += rest.damage
+            self.baselines += [(file, one) for one in rest.runs if isinstance(one, Baseline)]
+            self.runs += _as_repeats(runs, len(files)) or runs
+        self.leave_out(errors)
+        self.left_out += notes
+
+    def leave_out(self, errors: Iterable[InputError]) -> None:
+        self.left_out += [f"{error.place}: {error.problem}" for error in errors]
+
+
+def _reduced(held: Appended, path: Path, policy: Policy | None) -> tuple[Appended, list[Source]]:
+    """The file's baselines and damage, and its runs."""
+    baselines = [one for one in held.runs if isinstance(one, Baseline)]
+    runs = [one for one in held.runs if isinstance(one, Run)]
+    return replace(held, runs=baselines), list(_sources(runs, path, policy))
+
+
+def _sources(runs: Sequence[Run], path: Path, policy: Policy | None) -> Iterator[Source]:
+    file = path.parent.name if path.name == CANDIDATE else path.name
+    for number, run in enumerate(runs, start=1):
+        name = f"run {number} of {file}" if len(runs) > 1 else file
+        source = Source(path, name, run.started, None, run, provenance_of(run))
+        if any(imported_results(run)) or (len(runs) > 1 and not run.perfgate):
+            yield source
+        else:
+            bare = tuple(replace(one, results=()) for one in run.measurements)
+            yield replace(
+                source, sheets=sheets_of(run, policy), run=replace(run, measurements=bare)
+            )
+
+
+def sheets_of(run: Run, policy: Policy | None) -> list[Sheet]:
+    return [sheet_of(one, policy or run.policy or Policy()) for one in run.measurements]
+
+
+def _as_repeats(sources: Sequence[Source], files: int) -> list[Source]:
+    """Where each of many files is one night's, the outputs within a file repeat one run."""
+    runs = [one.run for one in sources if one.run and one.sheets is None]
+    if len(runs) < max(len(sources), 2) or files < MIN_RUNS or not is_one_sitting(runs):
+        return []
+    first = sources[0]
+    if len(runs) > files and not first.provenance.date:
+        return []
+    try:
+        return [replace(first, name=first.path.name, run=as_one(runs, first.path))]
+    except InputError:
+        return []

@@ -1,0 +1,188 @@
+"""Puts a history into words, for the terminal and the page alike."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+
+from perfgate.history.model import MIN_RUNS, Change, History, Trend
+from perfgate.model.direction import Direction, direction_of
+from perfgate.model.units import count, format_value, some
+
+ORDERS = {"commit": "their commits", "date": "their dates", "name": "their names and lines"}
+
+
+@dataclass(frozen=True)
+class Move:
+    """A step of one metric, or its slow drift if there is no `change`."""
+
+    trend: Trend
+    change: Change | None
+
+    @property
+    def size(self) -> float:
+        return self.change.size if self.change else self.trend.drift or 0
+
+    @property
+    def tolerances(self) -> float:
+        """How far it went. A halving and a doubling count alike."""
+        size = self.size if self.trend.is_absolute else max(self.size, 1 / (1 + self.size) - 1)
+        return abs(size) / self.trend.tolerance
+
+    @property
+    def rank(self) -> tuple[bool, bool, float]:
+        """The smallest is the most pressing. A tail or a leak yields to a change in speed."""
+        is_speed = self.trend.metric in ("median", "throughput")
+        return self.is_undone, not is_speed and self.tolerances < 10, -self.tolerances
+
+    @property
+    def is_undone(self) -> bool:
+        return self.change is not None and self.change.undone is not None
+
+    @property
+    def words(self) -> str:
+        """Such as "30.0% slower"."""
+        return direction(self.trend).change(self.size)
+
+    @property
+    def levels(self) -> str:
+        ends = (self.change.before, self.change.after) if self.change else ()
+        return " → ".join(format_value(level, self.trend.unit) for level in ends)
+
+
+@dataclass(frozen=True)
+class Event:
+    """All that moved one way on one SKU at one run, or that drifts one way there."""
+
+    run: int | None
+    cause: str
+    moves: list[Move]  # The most pressing comes first.
+
+    @property
+    def first(self) -> Move:
+        return self.moves[0]
+
+    @property
+    def is_worse(self) -> bool:
+        return self.first.size > 0
+
+    @property
+    def stands(self) -> bool:
+        """Whether it is for the worse, and has not been undone."""
+        return self.is_worse and not self.first.is_undone
+
+    @property
+    def tag(self) -> str:
+        word = direction(self.first.trend).word(self.first.size)
+        return word if word in ("slower", "faster") else "worse" if self.is_worse else "better"
+
+    @property
+    def where(self) -> str:
+        places = list(dict.fromkeys(place(move.trend) for move in self.moves))
+        if len(places) == 1:
+            return places[0]
+        target, nodes = self.first.trend.target, self.nodes
+        devices = count(len(places), "device")
+        hosts = some(nodes, 2) if len(nodes) == len(places) else devices
+        stack = f" under {self.first.trend.stack}" if self.first.trend.stack else ""
+        return " / ".join(filter(None, [target.sku, hosts])) + stack
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (move.trend.target.node for move in self.moves))))
+
+
+def direction(trend: Trend) -> Direction:
+    return direction_of(trend.metric, trend.unit, trend.sign)
+
+
+def name(trend: Trend) -> str:
+    return f"{trend.benchmark} {trend.metric.replace('_', ' ')}"
+
+
+def place(trend: Trend) -> str:
+    target = trend.target
+    parts = target.sku, target.node, target.device if target.device != target.sku else None
+    where = " / ".join(filter(None, parts))
+    return f"{where} under {trend.stack}".lstrip() if trend.stack else where
+
+
+def events(history: History) -> list[Event]:
+    """What is still worse comes first, the largest on top. The rest follow, the newest first."""
+    grouped: dict[tuple[int | None, str, object], list[Move]] = defaultdict(list)
+    for trend in history.trends:
+        where = trend.target.sku, trend.stack
+        for change in trend.changes:
+            grouped[change.run, change.cause, (where, change.size > 0)].append(Move(trend, change))
+        if trend.drift is not None:
+            grouped[None, "", (where, trend.drift > 0)].append(Move(trend, None))
+    found = [
+        Event(run, cause, sorted(moves, key=lambda move: move.rank))
+        for (run, cause, _), moves in grouped.items()
+    ]
+    standing = sorted((one for one in found if one.stands), key=lambda one: one.first.rank)
+    rest = sorted((one for one in found if not one.stands), key=lambda one: -(one.run or 0))
+    return standing + rest
+
+
+def day(time: datetime) -> str:
+    return f"{time.day} {time:%b %Y}"
+
+
+def when(history: History, run: int) -> str:
+    """The run's date, with the time if a neighbour has the same day, and else its name."""
+    time = history.date_of(run)
+    if not time:
+        return history.runs[run].name
+    beside = (history.date_of(n) for n in (run - 1, run + 1) if 0 <= n < len(history.runs))
+    is_shared = any(other and other.date() == time.date() for other in beside)
+    return f"{day(time)}, {time:%H:%M}" if is_shared else day(time)
+
+
+def run_in_words(history: History, run: int) -> str:
+    """Such as "5 Mar 2026 (night-5.json)"."""
+    entry, said = history.runs[run], when(history, run)
+    return said if said == entry.name or not entry.name else f"{said} ({entry.name})"
+
+
+def timing(history: History, move: Move) -> str:
+    """Such as "since 5 Mar 2026"."""
+    if not move.change:
+        return f"by a slow drift over {count(len(move.trend.runs), 'run')}"
+    if move.change.undone is not None:
+        return f"from {when(history, move.change.run)} until {when(history, move.change.undone)}"
+    return f"{'since' if move.size > 0 else 'from'} {when(history, move.change.run)}"
+
+
+def why(event: Event) -> str:
+    if event.run is None:
+        return "No single run stands out."
+    cause = event.cause or "nothing else that the runs record changed"
+    return f"At that run {cause}."
+
+
+def statement(history: History, move: Move) -> str:
+    """Such as "launch.empty median is 4.4× slower since 5 Mar 2026"."""
+    verb = "is" if move.size > 0 and not move.is_undone else "was" if move.size > 0 else "got"
+    if direction(move.trend).worse in ("more", "less"):
+        verb = {"is": "shows", "was": "showed", "got": "showed"}[verb]
+    return f"{name(move.trend)} {verb} {move.words} {timing(history, move)}"
+
+
+def is_too_short(history: History) -> bool:
+    return all(len(trend.runs) < MIN_RUNS for trend in history.trends)
+
+
+def headline(history: History) -> str:
+    over = f"{count(len(history.trends), 'metric')} over {count(len(history.runs), 'run')}"
+    if is_too_short(history):
+        return f"{over}; it takes {MIN_RUNS} runs of a metric to find a change"
+    steps = [change.size for trend in history.trends for change in trend.changes]
+    drifts = sum((trend.drift or 0) > 0 for trend in history.trends)
+    worse = sum(size > 0 for size in steps)
+    said = (
+        f"{count(worse, 'step')} for the worse, {len(steps) - worse:,} for the better and "
+        f"{count(drifts, 'slow drift')} for the worse, in {over}"
+    )
+    if short := sum(len(trend.runs) < MIN_RUNS for trend in history.trends):
+        said += f"; too few runs to tell for {short:,} of the metrics"
+    return said
