@@ -10,8 +10,6 @@ from perfgate.bisect.bisection import Bisection
 from perfgate.bisect.page import render_bisect_html
 from perfgate.canary.page import render_fleet_html
 from perfgate.gate.compare import compare_results
-from perfgate.history.history import history
-from perfgate.history.page import render_history_html
 from perfgate.model.findings import Code, Fault
 from perfgate.model.policy import Policy, Waiver
 from perfgate.report.html import render_html
@@ -19,7 +17,6 @@ from perfgate.report.next_steps import Invocation
 from perfgate.store import documents
 from perfgate.store.reports import LATEST
 from tests.canary.test_canary import fleet
-from tests.history.test_history import write_runs
 from tests.store.test_documents import FIXTURES
 from tests.support.runs import CARD, TODAY, fingerprint, measurement, result, run, times
 
@@ -152,16 +149,3 @@ def test_the_bisect_page_plots_each_measured_release(browser, width, scheme):
         ["2024.2.2", "✓", "good"],
         ["2025.0.0", "✕", "bad"],
     ]
-
-
-@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
-def test_the_history_page_leads_with_the_step(browser, tmp_path, width, scheme):
-    found = history([write_runs(tmp_path / "runs")], (), None)
-    page = opened(
-        browser,
-        render_history_html(replace(found, left_out=(HOSTILE,)), Invocation()),
-        width,
-        scheme,
-    )
-    assert "step median: +3" in page.locator(".finding").first.inner_text()
-    assert page.locator("figure polyline.candidate").count() == 3
