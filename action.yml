@@ -8,7 +8,7 @@ inputs:
     description: The matrix file.
     default: matrix.yaml
   artifact:
-    description: The name of the uploaded report. Each job of a workflow needs its own.
+    description: The name of the uploaded report. Each job of a workflow needs its own, and keeps its results under it.
     default: perfgate-report
   extras:
     description: perfgate's extras, such as `cuda` or `sycl`.
@@ -46,6 +46,13 @@ runs:
         path: ${{ runner.temp }}/perfgate-cache/drivers
         key: perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-${{ github.run_id }}
         restore-keys: perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-
+    # Each job carries its own results on, so that jobs which run side by side lose none.
+    - uses: actions/cache/restore@v4
+      id: results
+      with:
+        path: perfgate-results
+        key: perfgate-results/${{ inputs.artifact }}/${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: perfgate-results/${{ inputs.artifact }}/
     - name: Run perfgate
       id: run
       shell: bash
@@ -54,6 +61,7 @@ runs:
         MATRIX: ${{ inputs.matrix }}
       run: |
         export PERFGATE_CACHE="$RUNNER_TEMP/perfgate-cache" PERFGATE_CACHE_LIMIT="${PERFGATE_CACHE_LIMIT:-6GiB}"
+        export PERFGATE_RESULTS="${PERFGATE_RESULTS:-$PWD/perfgate-results}" PERFGATE_RESULTS_LIMIT="${PERFGATE_RESULTS_LIMIT:-100MB}"
         mapfile -t words < <(xargs printf '%s\n' <<<"$ARGS")
         perfgate=$RUNNER_TEMP/perfgate/bin/perfgate report=$RUNNER_TEMP/perfgate-report
         # A command gets only the flags that it has, and keeps those that it was given.
@@ -63,11 +71,26 @@ runs:
         if [[ $help == *"--out DIR"* ]] && ! given --out; then words+=(--out "$report"); fi
         if [ "${words[0]}" = selftest ] && ! given '-o|--out'; then words+=(--out "$report/selftest.json"); fi
         kept() { ls "$PERFGATE_CACHE/drivers" 2>/dev/null || true; }
-        before=$(kept) code=0
+        results() { ls perfgate-results 2>/dev/null || true; }
+        before=$(kept) earlier=$(results) code=0
         "$perfgate" "${words[@]}" || code=$?
         echo "exit-code=$code" >>"$GITHUB_OUTPUT"
         if [ "$(kept)" != "$before" ]; then echo "kept=$(kept | cksum | cut -d' ' -f1)" >>"$GITHUB_OUTPUT"; fi
+        if [ "$(results)" != "$earlier" ]; then echo "results=$(results | cksum | cut -d' ' -f1)" >>"$GITHUB_OUTPUT"; fi
         exit "$code"
+    # A red result matters most, since without it the grid would show the pass before it.
+    - uses: actions/cache/save@v4
+      if: ${{ always() && steps.run.outputs.results }}
+      with:
+        path: perfgate-results
+        key: ${{ steps.results.outputs.cache-primary-key }}-${{ steps.run.outputs.results }}
+    - uses: actions/upload-artifact@v4
+      if: ${{ !cancelled() }}
+      with:
+        if-no-files-found: ignore
+        name: ${{ inputs.artifact }}-results
+        path: perfgate-results
+        retention-days: 14
     # A red build is the one that is run again, so it saves its stacks too.
     - uses: actions/cache/save@v4
       if: ${{ !cancelled() && steps.stacks.outputs.cache-hit != 'true' }}

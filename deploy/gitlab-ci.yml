@@ -5,6 +5,8 @@
     PERFGATE_ARGS: gate
     PERFGATE_CACHE: $CI_PROJECT_DIR/.perfgate-cache
     PERFGATE_CACHE_LIMIT: 6GiB
+    PERFGATE_RESULTS: $CI_PROJECT_DIR/perfgate-results
+    PERFGATE_RESULTS_LIMIT: 100MB
     GIT_DEPTH: "0"    # for --against
   cache:
     - key: {prefix: perfgate, files: [matrix.yaml]}
@@ -13,14 +15,33 @@
     - key: perfgate-drivers   # `baseline accept` keeps these for the gate of a later job
       paths: [.perfgate-cache/drivers]
       when: always
+    - key: perfgate-results-$CI_JOB_NAME_SLUG   # jobs that run side by side each carry their own
+      paths: [perfgate-results]
+      when: always
   script:
     - tools=$(mktemp -d)
     - python3 -m venv "$tools"
     - '"$tools/bin/pip" install --quiet "${PERFGATE_SOURCE:?name a git URL or a wheel of perfgate}"'
-    - eval "set -- $PERFGATE_ARGS"; case "$1" in init | baseline) ;; *) set -- "$@" --out reports/latest ;; esac
+    - eval "set -- $PERFGATE_ARGS"; case "$* " in "init "* | "baseline "* | *" --out"[\ =]*) ;; *) set -- "$@" --out reports/latest ;; esac
     - '"$tools/bin/perfgate" "$@"'
   artifacts:
     when: always
-    paths: [reports/latest/]
+    paths: [reports/latest/, perfgate-results/]
     reports:
       junit: reports/latest/junit.xml
+
+# A job named `pages` that extends this publishes the grid. The earlier jobs' artifacts all unpack
+# into perfgate-results, which merges them.
+.perfgate-pages:
+  extends: .perfgate
+  stage: deploy
+  variables:
+    PERFGATE_ARGS: grid --out public
+  cache: []
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+      when: always   # after a red gate too
+  artifacts:
+    when: on_success
+    paths: [public]
+    reports: null

@@ -137,8 +137,12 @@ def test_actionlint_accepts_the_action_its_steps_and_the_manuals_workflow(projec
         ".github/workflows/steps.yml",
         json.dumps({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"job": job}}),
     )
-    manual = (ROOT / "docs/ci.md").read_text().partition("```yaml github\n")[2].partition("```")[0]
-    project.write(".github/workflows/manual.yml", manual.replace("OWNER/perfgate@main", "./"))
+    for number, part in enumerate((ROOT / "docs/ci.md").read_text().split("```yaml github\n")[1:]):
+        manual = part.partition("```")[0]
+        project.write(
+            f".github/workflows/{number}.yml", manual.replace("OWNER/perfgate@main", "./")
+        )
+    project.write(".github/actionlint.yaml", "self-hosted-runner: {labels: [h100, mi300x]}")
     shutil.copy(ROOT / "action.yml", project.folder)
     project.git("init", "--quiet")
     with installed("actionlint") as tools:
@@ -193,3 +197,32 @@ def test_the_action_gives_a_command_only_the_flags_that_it_has(project, compared
     done = subprocess.run(argv, cwd=project.folder, env=env, capture_output=True)
     assert done.returncode != 2, done.stderr
     assert not written or (project.folder / written).exists()
+
+
+def test_the_templates_save_a_red_result_and_build_the_site_from_it(project):
+    (project.folder / "perfgate").symlink_to(Path(sys.executable).parent.parent)
+    stacks = {"old": {}, "new": {"env": {"FAIL": "1"}}}
+    skus = {"app": {"baseline": "old", "candidate": "new", "suites": []}}
+    benchmarks = {"job": {"command": ["sh", "-c", "exit ${FAIL:-0}"]}}
+    matrix = {"version": 1, "stacks": stacks, "skus": skus, "benchmarks": benchmarks}
+    project.write("matrix.yaml", json.dumps(matrix))
+    here, steps = str(project.folder), action()["runs"]["steps"]
+    jobs = YAML(typ="safe").load(ROOT / "deploy/gitlab-ci.yml")
+    env = {"ARGS": "gate", "MATRIX": "matrix.yaml", "RUNNER_TEMP": here, "GITHUB_OUTPUT": "said"}
+    env |= jobs[".perfgate-pages"]["variables"] | {"tools": f"{here}/perfgate"}
+    gate = next(step["run"] for step in steps if step.get("id") == "run")
+    for script, code in ((gate, 1), ("\n".join(jobs[".perfgate"]["script"][-2:]), 0)):
+        argv = ["bash", "-eo", "pipefail", "-c", script]
+        done = subprocess.run(argv, cwd=here, env=project.env | env, capture_output=True)
+        assert done.returncode == code, done.stderr
+
+    assert "\nresults=" in (project.folder / "said").read_text()
+    (save,) = (step for step in steps if "outputs.results" in step.get("if", ""))
+    cache = jobs[".perfgate"]["cache"][-1]
+    assert ("always()" in save["if"], cache["when"]) == (True, "always")
+    for saved in (save["with"]["path"], *cache["paths"]):
+        assert len(list((project.folder / saved).glob("*/record.json"))) == 1
+    (site,) = jobs[".perfgate-pages"]["artifacts"]["paths"]
+    cells = json.loads((project.folder / site / "grid.json").read_text())["cells"]
+    assert [cell["outcome"] for cell in cells] == ["untested", "regression"]
+    assert (project.folder / site / cells[1]["report"]).exists()
