@@ -1,0 +1,154 @@
+"""The site and the command, on one grid that has every kind of cell."""
+
+import json
+import re
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from markdown_it import MarkdownIt
+
+from perfgate.grid.site import publish_site
+from perfgate.ledger import folder
+from perfgate.model.errors import InputError
+from tests.conftest import Project
+from tests.support.browser import LAPTOP, PHONE, layout_faults, opened, shown
+from tests.support.lab import Lab
+
+LONG = "nvidia-570.133.20-open-with-cuda-12.8-and-nccl-2.26"
+ODD = "<b>a|b</b> [l](x) `c`"
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    skus, today = lab.matrix["skus"], lab.now
+    skus |= {"mi300x": skus["h100"], "b200": skus["h100"]}
+    lab.matrix["stacks"] |= {LONG: {}, "edited": {}}
+    until = (datetime.now(UTC) + timedelta(days=9)).date()
+    waiver = {"sku": "b200", "benchmark": "a", "ceiling": "50%", "expires": until, "reason": ODD}
+    lab.matrix["waivers"] = [waiver]
+    lab.now = today - timedelta(days=100)
+    lab.gate(with_report=True)
+    lab.now = today
+    lab.gate("other", a=1.3, with_report=True)
+    lab.gate(LONG, b="noisy")
+    lab.gate("edited")
+    lab.gate(sku="mi300x", a="broken")
+    lab.gate("other", sku="mi300x", k=["a"])
+    lab.gate(sku="b200", a=1.2)
+    lab.matrix["stacks"]["edited"] = {"env": {"A": "1"}}
+    lab.plan()
+    (lab.results / ODD.replace("/", "")).touch()
+    return lab
+
+
+@pytest.fixture(scope="module")
+def site(lab):
+    done = Project(lab.path.parent)("grid")
+    assert done.code == 0, done.err
+    assert re.search(r"h100 +– untested ★ +✓ pass +✕ regression +\? inconclusive +stale", done.out)
+    # A site must work from any address.
+    return shutil.move(lab.path.parent / "reports/grid", lab.path.parent / "moved site")
+
+
+def publish(lab, out):
+    return publish_site(out, lab.grid(), folder.read(lab.results), lab.plan())
+
+
+def test_the_json_has_every_cell_and_no_link_is_dead(site):
+    cells = json.loads((site / "grid.json").read_text())["cells"]
+    codes = {(cell["outcome"], cell["stale"]): cell["exit_code"] for cell in cells}
+    assert (len(cells), codes) == (
+        15,
+        {
+            ("pass", False): 0,
+            ("waived", False): 0,
+            ("regression", False): 1,
+            ("inconclusive", False): 3,
+            ("untested", False): 3,
+            ("pass", True): 3,
+            ("broken", False): 4,
+        },
+    )
+    links = {cell["report"] for cell in cells} - {None}
+    for page in ("index.html", "history.html"):
+        links.update(re.findall(r'<a [^>]*href="([^"#]+)', (site / page).read_text()))
+    assert {"index.html", "history.html"} < links
+    assert [link for link in links if link.startswith("/") or not (site / link).is_file()] == []
+
+
+def test_markdown_has_the_table_and_names_stay_text(site):
+    page = MarkdownIt("commonmark").enable("table").render((site / "grid.md").read_text())
+    assert (page.count("<td>"), page.count("<a href="), "<b>" in page) == (18, 7, False)
+    assert re.search(r"✕ regression</a><br>against old<br>[\d-]{10}<br>a median: \S+ slower", page)
+
+
+def test_a_script_gets_the_cells_code_and_nothing_is_written(lab, site):
+    done = Project(lab.path.parent)("grid", "--sku", "h100", "--stack", "other", "--json")
+    (cell,) = done.verdict["cells"]
+    assert (done.code, cell["outcome"], "is not a kept result" in done.err) == (
+        1,
+        "regression",
+        True,
+    )
+    assert (lab.path.parent / cell["report"]).is_file()
+    assert not (lab.path.parent / "reports/grid").exists()
+
+
+@pytest.mark.parametrize("width", [LAPTOP, PHONE])
+def test_each_control_works_and_no_label_is_clipped(browser, site, width):
+    with opened(browser, site / "index.html", width) as page:
+        rows, cells = ".pairs tbody th", ".pairs td .tag"
+        page.get_by_label("Failures only").check()
+        assert (shown(page, rows), len(shown(page, ".recent tbody tr"))) == (["h100", "mi300x"], 3)
+        page.get_by_role("button", name="Show all").click()
+        page.get_by_role("button", name="Show all").wait_for(state="hidden")
+        page.get_by_label("Stack", exact=True).select_option("new")
+        assert shown(page, cells) == ["✓ pass", "! broken", "≈ waived"]
+        page.get_by_label("SKU", exact=True).select_option("mi300x")
+        page.get_by_label("Stack", exact=True).select_option("")
+        page.get_by_label("Stack name").fill("oth")
+        assert shown(page, cells) == ["✓ pass, partial"]
+        page.locator(".pairs summary >> visible=true").click()
+        assert "only a ran" in shown(page, ".pairs details")[0]
+        page.get_by_role("button", name="Show all").click()
+        page.get_by_role("button", name="Show all").wait_for(state="hidden")
+        page.get_by_role("button", name="outcome").click()
+        assert shown(page, ".recent .tag")[:2] == ["✕ regression", "! broken"]
+        assert layout_faults(page) == []
+        page.locator(".pairs").get_by_role("link", name="✓ pass", exact=True).click()
+        assert "The full page is no longer kept" in page.inner_text("body")
+        assert layout_faults(page) == []
+
+
+def test_the_page_reads_without_its_script(browser, site):
+    with opened(browser, site / "index.html", PHONE, scripts=False) as page:
+        assert (len(shown(page, ".pairs td")), shown(page, ".controls")) == (15, [])
+        assert "new ✓ pass" in shown(page, ".pairs td")[1]
+        assert ODD.replace("/", "") in page.inner_text("body")
+
+
+def test_the_site_replaces_only_its_own_files(tmp_path):
+    lab, out = Lab(tmp_path), tmp_path / "site"
+    lab.gate(with_report=True)
+    lab.gate("other", with_report=True)
+    publish(lab, out)
+    forgotten, damaged = lab.entries()
+    shutil.rmtree(forgotten.folder)
+    damaged.report.write_text("half a pa")
+    (out / "reports/mine.html").write_text("mine")
+    (out / ".perfgate-files.json").unlink()  # CI systems drop hidden files.
+    publish(lab, out)
+    names = sorted(path.name for path in (out / "reports").iterdir())
+    assert names == [f"{damaged.name}.html", "mine.html"]
+    assert "other on h100" in (out / "reports" / names[0]).read_text()
+    (out / "index.html").write_text("my home page")
+    with pytest.raises(InputError, match=r"index\.html: this file has changed"):
+        publish(lab, out)
+
+
+def test_before_any_gate_all_is_untested(tmp_path):
+    lab = Lab(tmp_path)
+    assert "no result is kept yet" in publish(lab, tmp_path / "site").read_text()
+    assert (lab.answer(), lab.results.exists()) == (("untested", 3), False)
