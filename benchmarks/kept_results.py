@@ -17,6 +17,7 @@ import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from common import table
@@ -153,7 +154,8 @@ def main() -> None:
         if not matrix.exists():
             home.mkdir(exist_ok=True)
             write_matrix(matrix)
-            fill(matrix, asked.gates)
+            with mock.patch("os.fsync"):
+                fill(matrix, asked.gates)
         site = ("grid", "--out", f"{scratch}/site")
         rows = [
             ["grid, into a new folder", *timed(home, *site)[1:]],

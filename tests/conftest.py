@@ -50,7 +50,7 @@ def pytest_sessionstart():
     """Also under PYTHONDONTWRITEBYTECODE, which would slow each of hundreds of commands down."""
     compileall.compile_dir(ROOT / "perfgate", quiet=1)
     # Commands must not talk to the CI that runs these tests.
-    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "PERFGATE_RESULTS"):
         os.environ.pop(name, None)
 
 
@@ -146,6 +146,7 @@ class Project:
         process = self.start(*args, **options)
         out, err = process.communicate(timeout=900)
         assert "Traceback" not in err, err
+        assert "by a bug in perfgate" not in err, err
         return Done(process.returncode, out, err)
 
     def write(self, name, text):

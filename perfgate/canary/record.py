@@ -51,7 +51,6 @@ def _pair_of(scope: Scope, sku: SkuResult, readings: Readings) -> PairResult:
         only_nodes=upgraded if sku.counts[Status.WAITING] else (),
         # Its metrics are over the nodes that kept the stack, and say nothing of the others.
         passed=pair.passed if sku.decision is Decision.GO else (),
-        worst=pair.worst if sku.decision is Decision.GO or pair.failed else None,
         failed_nodes=tuple(node.node for node in sku.nodes if node.status in FAILED),
         loaded=loaded_by_node(measurements),
     )

@@ -67,7 +67,7 @@ class Chooser:
         if failures := [one for one in still_open if not one.stale]:
             return min(failures, key=lambda one: one.pair.outcome.rank)
         passes = [one for one in newest_first if one.pair.outcome.is_good and not one.stale]
-        whole = next((one for one in passes if is_whole(one.pair)), None)
+        whole = next((one for one in passes if one.pair.is_whole), None)
         for doubt in still_open:
             is_harm = doubt.pair.outcome in (Standing.REGRESSION, Standing.WAIVED)
             is_later = whole and doubt.started > whole.started and self.is_as_defined(doubt.pair)
@@ -109,7 +109,3 @@ class Chooser:
         if failure.entry.record.kind == "canary" and not cover.is_canary:
             return False  # A gate had most likely passed before that rollout too.
         return cover.is_fresh and cover.baseline in (pair.baseline, *self.baselines)
-
-
-def is_whole(pair: PairResult) -> bool:
-    return not pair.left_out and not pair.only_nodes and pair.baseline != pair.stack

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from perfgate.grid.choice import Chooser, is_whole
+from perfgate.grid.choice import Chooser
 from perfgate.grid.model import Cell, Evidence, Grid
 from perfgate.grid.staleness import Present
 from perfgate.ledger.folder import Damage, Entry, Ledger
@@ -99,7 +99,7 @@ def _not_covered(pair: PairResult, results: Sequence[Evidence], sku: Sku | None)
         return
     nodes = set(pair.only_nodes)
     for other in (one.pair for one in results if not one.stale):
-        if other.outcome.is_good and is_whole(replace(other, only_nodes=())):
+        if other.outcome.is_good and replace(other, only_nodes=()).is_whole:
             nodes.update(other.only_nodes)
     if not (sku and sku.nodes and nodes.issuperset(sku.nodes)):
         yield f"it ran only on {some(sorted(nodes))}"

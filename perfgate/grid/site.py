@@ -9,6 +9,7 @@ from pathlib import Path
 from perfgate.grid import terminal
 from perfgate.grid.model import SITE_REPORTS, Grid, page_of
 from perfgate.grid.page import render_grid_html
+from perfgate.history.kept import render_kept_history
 from perfgate.ledger.ageing import is_as_written, short_page
 from perfgate.ledger.folder import Entry, Ledger, time_in
 from perfgate.model.plan import Plan
@@ -25,7 +26,11 @@ def publish_site(out: Path, grid: Grid, ledger: Ledger, plan: Plan) -> Path:
     folder.prepare(*GRID_FILES)
     linked = {cell.evidence.entry.checksum for cell in grid.cells if cell.evidence}
     _copy_reports(folder.subfolder(SITE_REPORTS).path, ledger, linked)
-    history = None
+    history = (
+        render_kept_history(ledger, page_of, plan.baselines, plan.policy, home=INDEX)
+        if ledger.entries
+        else None
+    )
     files = {
         INDEX: render_grid_html(grid, ledger, bool(history)),
         GRID: terminal.render_grid_json(grid, page_of),

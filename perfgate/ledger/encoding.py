@@ -12,7 +12,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -53,10 +52,10 @@ def decode_summary(content: bytes, path: Path) -> tuple[str, Record]:
 
 
 def encode_levels(sheets: Sequence[Sheet]) -> bytes:
-    lines: dict[str, int] = {}
+    parts: dict[str, tuple[int, object]] = {}
 
     def line_of(part: object) -> int:
-        return lines.setdefault(json.dumps(part, default=asdict), len(lines) + 1)
+        return parts.setdefault(json.dumps(part, default=vars), (len(parts) + 1, part))[0]
 
     listed = []
     for sheet in sheets:
@@ -66,12 +65,13 @@ def encode_levels(sheets: Sequence[Sheet]) -> bytes:
             vars(sheet.target)
             | {
                 "stack": sheet.stack,
-                "columns": line_of(scrubbed(sheet.columns)),
-                "facts": line_of(scrubbed(sheet.facts)),
+                "columns": line_of(sheet.columns),
+                "facts": line_of(sheet.facts),
                 "values": base64.b64encode(values.tobytes()).decode(),
             }
         )
     head = {"format": "perfgate-levels", "version": documents.VERSION, "sheets": listed}
+    lines = [json.dumps(scrubbed(part), default=vars) for _, part in parts.values()]
     return gzip.compress("\n".join([json.dumps(head), *lines, ""]).encode(), mtime=0)
 
 

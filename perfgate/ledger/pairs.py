@@ -96,9 +96,11 @@ def with_evidence(
     passed = {one.benchmark for one in metrics} - not_passed
     if None in not_passed or (pair.outcome.is_good and not pair.left_out):
         passed = set()
+    # Beside a crash or a lost device, the change of some other metric would mislead.
+    measured = [one for one in causes if isinstance(one, Metric)]
     return replace(
         pair,
-        worst=_worst([one for one in causes if isinstance(one, Metric)] or metrics),
+        worst=_worst(metrics if pair.outcome.is_good and not measured else measured),
         waivers=tuple(sorted(set(map(definitions.waiver_definition, used)))),
         passed=tuple(sorted(passed)),
         failed=tuple(sorted({one.benchmark for one in causes if one.benchmark})),
@@ -146,4 +148,5 @@ def _worst(metrics: Sequence[Metric]) -> Worst | None:
     if worst is None or (change := worst.interval[0]) is None:
         return None
     sign = sign_shown(worst.change, worst.baseline, worst.candidate)
-    return Worst(worst.benchmark, worst.metric, worst.unit, change, sign)
+    at_worst = worst.interval[2] if worst.outcome is Outcome.INCONCLUSIVE else None
+    return Worst(worst.benchmark, worst.metric, worst.unit, change, sign, at_worst)

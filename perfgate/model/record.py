@@ -43,9 +43,13 @@ class Worst:
     unit: str
     change: float
     sign: int | None = None  # It is -1 where more is better, if the levels showed that.
+    at_worst: float | None = None  # An undecided metric has the bad end of its interval here.
 
     def __str__(self) -> str:
-        change = direction_of(self.metric, self.unit, self.sign).change(self.change)
+        direction = direction_of(self.metric, self.unit, self.sign)
+        change = direction.change(self.change)
+        if self.at_worst is not None:
+            change += f", at worst {direction.change(self.at_worst)}"
         return f"{self.benchmark} {self.metric.replace('_', ' ')}: {change}"
 
 
@@ -84,6 +88,10 @@ class PairResult:
     failed_nodes: tuple[str, ...] = ()
     loaded: dict[str, Loaded] = field(default_factory=dict)  # The keys are nodes.
     baseline_loaded: dict[str, Loaded] = field(default_factory=dict)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.left_out and not self.only_nodes and self.baseline != self.stack
 
 
 @dataclass(frozen=True)

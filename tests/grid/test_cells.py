@@ -1,6 +1,7 @@
 """What a deployment script is told, above all where a pass would be false."""
 
 import os
+import re
 import shutil
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -50,6 +51,12 @@ def test_a_cell_has_its_baseline_date_and_worst_change_in_words(lab):
     assert str(shown.pair.worst) == "b median: 3.0× slower"
     lab.gate("other", a=0.5, b=0.4)
     assert str(lab.cell("other").evidence.pair.worst) == "a median: 2.0× faster"
+    lab.gate("other", a="noisy")
+    assert re.search(
+        r"^a median: .*, at worst \S+ slower$", str(lab.cell("other").evidence.pair.worst)
+    )
+    lab.gate("other", a="broken")
+    assert lab.cell("other").evidence.pair.worst is None
 
 
 def test_a_baseline_is_untested_though_it_is_marked_as_known_good(lab):
