@@ -10,7 +10,7 @@ from perfgate.calibrate.calibrate import SelfDuel
 from perfgate.doctor.doctor import ExamineNode
 from perfgate.fleet.job import Failure, Job, Reply, Request
 from perfgate.fleet.jobs import FindDevices, KeepDriver, ProveStack, ReadLevels, RunStack
-from perfgate.gate.gate import Duel, KeptDuel
+from perfgate.gate.duel import Duel, KeptDuel
 from perfgate.matrix.hosts import why_left_out
 from perfgate.measure.deadline import Overdue, within
 from perfgate.measure.selection import Selection, this_host

@@ -42,7 +42,7 @@ class SelfDuel(Job[Pair]):
 def _spend_budget(session: Session) -> None:
     session.trial()
     for stop in stops(first_look_of(session.checks)) if session.checks else ():
-        if not session.measure_duel(session.checks, until=stop):
+        if not session.measure_duel(dict.fromkeys(session.contenders, session.checks), until=stop):
             return
 
 

@@ -26,7 +26,7 @@ from perfgate.model.reading import Reading, Visit
 from perfgate.model.run import Measurement, Run, Target
 from perfgate.store.folders import Found, files_of, read_folder
 from perfgate.store.naming import imported_results, settle_names
-from perfgate.store.results import as_run, load_run
+from perfgate.store.results import as_run, load_run, refuse_several_candidates
 
 _FILES_WORTH_A_POOL = 50
 
@@ -124,6 +124,7 @@ def _by_node(
     SuperBench's summary always has the same name, so the names inside it count.
     """
     ((run,),) = settle_names([as_run(stored, file)])
+    refuse_several_candidates(run, str(file), "Measure each node's own stack with `perfgate run`.")
     nodes = {one.target.node for one in run.measurements}
     names_nodes = len(nodes) > 1 or (all(nodes) and any(imported_results(run)))
     devices: dict[Target, list[Measurement]] = defaultdict(list)

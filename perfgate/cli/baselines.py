@@ -46,13 +46,15 @@ def accept(
 
     plan = flags.plan()
     selects = flags.skus or flags.nodes or flags.suites or flags.globs or flags.budget
-    if files and (stack or rounds or selects):
+    loaded = {str(file): load_run(file) for file in files or () if not (rounds or selects)}
+    has_choice = any(run.has_several_candidates for run in loaded.values())
+    if files and (rounds or selects or (stack and not has_choice)):
         problem = "flags such as --sku, -k and --budget are for measuring, not for run files"
         raise InputError(problem, "Leave out either them or the files.")
     kept: list[str] = []
     with common.progress() as progress:
         if files:
-            loaded = {str(file): load_run(file) for file in files}
+            loaded = {file: baselines.of_stack(run, file, stack) for file, run in loaded.items()}
             accepted = baselines.accept(plan.baselines, loaded, replace, progress)
         else:
             chosen = flags.select(plan)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
-from perfgate.cli.options import Candidate, Globs, Json, OptionalMatrix, Rounds, StackName
+from perfgate.cli.options import Globs, Json, OptionalMatrix, Rounds, StackName
 from perfgate.cli.selection import SelectionFlags, selection_flags
 from perfgate.store.reports import GATE_FILES, LATEST, VERDICT_FILES
 
@@ -17,7 +17,9 @@ def gate(
     baseline: Annotated[
         str | None, Option(metavar="STACK", help="In place of each SKU's; or `stored`.")
     ] = None,
-    candidate: Candidate = None,
+    candidate: Annotated[
+        list[str] | None, Option(metavar="STACK", help="In place of each SKU's. Repeatable.")
+    ] = None,
     against: Annotated[
         str | None, Option(metavar="REV", help="Your own benchmarks, against a git revision's.")
     ] = None,

@@ -34,9 +34,9 @@ def split_of(selection: Selection, sku: str) -> Split:
 
 def dispatch(selection: Selection, jobs: Sequence[Job[R]], progress: Progress) -> Dispatched[R]:
     """An error on this host is raised. An error on another node becomes that node's result."""
-    stacks = {job.sku: [selection.plan.stack(name) for name in job.stacks] for job in jobs}
+    stacks = {name: selection.plan.stack(name) for job in jobs for name in job.stacks}
     here = [job for job in jobs if job.sku not in selection.nodes]
-    install([stack for job in here for stack in stacks[job.sku]], progress)
+    install([stacks[name] for job in here for name in job.vital_stacks], progress)
     results: list[R] = []
     for job in here:
         results += job.audited(selection, job.perform(selection, progress))

@@ -30,6 +30,11 @@ class Job(ABC, Generic[Result_co]):
     def stacks(self) -> tuple[str, ...]:
         """The names of the stacks that the node needs for this job."""
 
+    @property
+    def vital_stacks(self) -> tuple[str, ...]:
+        """Those without which it cannot begin. They are installed before any job is done."""
+        return self.stacks
+
     @abstractmethod
     def perform(self, selection: Selection, progress: Progress) -> Sequence[Result_co]:
         """Does the job on this host."""

@@ -11,12 +11,12 @@ from perfgate.judge.pairing import Baselines
 from perfgate.judge.summaries import merge, summarise
 from perfgate.measure.selection import Selection
 from perfgate.model.baseline import Baseline
-from perfgate.model.errors import InputError, Place
+from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.run import Measurement, Run, Target
 from perfgate.progress import Progress
 from perfgate.store.baselines import baseline_path, read_baselines, write_baselines
 from perfgate.store.files import write_failure
-from perfgate.store.results import load_result
+from perfgate.store.results import load_result, refuse_several_candidates
 
 
 def measure_and_accept(
@@ -33,6 +33,18 @@ def measure_and_accept(
         measured[f"run {number}"] = run_stack(selection, stack, rounds, progress)
         _joined(selection.plan.baselines, measured, replace)  # A refusal need not wait for all.
     return accept(selection.plan.baselines, measured, replace, progress)
+
+
+def of_stack(run: Run, file: str, stack: str | None) -> Run:
+    """The run of one stack. That of a gate with several candidates needs its name."""
+    if stack is None:
+        refuse_several_candidates(run, file, "Name the one to accept with --stack.")
+        return run
+    own = [replace(one, share=None) for one in run.measurements if one.stack_name == stack]
+    if not own:
+        names = dict.fromkeys(str(one.stack_name) for one in run.measurements)
+        raise InputError(f"this run has no stack '{stack}'", suggest(stack, names), Place(file))
+    return replace(run, measurements=tuple(own))
 
 
 def accept(

@@ -113,7 +113,8 @@ def find_shortfalls(runs: Labelled) -> list[Shortfall]:
     """A whole file may be absent from a repeat, or a tool's appended output may stop short."""
     repeats: dict[Target, Counter[str]] = defaultdict(Counter)
     for _, run in runs:
-        for one in run.measurements:
+        # Several candidates are no repeats of each other.
+        for one in () if run.has_several_candidates else run.measurements:
             for result in one.results:
                 times = result.repeats if isinstance(result, Imported) else 1
                 repeats[one.target][result.benchmark.name] += times

@@ -26,6 +26,7 @@ from perfgate.store.folders import name_pattern, read_folder
 from perfgate.store.globs import names_in, picked, refuse_unmatched
 from perfgate.store.joining import joined, joined_context, with_notes
 from perfgate.store.naming import settle_names
+from perfgate.store.results import refuse_several_candidates
 
 Given = Run | Baseline | Path
 
@@ -83,10 +84,19 @@ def _refuse_baselines(side: _Side) -> None:
         raise InputError(problem, remedy, Place(side.baselines[0][0]))
 
 
+def _refuse_several_candidates(side: _Side, but_alone: bool) -> None:
+    """The candidates of one gate can each be judged, but they make no baseline and no repeats."""
+    remedy = "Give it alone as the candidate's side, or measure one stack with `perfgate run`."
+    if not but_alone or len(side.runs) > 1:
+        for label, run in side.runs:
+            refuse_several_candidates(run, label, remedy)
+
+
 def load_joined(path: Path) -> Run:
     """The files under a path as one run, whose rounds are theirs."""
     side = _read([path], "the path")
     _refuse_baselines(side)
+    _refuse_several_candidates(side, but_alone=True)
     side.replace_runs(settle_names(side.bare_runs)[0])
     notes = side.notes + copies.check_copies(side.runs, str(path))
     notes += _note_on_fewer([one.gap for one in find_shortfalls(side.runs)], str(path))
@@ -104,6 +114,8 @@ def load_sides(
         reading = pool.submit(_read, candidate, "the candidate")
         before, after = _read(baseline, "the baseline"), reading.result()
     _refuse_baselines(after)
+    _refuse_several_candidates(before, but_alone=False)
+    _refuse_several_candidates(after, but_alone=True)
     copies.refuse_shared_files(before.files, after.files)
     old_runs, new_runs = settle_names(before.bare_runs, after.bare_runs)
     before.replace_runs(old_runs)

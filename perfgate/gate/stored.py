@@ -5,19 +5,20 @@ duel cannot see all that changed, the candidate also runs by itself, as the base
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 from perfgate.fleet.audit import expected_of
 from perfgate.fleet.dispatch import Dispatched, dispatch, split_of
 from perfgate.fleet.job import Job
 from perfgate.fleet.jobs import FindDevices, RunStack
+from perfgate.gate.duel import named
 from perfgate.judge.coverage import changes_to_both_sides, is_beyond_duel
 from perfgate.judge.device import Terms, judge_device
 from perfgate.judge.expected import asked_of
 from perfgate.judge.pairing import Baselines
 from perfgate.measure.kept.keep import is_of_node
-from perfgate.measure.runner import RUN_ROUNDS
+from perfgate.measure.runner import RUN_ROUNDS, why_unusable
 from perfgate.measure.selection import Selection
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Fault
@@ -25,16 +26,20 @@ from perfgate.model.pairing import Backstop, Pair, Pairing
 from perfgate.model.plan import Plan
 from perfgate.model.run import Measurement, Target
 from perfgate.model.units import some
+from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
+
+_Place = tuple[Target, str | None]  # This is a node or a device, with the name of a candidate.
 
 
 @dataclass(frozen=True)
 class StoredSku:
-    """One SKU's candidate stack, and the baselines that are stored for its devices."""
+    """One SKU's candidate stacks, and the baselines that are stored for its devices."""
 
     name: str
-    stack: str
+    stacks: tuple[str, ...]
     baselines: Sequence[Baseline]
+    spares_others: bool = False  # A candidate that cannot be installed is a finding, and no error.
 
     @property
     def _kept(self) -> list[Baseline]:
@@ -52,12 +57,12 @@ class StoredSku:
             return None
         accepted = [one.stack.name for one in self._kept if one.stack]
         usable = [name for name, stack in plan.stacks.items() if is_of_node(stack)]
-        return next((name for name in (*accepted, self.stack) if name in usable), None)
+        return next((name for name in (*accepted, *self.stacks) if name in usable), None)
 
-    def runs_job(self) -> Job[Measurement]:
+    def runs_job(self, stack: str) -> Job[Measurement]:
         """The candidate repeats the stored runs, as the budget allows. Without any, it need not."""
         if not self.baselines:
-            return FindDevices(self.name, self.stack)
+            return FindDevices(self.name, stack)
         rounds = [
             levels[-1].rounds
             for baseline in self.baselines
@@ -66,7 +71,7 @@ class StoredSku:
         ]
         most_runs = max(len(baseline.runs) for baseline in self.baselines)
         each = max(min(rounds, default=0), RUN_ROUNDS)
-        return RunStack(self.name, self.stack, each, most_runs=most_runs)
+        return RunStack(self.name, stack, each, most_runs=most_runs)
 
     def baseline_for(self, candidate: Measurement, selection: Selection) -> Baseline | None:
         baseline = Baselines(self.baselines).best_for(candidate)
@@ -78,42 +83,50 @@ class StoredSku:
 
 def pair_with_stored(
     selection: Selection,
-    skus: Mapping[str, StoredSku],
+    skus: Sequence[StoredSku],
     duels: Sequence[Pair],
     terms: Terms,
     progress: Progress,
 ) -> Dispatched[Pairing]:
     """Takes the duels with kept drivers, runs what they leave open, and pairs each device."""
-    by_node: dict[Target, list[Pair]] = defaultdict(list)
+    by_name = {sku.name: sku for sku in skus}
+    by_node: dict[_Place, list[Pair]] = defaultdict(list)
     for pair in duels:
-        by_node[pair[1].target.whole_node].append(pair)
-    pairings: dict[Target, Pairing] = {}
-    no_duel: dict[Target, Fault] = {}
+        by_node[pair[1].target.whole_node, pair[1].stack_name].append(pair)
+    pairings: dict[_Place, Pairing] = {}
+    no_duel: dict[_Place, Fault] = {}
     settled = set()
-    for node, pairs in by_node.items():
-        sku = skus[str(node.sku)]
+    for place, pairs in by_node.items():
+        node, stack = place
+        sku = by_name[str(node.sku)]
         baselines = [sku.baseline_for(candidate, selection) for _, candidate in pairs]
         if why := next(_why_no_duel(pairs, baselines), None):
-            no_duel[node] = Fault(Code.DRIVER_NOT_KEPT, f"{why}, so the stored numbers decide")
-            progress.note(f"{node}: {no_duel[node].message}")
+            fault = Fault(Code.DRIVER_NOT_KEPT, f"{why}, so the stored numbers decide")
+            if all(no_duel.get((node, other)) != fault for other in sku.stacks):
+                progress.note(f"{node}: {fault.message}")
+            no_duel[place] = fault
             continue
         own = [_dueled(pair, baseline) for pair, baseline in zip(pairs, baselines, strict=True)]
-        pairings |= {pairing.target: pairing for pairing in own}
+        pairings |= {(pairing.target, stack): pairing for pairing in own}
         split = split_of(selection, sku.name).of_devices(len(own)).with_backstop()
+        split = replace(split, candidates=len(sku.stacks))
         if not any(_needs_runs(pairing, replace(terms, split=split)) for pairing in own):
-            settled.add(node)
+            settled.add(place)
 
-    ran = _run_alone(selection, skus, settled, progress)
-    for runs in ran.results:
-        duel = pairings.get(runs.target)
-        if duel and duel.backstop:
-            pairings[runs.target] = replace(duel, backstop=replace(duel.backstop, runs=runs))
-            continue
-        baseline = skus[str(runs.target.sku)].baseline_for(runs, selection)
-        if note := no_duel.get(runs.target.whole_node):
-            runs = replace(runs, notes=(*runs.notes, note))
-        pairings[runs.target] = Pairing(baseline, runs)
-    return Dispatched(list(pairings.values()), ran.left_out)
+    left_out = dict(selection.left_out)
+    for stack in dict.fromkeys(stack for sku in skus for stack in sku.stacks):
+        ran = _run_alone(selection, skus, stack, settled, progress)
+        left_out |= ran.left_out
+        for runs in (named(one, selection.plan, stack) for one in ran.results):
+            place = runs.target, stack
+            if (duel := pairings.get(place)) and duel.backstop:
+                pairings[place] = replace(duel, backstop=replace(duel.backstop, runs=runs))
+                continue
+            baseline = by_name[str(runs.target.sku)].baseline_for(runs, selection)
+            if note := no_duel.get((runs.target.whole_node, stack)):
+                runs = replace(runs, notes=(*runs.notes, note))
+            pairings[place] = Pairing(baseline, runs, stack=stack)
+    return Dispatched(list(pairings.values()), left_out)
 
 
 def _why_no_duel(pairs: Sequence[Pair], baselines: Sequence[Baseline | None]) -> Iterator[str]:
@@ -155,13 +168,29 @@ def _needs_runs(pairing: Pairing, terms: Terms) -> bool:
 
 
 def _run_alone(
-    selection: Selection, skus: Mapping[str, StoredSku], settled: Set[Target], progress: Progress
+    selection: Selection,
+    skus: Sequence[StoredSku],
+    stack: str,
+    settled: Set[_Place],
+    progress: Progress,
 ) -> Dispatched[Measurement]:
-    """Runs the candidate by itself on each node that no duel has settled."""
+    """Runs one candidate by itself on each node where no duel has settled it."""
     nodes = {
-        sku: tuple(node for node in own if Target(sku, node) not in settled)
+        sku: tuple(node for node in own if (Target(sku, node), stack) not in settled)
         for sku, own in selection.nodes.items()
     }
-    settled_here = {node.sku for node in settled if node.sku not in selection.nodes}
-    jobs = [sku.runs_job() for sku in skus.values() if sku.name not in settled_here]
-    return dispatch(replace(selection, nodes=nodes), jobs, progress)
+    jobs, unusable = [], []
+    for sku in (sku for sku in skus if stack in sku.stacks):
+        here, is_here = Target(sku.name, host_name()), sku.name not in selection.nodes
+        if is_here and (here, stack) in settled:
+            continue
+        if (
+            is_here
+            and sku.spares_others
+            and (fault := why_unusable(selection, sku.name, stack, progress))
+        ):
+            unusable.append(Measurement(here, faults=(fault,)))
+        else:
+            jobs.append(sku.runs_job(stack))
+    ran = dispatch(replace(selection, nodes=nodes), jobs, progress)
+    return Dispatched([*ran.results, *unusable], ran.left_out)

@@ -8,6 +8,7 @@ from datetime import datetime
 from perfgate.model.baseline import Baseline
 from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.run import Measurement, Target
+from perfgate.model.sharing import baseline_of
 
 
 def _starts(side: Reference) -> Sequence[datetime | None]:
@@ -84,6 +85,8 @@ def pair_up(
     baselines: Sequence[Reference], candidates: Sequence[Measurement], paired: bool
 ) -> list[Pairing]:
     """A pairing without a candidate is a baseline whose results should have come back."""
+    if any(candidate.share for candidate in candidates):
+        return _pair_up_several(baselines, candidates, paired)
     if len(baselines) == len(candidates) == 1:
         return [Pairing(baselines[0], candidates[0])]
     if paired:
@@ -94,3 +97,26 @@ def pair_up(
     known = Baselines(baselines)
     pairings = [Pairing(known.best_for(candidate), candidate) for candidate in candidates]
     return pairings + [Pairing(side, None) for side in known.of_absent_nodes(candidates)]
+
+
+def _pair_up_several(
+    baselines: Sequence[Reference], candidates: Sequence[Measurement], paired: bool
+) -> list[Pairing]:
+    """Pairs each candidate of a gate that had several, as if its run held no other."""
+    groups: dict[tuple[str | None, str | None], list[Measurement]] = defaultdict(list)
+    for one in candidates:
+        groups[one.target.sku, one.stack_name].append(one)
+    skus, pairings = {sku for sku, _ in groups}, []
+    for (sku, stack), own in groups.items():
+        at = {one.target: one for one in own}
+        sides = [
+            baseline_of(at[side.target], side)
+            if paired and isinstance(side, Measurement) and side.target in at
+            else side
+            for side in baselines
+            if side.target.sku == sku or len(baselines) == len(skus) == 1
+        ]
+        found = pair_up(sides, [replace(one, share=None) for one in own], paired)
+        pairings += [replace(pairing, stack=stack) for pairing in found]
+    others = [side for side in baselines if side.target.sku not in skus and len(baselines) > 1]
+    return pairings + pair_up(others, [], paired)

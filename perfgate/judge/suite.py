@@ -31,18 +31,22 @@ def judge_suite(
 ) -> Comparison:
     """`known` are findings of the caller's own, which count like any other."""
     policy, pairings = terms.policy, _named(pairings)
-    # A device has one pairing for each of its candidates.
-    candidates = Counter(target for target, _ in {(one.target, one.stack) for one in pairings})
-    devices = Counter((target.sku, target.node) for target in candidates)
-    nodes = Counter(sku for sku, _ in devices)
+    places = {(one.target, one.stack) for one in pairings}
+    devices = Counter((target.whole_node, stack) for target, stack in places)
+    candidates = Counter(node for node, _ in devices)
+    nodes = Counter(node.sku for node in candidates)
     findings = list(known)
     metrics: list[Metric] = []
     diagnoses: list[Diagnosis] = []
     by_pair: dict[tuple[str | None, str | None], list[Pairing]] = defaultdict(list)
     for pairing in pairings:
-        paired, sku, node = _is_paired(pairing, terms), pairing.target.sku, pairing.target.node
+        paired, sku, node = (
+            _is_paired(pairing, terms),
+            pairing.target.sku,
+            pairing.target.whole_node,
+        )
         split = Split(
-            len(nodes), nodes[sku], devices[sku, node], candidates=candidates[pairing.target]
+            len(nodes), nodes[sku], devices[node, pairing.stack], candidates=candidates[node]
         )
         if pairing.baseline and pairing.baseline.stack and pairing.baseline.stack.kept:
             split = split.with_backstop()
@@ -56,15 +60,22 @@ def judge_suite(
         by_pair[sku, pairing.stack].append(pairing)
     for (_, stack), of_pair in by_pair.items():
         findings += _of_stack(_shortfalls(of_pair), stack)
-    findings += _widened(metrics, policy)
+    if max(candidates.values(), default=1) == 1:
+        findings += _widened(metrics, policy)
+    else:
+        for sku, stack in by_pair:
+            findings += _of_pair_alone(sku, stack, findings, metrics, policy)
     if not metrics and not any(finding.outcome for finding in findings):
         findings.append(Finding(Code.NOTHING_RAN, "nothing was measured", Outcome.BROKEN))
     findings += _notes(left_out, policy, terms.today)
+    if len(stacks := {pairing.stack for pairing in pairings}) == 1:
+        (only,) = stacks
+        findings = [one if one.sku else replace(one, stack=only) for one in findings]
 
     findings.sort(key=lambda finding: finding.outcome.rank if finding.outcome else len(Outcome))
     metrics.sort(key=lambda metric: (metric.outcome.rank, -_severity(metric)))
-    places = dict.fromkeys((m.target, m.stack, m.benchmark) for m in metrics if diagnoses)
-    ranks = {place: rank for rank, place in enumerate(places)}
+    in_order = dict.fromkeys((m.target, m.stack, m.benchmark) for m in metrics if diagnoses)
+    ranks = {place: rank for rank, place in enumerate(in_order)}
     diagnoses.sort(key=lambda one: ranks[one.target, one.stack, one.benchmark])
     outcome = _worst(findings, metrics)
     verdict = Verdict(
@@ -101,6 +112,21 @@ def _shortfalls(pairings: Sequence[Pairing]) -> list[Finding]:
         [as_baseline(side, pairing.target) for pairing in pairings for side in pairing.references],
         [pairing.candidate for pairing in pairings if pairing.candidate],
     )
+
+
+def _of_pair_alone(
+    sku: str | None,
+    stack: str | None,
+    findings: Sequence[Finding],
+    metrics: Sequence[Metric],
+    policy: Policy,
+) -> list[Finding]:
+    """The findings that would be about the whole verdict if this pair were the only one."""
+    own = [metric for metric in metrics if (metric.sku, metric.stack) == (sku, stack)]
+    found = _widened(own, policy)
+    if not own and not any(f.outcome for f in findings if (f.sku, f.stack) == (sku, stack)):
+        found.append(Finding(Code.NOTHING_RAN, "nothing was measured", Outcome.BROKEN))
+    return [replace(finding, sku=sku, stack=stack) for finding in found]
 
 
 def _name_of(baseline: Reference) -> str | None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from perfgate.matrix.admission import informed, mismatches
 from perfgate.measure.benchmarks import is_named, select, select_earlier
@@ -23,40 +24,62 @@ from perfgate.node.probes.memory import room
 WORKING_TREE = "working tree"
 
 
-def fit_to_device(
-    selection: Selection, reserved: ReservedDevice, exclusive: bool
-) -> tuple[list[Benchmark], list[SideSpec]]:
-    """Returns what every side can run, and the sides with faults and notes on what they cannot."""
+class Fitted(NamedTuple):
+    """A side with its faults and notes, and the benchmarks that it is to run."""
+
+    spec: SideSpec
+    benchmarks: list[Benchmark]
+
+
+def fit_to_device(selection: Selection, reserved: ReservedDevice, exclusive: bool) -> list[Fitted]:
+    """Each candidate runs what both it and the baseline can, and the baseline all of that."""
     plan, sku, specs = selection.plan, reserved.sku, list(reserved.specs)
     if not reserved.device:
-        return [], specs
+        return [Fitted(spec, []) for spec in specs]
     free = room()
     chosen = select(plan, sku, selection.globs, reserved.device, free)
     if plan.earlier:
         earlier = select_earlier(plan, sku, selection.globs, reserved.device, free)
         chosen, specs = _with_revisions(plan, earlier, chosen, specs)
-    left_out: list[Fault] = []  # No side runs what one cannot, so each must say why.
-    for number, spec in enumerate(specs):
-        assert spec.device
-        faults, notes = list(spec.faults), list(spec.notes)
+
+    def fit(spec: SideSpec, offered: list[Benchmark], is_candidate: bool) -> Fitted:
+        if spec.faults or not spec.device:
+            return Fitted(spec, [])
+        faults, notes = list[Fault](), list(spec.notes)
         if spec.device.caveat and not is_proven(spec.device):
             notes.append(Fault(Code.BACKEND_UNPROVEN, spec.device.caveat))
-        if sku.machine and number == len(specs) - 1:
+        if sku.machine and is_candidate:
             problems = mismatches(sku.machine, spec.device, reserved.device_count, spec.granted)
             faults += [Fault(Code.MACHINE_MISMATCH, problem) for problem in problems]
-        lacking = beyond_device(chosen, spec.device, exclusive)
-        chosen = [b for b in chosen if not any(b.name in names for names in lacking.values())]
+        lacking = beyond_device(offered, spec.device, exclusive)
+        able = [b for b in offered if not any(b.name in names for names in lacking.values())]
         for reason, names in lacking.items():
-            message = f"{reason}, which leaves out {some(names)}"
-            if _asked_for(selection, names, chosen):
-                faults.append(Fault(Code.NOT_SUPPORTED, message))
-            else:
-                left_out.append(Fault(Code.NOT_SUPPORTED, message))
-        specs[number] = replace(spec, faults=tuple(faults), notes=tuple(notes))
-    specs = [replace(spec, notes=(*spec.notes, *left_out)) for spec in specs]
-    if any(spec.faults for spec in specs):
-        return [], specs
-    return chosen, specs
+            fault = Fault(Code.NOT_SUPPORTED, f"{reason}, which leaves out {some(names)}")
+            (faults if _asked_for(selection, names, able) else notes).append(fault)
+        return Fitted(replace(spec, faults=tuple(faults), notes=tuple(notes)), able)
+
+    first = fit(specs[0], chosen, is_candidate=len(specs) == 1)
+    if len(specs) == 1:
+        return [Fitted(first.spec, [] if first.spec.faults else first.benchmarks)]
+    baseline, candidates = first.spec, []
+    for spec in specs[1:]:
+        spec, able = fit(spec, first.benchmarks, is_candidate=True)
+        able = [] if spec.faults or baseline.faults else able
+        # Neither side of a pair runs what one of them cannot, so each must say why.
+        baseline = _with_notes(baseline, _left_out(spec))
+        spec = _with_notes(spec, _left_out(first.spec))
+        lacking = {one.name: None for one in first.benchmarks if one not in able}
+        candidates.append(Fitted(replace(spec, versions={**spec.versions, **lacking}), able))
+    every = [one for one in chosen if any(one in own.benchmarks for own in candidates)]
+    return [Fitted(baseline, every), *candidates]
+
+
+def _left_out(spec: SideSpec) -> list[Fault]:
+    return [note for note in spec.notes if note.code is Code.NOT_SUPPORTED]
+
+
+def _with_notes(spec: SideSpec, notes: Sequence[Fault]) -> SideSpec:
+    return replace(spec, notes=tuple(dict.fromkeys((*spec.notes, *notes))))
 
 
 def _with_revisions(
@@ -101,10 +124,11 @@ def _asked_for(selection: Selection, names: Sequence[str], kept: Sequence[Benchm
 def fit_to_trial(
     selection: Selection,
     reserved: ReservedDevice,
+    candidate: SideSpec,
     benchmarks: Sequence[Benchmark],
     tried: TrialResult,
 ) -> tuple[list[Benchmark], Fault | None]:
-    """Returns the benchmarks as they are reported, and a note if a gauge lacks a signal.
+    """Returns a pair's benchmarks as they are reported, and a note if a gauge lacks a signal.
 
     Each program gives way to its numbers, and each gauge's metrics become those that it gave.
     """
@@ -117,7 +141,7 @@ def fit_to_trial(
             unavailable |= {m.rpartition("_")[0] for m in benchmark.metrics if m not in metrics}
             benchmark = replace(benchmark, metrics=tuple(metrics))
         if machine := reserved.sku.machine:
-            allocation = reserved.specs[-1].ready.stack.allocation
+            allocation = candidate.ready.stack.allocation
             benchmark = informed(machine, benchmark, reserved.device_count, allocation)
         fitted.append(benchmark)
     if not unavailable:

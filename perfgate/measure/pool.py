@@ -18,7 +18,9 @@ T = TypeVar("T")
 class WorkerPool:
     """The workers of a session's sides. Every request that may fail is made through `attempt`.
 
-    A fault in a benchmark drops that benchmark on all sides. Any other fault halts the session.
+    The first side is the baseline, and the others are candidates. A side that runs by itself is
+    both. A fault in a benchmark drops that benchmark, and any other fault halts the side. A
+    candidate's fault costs only its own pair, and the baseline's costs every pair.
     """
 
     def __init__(
@@ -35,25 +37,46 @@ class WorkerPool:
         self._solo = solo
         self._other_tenants = other_tenants
         self._open: set[Side] = set()
-        self._dropped: set[str] = set()
-        self._halted = False
+        self._dropped: set[tuple[Side, str]] = set()
+        self._halted: set[Side] = set()
+        self._faults_on_leaving: dict[Side, tuple[Fault, ...]] = {}
+        self.baseline, self.candidates = sides[0], sides[1:] or sides
+        self._halted.update(side for side in sides if side.spec.faults)
 
     @property
     def halted(self) -> bool:
-        return self._halted
+        """Whether no pair is left."""
+        return self.baseline in self._halted or self._halted.issuperset(self.candidates)
 
-    def is_dropped(self, benchmark: Benchmark) -> bool:
-        return benchmark.name in self._dropped
+    def working(self, group: Sequence[Side]) -> list[Side]:
+        return [] if self.halted else [side for side in group if side not in self._halted]
 
-    def is_live(self, benchmark: Benchmark) -> bool:
-        return not self._halted and not self.is_dropped(benchmark)
+    def is_live(self, benchmark: Benchmark, *sides: Side) -> bool:
+        """Whether the baseline and each of these sides can still run it."""
+        return not self.halted and not any(
+            side in self._halted or (side, benchmark.name) in self._dropped
+            for side in (self.baseline, *sides)
+        )
 
-    def drop(self, name: str) -> None:
-        self._dropped.add(name)
+    def drop(self, name: str, side: Side) -> None:
+        self._dropped.add((side, name))
 
     def halt(self, side: Side, fault: Fault) -> None:
         side.add_fault(fault)
-        self._halted = True
+        self._halted.add(side)
+
+    def dismiss(self, candidate: Side) -> None:
+        """Its pair is over, so what befalls the baseline from now on does not concern it."""
+        self._faults_on_leaving.setdefault(candidate, self.baseline.faults)
+
+    def faults_beside(self, candidate: Side) -> tuple[Fault, ...]:
+        """The faults that the baseline had while this candidate was measured."""
+        return self._faults_on_leaving.get(candidate, self.baseline.faults)
+
+    def fail_all(self, fault: Fault) -> None:
+        """Records a fault of the device, which no side has caused."""
+        for side in self.candidates:
+            side.add_fault(fault)
 
     def phases(
         self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]
@@ -74,38 +97,46 @@ class WorkerPool:
             if filling and (tenants := self._other_tenants()):
                 for benchmark in filling:
                     message = f"it fills the device, and {tenants}"
-                    side.add_fault(Fault(Code.DEVICE_IN_USE, message, benchmark.name))
-                    self.drop(benchmark.name)
+                    # Only a fault of the baseline concerns every pair.
+                    blamed = self.baseline if len(self.candidates) > 1 else side
+                    blamed.add_fault(Fault(Code.DEVICE_IN_USE, message, benchmark.name))
+                    self.drop(benchmark.name, self.baseline)
                 alone = [benchmark for benchmark in alone if not benchmark.fills]
             with self.turns.alone():
                 yield [side], alone
 
-    def start(self, group: Sequence[Side]) -> bool:
-        """Gives each side a worker if it has none, and tells whether all are ready."""
-        fresh = [side for side in group if side not in self._open]
-        if fresh and not self._halted:
+    def start(self, group: Sequence[Side]) -> list[Side]:
+        """Gives each side a worker if it has none, and returns those that are ready."""
+        if fresh := [side for side in self.working(group) if side not in self._open]:
             with self.turns.untimed():
                 for side in fresh:
                     self._attempt(side, side.spawn)
-                for side in () if self._halted else fresh:
+                for side in self.working(fresh):
                     self._attempt(side, side.open)
                 self.blame_errors_on(fresh)
         self._open.update(side for side in fresh if side.is_running)
-        return not self._halted
+        return self.working(group)
 
     def stop(self, group: Sequence[Side]) -> None:
         with self.turns.untimed():
             stop_all(group)
         self._open.difference_update(group)
-        if any(fault.code is Code.WORKER_UNKILLABLE for side in group for fault in side.faults):
-            self._halted = True
+        for side in group:
+            if any(fault.code is Code.WORKER_UNKILLABLE for fault in side.faults):
+                self._abandon_device(side)
+
+    def _abandon_device(self, stuck: Side) -> None:
+        """A worker that cannot be killed may disturb whatever runs beside it."""
+        self._halted.add(stuck)
+        if not self.halted:
+            self.dismiss(stuck)
+            message = f"a worker of {stuck.spec.ready.stack.name} is stuck on the device"
+            self.halt(self.baseline, Fault(Code.DEVICE_IN_USE, message))
 
     def prove(self, group: Sequence[Side]) -> None:
-        """Compares what each worker has loaded with its stack's pins. A mismatch halts."""
-        if not self.start(group):
-            return
-        has_run = group[0].fingerprint is not None
-        for side in group:
+        """Compares what each worker has loaded with its stack's pins. A mismatch halts it."""
+        for side in self.start(group):
+            has_run = side.fingerprint is not None
             with self.turns.untimed():
                 loaded = self.attempt(side, side.take_fingerprint)
             if loaded:
@@ -160,8 +191,8 @@ class WorkerPool:
         except WorkerFault as error:
             if benchmark is None:
                 side.add_fault(replace(error.fault, benchmark=None))
+                self._halted.add(side)
                 self.stop([side])
-                self._halted = True
             else:
                 self._lose(benchmark, side, error.fault)
             return None
@@ -170,8 +201,8 @@ class WorkerPool:
         side.add_fault(replace(fault, benchmark=benchmark.name))
         if fault.code.has(Trait.ENDS_WORKER):
             self.stop([side])
-        self.drop(benchmark.name)
-        if fault.code is Code.HANG and not self._halted:
+        self.drop(benchmark.name, side)
+        if fault.code is Code.HANG and self.working([side]):
             self._check_device(side, after=benchmark)
 
     def _check_device(self, side: Side, after: Benchmark) -> None:
@@ -181,4 +212,5 @@ class WorkerPool:
         except WorkerFault as error:
             message = f"the device does not answer after the hang in {after.name} ({error})"
             self.halt(side, Fault(Code.DEVICE_LOST, message, log=error.fault.log))
+            self.dismiss(side)
         self.stop([side])

@@ -17,6 +17,7 @@ from perfgate.measure.health import CardWatch
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session
 from perfgate.measure.stacks.drivers import refuse_other_api
+from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.measure.survey import ReservedDevice, ready_stacks, reserve_devices
 from perfgate.measure.telemetry import Telemetry
 from perfgate.measure.tools import shader_tools
@@ -24,6 +25,8 @@ from perfgate.measure.turns import Member, Turns
 from perfgate.measure.views import prove_masks, with_own_workers
 from perfgate.measure.worker import running, stop_all
 from perfgate.model.benchmark import Benchmark
+from perfgate.model.errors import InputError
+from perfgate.model.findings import Code, Fault
 from perfgate.model.plan import Plan
 from perfgate.model.run import Measurement
 from perfgate.model.units import count
@@ -62,8 +65,7 @@ def on_each_device(
         backends = {name for stack in named for name in (stack.backend, stack.fallback)}
         tools = held.enter_context(shader_tools(backends, planned, progress))
         ready = held.enter_context(ready_stacks([replace(s, tools=tools) for s in named], progress))
-        for one in () if any(b.is_own_code for b in planned) else ready:
-            refuse_other_api(one.stack, one.drivers)
+        _refuse_other_apis(ready, planned)
         devices = held.enter_context(reserve_devices(selection, sku, ready, progress))
         if not work or not any(one.device for one in devices):
             return [_measured(selection, one, progress) for one in devices]
@@ -84,6 +86,29 @@ def on_each_device(
             for sides in _measure_batch(selection, batch, benchmarks, work, progress):
                 measured[sides[0].target] = sides
         return [measured[one.target] for one in devices]
+
+
+def why_unusable(
+    selection: Selection, sku_name: str, name: str, progress: Progress
+) -> Fault | None:
+    """Installs a stack, and gives the fault if `on_each_device` would refuse it."""
+    plan, sku = selection.plan, selection.plan.skus[sku_name]
+    stack = replace(plan.stack(name), is_on_host=not sku.has_device)
+    planned = select(plan, sku, selection.globs)
+    try:
+        with ready_stacks([stack], progress) as ready:
+            _refuse_other_apis(ready, planned)
+    except InputError as error:
+        fault = Fault(Code.STACK_FAILED, f"{error.problem}. {error.remedy}")
+        progress.note(f"{sku.name}: {name} is left out: {error.problem}")
+        return fault
+    return None
+
+
+def _refuse_other_apis(ready: Sequence[ReadyStack], planned: Sequence[Benchmark]) -> None:
+    if not any(benchmark.is_own_code for benchmark in planned):
+        for one in ready:
+            refuse_other_api(one.stack, one.drivers)
 
 
 def _measured(
@@ -196,4 +221,5 @@ def _at_once(
 def _compared(plan: Plan, stacks: Sequence[str]) -> str:
     if plan.earlier:
         return f"the working tree against {plan.earlier.name}, under {stacks[0]}"
-    return " against ".join(reversed(stacks))
+    baseline, *candidates = stacks
+    return f"{', '.join(candidates)} against {baseline}" if candidates else baseline

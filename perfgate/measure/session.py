@@ -1,38 +1,33 @@
 """A session measures one reserved device, round by round, within its budget."""
 
-import random
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TypeVar
 
 from perfgate.judge.checks import P99_SAMPLES, Check, plan_checks
-from perfgate.measure.effort import Timed, blocks_for, timed_for
+from perfgate.measure.contender import Contender, Wanted
+from perfgate.measure.effort import blocks_for, timed_for
 from perfgate.measure.fitting import fit_to_device, fit_to_trial
 from perfgate.measure.health import CardWatch
-from perfgate.measure.pace import Pace, Tuning
+from perfgate.measure.pace import Tuning
 from perfgate.measure.pool import WorkerPool
-from perfgate.measure.programs.rounds import measure_program
+from perfgate.measure.round import Round
 from perfgate.measure.selection import Selection
-from perfgate.measure.side import Block, Side
+from perfgate.measure.side import Side
 from perfgate.measure.survey import ReservedDevice
 from perfgate.measure.telemetry import Telemetry
-from perfgate.measure.trial import TrialResult, run_trial
+from perfgate.measure.trial import run_trial
 from perfgate.measure.turns import Member
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import Benchmark, is_below
 from perfgate.model.findings import Code, Fault
-from perfgate.model.run import Measurement, Target
+from perfgate.model.pairing import Pair
+from perfgate.model.run import Measurement, Share, Target
+from perfgate.model.sharing import baseline_of
 from perfgate.model.units import count
 from perfgate.node.benchmarks.catalog import EDITION
-from perfgate.node.benchmarks.workload import Samples
 from perfgate.progress import Progress
 
-T = TypeVar("T")
-Wanted = Mapping[str, Collection[str]]  # These are the series to measure, by benchmark.
-
-FEWEST_ROUNDS = 14  # With fewer, some metrics can never pass.
 _IDLE_POLL = 5.0
 _PILOT_ROUNDS = 3  # These have the usual blocks, and show how noisy each metric is.
 _TAIL_ROUNDS = 5  # A p99 that lacks samples gets this many more rounds at a time.
@@ -46,15 +41,12 @@ def wanted_by(checks: Sequence[Check]) -> Wanted:
     return wanted
 
 
-def _in_base_units(samples: Samples) -> Samples:
-    return {name: [value / 1e9 for value in values] for name, values in samples.items()}
-
-
 class Session:
     """The owner of one reserved device, of the sides on it, and of their rounds and budget.
 
     A job calls `trial` once, then `measure` as often as it wants more rounds, and may read
-    `measurements` at any time. Each round starts fresh workers.
+    `measurements` at any time. Each round starts fresh workers. The first side is the baseline,
+    and each other is a contender with a budget of its own.
     """
 
     def __init__(
@@ -75,25 +67,23 @@ class Session:
         self._turns = turns or Member()
         self._watch = watch = watch or CardWatch(None, Telemetry(None))
         policy = selection.plan.policy.of(reserved.sku.name)
-        # A program is run as one benchmark, and after the trial it is reported as its numbers.
-        self._to_run, specs = fit_to_device(selection, reserved, watch.is_exclusive)
-        self._to_report = self._to_run
-        self._sides = [Side(*pair) for pair in zip(specs, reserved.workers, strict=True)]
+        fitted = fit_to_device(selection, reserved, watch.is_exclusive)
+        self._sides = [Side(one.spec, w) for one, w in zip(fitted, reserved.workers, strict=True)]
+        self._to_run = fitted[0].benchmarks
+        every = [
+            Contender(side, one.benchmarks, one.benchmarks)
+            for side, one in zip(self._sides, fitted, strict=True)
+        ]
+        self.contenders = every[1:] or every
         solo = policy.schedule == "solo" or watch.is_exclusive
         # Later readings of a card would count the contexts that its neighbour's workers open on it.
-        has_peer = any(spec.peer is not None for spec in specs)
+        has_peer = any(spec.peer is not None for spec in reserved.specs)
         tenants = (lambda: watch.tenants) if has_peer else telemetry.other_tenants
         self._pool = WorkerPool(self._sides, solo, self._turns, tenants, watch.new_errors)
-        self._tried = TrialResult()
-        self._blocks: dict[Timed, int] = {}
-        self._random = random.Random()
         self._rounds = 0
         self._budget = policy.budget
         self._may_stretch = policy.may_stretch
-        self._has_stretched = False
-        self.fewest_rounds = FEWEST_ROUNDS  # A duel raises it to what its error rates take.
-        self._spent = 0.0
-        self._round_seconds = 0.0
+        self._last_sides = self._sides  # These were the last to use the device.
 
     @property
     def rounds(self) -> int:
@@ -110,28 +100,64 @@ class Session:
 
     @property
     def benchmarks(self) -> Sequence[Benchmark]:
-        """There are none if a fault rules out all measuring."""
-        return self._to_report
+        """Those of all pairs. There are none if a fault rules out all measuring."""
+        # Where a program gave its numbers on any side, the baseline has them in its place.
+        programs = {name for one in self.contenders for name in one.tried.numbers}
+        every: dict[str, Benchmark] = {}
+        for one in self.contenders:
+            failed = programs - one.tried.numbers.keys()
+            for benchmark in one.to_report:
+                if benchmark.name not in failed:
+                    every.setdefault(benchmark.name, benchmark)
+        return list(every.values())
 
     @property
     def checks(self) -> list[Check]:
-        return plan_checks(self._reserved.target, self._to_report, self._selection.plan.policy)
+        return plan_checks(self.target, self.benchmarks, self._selection.plan.policy)
 
-    def tell(self, text: str) -> None:
+    def tell(self, text: str, about: Contender | None = None) -> None:
         device = f" / {self.target.device}" if self.device_count > 1 else ""
-        self._progress.detail(f"{self.target.sku}{device}: {text}")
+        stack = f" / {about.name}" if about and len(self.contenders) > 1 else ""
+        self._progress.detail(f"{self.target.sku}{device}{stack}: {text}")
 
     def measurements(self) -> list[Measurement]:
         """All that has been measured so far, for each side."""
-        return [
-            replace(
-                side.measurement(self._reserved.target, self._to_report),
-                seconds=round(self._spent, 3),
+
+        def of(side: Side, benchmarks: Sequence[Benchmark], spent: float) -> Measurement:
+            return replace(
+                side.measurement(self.target, benchmarks),
+                seconds=round(spent, 3),
                 devices=self.device_count,
                 edition=EDITION,
             )
-            for side in self._sides
+
+        own = [
+            replace(of(one.side, one.to_report, one.spent), share=self._share_of(one))
+            for one in self.contenders
         ]
+        if len(self._sides) == 1:
+            return own
+        longest = max(one.spent for one in self.contenders)
+        return [of(self._pool.baseline, self.benchmarks, longest), *own]
+
+    def _share_of(self, contender: Contender) -> Share | None:
+        if len(self.contenders) == 1:
+            return None
+        names = tuple(benchmark.name for benchmark in contender.to_run)
+        faults = tuple(
+            fault
+            for fault in self._pool.faults_beside(contender.side)
+            if not fault.benchmark or any(is_below(fault.benchmark, name) for name in names)
+        )
+        return Share(names, faults)
+
+    def pairs(self) -> dict[Contender, Pair]:
+        """Each contender's measurement so far, after its part of the baseline's."""
+        shared, *candidates = self.measurements()
+        return {
+            one: (baseline_of(candidate, shared), candidate)
+            for one, candidate in zip(self.contenders, candidates, strict=True)
+        }
 
     def prove(self) -> None:
         """Checks the pins, and measures nothing."""
@@ -148,14 +174,15 @@ class Session:
         self._turns.gather()  # No device is opened while its neighbour still looks for tenants.
         if tenants := self._watch.tenants:
             message = f"after {seconds:g} s of waiting, {tenants}"
-            self._sides[-1].add_fault(Fault(Code.DEVICE_IN_USE, message))
+            self._pool.fail_all(Fault(Code.DEVICE_IN_USE, message))
         return not tenants
 
     def _is_shut_out(self) -> bool:
         """A tenant of an exclusive device leaves no context for a worker."""
         if self._watch.tenants and self._watch.is_exclusive:
             message = f"{self._watch.tenants}, which is in exclusive mode"
-            self._pool.halt(self._sides[-1], Fault(Code.DEVICE_IN_USE, message))
+            for side in self._pool.candidates:
+                self._pool.halt(side, Fault(Code.DEVICE_IN_USE, message))
         return self._pool.halted
 
     def _heed_tenants(self) -> None:
@@ -171,15 +198,16 @@ class Session:
     def conclude(self) -> None:
         """Ends the workers, and records what has become of the card."""
         self._pool.stop(self._sides)
-        self._pool.blame_errors_on(self._sides)
+        self._pool.blame_errors_on(self._last_sides)
         faults, notes = self._watch.conclude()
         for fault in faults:
-            self._sides[-1].add_fault(fault)
+            self._pool.fail_all(fault)
         for note in notes:
             self._note(note)
 
-    def _note(self, note: Fault) -> None:
-        for side in self._sides:
+    def _note(self, note: Fault, about: Contender | None = None) -> None:
+        """The baseline's notes go to every pair, so it gets none that is about one of several."""
+        for side in [about.side] if about and len(self.contenders) > 1 else self._sides:
             side.add_note(note)
 
     def trial(self) -> None:
@@ -192,60 +220,74 @@ class Session:
         if self._watch.is_exclusive and len(self._sides) > 1:
             message = "the device is in exclusive mode, so each round runs one side after the other"
             self._note(Fault(Code.EXCLUSIVE_MODE, message))
-        self._tried = run_trial(self._pool, self._sides, self._to_run, self._tuning, show)
-        self._to_report, note = fit_to_trial(
-            self._selection, self._reserved, self._to_run, self._tried
-        )
-        if note:
-            self._note(note)
+        tried = run_trial(self._pool, self._sides, self._to_run, self._tuning, show)
+        for one in self.contenders:
+            one.tried = tried[one.side]
+            one.to_report, note = fit_to_trial(
+                self._selection, self._reserved, one.side.spec, one.to_run, one.tried
+            )
+            if note:
+                self._note(note, one)
 
     def measure(self, wanted: Wanted, until: float) -> bool:
         """Measures up to that round. It is False if the budget or the benchmarks run out first."""
-        while self._rounds < until:
-            live = self._live(wanted)
-            if not live or not self._can_afford_round():
-                return False
-            self._progress.status(
-                f"{self._reserved.sku.name}: round {self._rounds + 1}, "
-                f"{count(len(live), 'benchmark')}",
-                self._spent / self._budget,
-            )
-            faults, start = self._fault_count(), self._turns.clock()
-            self.measure_round(wanted)
-            # Waiting for a hang is not measuring, and must not cost the others their budget.
-            if self._fault_count() == faults:
-                self._round_seconds = self._turns.clock() - start
-            self._spent += self._round_seconds
-        return True
+        return bool(self._measure(dict.fromkeys(self.contenders, wanted), until))
 
-    def _can_afford_round(self) -> bool:
+    def _measure(self, wanted: Mapping[Contender, Wanted], until: float) -> dict[Contender, Wanted]:
+        """Returns the contenders that got that far. One that is left out has ended for good."""
+        going = dict(wanted)
+        while going and self._rounds < until:
+            live = {one: self._live(one, own) for one, own in going.items()}
+            going = {one: own for one, own in going.items() if live[one] and self._can_afford(one)}
+            if going:
+                names = {benchmark.name for one in going for benchmark in live[one]}
+                self._show_round(list(going), len(names))
+                self._measure_round(going)
+        return going
+
+    def _show_round(self, going: Sequence[Contender], benchmarks: int) -> None:
+        text = (
+            f"{self._reserved.sku.name}: round {self._rounds + 1}, {count(benchmarks, 'benchmark')}"
+        )
+        if len(self.contenders) > 1:
+            text += f", {len(going)} of {len(self.contenders)} candidates"
+        self._progress.status(text, min(one.spent for one in going) / self._budget)
+
+    def _can_afford(self, contender: Contender) -> bool:
         """The default budget stretches to the fewest rounds that can decide."""
-        if self._spent + self._round_seconds <= self._budget:
+        if contender.spent + contender.round_seconds <= self._budget:
             return True
-        if not self._may_stretch or self._rounds >= self.fewest_rounds:
+        if not self._may_stretch or self._rounds >= contender.fewest_rounds:
             return False
-        if not self._has_stretched:
-            self._has_stretched = True
+        if not contender.has_stretched:
+            contender.has_stretched = True
             message = (
                 f"the default budget of {self._budget:g} s is stretched to "
-                f"{self.fewest_rounds} rounds, the fewest that can decide"
+                f"{contender.fewest_rounds} rounds, the fewest that can decide"
             )
-            self._note(Fault(Code.BUDGET_STRETCHED, message))
-            self.tell(message)
+            self._note(Fault(Code.BUDGET_STRETCHED, message), contender)
+            self.tell(message, contender)
         return True
 
-    def measure_duel(self, checks: Sequence[Check], until: float) -> bool:
-        """The same for these checks, each with the blocks that its noise so far calls for."""
-        wanted = wanted_by(checks)
-        going = self.measure(wanted, min(until, _PILOT_ROUNDS))
-        self._blocks = blocks_for(checks, self.measurements(), self._tried.paces, self._budget)
-        return going and self.measure(wanted, until)
+    def measure_duel(
+        self, checks: Mapping[Contender, Sequence[Check]], until: float
+    ) -> list[Contender]:
+        """Measures each contender's checks, with the blocks that their noise so far calls for.
+
+        It returns the contenders whose budget and benchmarks have lasted up to that round.
+        """
+        wanted = {one: wanted_by(own) for one, own in checks.items()}
+        going = self._measure(wanted, min(until, _PILOT_ROUNDS))
+        pairs = self.pairs()
+        for one in going:
+            one.blocks = blocks_for(checks[one], pairs[one], one.tried.paces, self._budget)
+        return list(self._measure(going, until))
 
     def measure_alone(self, rounds: int) -> None:
         """Measures that many rounds of everything, then more of each p99 that lacks samples."""
         everything = {
             b.name: {"latency", "throughput"} if "throughput" in b.metrics else {"latency"}
-            for b in self._to_report
+            for b in self.benchmarks
         }
         going = self.measure(everything, until=rounds)
         while going:
@@ -253,96 +295,33 @@ class Session:
 
     def measure_round(self, wanted: Wanted) -> None:
         """Measures one round in a random order, whatever the budget says."""
+        self._measure_round(dict.fromkeys(self.contenders, wanted))
+
+    def _measure_round(self, wanted: Mapping[Contender, Wanted]) -> None:
         pool = self._pool
-        order = sorted(self._live(wanted), key=partial(self._turns.rank, self._rounds))
-        self._turns.gather()  # All devices start their workers together.
-        measured: dict[Side, dict[str, list[Block]]] = {side: {} for side in self._sides}
-        for group, benchmarks in pool.phases(self._shuffled(self._sides), order):
-            for benchmark in benchmarks:
-                if not pool.is_dropped(benchmark) and pool.start(group):
-                    blocks = self._take_turns(group, benchmark, wanted[benchmark.name])
-                    for side, own in blocks.items():
-                        measured[side][benchmark.name] = own
-            pool.stop(group)
-        for program in order:
-            if program.is_program and not pool.halted:
-                for side in self._shuffled(self._sides):
-                    measured[side] |= self._run_program(side, program)
-        self._turns.gather()  # No device is still timing while the others' rounds are judged.
-        # A benchmark's round counts only if every side has finished it.
-        for name in set.intersection(*map(set, measured.values())):
-            for side, results in measured.items():
-                side.add_blocks(name, self._rounds, results[name])
+        sides = list(dict.fromkeys([pool.baseline, *(one.side for one in wanted)]))
+        if sides != self._last_sides:
+            # An error that the card reports late is not that of the candidates who go on.
+            pool.blame_errors_on(self._last_sides)
+            for side in set(self._last_sides) - set(sides):
+                pool.dismiss(side)
+            self._last_sides = sides
+        faults = self._fault_count()
+        this_round = Round(self._rounds, wanted, pool, self._telemetry, self._tuning)
+        this_round.measure(self._to_run)
         self._rounds += 1
+        for one in wanted:
+            # Waiting for a hang is not measuring, and must not cost the others their budget.
+            if self._fault_count() == faults:
+                one.round_seconds = this_round.seconds_of(one)
+            one.spent += one.round_seconds
 
-    def _take_turns(
-        self, group: Sequence[Side], benchmark: Benchmark, series: Collection[str]
-    ) -> dict[Side, list[Block]]:
-        """The sides time one block each, in turns. A fault voids all blocks of this round."""
-        pool, pace = self._pool, self._tried.paces[benchmark.name]
-        check = (self._rounds + 1) % pace.check_every == 0
-        pool.prepare(group, benchmark, check, self._tuning.pin)
-        if pace.duet and len(group) > 1:
-            return {} if pool.is_dropped(benchmark) else self._duet(group, benchmark, pace)
-        with self._turns.timing(benchmark, pace.cores):
-            return self._time_blocks(group, benchmark, series, pace)
-
-    def _time_blocks(
-        self, group: Sequence[Side], benchmark: Benchmark, series: Collection[str], pace: Pace
-    ) -> dict[Side, list[Block]]:
-        pool = self._pool
-        blocks: dict[Side, list[Block]] = {side: [] for side in group}
-        turns = group
-        sizes = {
-            name: self._blocks.get(Timed(benchmark.name, name), pace.blocks) for name in series
-        }
-        last = max(sizes.values()) - 1
-        for number in range(last + 1):
-            due = [name for name, size in sizes.items() if number < size]
-            # Each pair of blocks has both orders.
-            turns = self._shuffled(turns) if number % 2 == 0 else turns[::-1]
-            if number and self._tuning.fresh_buffers and not pool.is_dropped(benchmark):
-                pool.prepare(turns, benchmark, check=False, pin=self._tuning.pin)
-            for side in turns:
-                if pool.is_dropped(benchmark):
-                    return {}
-                time_block = partial(side.time_block, benchmark, pace.calls, pace.warm_ups, due)
-                start = self._telemetry.now()
-                answer = pool.attempt(side, time_block, benchmark) or {}
-                telemetry = self._telemetry.since(start, with_sensors=number == last)
-                blocks[side].append(Block(_in_base_units(answer), telemetry))
-        return {} if pool.is_dropped(benchmark) else blocks
-
-    def _duet(
-        self, group: Sequence[Side], benchmark: Benchmark, pace: Pace
-    ) -> dict[Side, list[Block]]:
-        """The sides time one block together, on one core. This is called duet benchmarking."""
-        pool, start = self._pool, self._telemetry.now()
-        for side in self._shuffled(group):
-            side.begin_duet(pace.calls)
-        answers = pool.answers(group, benchmark)
-        telemetry = self._telemetry.since(start, with_sensors=True)
-        if pool.is_dropped(benchmark):
-            return {}
-        return {side: [Block(_in_base_units(own), telemetry)] for side, own in answers.items()}
-
-    def _run_program(self, side: Side, program: Benchmark) -> dict[str, list[Block]]:
-        if self._pool.is_dropped(program):
-            return {}
-        run = partial(measure_program, side, program, self._numbers_of(program), self._telemetry)
-        with self._turns.alone():
-            return self._pool.attempt(side, run, program) or {}
-
-    def _numbers_of(self, benchmark: Benchmark) -> list[Benchmark]:
-        return self._tried.numbers.get(benchmark.name, [benchmark])
-
-    def _live(self, wanted: Wanted) -> list[Benchmark]:
-        """The wanted benchmarks that can still run. A program is wanted for any of its numbers."""
+    def _live(self, contender: Contender, wanted: Wanted) -> list[Benchmark]:
+        """The wanted benchmarks that can still run."""
         return [
             benchmark
-            for benchmark in self._to_run
-            if self._pool.is_live(benchmark)
-            and any(number.name in wanted for number in self._numbers_of(benchmark))
+            for benchmark in contender.to_run
+            if self._pool.is_live(benchmark, contender.side) and contender.wants(benchmark, wanted)
         ]
 
     def _thin_tails(self) -> list[Check]:
@@ -358,6 +337,3 @@ class Session:
 
     def _fault_count(self) -> int:
         return sum(len(side.faults) for side in self._sides)
-
-    def _shuffled(self, items: Sequence[T]) -> list[T]:
-        return self._random.sample(items, len(items))

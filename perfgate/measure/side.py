@@ -121,9 +121,9 @@ class Side:
     def may_duet(self) -> bool:
         return bool(self._worker.process.ask("may_duet"))
 
-    def begin_duet(self, calls: int) -> None:
-        """Returns at once, so that two sides run together. `answer` waits for it."""
-        self._worker.process.send("duet", 2 * self.timeout, calls=calls)
+    def begin_duet(self, calls: int, sides: int) -> None:
+        """Returns at once, so that all of the sides run together. `answer` waits for it."""
+        self._worker.process.send("duet", sides * self.timeout, calls=calls)
 
     def _timeout_for(self, benchmark: Benchmark) -> float:
         """Filling gigabytes takes long enough to look like a hang."""

@@ -20,6 +20,7 @@ from perfgate.model.findings import Code, Fault, Trait
 from perfgate.model.fingerprint import Device
 from perfgate.model.plan import DeviceSelector, Sku, Stack
 from perfgate.model.run import Target
+from perfgate.model.units import some
 from perfgate.node.probes.cards import cards, withheld_cards
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
@@ -76,7 +77,7 @@ def ready_stacks(stacks: Sequence[Stack], progress: Progress) -> Iterator[list[R
 def reserve_devices(
     selection: Selection, sku: Sku, stacks: Sequence[ReadyStack], progress: Progress
 ) -> Iterator[list[ReservedDevice]]:
-    """Locks every device that matches the SKU under any of the stacks."""
+    """Locks every device that matches the SKU. The first stack is the baseline of the others."""
     timeout, resources = selection.plan.policy.of(sku.name).timeout, selection.resources
     scouts = [StackWorker(ready, timeout) for ready in stacks]
     # The workers end before the locks are let go.
@@ -92,13 +93,16 @@ def reserve_devices(
             stop_all(scouts)
             scouts[:] = [StackWorker(scout.ready.on_host(), timeout) for scout in scouts]
             listings = _list_devices(sku, resources, scouts)
-        if any(listing.fault for listing in listings):
+        if _leaves_no_pair([bool(listing.fault) for listing in listings]):
             stop_all(scouts)
             yield [_no_device(sku, scouts, listings)]
             return
 
         common = devices.with_common_ids([listing.indices for listing in listings])
         keys = sorted({key for indices in common for key in indices})
+        if len(stacks) > 2:
+            keys = sorted(common[0])
+            listings = [_within(keys, *one) for one in zip(listings, common, strict=True)]
         if selection.most_devices:
             keys = keys[: selection.most_devices]
             listings = [replace(listing, granted=None) for listing in listings]
@@ -116,7 +120,8 @@ def reserve_devices(
             for device_id in (*also, key):
                 if busy := locks.enter_context(_locked(device_id, scouts, progress)):
                     specs[0] = replace(specs[0], faults=(*specs[0].faults, busy))
-            unfit = any(spec.faults for spec in specs) or any(one.unkillable for one in scouts)
+            unfit = _leaves_no_pair([bool(spec.faults) for spec in specs])
+            unfit = unfit or any(one.unkillable for one in scouts)
             target, device = Target(sku.name, host_name(), key), None if unfit else specs[0].device
             reserved.append(
                 ReservedDevice(sku, target, tuple(specs), tuple(scouts), device, len(keys))
@@ -124,9 +129,23 @@ def reserve_devices(
         yield reserved
 
 
+def _leaves_no_pair(have_failed: Sequence[bool]) -> bool:
+    """Whether the baseline has failed, or else each of its candidates."""
+    return have_failed[0] or all(have_failed[1:] or have_failed)
+
+
+def _within(keys: Sequence[str], listing: _Listing, indices: Mapping[str, int]) -> _Listing:
+    """A device that only one of several candidates lists must not count against the others."""
+    if more := sorted(indices.keys() - set(keys)):
+        message = f"its driver lists {some(more)}, and that of the baseline does not"
+        return replace(listing, fault=Fault(Code.STACK_FAILED, message))
+    return listing
+
+
 def _needs_no_device(selection: Selection, sku: Sku, listings: Sequence[_Listing]) -> bool:
     """Commands on a CPU can run although no stack's backend lists that."""
-    is_absent = all(one.fault and one.fault.code is Code.DEVICE_MISSING for one in listings)
+    absent = [bool(one.fault and one.fault.code is Code.DEVICE_MISSING) for one in listings]
+    is_absent = absent[0] and any(absent[1:] or absent)
     only_commands = all(
         one.workload == "command" for one in select(selection.plan, sku, selection.globs)
     )
@@ -183,7 +202,9 @@ def _spec(
     """How one stack reaches the device `key`. `indices` goes by the ids that all stacks share."""
     if key not in indices:
         missing = Fault(Code.DEVICE_MISSING, f"the driver does not list {key}")
-        return SideSpec(ready, faults=(missing,))
+        return SideSpec(ready, faults=(missing if indices else listing.fault or missing,))
+    if listing.fault:
+        return SideSpec(ready, faults=(listing.fault,))
     index = indices[key]
     return SideSpec(
         ready,

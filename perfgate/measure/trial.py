@@ -4,7 +4,7 @@ It proves the pins, checks every output, and finds out what the rounds need to k
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -19,11 +19,14 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
 
 _TIMING_SECONDS, _MOST_CALLS = 0.005, 100  # These bound the block that times a quick call.
+_FAR_SLOWER = (
+    10  # A candidate this many times slower than the others would take too long at their pace.
+)
 
 
 @dataclass(frozen=True)
 class TrialResult:
-    """What the trial has learnt about each benchmark, by its name."""
+    """What the trial has learnt about each of one pair's benchmarks, by its name."""
 
     paces: dict[str, Pace] = field(default_factory=dict)
     gauge_series: dict[str, set[str]] = field(default_factory=dict)  # A gauge gave these.
@@ -35,6 +38,7 @@ class _Cost(NamedTuple):
     cores: float
     check_seconds: float
     may_duet: bool
+    gauge_series: set[str]
 
 
 def run_trial(
@@ -43,52 +47,79 @@ def run_trial(
     benchmarks: Sequence[Benchmark],
     tuning: Tuning,
     on_benchmark: Callable[[str], None],
-) -> TrialResult:
-    result = TrialResult()
-    costs: dict[str, list[_Cost]] = {benchmark.name: [] for benchmark in benchmarks}
-    tried = [benchmark for benchmark in benchmarks if sides[-1].version_of(benchmark)]
+) -> dict[Side, TrialResult]:
+    """Returns a result for each candidate. The baseline is tried once, for all of them."""
+    results = {candidate: TrialResult() for candidate in pool.candidates}
+    costs: dict[str, dict[Side, _Cost]] = {benchmark.name: {} for benchmark in benchmarks}
+    tried = [b for b in benchmarks if any(side.version_of(b) for side in pool.candidates)]
     if all(benchmark.is_program for benchmark in tried):
         pool.prove_each()
     for group, in_phase in pool.phases(sides, tried):
         pool.prove(group)
-        turns = _turns(group)
-        # What failed on one side is still tried on the other, to know whose fault it is.
+        turns = _turns(pool.working(group))
+        # What failed on one side is still tried on the others, to know whose fault it is.
         for benchmark in in_phase:
             for turn in turns:
-                if pool.start(turn):
+                if ready := pool.start(turn):
                     on_benchmark(benchmark.name)
-                    costs[benchmark.name] += _try_on(pool, turn, benchmark, tuning, result)
+                    costs[benchmark.name] |= _try_on(pool, ready, benchmark, tuning)
         pool.prove(group)
         pool.stop(group)
 
     for benchmark in tried:
-        if not pool.is_live(benchmark):
-            continue
-        if benchmark.is_program:
-            on_benchmark(benchmark.name)
+        name, own = benchmark.name, costs[benchmark.name]
+        for candidate, result in results.items():
+            given = [own[side].gauge_series for side in (pool.baseline, candidate) if side in own]
+            result.gauge_series[name] = set().union(*given)
+        live = [s for s in results if s.version_of(benchmark) and pool.is_live(benchmark, s)]
+        if live and benchmark.is_program:
+            on_benchmark(name)
             with pool.turns.alone():
-                numbers = find_numbers(pool, sides, benchmark)
-            if numbers is not None:
-                result.numbers[benchmark.name] = numbers
-        elif fault := other_outputs(sides[0], sides[-1], benchmark):
-            sides[-1].add_fault(fault)
-            pool.drop(benchmark.name)
-        else:
-            call = max(cost.call_seconds for cost in costs[benchmark.name])
-            check = max(cost.check_seconds for cost in costs[benchmark.name])
-            duet = all(cost.may_duet for cost in costs[benchmark.name])
-            pace = pace_of(benchmark, call, check, tuning)
-            cores = max(cost.cores for cost in costs[benchmark.name])
-            result.paces[benchmark.name] = replace(pace.as_duet() if duet else pace, cores=cores)
+                for candidate, numbers in find_numbers(pool, live, benchmark).items():
+                    results[candidate].numbers[name] = numbers
+        elif right := [side for side in live if _has_right_outputs(pool, side, benchmark)]:
+            paces = _paces(benchmark, own.get(pool.baseline), {s: own[s] for s in right}, tuning)
+            for candidate, pace in paces.items():
+                results[candidate].paces[name] = pace
 
+    ran_programs = {side for side, result in results.items() if result.numbers}
     for side in sides:
-        if result.numbers and side.fingerprint:
+        if ran_programs and side in (pool.baseline, *ran_programs) and side.fingerprint:
             for fault in program_pin_faults(side.spec.ready, side.fingerprint):
                 side.add_fault(fault)
         # What only one side has cannot be compared.
         for name in side.lacking:
-            pool.drop(name)
-    return result
+            pool.drop(name, side)
+    return results
+
+
+def _has_right_outputs(pool: WorkerPool, candidate: Side, benchmark: Benchmark) -> bool:
+    if fault := other_outputs(pool.baseline, candidate, benchmark):
+        candidate.add_fault(fault)
+        pool.drop(benchmark.name, candidate)
+    return not fault
+
+
+def _paces(
+    benchmark: Benchmark, baseline: _Cost | None, candidates: Mapping[Side, _Cost], tuning: Tuning
+) -> dict[Side, Pace]:
+    """Each candidate's pace. All go at that of the fastest pair, so none costs the others samples.
+
+    Only a candidate that is far slower makes fewer calls than the baseline does.
+    """
+    pairs = {side: (cost, baseline or cost) for side, cost in candidates.items()}
+    calls = {side: max(cost.call_seconds for cost in pair) for side, pair in pairs.items()}
+    check = min(max(cost.check_seconds for cost in pair) for pair in pairs.values())
+    fastest, paces = min(calls.values()), {}
+    for side, pair in pairs.items():
+        is_far_slower = calls[side] > _FAR_SLOWER * fastest
+        pace = pace_of(benchmark, calls[side] if is_far_slower else fastest, check, tuning)
+        if is_far_slower:
+            pace = replace(pace, block_seconds={})
+        if all(cost.may_duet for cost in pair):
+            pace = pace.as_duet()
+        paces[side] = replace(pace, cores=max(cost.cores for cost in pair))
+    return paces
 
 
 def _turns(group: Sequence[Side]) -> list[Sequence[Side]]:
@@ -99,37 +130,34 @@ def _turns(group: Sequence[Side]) -> list[Sequence[Side]]:
 
 
 def _try_on(
-    pool: WorkerPool,
-    sides: Sequence[Side],
-    benchmark: Benchmark,
-    tuning: Tuning,
-    result: TrialResult,
-) -> list[_Cost]:
+    pool: WorkerPool, sides: Sequence[Side], benchmark: Benchmark, tuning: Tuning
+) -> dict[Side, _Cost]:
     """Returns what the benchmark costs on each side that survives it."""
-    costs = []
+    costs = {}
     for side, prepared in pool.prepare(sides, benchmark, check=True, pin=tuning.pin).items():
+        series: set[str] = set()
         with pool.turns.timing(benchmark):
-            timed = pool.attempt(side, partial(_time_call, side, benchmark, result), benchmark)
+            timed = pool.attempt(side, partial(_time_call, side, benchmark, series), benchmark)
         if timed:
             may_duet = len(sides) > 1 and pool.attempt(side, side.may_duet, benchmark)
-            costs.append(_Cost(*timed, prepared["check_seconds"], bool(may_duet)))
+            costs[side] = _Cost(*timed, prepared["check_seconds"], bool(may_duet), series)
         if prepared["note"]:
             code, said = prepared["note"]
             side.add_note(Fault(Code(code), f"{benchmark.name} {said}", benchmark.name))
     return costs
 
 
-def _time_call(side: Side, benchmark: Benchmark, result: TrialResult) -> tuple[float, float]:
+def _time_call(side: Side, benchmark: Benchmark, gauge_series: set[str]) -> tuple[float, float]:
     """Returns the seconds that one call takes, and the cores that it keeps busy meanwhile.
 
-    It adds the series of a gauge to the result.
+    It adds the series of a gauge to `gauge_series`.
     """
 
     def cost_of(calls: int) -> tuple[float, float]:
         cpu, start = side.cpu_seconds(), time.perf_counter()
         samples = side.time_block(benchmark, calls, warm_ups=0, series=["latency"])
         if benchmark.is_gauge:
-            result.gauge_series.setdefault(benchmark.name, set()).update(samples)
+            gauge_series.update(samples)
         seconds = time.perf_counter() - start
         return seconds / calls, (side.cpu_seconds() - cpu) / seconds
 

@@ -19,6 +19,10 @@ def with_own_workers(reserved: ReservedDevice, with_peer: bool, exclusive: bool)
     """Gives each side a worker and caches that are the device's own, and starts nothing."""
     specs, workers = [], []
     for spec, scout in zip(reserved.specs, reserved.workers, strict=True):
+        if spec.faults:  # It will not run, though other candidates may.
+            specs.append(spec)
+            workers.append(StackWorker(spec.ready, scout.timeout))
+            continue
         cores = near_cores(spec.device.pci) if spec.device and spec.device.pci else set()
         ready = spec.ready.in_scratch(Path(tempfile.mkdtemp(dir=spec.ready.scratch)))
         spec = replace(spec, ready=ready, peer=spec.peer if with_peer else None)

@@ -24,6 +24,7 @@ def baseline_of(candidate: Measurement, shared: Measurement) -> Measurement:
         for result in shared.results
         if any(is_below(result.benchmark.name, name) for name in share.benchmark_names)
     )
+    faults = tuple(fault for fault in shared.faults if fault in share.faults)
     # The baseline also notes what only another candidate could not run.
     notes = tuple(
         note
@@ -31,7 +32,7 @@ def baseline_of(candidate: Measurement, shared: Measurement) -> Measurement:
         if note.code is not Code.NOT_SUPPORTED or note.benchmark or note in candidate.notes
     )
     return replace(
-        shared, results=results, faults=share.faults, notes=notes, seconds=candidate.seconds
+        shared, results=results, faults=faults, notes=notes, seconds=candidate.seconds
     )
 
 

@@ -106,6 +106,14 @@ def as_run(result: Run | Baseline, path: Path) -> Run:
     return result
 
 
+def refuse_several_candidates(run: Run, where: str, remedy: str) -> None:
+    """For a reader that would take the results of several stacks on one device for repeats."""
+    if run.has_several_candidates:
+        names = dict.fromkeys(str(one.stack_name) for one in run.measurements if one.share)
+        problem = f"this run holds several candidates ({', '.join(names)})"
+        raise InputError(problem, remedy, Place(where))
+
+
 def run_in(content: bytes, path: Path) -> Run:
     return as_run(result_in(content, path), path)
 

@@ -37,7 +37,7 @@ _FINISHED = Marked("finished")
 def plan_switchback(
     selection: Selection,
     baseline: str | None,
-    candidate: str | None,
+    candidate: str | Sequence[str] | None,
     changes: int | None,
     keep_going: bool,
 ) -> Begun:

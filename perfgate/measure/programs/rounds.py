@@ -14,21 +14,25 @@ from perfgate.model.findings import Code, Fault
 
 
 def find_numbers(
-    pool: WorkerPool, sides: Sequence[Side], program: Benchmark
-) -> list[Benchmark] | None:
-    """Builds and runs a program on each side. Returns the numbers of all, or None after a fault."""
+    pool: WorkerPool, candidates: Sequence[Side], program: Benchmark
+) -> dict[Side, list[Benchmark]]:
+    """Builds and runs a program on the baseline and on each of these candidates.
+
+    Returns the numbers of each candidate's pair, unless one of its two sides had a fault.
+    """
     given: dict[Side, dict[str, Benchmark]] = {}
-    for side in sides:
+    for side in dict.fromkeys([pool.baseline, *candidates]):
         own = side.version_of(program)
         numbers = pool.attempt(side, partial(_first_run, side, own), program) if own else {}
         if numbers is not None:
             given[side] = numbers
-    if len(given) < len(sides):
-        return None
-    every = {name: one for numbers in given.values() for name, one in numbers.items()}
-    for side, numbers in given.items():
-        side.add_numbers({name: numbers.get(name) for name in every})
-    return list(every.values())
+    if pool.baseline not in given:
+        return {}
+    pairs = {side: given[pool.baseline] | given[side] for side in candidates if side in given}
+    for candidate, every in pairs.items():
+        for side in (pool.baseline, candidate):
+            side.add_numbers({name: given[side].get(name) for name in every})
+    return {candidate: list(every.values()) for candidate, every in pairs.items()}
 
 
 def _first_run(side: Side, program: Benchmark) -> dict[str, Benchmark]:

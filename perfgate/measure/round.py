@@ -1,0 +1,222 @@
+"""One round: fresh workers time the baseline once, in turns with each candidate that is open.
+
+A process remembers what it has run: its first build is slower than its second, for one. So all
+sides run the same benchmarks in the same order. A candidate leaves after the last that it needs.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from perfgate.measure.contender import Contender, Wanted
+from perfgate.measure.effort import Timed
+from perfgate.measure.pace import Pace, Tuning
+from perfgate.measure.pool import WorkerPool
+from perfgate.measure.programs.rounds import measure_program
+from perfgate.measure.side import Block, Side
+from perfgate.measure.telemetry import Telemetry
+from perfgate.model.benchmark import Benchmark
+from perfgate.node.benchmarks.workload import Samples
+
+T = TypeVar("T")
+Blocks = dict[Side, list[Block]]
+_RANDOM = random.Random()
+
+
+def _in_base_units(samples: Samples) -> Samples:
+    return {name: [value / 1e9 for value in values] for name, values in samples.items()}
+
+
+def _shuffled(items: Sequence[T]) -> list[T]:
+    return _RANDOM.sample(items, len(items))
+
+
+class Round:
+    """The measuring of one round, and the record of whose time it took."""
+
+    def __init__(
+        self,
+        number: int,
+        wanted: Mapping[Contender, Wanted],
+        pool: WorkerPool,
+        telemetry: Telemetry,
+        tuning: Tuning,
+    ) -> None:
+        self._number = number
+        self._wanted = wanted
+        self._pool = pool
+        self._telemetry = telemetry
+        self._tuning = tuning
+        self._sides = list(dict.fromkeys([pool.baseline, *(one.side for one in wanted)]))
+        self._seconds: dict[tuple[Side, str], float] = defaultdict(float)
+        self._elapsed = 0.0
+        self._needed: dict[Contender, set[str]] = {}
+
+    def measure(self, benchmarks: Sequence[Benchmark]) -> None:
+        """Measures those of the benchmarks that are wanted, in a random order."""
+        pool, start = self._pool, self._pool.turns.clock()
+        order = sorted(
+            filter(self._wanting, benchmarks), key=partial(pool.turns.rank, self._number)
+        )
+        self._needed = {
+            one: {b.name for b in order if one in self._wanting(b)} for one in self._wanted
+        }
+        pool.turns.gather()  # All devices start their workers together.
+        measured: dict[Side, dict[str, list[Block]]] = {side: {} for side in self._sides}
+        for group, in_phase in pool.phases(_shuffled(self._sides), order):
+            for place, benchmark in enumerate(in_phase):
+                for side, blocks in self._in_workers(group, benchmark, in_phase[place:]).items():
+                    measured[side][benchmark.name] = blocks
+            pool.stop(group)
+        for program in (benchmark for benchmark in order if benchmark.is_program):
+            for side in _shuffled(self._sides):
+                measured[side] |= self._run_program(side, program)
+        pool.turns.gather()  # No device is still timing while the others' rounds are judged.
+        self._record(measured)
+        self._elapsed = pool.turns.clock() - start
+
+    def seconds_of(self, contender: Contender) -> float:
+        """The round's cost to a pair: the candidate's time, and what it needed of the other."""
+        own, baseline = contender.side, self._pool.baseline
+        metered = sum(
+            seconds
+            for (side, name), seconds in self._seconds.items()
+            if side is own or (side is baseline and name in self._needed[contender])
+        )
+        each = (self._elapsed - sum(self._seconds.values())) / len(self._sides)
+        return metered + each * len({own, baseline})
+
+    def _record(self, measured: Mapping[Side, Mapping[str, list[Block]]]) -> None:
+        """A benchmark's round counts for a pair only if both of its sides have finished it."""
+        baseline = self._pool.baseline
+        finished = {
+            (side, name)
+            for one in self._wanted
+            for name in measured[one.side].keys() & measured[baseline].keys()
+            for side in (baseline, one.side)
+        }
+        for side, name in finished:
+            side.add_blocks(name, self._number, measured[side][name])
+
+    def _wanting(self, benchmark: Benchmark) -> list[Contender]:
+        return [
+            one
+            for one, wanted in self._wanted.items()
+            if one.wants(benchmark, wanted) and self._pool.is_live(benchmark, one.side)
+        ]
+
+    def _taking_part(self, benchmark: Benchmark, to_come: Sequence[Benchmark]) -> list[Contender]:
+        """Those that want this benchmark, and beside them those that want a later one."""
+        if not self._wanting(benchmark):
+            return []
+        staying = {one for later in to_come for one in self._wanting(later)}
+        return [o for o in self._wanted if o in staying and self._pool.is_live(benchmark, o.side)]
+
+    def _in_workers(
+        self, group: Sequence[Side], benchmark: Benchmark, to_come: Sequence[Benchmark]
+    ) -> Blocks:
+        """If one candidate fails in the benchmark, the others begin it again in fresh workers."""
+        pool = self._pool
+        while contenders := self._taking_part(benchmark, to_come):
+            paces = {one.side: one.tried.paces[benchmark.name] for one in contenders}
+            paces[pool.baseline] = max(paces.values(), key=lambda pace: (pace.calls, pace.blocks))
+            sides = [side for side in group if side in paces]
+            if not sides:
+                break
+            pool.start(sides)
+            if pool.is_live(benchmark, *sides) and (
+                blocks := self._take_turns(sides, benchmark, paces)
+            ):
+                return blocks
+            if len(pool.candidates) > 1:
+                pool.stop(group)  # A hang may have reset the device under the other workers.
+        return {}
+
+    def _take_turns(
+        self, sides: Sequence[Side], benchmark: Benchmark, paces: Mapping[Side, Pace]
+    ) -> Blocks:
+        """The sides time one block each, in turns. A fault voids all of their blocks."""
+        pool = self._pool
+        check = (self._number + 1) % paces[pool.baseline].check_every == 0
+        with self._metered(sides, benchmark):
+            pool.prepare(sides, benchmark, check, self._tuning.pin)
+        if not pool.is_live(benchmark, *sides):
+            return {}
+        if len(sides) > 1 and all(pace.duet for pace in paces.values()):
+            return self._duet(sides, benchmark, paces)
+        with pool.turns.timing(benchmark, max(pace.cores for pace in paces.values())):
+            return self._time_blocks(sides, benchmark, paces)
+
+    def _sizes(self, benchmark: Benchmark, pace: Pace) -> dict[str, int]:
+        """The blocks of each series: as many as any pair needs, where the pace allows more."""
+        sizes: dict[str, int] = {}
+        for one in self._wanting(benchmark):
+            for series in self._wanted[one][benchmark.name]:
+                added = (
+                    one.blocks.get(Timed(benchmark.name, series), 0) if pace.block_seconds else 0
+                )
+                sizes[series] = max(sizes.get(series, 0), pace.blocks, added)
+        return sizes
+
+    def _time_blocks(
+        self, sides: Sequence[Side], benchmark: Benchmark, paces: Mapping[Side, Pace]
+    ) -> Blocks:
+        pool, turns = self._pool, sides
+        sizes = {side: self._sizes(benchmark, paces[side]) for side in sides}
+        counts = {side: max(own.values()) for side, own in sizes.items()}
+        blocks: Blocks = {side: [] for side in sides}
+        for number in range(max(counts.values())):
+            # In each pair of blocks, any two sides have both orders.
+            turns = _shuffled(turns) if number % 2 == 0 else turns[::-1]
+            if number and self._tuning.fresh_buffers and pool.is_live(benchmark, *sides):
+                pool.prepare(turns, benchmark, check=False, pin=self._tuning.pin)
+            for side in (side for side in turns if number < counts[side]):
+                if not pool.is_live(benchmark, *sides):
+                    return {}
+                pace = paces[side]
+                due = [name for name, size in sizes[side].items() if number < size]
+                time_block = partial(side.time_block, benchmark, pace.calls, pace.warm_ups, due)
+                with self._metered([side], benchmark):
+                    start = self._telemetry.now()
+                    answer = pool.attempt(side, time_block, benchmark) or {}
+                    telemetry = self._telemetry.since(
+                        start, with_sensors=number + 1 == counts[side]
+                    )
+                blocks[side].append(Block(_in_base_units(answer), telemetry))
+        return blocks if pool.is_live(benchmark, *sides) else {}
+
+    def _duet(
+        self, sides: Sequence[Side], benchmark: Benchmark, paces: Mapping[Side, Pace]
+    ) -> Blocks:
+        """The sides time one block together, on one core. This is called duet benchmarking."""
+        pool, start = self._pool, self._telemetry.now()
+        with self._metered(sides, benchmark):
+            for side in _shuffled(sides):
+                side.begin_duet(paces[side].calls, len(sides))
+            answers = pool.answers(sides, benchmark)
+        telemetry = self._telemetry.since(start, with_sensors=True)
+        if not pool.is_live(benchmark, *sides):
+            return {}
+        return {side: [Block(_in_base_units(own), telemetry)] for side, own in answers.items()}
+
+    def _run_program(self, side: Side, program: Benchmark) -> dict[str, list[Block]]:
+        """Each run is a process of its own, so only the pairs that want the program run it."""
+        pairs = [one for one in self._wanting(program) if side in (one.side, self._pool.baseline)]
+        if not pairs:
+            return {}
+        numbers = [number for one in pairs for number in one.numbers_of(program)]
+        run = partial(measure_program, side, program, numbers, self._telemetry)
+        with self._pool.turns.alone(), self._metered([side], program):
+            return self._pool.attempt(side, run, program) or {}
+
+    @contextmanager
+    def _metered(self, sides: Sequence[Side], benchmark: Benchmark) -> Iterator[None]:
+        """Puts the time down to these sides, in even parts."""
+        start = self._pool.turns.clock()
+        yield
+        seconds = (self._pool.turns.clock() - start) / len(sides)
+        for side in sides:
+            self._seconds[side, benchmark.name] += seconds
