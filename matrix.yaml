@@ -3,6 +3,7 @@ version: 1
 
 # Real drivers that need no GPU. perfgate installs each on first use.
 stacks:
+  intel-2023.2: {pip: [intel-opencl-rt==2023.2.4]}
   intel-2024.2: {pip: [intel-opencl-rt==2024.2.2]}
   intel-2025.0: {pip: [intel-opencl-rt==2025.0.0]}
   intel-2026.1.0: {pip: [intel-opencl-rt==2026.1.0]}

@@ -23,6 +23,7 @@ from perfgate.cli import (
     setup,
     stacks,
 )
+from perfgate.cli.repeats import StrictGroup
 from perfgate.cli.streams import forgive_failures, stdout_failure
 from perfgate.cli.withdrawal import withdraw_verdict
 from perfgate.model.errors import InputError, StackError
@@ -32,6 +33,7 @@ from perfgate.version import __version__
 _EXIT_BAD_INPUT, _EXIT_BROKEN = 2, 4
 
 app = typer.Typer(
+    cls=StrictGroup,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,

@@ -177,7 +177,9 @@ def named(side: Measurement, plan: Plan, name: str) -> Measurement:
     if side.stack:
         return side
     stack = plan.stack(name)
-    return replace(side, stack=StackRecord(name, backend=stack.backend, allocation=stack.allocation))
+    return replace(
+        side, stack=StackRecord(name, backend=stack.backend, allocation=stack.allocation)
+    )
 
 
 @dataclass(frozen=True)

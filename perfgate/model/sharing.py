@@ -31,9 +31,7 @@ def baseline_of(candidate: Measurement, shared: Measurement) -> Measurement:
         for note in shared.notes
         if note.code is not Code.NOT_SUPPORTED or note.benchmark or note in candidate.notes
     )
-    return replace(
-        shared, results=results, faults=faults, notes=notes, seconds=candidate.seconds
-    )
+    return replace(shared, results=results, faults=faults, notes=notes, seconds=candidate.seconds)
 
 
 def _beside(result: Result, candidate: Result | None) -> Result:

@@ -51,25 +51,28 @@ def cases_of(verdict: Verdict) -> list[Case]:
     targets = {metric.target for metric in verdict.metrics}
     one_device_per_sku = len({target.sku for target in targets}) == len(targets)
 
-    def group(target: Target) -> str:
-        # A runner's host name changes from build to build.
-        return (target.sku if one_device_per_sku else str(target)) or "results"
+    candidates = Counter(pair.sku for pair in verdict.pairs)
+
+    def group(target: Target, stack: str | None) -> str:
+        # A runner's host name changes from build to build, and so does a SKU's only candidate.
+        place = (target.sku if one_device_per_sku else str(target)) or "results"
+        return f"{place} / {stack}" if stack and candidates[target.sku] > 1 else place
 
     cases = []
     for finding in verdict.findings:
         if finding.outcome:
             case = Case(
-                group=group(Target(finding.sku, finding.node, finding.device)),
+                group=group(Target(finding.sku, finding.node, finding.device), finding.stack),
                 name=f"{finding.benchmark or 'device'} {finding.code}",
                 outcome=finding.outcome,
                 message=finding.message,
                 detail=f"{finding.remedy}\n{finding.log}".strip(),
             )
             cases.append(case)
-    causes = {(one.target, one.benchmark): wording.why(one) for one in verdict.diagnoses}
+    causes = {(one.target, one.stack, one.benchmark): wording.why(one) for one in verdict.diagnoses}
     for metric in verdict.metrics:
         why = ""
         if metric.outcome is Outcome.REGRESSION:
-            why = causes.get((metric.target, metric.benchmark), "")
-        cases.append(_of_metric(group(metric.target), metric, why))
+            why = causes.get((metric.target, metric.stack, metric.benchmark), "")
+        cases.append(_of_metric(group(metric.target, metric.stack), metric, why))
     return _unique(cases)

@@ -3,6 +3,7 @@
 import math
 import shlex
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from perfgate.model.baseline import Baseline
@@ -28,6 +29,15 @@ class Invocation:
 
     def __str__(self) -> str:
         return shlex.join(["perfgate", *self.words]) if self.words else ""
+
+    def again_with(self, flag: str, value: str) -> str:
+        """Returns the same command with this value for a flag, which may be given only once."""
+        kept = [
+            word
+            for before, word in pairwise(("", *self.words))
+            if flag not in (before, word.partition("=")[0])
+        ]
+        return shlex.join(["perfgate", *kept, flag, value])
 
     def command(self, *words: str) -> str:
         """Returns another command for the same matrix."""
@@ -81,9 +91,11 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
     elif verdict.outcome is Outcome.INCONCLUSIVE:
         if is_switchback:
             changes = 2 * _changes_made(comparison)
-            steps.append(("change the node more often", f"{made_by} --changes {changes}"))
+            steps.append(
+                ("change the node more often", made_by.again_with("--changes", str(changes)))
+            )
         elif seconds := _budget_needed(comparison):
-            steps.append(("measure for longer", f"{made_by} --budget {seconds}s"))
+            steps.append(("measure for longer", made_by.again_with("--budget", f"{seconds}s")))
         if any(_has_stored_numbers(pairing) for pairing in comparison.pairings):
             purpose = "allow for the drift between runs, with wider tolerances"
             steps.append((purpose, made_by.command("baseline", "widen")))

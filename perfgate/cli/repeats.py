@@ -1,0 +1,49 @@
+"""This module refuses a flag that takes one value and is given two. Typer would keep the last."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from typer.core import TyperGroup, TyperOption
+
+from perfgate.model.errors import InputError
+
+
+class StrictGroup(TyperGroup):
+    """The root command, which checks the whole command line before any of it is used."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:  # A shell's completion must not fail.
+            _refuse_repeats(self, args)
+        return super().parse_args(ctx, args)
+
+
+def _refuse_repeats(command: Any, words: Sequence[str]) -> None:
+    given: dict[object, str] = {}
+    rest = iter(words)
+    for word in rest:
+        if word == "--":
+            return
+        if word in getattr(command, "commands", ()):
+            command = command.commands[word]
+            continue
+        flag, value = _split(word)
+        options = (one for one in command.params if isinstance(one, TyperOption))
+        option = next((one for one in options if flag in one.opts and not one.is_flag), None)
+        if option is None:
+            continue
+        value = next(rest, None) if value is None else value
+        if value is None or option.multiple:
+            continue
+        if (first := given.setdefault(option, value)) != value:
+            raise InputError(
+                f"{flag} is given twice, as '{first}' and as '{value}', and it takes one value",
+                "Leave one of them out.",
+            )
+
+
+def _split(word: str) -> tuple[str, str | None]:
+    """A flag and the value that is joined to it, as in --out=report and -mmatrix.yaml."""
+    if word.startswith("--"):
+        flag, equals, value = word.partition("=")
+        return flag, value if equals else None
+    return word[:2], word[2:] or None
