@@ -59,7 +59,7 @@ def driver_change(before: Point, after: Point) -> DriverChange | None:
         said = [("new libraries", f"the driver's files changed ({some(libraries, 2)})")]
     if not said:
         return None
-    return DriverChange(after.run, said[0][0] or "", _sentence([words for _, words in said]))
+    return DriverChange(after.run, said[0][0] or "", tuple(words for _, words in said))
 
 
 def cause(before: Point, after: Point, columns: tuple[Column, Column], moved_host: bool) -> str:
@@ -72,7 +72,7 @@ def cause(before: Point, after: Point, columns: tuple[Column, Column], moved_hos
         clauses.append(f"the host went from {before.host} to {after.host}")
     keys = [key for key in differing(old, new) if key not in _OF_HOST]
     if change := driver_change(before, after):
-        clauses.append(change.words)
+        clauses += change.clauses
         keys = [key for key in keys if key in _OF_CODE]
     clauses += [_moved(f"the {key}", key, old, new) for key in keys]
     return _sentence(clauses)

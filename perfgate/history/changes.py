@@ -88,8 +88,10 @@ class _Series:
     def __init__(self, levels: Floats, runners: Floats, smallest: float, alpha: float) -> None:
         self.noise = max(noise_of(levels), smallest / 100)
         self.levels = without_spikes(levels, self.noise, alpha)
+        self._spikes = int((self.levels != levels).sum())  # Each costs a degree of freedom.
         self._smallest = smallest
-        self._alpha = alpha
+        # Any run might have been the one that was set aside, so the test allows for that choice.
+        self._alpha = alpha / len(levels) if self._spikes else alpha
         runs = len(levels)
         self._others = np.column_stack([runners, np.ones(runs), np.arange(runs) / (runs - 1)])
 
@@ -106,7 +108,7 @@ class _Series:
         total = float(levels @ levels)
         while True:
             sizes = inverse @ sums
-            degrees = max(runs - len(sizes), 1)
+            degrees = max(runs - len(sizes) - self._spikes, 1)
             squares = max(total - float(sizes @ sums), degrees * (self.noise / 2) ** 2)
             errors = np.sqrt(np.abs(inverse.diagonal()) * squares / degrees)
             margins = errors * _t_quantile(degrees, self._alpha / 2)

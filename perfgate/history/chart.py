@@ -87,20 +87,22 @@ class _Axis:
         return places
 
     def ticks(self) -> list[float]:
-        """Two to five round numbers."""
+        """Two to seven round numbers."""
         if self._is_log:
             powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-            ticks = [m * 10.0**power for power in powers for m in (1, 3)]
+            ticks = [
+                m * 10.0**power
+                for power in powers
+                for m in ((1, 2, 5) if len(powers) < 5 else (1,))
+            ]
             ticks = [tick for tick in ticks if self.low <= tick <= self.high]
             return ticks[:: math.ceil(len(ticks) / 5)]
         size = max(abs(self.low), abs(self.high))
         is_binary = self._unit in ("B", "B/cycle") and size >= 1024
         base = 1024 ** min(int(math.log(size, 1024)), 3) if is_binary else 1
-        rough = (self.high - self.low) / base / 5
+        rough = (self.high - self.low) / base / 6
         power = 10.0 ** math.floor(math.log10(rough))
-        step = base * next(m * power for m in (1, 2, 2.5, 5, 10, 20) if m * power > rough)
-        if round(step / base / power, 1) == 2.5:  # Three digits might not show such a tick exactly.
-            step = base * 2 * power
+        step = base * next(m * power for m in (1, 2, 5, 10) if m * power >= rough)
         first, last = math.ceil(self.low / step), math.floor(self.high / step)
         return [n * step for n in range(first, last + 1)]
 
@@ -176,15 +178,15 @@ def _marks(changes: list[tuple[float, DriverChange]]) -> list[Mark]:
     """The newest is labelled first, and then each that has room before the last label."""
     marks, free_until = [], float(WIDTH)
     for x, change in reversed(changes):
-        width = _LETTER * 1.1 * len(change.label)
+        width, said = _LETTER * 1.1 * len(change.label), "; ".join(change.clauses)
         if x + width <= free_until:
-            marks.append(Mark(x, change.words, change.label))
+            marks.append(Mark(x, said, change.label))
             free_until = x - 6
-        elif width <= x <= free_until and not marks:
-            marks.append(Mark(x, change.words, change.label, "end"))
+        elif width <= x and not marks:
+            marks.append(Mark(x, said, change.label, "end"))
             free_until = x - width - 6
         else:
-            marks.append(Mark(x, change.words))
+            marks.append(Mark(x, said))
             free_until = min(free_until, x)
     return marks
 

@@ -40,7 +40,7 @@ class DriverChange:
 
     run: int
     label: str  # This is the name or the version of what is new.
-    words: str
+    clauses: tuple[str, ...]  # The most telling comes first.
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,12 @@ class Trend:
     drift: float | None = None  # The slope from the first run to the last, besides the steps.
     stack: str | None = None  # This is the newest stack of its line, if the device has several.
     sign: int = 1  # It is -1 where more of its unit is better.
-    # Only the page shows these. The two rows are the ends of each value's 95% interval, or NaN.
+    # Only the page shows the rest. The two rows are the ends of each value's 95% interval, or NaN.
     intervals: Floats | None = field(default=None, compare=False, repr=False)
     driver_changes: tuple[DriverChange, ...] = field(default=(), compare=False, repr=False)
+    # These are the newest hosts and stacks of its line, which the page's filters go by.
+    hosts: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    stacks: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def severity(self) -> float:

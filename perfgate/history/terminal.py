@@ -59,6 +59,7 @@ def render_history_json(history: History) -> str:
 def _trend_json(trend: Trend) -> str:
     numbers = {"runs": trend.runs, "values": trend.values, "fitted": trend.fitted}
     fields = vars(trend) | dict.fromkeys(numbers) | {"target": vars(trend.target)}
-    del fields["intervals"], fields["driver_changes"]
+    for of_page in ("intervals", "driver_changes", "hosts", "stacks"):
+        del fields[of_page]
     fields["changes"] = [vars(change) for change in trend.changes]
     return json.dumps(scrubbed(fields) | numbers, allow_nan=False)

@@ -1,7 +1,7 @@
 """Works out where each metric's level changed along each line."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -18,6 +18,7 @@ from perfgate.model.policy import Policy
 from perfgate.model.record import Column
 from perfgate.model.run import Floats, Ints
 
+_MOST_NAMES = 10
 _Key = tuple[str, str, str]  # These are a benchmark, a metric and a unit.
 
 
@@ -45,6 +46,8 @@ class _Table:
         self.line = line
         self.points = line.points
         self.runs = np.array([point.run for point in line.points])
+        self.hosts = _newest(point.host for point in line.points)
+        self.stacks = _newest(point.sheet.stack for point in line.points)
         self._visits = Counter(point.host for point in line.points)
         self._runners: dict[bytes, Floats | None] = {}
         self._causes: dict[tuple[int, int, str], tuple[tuple[str, ...], str]] = {}
@@ -91,6 +94,10 @@ class _Table:
             words = causes.cause(before, after, columns, moved_host)
             self._causes[key] = causes.differences(before, after, columns), words
         return self._causes[key]
+
+
+def _newest(names: Iterable[str | None]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, names)))[-_MOST_NAMES:]
 
 
 def _key(column: Column) -> _Key:
@@ -163,4 +170,6 @@ def _trend(metric: _Metric, fit: Fit) -> Trend:
         sign=column.sign,
         intervals=metric.values[1:],
         driver_changes=table.driver_changes,
+        hosts=table.hosts,
+        stacks=table.stacks,
     )

@@ -210,8 +210,11 @@ def outlier_alphas(alphas: Floats, devices: int) -> tuple[Floats, Floats]:
 
 
 def trend_alpha(false_alarm: float, trends: int, runs: int) -> float:
-    """For one step of a history, which might have been proposed at any run of any trend."""
-    return false_alarm / trends / runs
+    """For one step of a history, which might have been proposed at any run of any trend.
+
+    Each trend is fitted twice, with a slope and without.
+    """
+    return false_alarm / trends / runs / 2
 
 
 def lead_alpha(false_alarm: float) -> float:

@@ -12,7 +12,7 @@ from perfgate.model.run import Floats
 SHORTEST = 2  # A level must last this many runs, since a single run is an outlier.
 _SPIKE = 6  # A spike lies so many standard deviations from its neighbours.
 _JUMP = 8  # A difference between neighbours of so many is always worth a test.
-_HABIT = 3  # So many spikes show that a series is given to them.
+_HABIT = 2  # So many spikes show that a series is given to them.
 _MOST_PROPOSED = 200
 
 
@@ -34,9 +34,11 @@ def without_spikes(levels: Floats, noise: float, alpha: float) -> Floats:
     is_spike = heights > _SPIKE * noise
     cleaned = np.where(is_spike, usual, levels)
     spikes = int(is_spike.sum())
-    if spikes < _HABIT or spikes == len(levels):
+    if spikes < _HABIT:
         return cleaned
-    longest = min(int(math.log(alpha) / math.log(spikes / len(levels))), len(levels) // 4)
+    # Only those that stand alone were counted, so twice their share is a cautious guess.
+    rate = min(2 * spikes / len(levels), 0.5)
+    longest = min(int(math.log(alpha) / math.log(rate)), len(levels) // 4)
     windows = sliding_window_view(cleaned, 2 * longest + 1)
     usual = np.pad(np.median(windows, axis=1), longest, mode="edge")
     away = np.abs(cleaned - usual)

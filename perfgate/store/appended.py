@@ -82,7 +82,7 @@ def _whole_documents(
     line = 0
     for piece in _DOCUMENT_START.split(content):
         try:
-            yield from documents.parse_all(piece, path)
+            yield from documents.parse_all(piece.rstrip(), path)
         except InputError as error:
             place = error.place and replace(error.place, line=line + (error.place.line or 1))
             on_damage(InputError(error.problem, error.remedy, place))

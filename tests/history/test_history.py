@@ -10,6 +10,7 @@ import pytest
 
 import perfgate
 from perfgate.history.changes import fit_changes
+from perfgate.judge.error_rates import trend_alpha
 from perfgate.model.run import Result
 from perfgate.store.results import encode_run
 from tests.conftest import SHARED, with_samples
@@ -59,8 +60,9 @@ def test_a_step_with_its_cause_a_slow_drift_and_no_alarm_for_a_spike(project):
 @pytest.mark.parametrize("runs", [6, 12, 50, 200])
 def test_noise_alone_seldom_gives_a_change(runs):
     random = np.random.default_rng(runs)
-    fits = [fit_changes(random.normal(0, 0.03, runs), 0.024, 0.01 / runs) for _ in range(200)]
-    assert sum(bool(fit.steps or fit.slope) for fit in fits) <= 4
+    alpha = trend_alpha(0.01, 1, runs)
+    fits = [fit_changes(random.normal(0, 0.03, runs), 0.024, alpha) for _ in range(500)]
+    assert sum(bool(fit.steps or fit.slope) for fit in fits) <= 5
 
 
 @with_samples
