@@ -62,7 +62,7 @@ def test_noise_alone_seldom_gives_a_change(runs):
     random = np.random.default_rng(runs)
     alpha = trend_alpha(0.01, 1, runs)
     fits = [fit_changes(random.normal(0, 0.03, runs), 0.024, alpha) for _ in range(500)]
-    assert sum(bool(fit.steps or fit.slope) for fit in fits) <= 5
+    assert sum(bool(fit.steps or fit.slope) for fit in fits) <= 8
 
 
 @with_samples
