@@ -66,13 +66,12 @@ def _step_text(found: Bisection, step: Step) -> str:
     metric = found.symptom.metric if found.symptom else None
     older, newer = in_time_order(found, [step.before, step.after])
     is_worse = not step.worse if found.asked.fix else step.worse
-    text = f"from {older} to {newer}: {'worse' if is_worse else 'better'}"
     if metric is None or step.size is None:
-        return text
+        return f"from {older} to {newer}: {'worse' if is_worse else 'better'}"
     size = step.size
     if found.asked.fix:
         size = metric.scale.to_change(-metric.scale.of_change(size))
-    return f"{text}, {metric.scale.format_change(size, metric.unit)}"
+    return f"from {older} to {newer}: {wording.direction(metric).change(size)}"
 
 
 def _component_text(component: Component) -> str:

@@ -21,11 +21,7 @@ def _is_ratio(metric: Metric) -> bool:
 def title(metric: Metric) -> str:
     if not _is_ratio(metric):
         return wording.what_happened(metric)
-    is_of_time = metric.unit == "s" or metric.unit.endswith("/s")
-    return (
-        f"{metric.benchmark} {wording.metric_name(metric)} is "
-        f"{wording.change(metric).removeprefix('+')} {'slower' if is_of_time else 'worse'}"
-    )
+    return f"{wording.full_name(metric)} is {wording.change(metric)}"
 
 
 def as_of_pair(found: Bisection, pair: Sequence[str], worse: Sequence[Metric]) -> Bisection:
@@ -54,7 +50,7 @@ def changes_table(metrics: Sequence[Metric]) -> str:
             format_value(metric.baseline if metric.limit is None else metric.limit, metric.unit),
             wording.change(metric),
             wording.interval(metric),
-            metric.note or "",
+            wording.note(metric),
         )
         for metric in metrics[:MOST_ROWS]
     ]

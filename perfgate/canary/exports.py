@@ -5,7 +5,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry, generate_latest
 
-from perfgate.canary.terminal import error_rates, recovery, tally, troubled
+from perfgate.canary.terminal import MOST_NAMES, alike, error_rates, recovery, tally, troubled
 from perfgate.canary.verdict import (
     LEFT_OUT,
     NO_ROOM,
@@ -15,10 +15,11 @@ from perfgate.canary.verdict import (
     SkuResult,
     Status,
 )
+from perfgate.canary.wording import in_words, stacks
 from perfgate.model.findings import Outcome
 from perfgate.model.units import some
 from perfgate.report.cases import Case
-from perfgate.report.markdown import MOST_ROWS, table
+from perfgate.report.markdown import MOST_ROWS, table, text
 from perfgate.report.next_steps import Invocation
 from perfgate.report.prometheus import new_gauge
 from perfgate.report.wording import printable
@@ -79,23 +80,30 @@ def _steps_of(
 def cases_of_fleet(verdict: FleetVerdict) -> list[Case]:
     """One test case for each SKU. A GO may leave nodes out, so no node is a case of its own."""
     cases = []
-    for sku in verdict.skus:
+    for sku in in_words(verdict).skus:
         headline = f"{sku.decision.upper()}: {sku.reason}"
         lines = [tally(sku)]
-        lines += [f"{node.node} {node.status}: {node.reason}" for node in troubled(sku)]
+        lines += [f"{', '.join(names)} {n.status}: {n.reason}" for n, names in alike(troubled(sku))]
         cases.append(Case(sku.sku, "rollout", _OUTCOMES[sku.decision], headline, "\n".join(lines)))
     return cases
 
 
 def fleet_summary(verdict: FleetVerdict) -> Iterator[str]:
     """The blocks of the Markdown summary."""
+    verdict = in_words(verdict)
     yield f"## perfgate canary: {verdict.decision.upper()}"
+    date = f"{verdict.control.heartbeat:%Y-%m-%d %H:%M} UTC" if verdict.control else ""
+    if subject := " · ".join(filter(None, (stacks(verdict), date))):
+        yield f"**{text(subject)}**"
     yield f"With {error_rates(verdict)}."
     skus = [(sku.decision.upper(), sku.sku, sku.reason, tally(sku)) for sku in verdict.skus]
     yield table(("", "SKU", "why", "nodes"), skus)
     for sku in verdict.skus:
-        if nodes := troubled(sku)[:MOST_ROWS]:
-            rows = [(sku.sku, one.node, one.status, one.reason, recovery(one)) for one in nodes]
+        if groups := alike(troubled(sku))[:MOST_ROWS]:
+            rows = [
+                (sku.sku, some(names, MOST_NAMES), one.status, one.reason, recovery(one))
+                for one, names in groups
+            ]
             yield table(("SKU", "node", "status", "why", "now"), rows)
 
 

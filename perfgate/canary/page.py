@@ -7,9 +7,8 @@ from datetime import datetime
 from perfgate.canary import terminal
 from perfgate.canary.exports import fleet_steps
 from perfgate.canary.verdict import Decision, FleetVerdict, NodeResult, SkuResult, Status
+from perfgate.canary.wording import cell_direction, in_words, stacks
 from perfgate.model.findings import Outcome
-from perfgate.model.metrics import kind_of
-from perfgate.model.units import some
 from perfgate.model.verdict import Cell
 from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
@@ -49,10 +48,7 @@ def _heat_map_rows(sku: SkuResult, most_cells: int) -> list[NodeResult]:
 
 
 def _text(cell: Cell) -> str:
-    if cell.change is None:
-        return "–"
-    kind = kind_of(cell.metric)
-    return kind.scale.format_change(cell.change, kind.unit)
+    return cell_direction(cell).change(cell.change)
 
 
 def _shade(cell: Cell) -> str:
@@ -64,18 +60,19 @@ def _shade(cell: Cell) -> str:
 
 
 def render_fleet_html(verdict: FleetVerdict, at: datetime, made_by: Invocation) -> str:
+    steps, verdict = fleet_steps(verdict, made_by), in_words(verdict)
     worst_first = sorted(verdict.skus, key=lambda sku: list(Decision).index(sku.decision))
     return render_page(
         "fleet.html",
         verdict=replace(verdict, skus=tuple(worst_first)),
         started=at,
         command=str(made_by),
-        steps=fleet_steps(verdict, made_by),
+        steps=steps,
+        stacks=stacks(verdict),
         tones=TONES,
         control=verdict.control,
         moments=verdict.control.timeline[::-1][:MOST_MOMENTS] if verdict.control else (),
         fleet=terminal,
-        some=some,
         benchmarks_of=_benchmarks,
         waves_of=_waves,
         rows_of=lambda sku: _heat_map_rows(sku, MOST_CELLS // len(verdict.skus)),

@@ -1,7 +1,7 @@
 """Puts a canary's verdict into words for a terminal, and into JSON for programs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.console import RenderableType
@@ -16,6 +16,7 @@ from perfgate.canary.verdict import (
     SkuResult,
     Status,
 )
+from perfgate.canary.wording import in_words
 from perfgate.model.findings import Outcome
 from perfgate.model.units import count, format_percent, some
 from perfgate.report.json import dump
@@ -23,6 +24,7 @@ from perfgate.report.terminal import plain
 
 MOST_NAMES, MOST_GROUPS = 12, 12
 _STYLES = {Decision.STOP: "bold red", Decision.HOLD: "bold yellow", Decision.GO: "bold green"}
+_CELL_KEYS = ("metric", "outcome", "change", "tolerances")
 _QUIET = (Status.PASSED, Status.CONTROL, Status.WAITING)
 _RECOVERIES = {
     Outcome.PASS: "rolled back, and proved recovered",
@@ -50,6 +52,14 @@ def troubled(sku: SkuResult) -> list[NodeResult]:
     return sorted(nodes, key=lambda node: order.index(node.status))
 
 
+def alike(nodes: Iterable[NodeResult]) -> list[tuple[NodeResult, list[str]]]:
+    """Gathers the nodes of which the same is to be said: the first of them, and all their names."""
+    groups = defaultdict(list)
+    for node in nodes:
+        groups[node.status, node.reason, node.recovery].append(node)
+    return [(own[0], [node.node for node in own]) for own in groups.values()]
+
+
 def stacks_in(sku: SkuResult) -> list[tuple[str, list[str]]]:
     """What is loaded and by which nodes, the most common first."""
     groups = defaultdict(list)
@@ -67,7 +77,7 @@ def error_rates(verdict: FleetVerdict) -> str:
 
 
 def render_fleet(verdict: FleetVerdict) -> Iterator[RenderableType]:
-    for sku in verdict.skus:
+    for sku in in_words(verdict).skus:
         stacks = f" ({sku.old} to {sku.new})" if sku.old != sku.new else ""
         label = plain(f"{sku.decision.upper():4}", _STYLES[sku.decision])
         yield label + plain(f" {sku.sku}{stacks}: {sku.reason}")
@@ -118,7 +128,11 @@ def closing_line(verdict: FleetVerdict) -> RenderableType:
 
 def render_fleet_json(verdict: FleetVerdict) -> str:
     def of_node(node: NodeResult) -> dict[str, object]:
-        return vars(node) | {"cells": {name: vars(cell) for name, cell in node.cells.items()}}
+        cells = {
+            name: {key: getattr(cell, key) for key in _CELL_KEYS}
+            for name, cell in node.cells.items()
+        }
+        return vars(node) | {"cells": cells}
 
     skus = [
         vars(sku)

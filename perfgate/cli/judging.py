@@ -100,6 +100,7 @@ def gate(
     comparison, made_by, report = result.comparison, common.invocation(flags.matrix, out), None
     made_by = replace(made_by, could_apply="apply" in plan.canary.hooks and not (apply or against))
     keep = keeping.of_gate("gate", scope, result)
+    made_by = replace(made_by, started=result.candidate.started)
     try:
         report = publish.publish(out, comparison, made_by, result.baseline, result.candidate, keep)
     finally:
@@ -181,7 +182,7 @@ def compare(
         OwnedFolder(out).check(*VERDICT_FILES)
     before, after = load_sides([baseline], [candidate], globs or ())
     comparison = compare_results(before, after, paired, policy, drift=stated)
-    made_by, report = common.invocation(matrix, out), None
+    made_by, report = replace(common.invocation(matrix, out), started=after.started), None
     if out:
         from perfgate.gate.publish import publish
 

@@ -10,23 +10,24 @@ from perfgate.cli.common import conclude, console
 from perfgate.cli.github import tell_github
 from perfgate.model.pairing import Comparison
 from perfgate.report import markdown
-from perfgate.report.cases import cases_of
+from perfgate.report.annotations import grouped_cases
+from perfgate.report.answers import overview_of
 from perfgate.report.json import render_json
-from perfgate.report.next_steps import Invocation, next_steps
+from perfgate.report.next_steps import Invocation
 from perfgate.report.terminal import closing_line, render_terminal
 
 
 def show_verdict(
     comparison: Comparison, as_json: bool, report: Path | None, made_by: Invocation
 ) -> None:
-    verdict, steps = comparison.verdict, next_steps(comparison, made_by)
-    tell_github(verdict.exit_code, lambda: cases_of(verdict), markdown.summary(verdict, steps))
+    verdict, overview = comparison.verdict, overview_of(comparison, made_by)
+    tell_github(verdict.exit_code, partial(grouped_cases, overview), markdown.summary(overview))
     conclude(
         document=partial(render_json, verdict) if as_json else None,
-        parts=render_terminal(verdict, console().width),
-        steps=steps,
+        parts=render_terminal(overview, console().width),
+        steps=overview.steps,
         report=report,
-        closing=closing_line(verdict),
+        closing=closing_line(overview),
     )
 
 

@@ -161,7 +161,8 @@ class Evidence:
             if math.isfinite(change):
                 tolerances = round(float(severity[row, column]), 2)
                 shown = round(check.scale.to_change(change), 4)
-                cell, size = Cell(check.metric, outcome, shown, tolerances), check.in_words(change)
+                cell = Cell(check.metric, outcome, shown, tolerances, check.unit, check.kind.sign)
+                size = check.in_words(change)
             cells[check.benchmark.name] = cell
             if not reason and outcome is not Outcome.PASS:
                 where = f" on {devices[row]}" if len(devices) > 1 else ""

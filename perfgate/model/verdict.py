@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Literal
 
@@ -166,3 +166,6 @@ class Cell:
     outcome: Outcome
     change: float | None  # It is a fraction, or the difference of a metric near zero.
     tolerances: float | None  # This is the change in units of what is allowed.
+    # These two choose the words for the change. The report's JSON leaves them out.
+    unit: str | None = field(default=None, compare=False)
+    sign: int | None = field(default=None, compare=False)

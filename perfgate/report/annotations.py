@@ -1,9 +1,12 @@
 """This module writes GitHub's workflow commands, which annotate a run and its pull request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 
-from perfgate.model.findings import Outcome
-from perfgate.report.cases import Case
+from perfgate.model.findings import Finding, Outcome
+from perfgate.report.answers import Answer, Overview
+from perfgate.report.cases import Case, message_of
+from perfgate.report.groups import finding_groups, metric_groups
 from perfgate.report.wording import printable
 
 MOST = 10  # GitHub shows no more annotations for one step.
@@ -11,6 +14,44 @@ MOST = 10  # GitHub shows no more annotations for one step.
 
 def _escaped(text: str, also: str = "") -> str:
     return "".join(f"%{ord(c):02X}" if c in f"%\n{also}" else c for c in printable(text))
+
+
+def _of_findings(group: str, findings: Iterable[Finding], with_place: bool) -> Iterator[Case]:
+    for kind in finding_groups(findings):
+        if outcome := (first := kind.first).outcome:
+            where = f"{kind.where}: " if with_place and kind.where else ""
+            name = f"{first.benchmark or 'device'} {first.code}"
+            detail = f"{first.remedy}\n{first.log}".strip()
+            yield Case(group, name, outcome, where + kind.summary, detail)
+
+
+def _of_answer(answer: Answer) -> Iterator[Case]:
+    verdict, group = answer.verdict, answer.name or "results"
+    if answer.outcome is Outcome.INCONCLUSIVE:
+        steps = [f"To {purpose}: {command}" for purpose, command in answer.steps]
+        detail = "\n".join([*answer.open_questions[:3], *steps, answer.remedy])
+        yield Case(group, "inconclusive", answer.outcome, answer.headline, detail)
+        return
+    grave = sum(kind.is_grave for kind in finding_groups(answer.findings))
+    findings = list(_of_findings(group, answer.findings, answer.has_several_places))
+    yield from findings[:grave]
+    # Each benchmark gets one annotation, so that a few of them cannot crowd out the findings.
+    for worse in answer.worse[: MOST // 2]:
+        first, *others = worse.metrics
+        message = message_of(first) + (f", on {worse.where}" if worse.where else "")
+        detail = "\n".join([*map(message_of, others), worse.why]).strip()
+        yield Case(group, f"{first.benchmark} {first.metric}", first.outcome, message, detail)
+    yield from findings[grave:]
+    voided = (m for m in verdict.metrics if not m.rounds and m.outcome is not Outcome.INCONCLUSIVE)
+    for first, *_ in metric_groups(voided):
+        yield Case(group, f"{first.benchmark} {first.metric}", first.outcome, message_of(first))
+
+
+def grouped_cases(overview: Overview) -> list[Case]:
+    """One case for each kind of failure. The pairs take turns, each with its worst first."""
+    turns = zip_longest(*map(_of_answer, overview.answers))
+    common = _of_findings("results", overview.common_findings, with_place=True)
+    return [*common, *(case for turn in turns for case in turn if case)]
 
 
 def render_annotations(cases: Sequence[Case], exit_code: int) -> Iterator[str]:

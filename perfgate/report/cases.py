@@ -35,15 +35,20 @@ def _unique(cases: Iterable[Case]) -> list[Case]:
     return unique
 
 
-def _of_metric(group: str, metric: Metric, why: str = "") -> Case:
+def message_of(metric: Metric) -> str:
     said = (
         f"{wording.change(metric)} ({wording.interval(metric)}), {wording.allowed(metric)} allowed"
     )
     if metric.measured_worse:
-        said = f"{wording.what_happened(metric)}: {said}"
-    elif metric.note:
-        said = f"{said}: {metric.note}" if metric.rounds else metric.note
-    return Case(group, f"{metric.benchmark} {metric.metric}", metric.outcome, said, why)
+        return f"{wording.what_happened(metric)}: {said}"
+    if metric.note:
+        return f"{said}: {wording.note(metric)}" if metric.rounds else metric.note
+    return said
+
+
+def _of_metric(group: str, metric: Metric, why: str = "") -> Case:
+    name = f"{metric.benchmark} {metric.metric}"
+    return Case(group, name, metric.outcome, message_of(metric), why)
 
 
 def cases_of(verdict: Verdict) -> list[Case]:

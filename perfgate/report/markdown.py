@@ -2,14 +2,19 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from html import escape
 
-from perfgate.model.findings import Outcome
+from perfgate.model.findings import Finding
 from perfgate.model.units import count, format_value
-from perfgate.model.verdict import Metric, Verdict
+from perfgate.model.verdict import Metric
 from perfgate.report import wording
+from perfgate.report.answers import Answer, Overview
+from perfgate.report.groups import finding_groups, metric_groups, places
 
 MOST_BYTES = 60_000  # A comment on GitHub holds 65,536 characters.
 MOST_ROWS = 100
+_MOST_UNFOLDED = 12
+_MOST_REASONS = 5
 _SPECIAL = re.compile(r"[\\`*\[\]<>&|~$!#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
@@ -17,6 +22,11 @@ def text(value: object) -> str:
     """Escapes a value, so that it is never read as markup, a link or a mention."""
     line = " ".join(wording.printable(str(value)).split())
     return _SPECIAL.sub(lambda match: f"\\{match[0]}", line).replace("@", "@\u2060")
+
+
+def _in_html(value: str) -> str:
+    """Like `text`, for inside a tag, where a backslash escapes nothing."""
+    return escape(" ".join(wording.printable(value).split())).replace("@", "@\u2060")
 
 
 def block(content: str, language: str = "") -> str:
@@ -44,10 +54,12 @@ def within(parts: Iterable[str], most: int = MOST_BYTES) -> str:
 
 
 def metrics_table(metrics: Sequence[Metric], with_place: bool = False) -> str:
-    shown = metrics[:MOST_ROWS]
+    """A long table has one row for all devices of a metric, with the numbers of the worst."""
+    rows = metric_groups(metrics) if len(metrics) > _MOST_UNFOLDED else [[m] for m in metrics]
+    shown = [row[0] for row in rows[:MOST_ROWS]]
     columns: dict[str, list[object]] = {
         "": [f"{wording.SYMBOLS[m.outcome]} {m.outcome}" for m in shown],
-        "where": [m.target for m in shown],
+        "where": [places(m.target for m in row) for row in rows[:MOST_ROWS]],
         "benchmark": [m.benchmark[:200] for m in shown],
         "metric": [wording.metric_name(m) for m in shown],
         "baseline": [format_value(m.baseline, m.unit) for m in shown],
@@ -59,26 +71,64 @@ def metrics_table(metrics: Sequence[Metric], with_place: bool = False) -> str:
     if not with_place:
         del columns["where"]
     made = table(list(columns), zip(*columns.values(), strict=True))
-    if len(metrics) > len(shown):
-        made += f"\n\n{len(metrics) - len(shown)} more are in verdict.json."
+    if len(rows) > len(shown):
+        made += f"\n\n{len(rows) - len(shown)} more are in verdict.json."
     return made
 
 
-def summary(verdict: Verdict, steps: Sequence[tuple[str, str]]) -> Iterator[str]:
-    outcome = verdict.outcome
-    yield f"## {wording.SYMBOLS[outcome]} perfgate: {outcome}. {wording.ADVICE[outcome]}"
-    yield f"{text(wording.headline(verdict)[:2000])}. {wording.error_rates(verdict).capitalize()}."
-    for diagnosis in verdict.diagnoses[:5]:
-        yield f"**Why {text(diagnosis.benchmark)}:** {text(wording.why(diagnosis))}."
-    with_place = len({metric.target for metric in verdict.metrics}) > 1
-    measured = [metric for metric in verdict.metrics if metric.rounds]
-    worst = [m for m in measured if m.outcome is outcome and outcome is not Outcome.PASS]
-    if worst:
-        yield metrics_table(worst, with_place)
-    for finding in wording.without_repeats(verdict.findings)[:30]:
-        yield f"- **{finding.code}**: {text(finding.message)}. {finding.remedy}"
-    for purpose, command in steps:
+def _findings(findings: Iterable[Finding], with_place: bool) -> Iterator[str]:
+    for group in finding_groups(findings):
+        first = group.first
+        where = f" on {text(group.where)}" if with_place and first.outcome and group.where else ""
+        yield f"- **{first.code}**{where}: {text(group.summary)}. {first.remedy}"
+
+
+def _details(answer: Answer) -> Iterator[str]:
+    verdict = answer.verdict
+    for worse in [one for one in answer.worse if one.why][:_MOST_REASONS]:
+        yield f"**Why {text(worse.title)}:** {text(worse.why)}."
+    for reason in answer.open_questions[:_MOST_REASONS]:
+        yield f"**Open:** {text(reason)}."
+    if worst := [metric for metric in verdict.metrics if metric.measured_worse]:
+        yield metrics_table(worst, answer.has_several_places)
+    yield from _findings(answer.findings, answer.has_several_places)
+    if answer.remedy:
+        yield f"**Next:** {answer.remedy}"
+    for purpose, command in answer.steps:
         yield f"To {purpose}:\n\n{block(command, 'sh')}"
-    if rest := [metric for metric in measured if not worst or metric.outcome is not outcome]:
-        inside, others = metrics_table(rest, with_place), count(len(rest), "other metric")
-        yield f"<details><summary>{others}</summary>\n\n{inside}\n\n</details>"
+
+
+def _other_metrics(answer: Answer, name: str) -> Iterator[str]:
+    if rest := [m for m in answer.verdict.metrics if m.rounds and not m.measured_worse]:
+        noun = "other metric" if answer.worse else "metric"
+        inside = metrics_table(rest, answer.has_several_places)
+        title = count(len(rest), noun) + (f" of {_in_html(name)}" if name else "")
+        yield f"<details><summary>{title}</summary>\n\n{inside}\n\n</details>"
+
+
+def summary(overview: Overview) -> Iterator[str]:
+    verdict = overview.verdict
+    yield f"## {wording.SYMBOLS[verdict.outcome]} perfgate: {verdict.outcome}. {text(overview.advice)}"
+    if overview.subject:
+        yield f"**{text(overview.subject)}**"
+    rates = f"{wording.error_rates(verdict).capitalize()}."
+    if not overview.has_several:
+        yield f"{text(overview.headline[:2000])}. {rates}"
+        yield from _details(overview.answers[0])
+        yield from _other_metrics(overview.answers[0], "")
+        return
+    rows = [
+        (f"{wording.SYMBOLS[one.outcome]} {one.outcome}", one.name, one.headline[:500])
+        for one in overview.answers
+    ]
+    yield table(("", "candidate", "why"), rows)
+    yield rates
+    yield from _findings(overview.common_findings, with_place=True)
+    for answer in overview.answers:
+        if details := list(_details(answer)):
+            yield f"### {wording.SYMBOLS[answer.outcome]} {text(answer.sides)}"
+            yield from details
+    # The long tables come last, since a summary that is too long is cut off.
+    yield "### Measurements"
+    for answer in overview.answers:
+        yield from _other_metrics(answer, answer.name)

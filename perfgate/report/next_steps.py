@@ -3,14 +3,14 @@
 import math
 import shlex
 from dataclasses import dataclass
-from itertools import pairwise
+from datetime import datetime
 from pathlib import Path
 
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Outcome, Trait
 from perfgate.model.pairing import Comparison, Pairing
 from perfgate.model.run import Measurement
-from perfgate.model.verdict import Cause
+from perfgate.model.verdict import Cause, PairOutcome
 from perfgate.store.reports import LATEST
 
 _RESERVE = 1.5  # The rounds that a metric asks for would decide it only about half of the time.
@@ -26,24 +26,27 @@ class Invocation:
     out: Path | None = None
     could_apply: bool = False  # The matrix has the hooks for a switchback, and this was none.
     state: Path | None = None  # A rollout's folder, unless it is the default one.
+    started: datetime | None = None  # The candidate was measured then.
 
     def __str__(self) -> str:
         return shlex.join(["perfgate", *self.words]) if self.words else ""
-
-    def again_with(self, flag: str, value: str) -> str:
-        """Returns the same command with this value for a flag, which may be given only once."""
-        kept = [
-            word
-            for before, word in pairwise(("", *self.words))
-            if flag not in (before, word.partition("=")[0])
-        ]
-        return shlex.join(["perfgate", *kept, flag, value])
 
     def command(self, *words: str) -> str:
         """Returns another command for the same matrix."""
         if self.matrix:
             words += ("-m", str(self.matrix))
         return shlex.join(["perfgate", *words])
+
+    def again(self, *flags: str) -> str:
+        """Returns the same command with these flags and values, in place of any that it had."""
+        replaced, words = set(flags[::2]), []
+        rest = iter(self.words)
+        for word in rest:
+            if word in replaced:
+                next(rest, None)
+            elif word.partition("=")[0] not in replaced:
+                words.append(word)
+        return shlex.join(["perfgate", *words, *flags])
 
     def steer(self, *words: str) -> str:
         """Returns a `canary` command for the same rollout."""
@@ -58,8 +61,19 @@ class Invocation:
         return self.steer(*words)
 
 
-def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, str]]:
-    """Returns what to run after a gate, each as a purpose and a command."""
+def next_steps(
+    comparison: Comparison, made_by: Invocation, pair: PairOutcome | None = None
+) -> list[tuple[str, str]]:
+    """Returns what to run after a gate, each as a purpose and a command, with the best first.
+
+    With a `pair`, the commands are for that one of the gate's pairs alone.
+    """
+    sku = ["--sku", pair.sku] if pair and pair.sku else []
+    only = list(sku)
+    if pair and pair.stack and comparison.verdict.has_several_candidates:
+        only += ["--candidate", pair.stack]
+    if pair:
+        comparison = comparison.of_pair(pair)
     verdict, steps = comparison.verdict, []
     if made_by.words[:1] != ("gate",) or verdict.outcome is Outcome.PASS:
         return []
@@ -67,15 +81,15 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
     causes = {diagnosis.cause for diagnosis in verdict.diagnoses}
     blames_node = Cause.DEVICE in causes or Cause.THROTTLING in causes
     if blames_node or any(code.has(Trait.SEE_DOCTOR) for code in codes):
-        steps.append(("check the node", made_by.command("doctor")))
+        steps.append(("check the node", made_by.command("doctor", *sku)))
     live = [p.baseline for p in comparison.pairings if isinstance(p.baseline, Measurement)]
     if live and made_by.could_apply and Code.PIN_MISMATCH in codes:
-        steps.append(("let the hooks load each stack in turn", f"{made_by} --apply"))
+        steps.append(("let the hooks load each stack in turn", f"{made_by.again(*only)} --apply"))
     is_switchback = verdict.method == "switchback"
     folder = [] if made_by.out == LATEST else [str(made_by.out)]
     revision = next((side.stack.revision for side in live if side.stack), None)
     if verdict.outcome is Outcome.REGRESSION and revision:
-        gate = made_by.command("gate", "--against", revision, "--git-bisect")
+        gate = made_by.command("gate", "--against", revision, "--git-bisect", *sku)
         command = f"git bisect start HEAD {revision} && git bisect run {gate}"
         if not {"HEAD", "--against=HEAD"} & set(made_by.words):
             steps.append(("find the commit", command))
@@ -85,21 +99,20 @@ def next_steps(comparison: Comparison, made_by: Invocation) -> list[tuple[str, s
             flags = ["--gate", *folder] if folder else []
             if is_switchback:
                 flags.append("--apply")
-            bisect = made_by.command("bisect", *flags)
+            bisect = made_by.command("bisect", *flags, *only)
             steps.append(("find the release and the component", bisect))
-        steps.append(("write the vendor's report", shlex.join(["perfgate", "bundle", *folder])))
+        bundle = shlex.join(["perfgate", "bundle", *folder, *only])
+        steps.append(("write the vendor's report", bundle))
     elif verdict.outcome is Outcome.INCONCLUSIVE:
         if is_switchback:
-            changes = 2 * _changes_made(comparison)
-            steps.append(
-                ("change the node more often", made_by.again_with("--changes", str(changes)))
-            )
+            again = made_by.again(*only, "--changes", str(2 * _changes_made(comparison)))
+            steps.append(("change the node more often", again))
         elif seconds := _budget_needed(comparison):
-            steps.append(("measure for longer", made_by.again_with("--budget", f"{seconds}s")))
+            steps.append(("measure for longer", made_by.again(*only, "--budget", f"{seconds}s")))
         if any(_has_stored_numbers(pairing) for pairing in comparison.pairings):
             purpose = "allow for the drift between runs, with wider tolerances"
-            steps.append((purpose, made_by.command("baseline", "widen")))
-        steps.append(("see what this node's noise allows", made_by.command("calibrate")))
+            steps.append((purpose, made_by.command("baseline", "widen", *sku)))
+        steps.append(("see what this node's noise allows", made_by.command("calibrate", *sku)))
     return steps
 
 

@@ -14,16 +14,10 @@ from perfgate.model.verdict import Metric
 
 # Changes lie on an inverse-sinh axis: linear within a few percent, logarithmic beyond.
 _LINEAR_WITHIN = 0.05
-_CHANGE_TICKS = {
-    -0.9: "−90%",
-    -0.5: "−50%",
-    -0.1: "−10%",
-    0: "0",
-    0.1: "+10%",
-    0.5: "+50%",
-    4: "5×",
-    49: "50×",
-}
+# A factor is true of a rate and of a time alike. Where ticks would crowd, the earlier one stays.
+_TICK_FACTORS = (1.1, 2, 10, 100, 1.3)
+_TICK_GAP = 15
+MOST_PLOTS = 60
 _PERCENTILE_TICKS = {0.01: "p1", 0.5: "p50", 0.9: "p90", 0.99: "p99", 0.999: "p99.9"}
 WIDTH, HEIGHT = 300, 170
 LEFT, RIGHT = 56, 274
@@ -54,11 +48,12 @@ class ChangeAxis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        return [
-            (self.at(tick), label)
-            for tick, label in _CHANGE_TICKS.items()
-            if 5 < self.at(tick) < 95
-        ]
+        ticks = [(self.at(0), "0")]
+        for factor in _TICK_FACTORS:
+            for x in (self.at(factor - 1), self.at(1 / factor - 1)):
+                if 7 < x < 93 and all(abs(x - other) >= _TICK_GAP for other, _ in ticks):
+                    ticks.append((x, f"{factor}×"))
+        return sorted(ticks)
 
 
 @dataclass(frozen=True)
@@ -70,6 +65,7 @@ class Plot:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     caption: str
+    benchmark: str = ""
 
 
 def _x(quantile: float) -> float:
@@ -132,6 +128,7 @@ def distribution(pairing: Pairing, benchmark: str) -> Plot | None:
         [(_x(quantile), label) for quantile, label in _PERCENTILE_TICKS.items()],
         [(y(math.log10(tick)), format_value(tick, unit)) for tick in _round_times(low, high)],
         "; ".join(captions),
+        benchmark,
     )
 
 

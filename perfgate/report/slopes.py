@@ -61,4 +61,5 @@ def _plot(pairing: Pairing, metric: Metric) -> Plot | None:
         [(x(tick), format_size(tick)) for tick in _ticks(width)],
         [(y(tick), format_size(tick)) for tick in _ticks(high)],
         f"slope {metric.baseline:z.2f} → {metric.candidate:z.2f}: {metric.outcome}",
+        metric.benchmark,
     )

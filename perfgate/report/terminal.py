@@ -10,12 +10,14 @@ from rich.text import Text
 from perfgate.model.findings import Code, Finding, Outcome, Trait
 from perfgate.model.run import Target
 from perfgate.model.units import format_value
-from perfgate.model.verdict import Metric, Verdict
+from perfgate.model.verdict import Metric
 from perfgate.report import wording
+from perfgate.report.answers import Answer, Overview
+from perfgate.report.groups import FindingGroup, finding_groups, metric_groups
 
 MOST_ROWS = 50
 MOST_NOTES = 6
-MOST_FINDINGS = 30
+MOST_MESSAGES = 8  # A kind of finding that has more is summed up in one line.
 MOST_LOGS = 4
 LOG_LINES = 12
 STYLES = {
@@ -45,33 +47,47 @@ def table(
     return made
 
 
+def _messages(group: FindingGroup, with_place: bool) -> Iterator[str]:
+    first, messages = group.first, group.messages
+    if len(messages) > MOST_MESSAGES:
+        messages = [(f"{group.summary}; --json lists all", group.where)]
+    is_placed = first.outcome and (with_place or first.code.has(Trait.NAMES_NODE))
+    for message, where in messages:
+        place = " / ".join(filter(None, (first.sku, where))) if is_placed else ""
+        yield f"{place}: {message}" if place else message
+
+
 def findings_text(findings: Sequence[Finding], with_place: bool) -> Iterator[RenderableType]:
-    findings = wording.without_repeats(findings)
-    shown = findings[:MOST_FINDINGS]
     logged: set[str] = set()
-    for finding, following in zip(shown, [*shown[1:], None], strict=False):
-        where = Target(finding.sku, finding.node, finding.device)
-        alone = not with_place and not finding.code.has(Trait.NAMES_NODE)
-        place = "" if alone or not finding.outcome else str(where)
-        label = plain(f"{finding.code}: ", STYLES[finding.outcome] if finding.outcome else "dim")
-        yield label + plain(f"{place}: {finding.message}" if place else finding.message)
-        if finding.log and finding.log not in logged and len(logged) < MOST_LOGS:
-            logged.add(finding.log)
-            lines = [line for line in finding.log.splitlines() if line.strip()]
-            lines = lines[:LOG_LINES] if finding.code is Code.BUILD_FAILED else lines[-LOG_LINES:]
+    for group in finding_groups(findings):
+        first = group.first
+        label = plain(f"{first.code}: ", STYLES[first.outcome] if first.outcome else "dim")
+        for message in _messages(group, with_place):
+            yield label + plain(message)
+        for log in [log for log in group.logs if log not in logged][: MOST_LOGS - len(logged)]:
+            logged.add(log)
+            lines = [line for line in log.splitlines() if line.strip()]
+            lines = lines[:LOG_LINES] if first.code is Code.BUILD_FAILED else lines[-LOG_LINES:]
             yield plain("\n".join(f"  | {line[:300]}" for line in lines), "dim")
-        needs_remedy = finding.outcome or not finding.code.has(Trait.NEEDS_NO_ACTION)
-        if needs_remedy and (following is None or following.code is not finding.code):
-            yield plain(f"  {finding.remedy}")
-    if len(findings) > len(shown):
-        yield plain(f"and {len(findings) - len(shown)} more findings; --json lists all", "dim")
+        if first.outcome or not first.code.has(Trait.NEEDS_NO_ACTION):
+            yield plain(f"  {first.remedy}")
 
 
-def _metrics_table(metrics: Sequence[Metric], with_place: bool, width: int) -> Table:
-    many_nodes = len({metric.node for metric in metrics}) > 1
+def _metrics_table(rows: Sequence[Sequence[Metric]], with_place: bool, width: int) -> Table:
+    """Each row shows the first of its metrics, and counts the devices of the others."""
+    metrics = [row[0] for row in rows]
+    many_nodes = len({metric.node for row in rows for metric in row}) > 1
+
+    def place(row: Sequence[Metric]) -> Text:
+        node = row[0].node if many_nodes else None
+        others = f"and {len(row) - 1:,} more" if len(row) > 1 else None
+        return plain(" ".join(filter(None, [node, row[0].device, others])))
+
+    # Many undecided rows would be a wall of amber.
+    styles = STYLES | {Outcome.INCONCLUSIVE: ""}
     columns = {
-        "outcome": [plain(m.outcome, STYLES[m.outcome]) for m in metrics],
-        "device": [plain(f"{m.node if many_nodes else m.sku} {m.device}") for m in metrics],
+        "outcome": [plain(m.outcome, styles[m.outcome]) for m in metrics],
+        "device": list(map(place, rows)),
         "benchmark": [plain(m.benchmark) for m in metrics],
         "metric": [plain(wording.metric_name(m)) for m in metrics],
         "baseline": [plain(format_value(m.baseline, m.unit)) for m in metrics],
@@ -85,51 +101,62 @@ def _metrics_table(metrics: Sequence[Metric], with_place: bool, width: int) -> T
         del columns["of peak"]
     if not with_place:
         del columns["device"]
-    for dispensable in ("allowed", "baseline", "candidate"):
+    for dispensable in ("allowed", "baseline", "candidate", "interval"):
         if sum(max(len(title), *map(len, cells)) + 1 for title, cells in columns.items()) > width:
             del columns[dispensable]
     numbers = ("baseline", "candidate", "change", "interval", "allowed", "of peak")
     return table(list(columns), zip(*columns.values(), strict=True), numbers)
 
 
-def _notes(verdict: Verdict) -> Iterator[Text]:
-    """Names the waivers, and says why metrics are undecided if nothing worse has happened."""
-    for metric in verdict.metrics:
-        if metric.waiver:
-            yield plain(f"{metric.benchmark} {metric.metric}: waiver {metric.waiver}", "dim")
-    if early := wording.stopped_early(verdict):
-        yield plain(early, "dim")
-    if verdict.outcome is Outcome.INCONCLUSIVE:
-        noted = [m for m in verdict.metrics if m.note and m.outcome is Outcome.INCONCLUSIVE]
-        times = Counter(metric.note for metric in noted)
-        firsts = {metric.note: metric for metric in reversed(noted)}
-        for note in list(times)[:MOST_NOTES]:
-            others = f" and {times[note] - 1} more" if times[note] > 1 else ""
-            yield plain(
-                f"{firsts[note].benchmark} {wording.metric_name(firsts[note])}{others}: {note}"
-            )
-
-
-def render_terminal(verdict: Verdict, width: int) -> Iterator[RenderableType]:
-    """Yields all of the verdict but its closing sentence."""
-    places = {metric.target for metric in verdict.metrics}
-    places |= {Target(f.sku, f.node, f.device) for f in verdict.findings if f.outcome}
-    with_place = len(places) > 1
+def _details(answer: Answer, width: int) -> Iterator[RenderableType]:
+    verdict = answer.verdict
+    targets = {metric.target for metric in verdict.metrics}
+    targets |= {Target(f.sku, f.node, f.device) for f in verdict.findings if f.outcome}
+    with_place = len(targets) > 1
     measured = [metric for metric in verdict.metrics if metric.rounds]
-    if measured:
-        yield _metrics_table(measured[:MOST_ROWS], with_place, width)
+    rows = metric_groups(measured) if len(measured) > MOST_ROWS else [[m] for m in measured]
+    if rows:
+        yield _metrics_table(rows[:MOST_ROWS], with_place, width)
         yield plain("")
-    if rest := Counter(metric.outcome for metric in measured[MOST_ROWS:]):
+    if rest := Counter(metric.outcome for row in rows[MOST_ROWS:] for metric in row):
         counts = ", ".join(f"{number} {outcome}" for outcome, number in rest.items())
         yield plain(f"not shown: {counts}; --json lists all", "dim")
-    for diagnosis in verdict.diagnoses[:MOST_NOTES]:
-        where = f" on {diagnosis.node} {diagnosis.device}" if with_place else ""
-        yield plain(f"why {diagnosis.benchmark}{where}: ", "bold") + plain(wording.why(diagnosis))
-    yield from _notes(verdict)
-    yield from findings_text(verdict.findings, with_place)
+    for worse in [one for one in answer.worse if one.why][:MOST_NOTES]:
+        yield plain(f"why {worse.title}: ", "bold") + plain(worse.why)
+    waived = (f"{m.benchmark} {m.metric}: waiver {m.waiver}" for m in verdict.metrics if m.waiver)
+    for line in dict.fromkeys(waived):
+        yield plain(line, "dim")
+    if early := wording.stopped_early(verdict):
+        yield plain(early, "dim")
+    yield from findings_text(answer.findings, with_place)
+    for reason in answer.open_questions[:MOST_NOTES]:
+        yield plain("open: ", "bold") + plain(reason)
+    if answer.remedy:
+        yield plain("next: ", "bold") + plain(answer.remedy)
 
 
-def closing_line(verdict: Verdict) -> Text:
-    line = plain(wording.closing_sentence(verdict))
-    line.stylize(STYLES[verdict.outcome], 0, len(verdict.outcome))
+def _labelled(outcome: Outcome, text: str) -> Text:
+    line = plain(f"{outcome.upper()}{text}")
+    line.stylize(STYLES[outcome], 0, len(outcome))
     return line
+
+
+def render_terminal(overview: Overview, width: int) -> Iterator[RenderableType]:
+    """Yields all of the verdict but its next steps and its closing sentence."""
+    if overview.subject:
+        yield plain(overview.subject, "bold")
+    if not overview.has_several:
+        yield from _details(overview.answers[0], width)
+        return
+    for answer in overview.answers:
+        yield _labelled(answer.outcome, f" {answer.name}: {answer.headline}")
+    for answer in overview.answers:
+        yield plain(f"\n{answer.sides}", "bold")
+        yield from _details(answer, width)
+    yield plain("")
+    yield from findings_text(overview.common_findings, with_place=True)
+
+
+def closing_line(overview: Overview) -> Text:
+    verdict = overview.verdict
+    return _labelled(verdict.outcome, f": {overview.headline}; {wording.error_rates(verdict)}.")

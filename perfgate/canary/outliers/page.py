@@ -3,15 +3,15 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from perfgate.canary.outliers import terminal
 from perfgate.canary.outliers.model import Outlier, Spread, Survey
-from perfgate.model.units import format_change
 from perfgate.report.folder import write_report
-from perfgate.report.html import MOST_PLOTS, render_page
+from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
-from perfgate.report.plots import ChangeAxis
+from perfgate.report.plots import MOST_PLOTS, ChangeAxis
 from perfgate.store.reports import OUTLIERS, REPORT
 
 MOST_ROWS = 1000
@@ -57,9 +57,11 @@ def render_survey_html(survey: Survey, made_by: Invocation) -> str:
         "outliers.html",
         survey=survey,
         words=terminal,
-        rows=[terminal.cells(one) for one in survey.outliers[:MOST_ROWS]],
+        groups=terminal.grouped(survey.outliers),
+        most_rows=MOST_ROWS,
         strips=[_strip(spread, outliers) for spread, outliers in own[:MOST_PLOTS]],
-        format_change=format_change,
+        skus=list(dict.fromkeys(one.sku for one in (*survey.spreads, *survey.not_compared))),
+        today=datetime.now(UTC),
         command=str(made_by),
         started=None,
     )

@@ -1,12 +1,13 @@
 """Puts the outliers into words for a terminal, and into JSON for programs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from perfgate.canary.outliers.model import Outlier, Survey
-from perfgate.model.units import count, format_change, format_percent, format_value, some
+from perfgate.canary.outliers.model import Outlier, Spread, Survey
+from perfgate.model.direction import Direction, direction_of, sign_shown
+from perfgate.model.units import count, format_percent, format_value, some
 from perfgate.report.json import dump
 from perfgate.report.terminal import plain, table
 
@@ -15,10 +16,34 @@ HEADER = ("node", "change", "benchmark", "metric", "device", "SKU", "value", "me
 NUMBERS = ("change", "value", "median")
 
 
-def cells(one: Outlier) -> tuple[str, ...]:
-    place = one.benchmark, one.metric, one.device or "", one.sku
+def direction(one: Outlier | Spread) -> Direction:
+    sign = sign_shown(one.change, one.median, one.value) if isinstance(one, Outlier) else None
+    return direction_of(one.metric, one.unit, sign)
+
+
+def change(one: Outlier) -> str:
+    return direction(one).change(one.change)
+
+
+def grouped(outliers: Sequence[Outlier]) -> list[list[Outlier]]:
+    """The devices of one node that differ the same way in one metric, with the largest first."""
+    groups = defaultdict(list)
+    for one in outliers:
+        groups[one.sku, one.node, one.benchmark, one.metric, one.change > 0].append(one)
+    return list(groups.values())
+
+
+def cells(group: Sequence[Outlier]) -> tuple[str, ...]:
+    one = group[0]
+    device = (one.device or "") + (f" and {len(group) - 1} more" if len(group) > 1 else "")
     values = format_value(one.value, one.unit), format_value(one.median, one.unit)
-    return (one.node, format_change(one.change), *place, *values)
+    return (one.node, change(one), one.benchmark, one.metric, device, one.sku, *values)
+
+
+def worst(survey: Survey) -> str:
+    """The largest change for the worse, or else the largest of all."""
+    one = next((one for one in survey.outliers if one.change > 0), survey.outliers[0])
+    return f"{one.benchmark} {one.metric} is {change(one)} on {one.node} than on its peers"
 
 
 def headline(survey: Survey) -> str:
@@ -49,16 +74,18 @@ def remarks(survey: Survey) -> Iterator[str]:
         yield f"not compared: {some(nodes, 12)}: {reason}"
     if survey.spreads:
         bluntest = max(survey.spreads, key=lambda one: one.high or float("inf"))
-        size = f"up to {format_change(bluntest.high)}" if bluntest.high else "any change"
+        size = "any change"
+        if bluntest.high:
+            size = f"a device that is up to {direction(bluntest).change(bluntest.high)}"
         where = f"{bluntest.benchmark} {bluntest.metric} of SKU {bluntest.sku}"
         yield f"{size} could go unnamed, in {where}"
     yield from survey.notes
 
 
 def render_survey(survey: Survey) -> Iterator[RenderableType]:
-    if survey.outliers:
-        yield table(HEADER, map(cells, survey.outliers[:MOST_ROWS]), numbers=NUMBERS)
-    if len(survey.outliers) > MOST_ROWS:
+    if groups := grouped(survey.outliers):
+        yield table(HEADER, map(cells, groups[:MOST_ROWS]), numbers=NUMBERS)
+    if len(groups) > MOST_ROWS:
         yield plain("the report and --json name the rest", "dim")
     for remark in remarks(survey):
         yield plain(remark)

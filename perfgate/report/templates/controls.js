@@ -25,8 +25,11 @@ function filter() {
   const groups = all("[data-group]");
   for (const group of groups) group.hidden = false;
   for (const item of items) item.hidden = active.some((field) => matches(item, field) === false);
+  for (const heading of all("thead th[data-item]")) {
+    for (const row of heading.closest("table").rows) row.cells[heading.cellIndex].hidden = heading.hidden;
+  }
   for (const group of groups.reverse()) {
-    const inside = all("[data-item]", group);
+    const inside = all("[data-item]:not(thead th)", group);
     if (inside.length && inside.every((item) => item.closest("[hidden]"))) group.hidden = true;
   }
   const found = items.filter((i) => !i.closest("[hidden]") && active.some((f) => matches(i, f)));
@@ -46,6 +49,8 @@ addEventListener("click", (event) => {
     form.reset();
     filter();
   }
+  const folded = target?.closest("details");
+  if (folded) folded.open = true;
 });
 
 function sortKey(part, column) {

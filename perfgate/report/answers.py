@@ -1,0 +1,224 @@
+"""This module works out what every report says first, so that all of them say the same."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from perfgate.model.baseline import Baseline
+from perfgate.model.findings import Finding, Outcome
+from perfgate.model.pairing import Comparison, Pairing, Reference
+from perfgate.model.units import count, some
+from perfgate.model.verdict import Metric, PairOutcome, Verdict
+from perfgate.report import undecided, wording
+from perfgate.report.groups import places, worsened
+from perfgate.report.next_steps import Invocation, next_steps
+
+Step = tuple[str, str]  # These are a purpose and a command.
+
+
+@dataclass(frozen=True)
+class Worse:
+    """A benchmark that got worse, on one device or on many."""
+
+    metrics: list[Metric]  # Each is of its worst device.
+    where: str  # It is empty if only one device was measured.
+    why: str
+
+    @property
+    def title(self) -> str:
+        return self.metrics[0].benchmark + (f" on {self.where}" if self.where else "")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The verdict on one candidate of one SKU, in words."""
+
+    comparison: Comparison
+    sku: str | None
+    baseline: str
+    candidate: str
+    findings: list[Finding]  # Those that concern several pairs are the overview's.
+    commands: list[Step]
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.comparison.verdict
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.verdict.outcome
+
+    @property
+    def name(self) -> str:
+        return " on ".join(filter(None, (self.candidate, self.sku)))
+
+    @property
+    def sides(self) -> str:
+        """Such as "new against old on h100"."""
+        stacks = self.candidate
+        if self.baseline:
+            stacks = f"{self.candidate or 'the candidate'} against {self.baseline}"
+        return " on ".join(filter(None, (stacks, self.sku)))
+
+    @cached_property
+    def headline(self) -> str:
+        return wording.headline(self.verdict)
+
+    @cached_property
+    def has_several_places(self) -> bool:
+        return len({pairing.target for pairing in self.comparison.pairings}) > 1
+
+    @cached_property
+    def worse(self) -> list[Worse]:
+        by_benchmark = defaultdict(list)
+        for group in worsened(self.verdict):
+            by_benchmark[group[0].benchmark].append(group)
+        causes = {(one.target, one.benchmark): one for one in self.verdict.diagnoses}
+        found = []
+        for name, groups in by_benchmark.items():
+            where = places(metric.target for group in groups for metric in group)
+            cause = causes.get((groups[0][0].target, name))
+            found.append(
+                Worse(
+                    metrics=[group[0] for group in groups],
+                    where=where if self.has_several_places else "",
+                    why=wording.why(cause) if cause else "",
+                )
+            )
+        return found
+
+    @cached_property
+    def open_questions(self) -> list[str]:
+        if self.outcome is not Outcome.INCONCLUSIVE:
+            return []
+        return list(undecided.open_questions(self.verdict))
+
+    @cached_property
+    def remedy(self) -> str:
+        """What to do about an inconclusive verdict, where that is no command."""
+        if self.outcome is not Outcome.INCONCLUSIVE:
+            return ""
+        return undecided.remedy(self.verdict, has_command=bool(self.commands))
+
+    @property
+    def steps(self) -> list[Step]:
+        """The commands to run. An inconclusive verdict asks for one thing only."""
+        if self.outcome is not Outcome.INCONCLUSIVE:
+            return self.commands
+        return [] if self.remedy else self.commands[:1]
+
+    @property
+    def later_steps(self) -> list[Step]:
+        return self.commands[len(self.steps) :]
+
+
+@dataclass(frozen=True)
+class Overview:
+    """A whole verdict in words."""
+
+    verdict: Verdict
+    answers: list[Answer]  # There is at least one, and the worst comes first.
+    common_findings: list[Finding]
+    started: datetime | None
+
+    @property
+    def has_several(self) -> bool:
+        return len(self.answers) > 1
+
+    @property
+    def subject(self) -> str:
+        """What was compared, and when."""
+        sides = self.answers[0].sides
+        if self.has_several:
+            candidates, baselines, skus = (
+                some(list(dict.fromkeys(filter(None, names))))
+                for names in zip(
+                    *((a.candidate, a.baseline, a.sku) for a in self.answers), strict=True
+                )
+            )
+            sides = " against ".join(filter(None, (candidates, baselines)))
+            sides = " on ".join(filter(None, (sides, skus)))
+        date = f"{self.started.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if self.started else ""
+        return " · ".join(filter(None, (sides, date)))
+
+    @property
+    def advice(self) -> str:
+        """Such as "Do not ship", with the pairs that it is about if it is not about all."""
+        advice = wording.ADVICE[self.verdict.outcome]
+        worst = [one.name for one in self.answers if one.outcome is self.verdict.outcome]
+        if not worst or len(worst) == len(self.answers):
+            return advice
+        joint = " " if self.verdict.outcome is Outcome.REGRESSION else " for "
+        return f"{advice}{joint}{some(worst, 3)}"
+
+    @property
+    def headline(self) -> str:
+        """One sentence, which for several pairs gives the worst one's reason and each's outcome."""
+        worst, *others = self.answers
+        if not others:
+            return worst.headline
+        if self.verdict.outcome is Outcome.PASS:
+            return f"{wording.headline(self.verdict)}, for {count(len(self.answers), 'pair')}"
+        by_outcome = defaultdict(list)
+        for answer in others:
+            by_outcome[answer.outcome].append(answer.name)
+        rest = "; ".join(f"{outcome}: {some(names)}" for outcome, names in by_outcome.items())
+        return f"{worst.name}: {worst.headline}; {rest}"
+
+    @property
+    def steps(self) -> list[Step]:
+        return [
+            (f"{purpose} ({answer.name})" if self.has_several else purpose, command)
+            for answer in self.answers
+            for purpose, command in answer.steps
+        ]
+
+
+def _label(side: Reference | None) -> str:
+    label = side.stack.label if side and side.stack else ""
+    return f"stored {label}".strip() if isinstance(side, Baseline) else label
+
+
+def _names(pairings: tuple[Pairing, ...], made_by: Invocation) -> tuple[str, str]:
+    """The baseline's and the candidate's. An installed driver is told apart by its version."""
+    pairing = next((one for one in pairings if one.baseline and one.candidate), None)
+    if pairing is None:
+        baselines = (_label(one.baseline) for one in pairings if one.baseline)
+        return next(baselines, ""), next((one.stack for one in pairings if one.stack), "")
+    before, after = pairing.baseline, pairing.candidate
+    assert before
+    assert after
+    if not (before.stack and after.stack):
+        command, *files = made_by.words[:3] or ("",)
+        if command == "compare" and len(files) == 2 and not any(f[:1] == "-" for f in files):
+            return files[0], files[1]
+    elif before.stack.name == after.stack.name and before.fingerprint and after.fingerprint:
+        old, new = before.fingerprint.device.driver, after.fingerprint.device.driver
+        if old and new and old != new:
+            return f"{_label(before)} ({old})", f"{_label(after)} ({new})"
+    return _label(before), _label(after)
+
+
+def overview_of(comparison: Comparison, made_by: Invocation) -> Overview:
+    verdict = comparison.verdict
+
+    def answer(own: Comparison, findings: list[Finding], pair: PairOutcome | None) -> Answer:
+        sku = own.pairings[0].target.sku if own.pairings else None
+        baseline, candidate = _names(own.pairings, made_by)
+        commands = next_steps(comparison, made_by, pair)
+        return Answer(own, sku, baseline, candidate, findings, commands)
+
+    if len(verdict.pairs) < 2:
+        only = answer(comparison, list(verdict.findings), None)
+        return Overview(verdict, [only], [], made_by.started)
+    common, by_pair = [], defaultdict(list)
+    for finding in verdict.findings:
+        concerned = [pair for pair in verdict.pairs if pair.includes(finding)]
+        if len(concerned) == 1:
+            by_pair[concerned[0]].append(finding)
+        else:
+            common.append(finding)
+    pairs = sorted(verdict.pairs, key=lambda pair: pair.outcome.rank)
+    answers = [answer(comparison.of_pair(pair), by_pair[pair], pair) for pair in pairs]
+    return Overview(verdict, answers, common, made_by.started)

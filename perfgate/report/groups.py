@@ -1,0 +1,119 @@
+"""This module gathers findings of one kind, and one metric's devices, so that each is said once."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfgate.model.findings import Code, Finding, Outcome, Trait
+from perfgate.model.run import Target
+from perfgate.model.units import count, some
+from perfgate.model.verdict import Metric, Verdict
+
+
+def places(targets: Iterable[Target], most: int = 4) -> str:
+    """Names a few devices of one SKU, and counts many: "800 devices of 100 nodes (n1, …)"."""
+    own = list(dict.fromkeys(targets))
+    nodes = list(dict.fromkeys(target.node for target in own if target.node))
+    named = some(nodes, most)
+    if len(own) == 1:
+        return " ".join(filter(None, (own[0].node, own[0].device)))
+    if len(nodes) == len(own):
+        return named if len(nodes) <= most else f"{count(len(nodes), 'node')} ({named})"
+    devices = count(len(own), "device")
+    if len(nodes) > 1:
+        return f"{devices} of {count(len(nodes), 'node')} ({named})"
+    return f"{devices} of {nodes[0]}" if nodes else devices
+
+
+def _where(findings: Iterable[Finding]) -> str:
+    return places(Target(one.sku, one.node, one.device) for one in findings)
+
+
+@dataclass(frozen=True)
+class FindingGroup:
+    """All findings that have one code and one outcome, on one candidate of one SKU."""
+
+    findings: tuple[Finding, ...]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def where(self) -> str:
+        return _where(self.findings)
+
+    @cached_property
+    def messages(self) -> list[tuple[str, str]]:
+        """Each different message, with the places that have it."""
+        by_message = defaultdict(list)
+        for finding in self.findings:
+            by_message[finding.message].append(finding)
+        return [(message, _where(own)) for message, own in by_message.items()]
+
+    @cached_property
+    def capabilities(self) -> list[str]:
+        return list(dict.fromkeys(one.capability for one in self.findings if one.capability))
+
+    @property
+    def logs(self) -> list[str]:
+        return list(dict.fromkeys(one.log for one in self.findings if one.log))
+
+    @property
+    def summary(self) -> str:
+        """One clause for all of them."""
+        names = self.capabilities
+        if len(names) > 1 and self.first.code is Code.EXTENSION_LOST:
+            return f"the candidate no longer has {len(names)} extensions: {some(names, 3)}"
+        if len(self.messages) > 1:
+            return f"{self.first.message} (and {len(self.messages) - 1:,} more of this kind)"
+        return self.first.message
+
+    @property
+    def is_grave(self) -> bool:
+        """Whether it outweighs a slowdown, as a crash does and a lost extension does not."""
+        is_capability = self.first.code.has(Trait.CAPABILITY)
+        return self.first.outcome is Outcome.REGRESSION and not is_capability
+
+
+def finding_groups(findings: Iterable[Finding]) -> list[FindingGroup]:
+    """The worst come first, and the notes last."""
+    by_kind = defaultdict(list)
+    for one in findings:
+        by_kind[one.code, one.outcome, one.sku, one.stack].append(one)
+
+    def worst_first(group: FindingGroup) -> tuple[int, bool, bool]:
+        outcome = group.first.outcome
+        rank = outcome.rank if outcome else len(Outcome)
+        return rank, not group.is_grave, group.first.code is not Code.WRONG_RESULT
+
+    return sorted((FindingGroup(tuple(own)) for own in by_kind.values()), key=worst_first)
+
+
+def metric_groups(metrics: Iterable[Metric]) -> list[list[Metric]]:
+    """The devices on which one metric of one candidate has one outcome, in the order given."""
+    by_metric = defaultdict(list)
+    for one in metrics:
+        by_metric[one.sku, one.stack, one.benchmark, one.metric, one.outcome].append(one)
+    return list(by_metric.values())
+
+
+def worsened(verdict: Verdict) -> list[list[Metric]]:
+    """The metrics that were measured to be worse, each with its devices, and the worst first.
+
+    The median is what people mean by slower, so it leads unless another change dwarfs it.
+    """
+
+    def weight(group: Sequence[Metric]) -> float:
+        worst = group[0]
+        if worst.change is None:
+            return 0.0
+        return math.log1p(max(worst.change, 0)) * (3 if worst.metric == "median" else 1)
+
+    groups = metric_groups(metric for metric in verdict.metrics if metric.measured_worse)
+    if groups and groups[0][0].change is None:
+        # A leak has no ratio, and the verdict has already ranked it by its tolerance.
+        return [groups[0], *sorted(groups[1:], key=weight, reverse=True)]
+    return sorted(groups, key=weight, reverse=True)
