@@ -26,7 +26,7 @@ def cell_direction(cell: Cell) -> Direction:
 
 
 def _directions(skus: Iterable[SkuResult]) -> Directions:
-    found = {}
+    found: Directions = {}
     for sku in skus:
         found |= {f"{m.benchmark} {m.metric}": wording.direction(m) for m in sku.metrics}
         cells = {(name, c.metric): c for n in sku.nodes for name, c in n.cells.items() if c.unit}

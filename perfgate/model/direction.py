@@ -58,8 +58,8 @@ class Direction:
             return "–" if high is None else f"at worst {self.change(high)}"
         if high is None:
             return f"at best {self.change(low)}"
-        if self._is_nil(low) and self._is_nil(high):
-            return "no change"
+        if self.change(low) == self.change(high):
+            return self.change(low)
         if low > 0 or self._is_nil(low):
             return f"{self.size(low)} to {self._end(high)}"
         if high < 0 or self._is_nil(high):

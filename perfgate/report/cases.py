@@ -36,11 +36,10 @@ def _unique(cases: Iterable[Case]) -> list[Case]:
 
 
 def message_of(metric: Metric) -> str:
-    said = (
-        f"{wording.change(metric)} ({wording.interval(metric)}), {wording.allowed(metric)} allowed"
-    )
+    bounds = f"{wording.interval(metric)}, with {wording.allowed(metric)} allowed"
     if metric.measured_worse:
-        return f"{wording.what_happened(metric)}: {said}"
+        return f"{wording.what_happened(metric)}; the interval is {bounds}"
+    said = f"{wording.change(metric)} ({bounds})"
     if metric.note:
         return f"{said}: {wording.note(metric)}" if metric.rounds else metric.note
     return said

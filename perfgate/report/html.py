@@ -19,7 +19,6 @@ from perfgate.report.sections import pair_views, worst_of
 from perfgate.scrubber.text import hide
 from perfgate.version import __version__
 
-MOST_PLOTS = plots.MOST_PLOTS
 MOST_ON_TOP = 4
 MOST_MESSAGES = 200
 

@@ -108,7 +108,8 @@ def _other_metrics(answer: Answer, name: str) -> Iterator[str]:
 
 def summary(overview: Overview) -> Iterator[str]:
     verdict = overview.verdict
-    yield f"## {wording.SYMBOLS[verdict.outcome]} perfgate: {verdict.outcome}. {text(overview.advice)}"
+    symbol = wording.SYMBOLS[verdict.outcome]
+    yield f"## {symbol} perfgate: {verdict.outcome}. {text(overview.advice)}"
     if overview.subject:
         yield f"**{text(overview.subject)}**"
     rates = f"{wording.error_rates(verdict).capitalize()}."

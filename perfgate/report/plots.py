@@ -22,6 +22,7 @@ _PERCENTILE_TICKS = {0.01: "p1", 0.5: "p50", 0.9: "p90", 0.99: "p99", 0.999: "p9
 WIDTH, HEIGHT = 300, 170
 LEFT, RIGHT = 56, 274
 TOP, BOTTOM = 10, 148
+_LETTER = 7  # No digit of a label is wider.
 
 
 def _stretch(change: float) -> float:
@@ -67,6 +68,13 @@ class Plot:
     caption: str
     benchmark: str = ""
 
+    @property
+    def view_box(self) -> str:
+        """It grows to the left where a label would be clipped."""
+        longest = max((len(label) for _, label in self.y_ticks), default=0)
+        more = max(_LETTER * longest + 5 - LEFT, 0)
+        return f"{-more} 0 {WIDTH + more} {HEIGHT}"
+
 
 def _x(quantile: float) -> float:
     first, last, here = (math.log(q / (1 - q)) for q in (QUANTILES[0], QUANTILES[-1], quantile))
@@ -111,7 +119,9 @@ def distribution(pairing: Pairing, benchmark: str) -> Plot | None:
 
     results = pairing.candidate.results if pairing.candidate else ()
     unit = next((r.benchmark.unit for r in results if r.benchmark.name == benchmark), "s")
-    captions = []
+    # A long unit is said once, below the plot.
+    suffix = unit if len(unit) > 3 else ""
+    captions = [f"in {suffix}"] if suffix else []
     for series in ("queue_wait", "device_time"):
         before, after = (_median_time(side, benchmark, series) for side in sides.values())
         if after:
@@ -126,7 +136,10 @@ def distribution(pairing: Pairing, benchmark: str) -> Plot | None:
             for role, curve in curves.items()
         },
         [(_x(quantile), label) for quantile, label in _PERCENTILE_TICKS.items()],
-        [(y(math.log10(tick)), format_value(tick, unit)) for tick in _round_times(low, high)],
+        [
+            (y(math.log10(tick)), format_value(tick, unit).removesuffix(suffix).strip())
+            for tick in _round_times(low, high)
+        ],
         "; ".join(captions),
         benchmark,
     )

@@ -84,7 +84,7 @@ class PairView:
 
 
 def worst_of(metrics: Iterable[Metric]) -> Metric:
-    """The metric that speaks for a benchmark, from those of a verdict, which has the worst first."""
+    """The metric that speaks for a benchmark. They must be in a verdict's order."""
     return min(metrics, key=lambda m: (m.outcome.rank, m.metric != "median"))
 
 
@@ -99,7 +99,7 @@ def _row(
     target: Target, metrics: Sequence[Metric], findings: Sequence[Finding], number: int | None
 ) -> DeviceRow:
     faults = finding_groups(findings)
-    outcomes = [one.outcome for one in (*metrics[:1], *findings) if one.outcome]
+    outcomes = [m.outcome for m in metrics[:1]] + [f.outcome for f in findings if f.outcome]
     outcome = min(outcomes, key=lambda one: one.rank, default=Outcome.BROKEN)
     said, names, change = [], [], None
     if metrics and (first := metrics[0]).rounds:

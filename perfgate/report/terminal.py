@@ -57,7 +57,10 @@ def _messages(group: FindingGroup, with_place: bool) -> Iterator[str]:
         yield f"{place}: {message}" if place else message
 
 
-def findings_text(findings: Sequence[Finding], with_place: bool) -> Iterator[RenderableType]:
+def findings_text(
+    findings: Sequence[Finding], with_place: bool, next_step: str = ""
+) -> Iterator[RenderableType]:
+    """A remedy that is the `next_step` is left for the caller to say."""
     logged: set[str] = set()
     for group in finding_groups(findings):
         first = group.first
@@ -69,7 +72,8 @@ def findings_text(findings: Sequence[Finding], with_place: bool) -> Iterator[Ren
             lines = [line for line in log.splitlines() if line.strip()]
             lines = lines[:LOG_LINES] if first.code is Code.BUILD_FAILED else lines[-LOG_LINES:]
             yield plain("\n".join(f"  | {line[:300]}" for line in lines), "dim")
-        if first.outcome or not first.code.has(Trait.NEEDS_NO_ACTION):
+        needs_remedy = first.outcome or not first.code.has(Trait.NEEDS_NO_ACTION)
+        if needs_remedy and first.remedy != next_step:
             yield plain(f"  {first.remedy}")
 
 
@@ -128,7 +132,7 @@ def _details(answer: Answer, width: int) -> Iterator[RenderableType]:
         yield plain(line, "dim")
     if early := wording.stopped_early(verdict):
         yield plain(early, "dim")
-    yield from findings_text(answer.findings, with_place)
+    yield from findings_text(answer.findings, with_place, answer.remedy)
     for reason in answer.open_questions[:MOST_NOTES]:
         yield plain("open: ", "bold") + plain(reason)
     if answer.remedy:

@@ -43,12 +43,11 @@ def open_questions(verdict: Verdict) -> Iterator[str]:
         others = len({wording.full_name(metric) for metric in metrics}) - 1
         if cause := _cause(first):
             said = f"{cause} to decide {wording.names(metrics)}"
-            if _is_beyond(first):
-                said += f"; {name} reads {wording.change(first)}, "
-                said += f"and {wording.allowed(first)} is allowed"
-            yield said
         else:
-            yield f"{name}{f' and {others:,} more' if others else ''}: {wording.note(first)}"
+            said = f"{name}{f' and {others:,} more' if others else ''}: {wording.note(first)}"
+        if _is_beyond(first) and wording.change(first) not in said:
+            said += f"; {name} reads {wording.change(first)}, with {wording.allowed(first)} allowed"
+        yield said
 
 
 def remedy(verdict: Verdict, has_command: bool) -> str:

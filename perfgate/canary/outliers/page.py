@@ -60,7 +60,7 @@ def render_survey_html(survey: Survey, made_by: Invocation) -> str:
         groups=terminal.grouped(survey.outliers),
         most_rows=MOST_ROWS,
         strips=[_strip(spread, outliers) for spread, outliers in own[:MOST_PLOTS]],
-        skus=list(dict.fromkeys(one.sku for one in (*survey.spreads, *survey.not_compared))),
+        skus=sorted({one.sku for one in survey.spreads} | {one.sku for one in survey.not_compared}),
         today=datetime.now(UTC),
         command=str(made_by),
         started=None,
