@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from perfgate.model.findings import Finding, Outcome
+from perfgate.model.findings import Outcome
 from perfgate.report.answers import Answer, Overview
 from perfgate.report.cases import Case, message_of
-from perfgate.report.groups import finding_groups, metric_groups
+from perfgate.report.groups import FindingGroup, finding_groups, metric_groups
 from perfgate.report.wording import printable
 
 MOST = 10  # GitHub shows no more annotations for one step.
@@ -16,8 +16,8 @@ def _escaped(text: str, also: str = "") -> str:
     return "".join(f"%{ord(c):02X}" if c in f"%\n{also}" else c for c in printable(text))
 
 
-def _of_findings(group: str, findings: Iterable[Finding], with_place: bool) -> Iterator[Case]:
-    for kind in finding_groups(findings):
+def _of_findings(group: str, kinds: Iterable[FindingGroup], with_place: bool) -> Iterator[Case]:
+    for kind in kinds:
         if outcome := (first := kind.first).outcome:
             where = f"{kind.where}: " if with_place and kind.where else ""
             name = f"{first.benchmark or 'device'} {first.code}"
@@ -32,16 +32,16 @@ def _of_answer(answer: Answer) -> Iterator[Case]:
         detail = "\n".join([*answer.open_questions[:3], *steps, answer.remedy])
         yield Case(group, "inconclusive", answer.outcome, answer.headline, detail)
         return
-    grave = sum(kind.is_grave for kind in finding_groups(answer.findings))
-    findings = list(_of_findings(group, answer.findings, answer.has_several_places))
-    yield from findings[:grave]
+    kinds = finding_groups(answer.findings)
+    yield from _of_findings(group, [k for k in kinds if k.comes_first], answer.has_several_places)
     # Each benchmark gets one annotation, so that a few of them cannot crowd out the findings.
     for worse in answer.worse[: MOST // 2]:
         first, *others = worse.metrics
         message = message_of(first) + (f", on {worse.where}" if worse.where else "")
         detail = "\n".join([*map(message_of, others), worse.why]).strip()
         yield Case(group, f"{first.benchmark} {first.metric}", first.outcome, message, detail)
-    yield from findings[grave:]
+    lesser = [kind for kind in kinds if not kind.comes_first]
+    yield from _of_findings(group, lesser, answer.has_several_places)
     voided = (m for m in verdict.metrics if not m.rounds and m.outcome is not Outcome.INCONCLUSIVE)
     for first, *_ in metric_groups(voided):
         yield Case(group, f"{first.benchmark} {first.metric}", first.outcome, message_of(first))
@@ -50,7 +50,7 @@ def _of_answer(answer: Answer) -> Iterator[Case]:
 def grouped_cases(overview: Overview) -> list[Case]:
     """One case for each kind of failure. The pairs take turns, each with its worst first."""
     turns = zip_longest(*map(_of_answer, overview.answers))
-    common = _of_findings("results", overview.common_findings, with_place=True)
+    common = _of_findings("results", finding_groups(overview.common_findings), with_place=True)
     return [*common, *(case for turn in turns for case in turn if case)]
 
 

@@ -72,10 +72,9 @@ class FindingGroup:
         return self.first.message
 
     @property
-    def is_grave(self) -> bool:
+    def comes_first(self) -> bool:
         """Whether it outweighs a slowdown, as a crash does and a lost extension does not."""
-        is_capability = self.first.code.has(Trait.CAPABILITY)
-        return self.first.outcome is Outcome.REGRESSION and not is_capability
+        return self.first.outcome is not None and not self.first.code.has(Trait.CAPABILITY)
 
 
 def finding_groups(findings: Iterable[Finding]) -> list[FindingGroup]:
@@ -87,7 +86,7 @@ def finding_groups(findings: Iterable[Finding]) -> list[FindingGroup]:
     def worst_first(group: FindingGroup) -> tuple[int, bool, bool]:
         outcome = group.first.outcome
         rank = outcome.rank if outcome else len(Outcome)
-        return rank, not group.is_grave, group.first.code is not Code.WRONG_RESULT
+        return rank, not group.comes_first, group.first.code is not Code.WRONG_RESULT
 
     return sorted((FindingGroup(tuple(own)) for own in by_kind.values()), key=worst_first)
 

@@ -114,12 +114,16 @@ def summary(overview: Overview) -> Iterator[str]:
         yield f"**{text(overview.subject)}**"
     rates = f"{wording.error_rates(verdict).capitalize()}."
     if not overview.has_several:
-        yield f"{text(overview.headline[:2000])}. {rates}"
+        yield f"{text(wording.printable(overview.headline)[:2000])}. {rates}"
         yield from _details(overview.answers[0])
         yield from _other_metrics(overview.answers[0], "")
         return
     rows = [
-        (f"{wording.SYMBOLS[one.outcome]} {one.outcome}", one.name, one.headline[:500])
+        (
+            f"{wording.SYMBOLS[one.outcome]} {one.outcome}",
+            one.name,
+            wording.printable(one.headline)[:500],
+        )
         for one in overview.answers
     ]
     yield table(("", "candidate", "why"), rows)

@@ -101,13 +101,13 @@ def _row(
     faults = finding_groups(findings)
     outcomes = [m.outcome for m in metrics[:1]] + [f.outcome for f in findings if f.outcome]
     outcome = min(outcomes, key=lambda one: one.rank, default=Outcome.BROKEN)
-    said, names, change = [], [], None
-    if metrics and (first := metrics[0]).rounds:
-        said.append(f"{wording.full_name(first)} {wording.change(first)}")
-        names, change = [first.benchmark], first.change
-    codes = [group.first.code.value for group in faults]
-    worst = "; ".join(said + codes) or "not measured"
-    return DeviceRow(target, outcome, worst, change, names + codes, number)
+    names = [group.first.code.value for group in faults]
+    said, change = list(names), None
+    first = metrics[0] if metrics else None
+    if first and first.rounds and (first.outcome is outcome or not faults):
+        said.insert(0, f"{wording.full_name(first)} {wording.change(first)}")
+        names, change = [*names, first.benchmark], first.change
+    return DeviceRow(target, outcome, "; ".join(said) or "not measured", change, names, number)
 
 
 def _device(pairing: Pairing, metrics: list[Metric], row: DeviceRow, is_folded: bool) -> DeviceView:

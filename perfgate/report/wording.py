@@ -229,7 +229,7 @@ def _what_decided(verdict: Verdict) -> str:
     slower = worsened(verdict)
     said = [what_happened(group[0]) for group in slower[:1]]
     if causes:
-        said.insert(0 if causes[0].is_grave else 1, causes[0].summary)
+        said.insert(0 if causes[0].comes_first else 1, causes[0].summary)
     more = len(slower[1:]) + len(causes[1:])
     return "; ".join(said) + (f", with {count(more, 'more failure')}" if more else "")
 

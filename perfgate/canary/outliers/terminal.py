@@ -41,8 +41,8 @@ def cells(group: Sequence[Outlier]) -> tuple[str, ...]:
 
 
 def worst(survey: Survey) -> str:
-    """The largest change for the worse, or else the largest of all."""
-    one = next((one for one in survey.outliers if one.change > 0), survey.outliers[0])
+    """The device that is furthest towards the worse."""
+    one = max(survey.outliers, key=lambda one: one.change)
     return f"{one.benchmark} {one.metric} is {change(one)} on {one.node} than on its peers"
 
 

@@ -41,6 +41,21 @@ form.hidden = !fields.length;
 form.oninput = filter;
 form.onsubmit = (event) => event.preventDefault();
 form.onreset = () => setTimeout(filter);
+// The page of a running rollout reloads itself, which must not undo the reader's filters.
+if (document.querySelector("meta[http-equiv=refresh]")) {
+  const property = (field) => (field.type === "checkbox" ? "checked" : "value");
+  try {
+    const saved = JSON.parse(sessionStorage[location.pathname] ?? "{}");
+    for (const f of fields) if (f.name in saved) f[property(f)] = saved[f.name];
+    filter();
+    addEventListener("pagehide", () => {
+      const state = fields.map((f) => [f.name, f[property(f)]]);
+      sessionStorage[location.pathname] = JSON.stringify(Object.fromEntries(state));
+    });
+  } catch {
+    // A sandboxed viewer has no storage.
+  }
+}
 // A link must not lead to something that is filtered out.
 addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
