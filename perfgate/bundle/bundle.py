@@ -13,7 +13,7 @@ from perfgate.bundle.reproducer import api_of, reproducer, sides_of
 from perfgate.bundle.timeline import render_timeline
 from perfgate.bundle.vendor import vendor_report
 from perfgate.model.benchmark import matches
-from perfgate.model.errors import InputError, Place
+from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.pairing import Pairing, Reference
 from perfgate.model.run import Measurement, Run
 from perfgate.model.sharing import baseline_of
@@ -70,6 +70,18 @@ def _logs(sides: dict[str, Measurement]) -> Iterator[tuple[str, str]]:
             yield f"build-logs/{role}-{file_name(name)}.log", f"{log or EMPTY_LOG}\n"
 
 
+def _of_sku(verdict: Verdict, sku: str, source: Path) -> Verdict:
+    findings = tuple(one for one in verdict.findings if one.sku == sku)
+    metrics = tuple(one for one in verdict.metrics if one.sku == sku)
+    if not findings and not metrics:
+        skus = sorted({one.sku for one in verdict.metrics if one.sku})
+        raise InputError(f"--sku: that gate has no '{sku}'", suggest(sku, skus), Place(str(source)))
+    pairs = tuple(pair for pair in verdict.pairs if pair.sku == sku)
+    outcomes = (pair.outcome for pair in pairs)
+    outcome = min(outcomes, key=lambda one: one.rank, default=verdict.outcome)
+    return replace(verdict, outcome=outcome, findings=findings, metrics=metrics, pairs=pairs)
+
+
 def bundle(
     folder: Path,
     out: Path,
@@ -77,6 +89,7 @@ def bundle(
     private: bool,
     candidate: str | None = None,
     progress: Progress | None = None,
+    sku: str | None = None,
 ) -> list[str]:
     """Writes the bundle into `out`, a folder or a .zip, and returns the names of its files."""
     found = documents.load(Bisection, folder / BISECT) if (folder / BISECT).exists() else None
@@ -85,6 +98,9 @@ def bundle(
         remedy = "Bisect with other ends, or name the folder of a gate that found a regression."
         raise InputError("that bisect found nothing to report", remedy, Place(str(folder)))
     verdict = documents.load(Verdict, source / VERDICT, _NO_REPORT_REMEDY)
+
+    if sku is not None and not found:
+        verdict = _of_sku(verdict, sku, source)
 
     def is_wanted(symptom: Symptom) -> bool:
         return not globs or matches(symptom.benchmark or "", *globs)

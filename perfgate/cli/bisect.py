@@ -100,6 +100,9 @@ def bundle(
     globs: Annotated[
         list[str] | None, Option("-k", metavar="GLOB", help="The benchmark; else the worst.")
     ] = None,
+    sku: Annotated[
+        str | None, Option(metavar="NAME", help="One of the gate's SKUs; else the worst.")
+    ] = None,
     candidate: OneCandidate = None,
     out: Annotated[Path, Option("-o", "--out", metavar="PATH", help="A folder, or a .zip.")] = Path(
         "reports/bundle"
@@ -114,6 +117,6 @@ def bundle(
 
     source = bundle.newest([folder] if folder else [LATEST, BISECT_OUT])
     with common.progress() as progress:
-        names = bundle.bundle(source, out, globs or (), private, candidate, progress)
+        names = bundle.bundle(source, out, globs or (), private, candidate, progress, sku)
     entries = ", ".join(dict.fromkeys(name.partition("/")[0] for name in names))
     common.say(f"Wrote {out} from {source}: {entries}. Read report.md before you send it.")

@@ -26,7 +26,7 @@ def _of_findings(group: str, kinds: Iterable[FindingGroup], with_place: bool) ->
 
 
 def _of_answer(answer: Answer) -> Iterator[Case]:
-    verdict, group = answer.verdict, answer.name or "results"
+    verdict, group = answer.verdict, answer.name if answer.sku else "results"
     if answer.outcome is Outcome.INCONCLUSIVE:
         steps = [f"To {purpose}: {command}" for purpose, command in answer.steps]
         detail = "\n".join([*answer.open_questions[:3], *steps, answer.remedy])

@@ -147,8 +147,6 @@ def _labelled(outcome: Outcome, text: str) -> Text:
 
 def render_terminal(overview: Overview, width: int) -> Iterator[RenderableType]:
     """Yields all of the verdict but its next steps and its closing sentence."""
-    if overview.subject:
-        yield plain(overview.subject, "bold")
     if not overview.has_several:
         yield from _details(overview.answers[0], width)
         return
@@ -162,5 +160,7 @@ def render_terminal(overview: Overview, width: int) -> Iterator[RenderableType]:
 
 
 def closing_line(overview: Overview) -> Text:
+    """Says what was compared and when, and then gives the verdict in one sentence."""
     verdict = overview.verdict
-    return _labelled(verdict.outcome, f": {overview.headline}; {wording.error_rates(verdict)}.")
+    line = _labelled(verdict.outcome, f": {overview.headline}; {wording.error_rates(verdict)}.")
+    return Text("\n").join([plain(overview.subject, "bold"), line]) if overview.subject else line

@@ -72,9 +72,9 @@ def test_stored_numbers_alone_name_both_drivers_and_the_binary_that_is_absent(tm
 def test_the_change_has_one_figure(tmp_path):
     (metric,) = gate(tmp_path, side("550.54", 1), side("570.86", 2, 3)).metrics
     report = bundled(tmp_path)
-    percent = f"{metric.change:.0%}"
-    assert report.startswith(f"# k median is {percent} slower\n")
-    assert re.search(rf"\| k \| median \| [\d.]+ µs \| \+{percent} \|", report)
+    said = f"{1 + metric.change:.1f}× slower"
+    assert report.startswith(f"# k median is {said}\n")
+    assert re.search(rf"\| k \| median \| [\d.]+ µs \| {said} \|", report)
 
 
 def test_binaries_reach_the_bundle_and_no_run_file_and_do_not_outlive_their_gate(tmp_path):

@@ -61,10 +61,10 @@ def test_the_page_shows_all_offline_and_fits_the_screen(browser, html, tmp_path,
     assert "Regression: do not ship" in header
     assert "slow median is 2.2 times slower" in header
     assert "false alarms at most 1%" in header
-    assert page.locator(".grid .cell").count() == 6
+    assert page.locator(".grid .cell").count() == 4
     assert page.locator(".cell.regression").count() == 2
 
-    row = page.locator("tr.regression", has_text="slow")
+    row = page.locator("tr.regression", has_text="2.2× slower").first
     band, point = (row.locator(part).bounding_box() for part in (".band", ".point"))
     assert point["x"] > band["x"] + band["width"]
     curves = page.locator("figure", has_text="slow")
@@ -73,11 +73,12 @@ def test_the_page_shows_all_offline_and_fits_the_screen(browser, html, tmp_path,
         < curves.locator(".baseline").bounding_box()["y"]
     )
 
-    text = page.inner_text("body")
+    text = page.text_content("body")
     for expected in (
         "Waiver up to 50% until 2027-01-01: the vendor knows",
         "last words <img",
         "sha256 bb",
+        "Not run here: slow, waived",
         "Gated on the median alone: waived",
     ):
         assert expected in text
