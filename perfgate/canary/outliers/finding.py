@@ -16,7 +16,7 @@ from perfgate.judge.fleet import benchmarks_in
 from perfgate.judge.readings import loaded_by
 from perfgate.model.policy import Policy
 from perfgate.model.run import Floats, Target
-from perfgate.model.units import count, format_change, some
+from perfgate.model.units import count, some
 from perfgate.stats.fleet import MIN_NODES, over_rows
 from perfgate.stats.peers import peer_bounds
 
@@ -124,9 +124,7 @@ def _gaps(sku: str, is_compared: dict[str, Floats], checks: Sequence[Check]) -> 
 def worst_of_each(outliers: Sequence[Outlier]) -> dict[str, str]:
     """Says for each node how it differs most."""
     by_size = sorted(outliers, key=lambda one: abs(math.log1p(max(one.change, -0.999))))
-    return {
-        one.node: f"{one.benchmark} {one.metric} {format_change(one.change)}" for one in by_size
-    }
+    return {one.node: f"{one.benchmark} {one.metric} {one.in_words}" for one in by_size}
 
 
 def unlike_their_peers(sku: str, visits: Visits, policy: Policy) -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from perfgate.model.direction import direction_of, sign_shown
+
 
 @dataclass(frozen=True)
 class Outlier:
@@ -17,6 +19,12 @@ class Outlier:
     median: float
     unit: str
     loaded: str = ""  # What the node had loaded, if most of its peers had something else.
+
+    @property
+    def in_words(self) -> str:
+        """The change, such as "30.0% slower"."""
+        sign = sign_shown(self.change, self.median, self.value)
+        return direction_of(self.metric, self.unit, sign).change(self.change)
 
 
 @dataclass(frozen=True)

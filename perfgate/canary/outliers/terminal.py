@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from perfgate.canary.outliers.model import Outlier, Spread, Survey
-from perfgate.model.direction import Direction, direction_of, sign_shown
+from perfgate.canary.outliers.model import Outlier, Survey
+from perfgate.model.direction import direction_of
 from perfgate.model.units import count, format_percent, format_value, some
 from perfgate.report.json import dump
 from perfgate.report.terminal import plain, table
@@ -14,15 +14,6 @@ from perfgate.report.terminal import plain, table
 MOST_ROWS = 40
 HEADER = ("node", "change", "benchmark", "metric", "device", "SKU", "value", "median")
 NUMBERS = ("change", "value", "median")
-
-
-def direction(one: Outlier | Spread) -> Direction:
-    sign = sign_shown(one.change, one.median, one.value) if isinstance(one, Outlier) else None
-    return direction_of(one.metric, one.unit, sign)
-
-
-def change(one: Outlier) -> str:
-    return direction(one).change(one.change)
 
 
 def grouped(outliers: Sequence[Outlier]) -> list[list[Outlier]]:
@@ -37,13 +28,13 @@ def cells(group: Sequence[Outlier]) -> tuple[str, ...]:
     one = group[0]
     device = (one.device or "") + (f" and {len(group) - 1} more" if len(group) > 1 else "")
     values = format_value(one.value, one.unit), format_value(one.median, one.unit)
-    return (one.node, change(one), one.benchmark, one.metric, device, one.sku, *values)
+    return (one.node, one.in_words, one.benchmark, one.metric, device, one.sku, *values)
 
 
 def worst(survey: Survey) -> str:
     """The device that is furthest towards the worse."""
     one = max(survey.outliers, key=lambda one: one.change)
-    return f"{one.benchmark} {one.metric} is {change(one)} on {one.node} than on its peers"
+    return f"{one.benchmark} {one.metric} is {one.in_words} on {one.node} than on its peers"
 
 
 def headline(survey: Survey) -> str:
@@ -76,7 +67,7 @@ def remarks(survey: Survey) -> Iterator[str]:
         bluntest = max(survey.spreads, key=lambda one: one.high or float("inf"))
         size = "any change"
         if bluntest.high:
-            size = f"a device that is up to {direction(bluntest).change(bluntest.high)}"
+            size = f"a device that is up to {direction_of(bluntest.metric, bluntest.unit).change(bluntest.high)}"
         where = f"{bluntest.benchmark} {bluntest.metric} of SKU {bluntest.sku}"
         yield f"{size} could go unnamed, in {where}"
     yield from survey.notes
