@@ -111,7 +111,10 @@ def next_steps(
             steps.append(("measure for longer", made_by.again(*only, "--budget", f"{seconds}s")))
         if any(_has_stored_numbers(pairing) for pairing in comparison.pairings):
             purpose = "allow for the drift between runs, with wider tolerances"
-            steps.append((purpose, made_by.command("baseline", "widen")))
+            # More rounds do nothing against drift.
+            needs_rounds = any(metric.rounds_needed for metric in verdict.metrics)
+            widen = made_by.command("baseline", "widen", *sku[1:])
+            steps.insert(len(steps) if needs_rounds else 0, (purpose, widen))
         steps.append(("see what this node's noise allows", made_by.command("calibrate", *sku)))
     return steps
 

@@ -67,7 +67,8 @@ def remarks(survey: Survey) -> Iterator[str]:
         bluntest = max(survey.spreads, key=lambda one: one.high or float("inf"))
         size = "any change"
         if bluntest.high:
-            size = f"a device that is up to {direction_of(bluntest.metric, bluntest.unit).change(bluntest.high)}"
+            words = direction_of(bluntest.metric, bluntest.unit)
+            size = f"a device that is up to {words.change(bluntest.high)}"
         where = f"{bluntest.benchmark} {bluntest.metric} of SKU {bluntest.sku}"
         yield f"{size} could go unnamed, in {where}"
     yield from survey.notes
