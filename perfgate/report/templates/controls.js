@@ -42,7 +42,7 @@ form.oninput = filter;
 form.onsubmit = (event) => event.preventDefault();
 form.onreset = () => setTimeout(filter);
 // The page of a running rollout reloads itself, which must not undo the reader's filters.
-if (document.querySelector("meta[http-equiv=refresh]")) {
+if (document.querySelector("meta[http-equiv]")) {
   const property = (field) => (field.type === "checkbox" ? "checked" : "value");
   try {
     const saved = JSON.parse(sessionStorage[location.pathname] ?? "{}");
