@@ -23,6 +23,7 @@ from perfgate.model.verdict import Metric
 from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
 from perfgate.progress import Progress
 from tests.conftest import HASTY, POCL, ROOT, wait_for
+from tests.support.lab import kept_by
 from tests.support.runs import fingerprint, measurement
 from tests.support.wheels import write_wheel
 
@@ -107,6 +108,7 @@ def test_a_wrong_result_is_bisected_past_a_stack_that_does_not_load(project, poc
     assert answer(done) == (3, "range", "d", "b")
     assert "it is fixed between b and d; c could not be measured" in done.err
     assert done.verdict["symptom"]["code"] == "wrong-result"
+    assert kept_by(project) == (["bisect"], {"cpu a": "✕ regression", "cpu b": "✕ regression"})
 
     assert project("bundle", "--keep-private").code == 0
     folder = project.folder / "reports/bundle/reproducer"

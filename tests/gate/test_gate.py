@@ -11,6 +11,7 @@ import pytest
 import perfgate
 from tests.conftest import HASTY, ROOT, on_x86, wait_for
 from tests.gate.test_hard_gates import COPY, LENIENT
+from tests.support.lab import kept_by
 
 pytestmark = pytest.mark.driver
 SCALE = "kernel void scale(global float *a, int n) { a[get_global_id(0)] *= n > 0 ? FACTOR : 0; }"
@@ -167,6 +168,10 @@ def test_a_stored_baseline_from_init_to_a_refusal(project, pocl, fault):
     assert done.code == 4
     assert any("build options was not set and is -DOTHER" in f["message"] for f in done.faults)
     assert stored.read_bytes() == content
+    assert kept_by(project) == (
+        ["gate"] * 3,
+        {"cpu old": "stale, was regression", "cpu new": "! broken"},
+    )
 
 
 @pytest.mark.alone
@@ -187,8 +192,11 @@ def test_stored_files_hold_no_secrets(project, fault):
     project.matrix(candidate=candidate)
     assert "giving up, token [hidden]" in project.gate("launch.empty").faults[0]["log"]
     files = list((project.folder / "reports/latest").iterdir())
+    kept = list(project.folder.glob("perfgate-results/*/*"))
+    assert kept_by(project) == (["gate"], {"cpu new": "✕ regression"})
     stored = b"".join(
-        gzip.decompress(f.read_bytes()) if f.suffix == ".gz" else f.read_bytes() for f in files
+        gzip.decompress(f.read_bytes()) if f.suffix == ".gz" else f.read_bytes()
+        for f in files + kept
     )
     assert len([file for file in files if not file.name.startswith(".")]) == 8
     assert [s for s in (*secrets.values(), "in-the-matrix-778899") if s.encode() in stored] == []

@@ -7,6 +7,7 @@ import pytest
 
 import perfgate
 from tests.conftest import LENIENT, ROOT, require
+from tests.support.lab import kept_by
 
 pytestmark = pytest.mark.driver
 MEDIANS = LENIENT | {"benchmarks": {"*": {"metrics": ["median"]}}}
@@ -191,7 +192,12 @@ def test_the_example_against_a_revision(project):
     assert set(done.notes) == {"new-benchmark", "driver-unproven"}
     assert "git bisect" not in done.err  # no commit lies between
     after = project.git("status", "--porcelain", "--ignored")
-    assert set(after.splitlines()) - set(status.splitlines()) == {"!! locks/", "!! reports/"}
+    assert set(after.splitlines()) - set(status.splitlines()) == {
+        "!! locks/",
+        "!! perfgate-results/",
+        "!! reports/",
+    }
+    assert kept_by(project) == (["gate"], {})
     assert "is a commit" in project("gate", "--against", "HEAD~5").err
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from perfgate.gate.publish import publish
 from perfgate.grid.grid import grid
+from perfgate.grid.terminal import label
 from perfgate.judge.device import Terms
 from perfgate.judge.suite import judge_suite
 from perfgate.ledger import folder, keeper
@@ -105,3 +106,11 @@ class Lab:
         """The outcome, and the exit code of `grid --sku h100 --stack STACK`."""
         found = self.grid(["h100"], [stack], **when)
         return found.cells[0].outcome, found.exit_code()
+
+
+def kept_by(project):
+    """The kinds of a project's records, and each tested cell of its grid in words."""
+    ledger = folder.read(project.folder / folder.FOLDER)
+    cells = grid(read_plan(project.folder / "matrix.yaml"), ledger, datetime.now(UTC)).cells
+    tested = {f"{cell.sku} {cell.stack}": label(cell) for cell in cells if cell.evidence}
+    return [entry.record.kind for entry in ledger.entries], tested

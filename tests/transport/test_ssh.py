@@ -16,6 +16,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.conftest import HASTY, LENIENT, ROOT, on_x86, require, wait_for
+from tests.support.lab import kept_by
 from tests.support.servers import SSHD, ssh_nodes
 
 pytestmark = pytest.mark.driver
@@ -129,6 +130,8 @@ def test_a_driver_change_goes_on_one_sku_and_is_rolled_back_on_the_other(project
     for told in ("decision plain: STOP", "node plain: plain1 harmed", "node plain: hung faulty"):
         assert told in text_of(project, "notified")
     assert project("canary", "status", "--json").verdict == done.verdict
+    cells = {"tuned intel-2025.0": "✓ pass, partial", "plain intel-2025.0": "✕ regression"}
+    assert kept_by(project) == (["canary"], cells)
 
 
 @on_x86
@@ -184,6 +187,7 @@ def test_a_rollout_is_paused_resumed_stopped_and_taken_over_by_a_rollback(projec
         ("rolled-back", "pass")
     }
     assert "ending the controller is ending" in text_of(project, "notified")
+    assert kept_by(project) == (["canary"] * 2, {"tuned intel-2025.0": "? inconclusive"})
 
 
 def test_an_agent_ends_when_its_ssh_client_does(project, nodes):
@@ -242,6 +246,7 @@ def test_gate_baselines_and_watch_over_nodes(project, nodes, fault):
         fleet["options"] += ["-o", "StrictHostKeyChecking=no"]
         project.matrix(sku=sku, fleet=fleet)
         assert "Host key verification failed" in project("gate", "--node", "one", *quick).out
+    assert kept_by(project) == (["gate", "watch", "gate"], {"cpu new": "! broken"})
 
 
 @on_x86
@@ -272,3 +277,4 @@ def test_a_switchback_is_killed_goes_on_and_finds_the_slower_driver(project, nod
     sides = (f"reports/latest/{side}.json.gz" for side in ("baseline", "candidate"))
     assert project("compare", *sides, "--json").verdict == done.verdict
     assert project("bundle").code == 0
+    assert kept_by(project) == (["gate"] * 2, {"plain intel-2025.0": "✕ regression"})
