@@ -276,7 +276,7 @@ def watch(
     from perfgate.store.recognition import is_metrics
 
     chosen = flags.select()
-    scope = keeping.scope_of(flags, chosen)
+    scope = keeping.scope_of(flags, chosen, stack)
     OwnedFolder(out).prepare(*GATE_FILES)
     check_output_file(prometheus, is_metrics)
     with common.progress() as progress:

@@ -87,7 +87,7 @@ def gate(
             if not (flags.suites or flags.globs):
                 plan = revisions.without_suites(plan)
         chosen = flags.select(plan)
-        scope = keeping.scope_of(flags, chosen)
+        scope = keeping.scope_of(flags, chosen, candidate)
         OwnedFolder(out).prepare(*GATE_FILES)
         with common.progress() as progress:
             if apply:

@@ -11,7 +11,7 @@ from perfgate.cli.selection import SelectionFlags
 from perfgate.ledger import keeper
 from perfgate.ledger.pairs import Scope
 from perfgate.measure.selection import Selection, read_plan
-from perfgate.model.plan import Plan
+from perfgate.model.plan import Plan, as_names
 from perfgate.model.record import RecordKind
 from perfgate.report.folder import Keep
 
@@ -21,10 +21,12 @@ if TYPE_CHECKING:
     from perfgate.gate.gate import GateResult
 
 
-def scope_of(flags: SelectionFlags, chosen: Selection) -> Scope:
+def scope_of(
+    flags: SelectionFlags, chosen: Selection, candidate: str | Sequence[str] | None
+) -> Scope:
     """Call it before measuring, since the matrix may be edited meanwhile."""
     matrix = read_plan(flags.matrix) if flags.suites else chosen.plan
-    return Scope(matrix, chosen, bool(flags.nodes))
+    return Scope(matrix, chosen, bool(flags.nodes), as_names(candidate))
 
 
 def _keep(plan: Plan, summed_up: Callable[[], keeper.SummedUp]) -> Keep:

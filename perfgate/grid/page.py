@@ -23,7 +23,8 @@ def _newest_first(grid: Grid, ledger: Ledger) -> Iterator[tuple[Entry, PairResul
         yield from ((entry, pair) for pair in pairs if pair.sku in skus)
 
 
-def render_grid_html(grid: Grid, ledger: Ledger, has_history: bool) -> str:
+def render_grid_html(grid: Grid, ledger: Ledger, in_history: int) -> str:
+    """The site's history has the newest `in_history` results."""
     failed = {
         cell.sku for cell in grid.cells if cell.stale or cell.outcome.rank < Standing.UNTESTED.rank
     }
@@ -34,6 +35,7 @@ def render_grid_html(grid: Grid, ledger: Ledger, has_history: bool) -> str:
         page_of=page_of,
         failed_skus=failed,
         recent=list(islice(_newest_first(grid, ledger), MOST_LISTED)),
-        history=HISTORY_PAGE if has_history else None,
+        history=HISTORY_PAGE,
+        in_history=in_history,
         started=None,
     )

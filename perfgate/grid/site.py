@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import stat
+from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from perfgate.grid import terminal
@@ -11,13 +13,15 @@ from perfgate.grid.model import SITE_REPORTS, Grid, page_of
 from perfgate.grid.page import render_grid_html
 from perfgate.history.kept import render_kept_history
 from perfgate.ledger.ageing import is_as_written, short_page
-from perfgate.ledger.folder import Entry, Ledger, time_in
+from perfgate.ledger.folder import Ledger, time_in
 from perfgate.model.plan import Plan
 from perfgate.report.folder import encoded
 from perfgate.store.files import write_failure
 from perfgate.store.owned import OwnedFolder
 from perfgate.store.recognition import is_page
-from perfgate.store.reports import GRID, GRID_FILES, GRID_TABLE, HISTORY_PAGE, INDEX
+from perfgate.store.reports import GRID, GRID_FILES, GRID_TABLE, HISTORY_PAGE, INDEX, REPORT
+
+MOST_IN_HISTORY, FEWEST_OF_SKU = 1200, 60
 
 
 def publish_site(out: Path, grid: Grid, ledger: Ledger, plan: Plan) -> Path:
@@ -26,13 +30,13 @@ def publish_site(out: Path, grid: Grid, ledger: Ledger, plan: Plan) -> Path:
     folder.prepare(*GRID_FILES)
     linked = {cell.evidence.entry.checksum for cell in grid.cells if cell.evidence}
     _copy_reports(folder.subfolder(SITE_REPORTS).path, ledger, linked)
-    history = (
-        render_kept_history(ledger, page_of, plan.baselines, plan.policy, home=INDEX)
-        if ledger.entries
-        else None
-    )
+    recent, history = _newest_of_each_sku(ledger), None
+    if recent.entries:
+        # Stored baselines would reach back into the time that is left off.
+        baselines = plan.baselines if len(recent.entries) == len(ledger.entries) else None
+        history = render_kept_history(recent, page_of, baselines, plan.policy, home=INDEX)
     files = {
-        INDEX: render_grid_html(grid, ledger, bool(history)),
+        INDEX: render_grid_html(grid, ledger, len(recent.entries)),
         GRID: terminal.render_grid_json(grid, page_of),
         GRID_TABLE: "\n\n".join(terminal.render_grid_markdown(grid)) + "\n",
     }
@@ -42,35 +46,52 @@ def publish_site(out: Path, grid: Grid, ledger: Ledger, plan: Plan) -> Path:
     return out / INDEX
 
 
+def _newest_of_each_sku(ledger: Ledger) -> Ledger:
+    """The part that the site's history shows. All of a large ledger would double the wait."""
+    skus = {pair.sku for entry in ledger.entries for pair in entry.record.pairs}
+    most, seen, newest = (
+        max(MOST_IN_HISTORY // max(len(skus), 1), FEWEST_OF_SKU),
+        Counter[str](),
+        [],
+    )
+    for entry in reversed(ledger.entries):
+        own = {pair.sku for pair in entry.record.pairs}
+        if not own or any(seen[sku] < most for sku in own):
+            newest.append(entry)
+        seen.update(own)
+    return replace(ledger, entries=tuple(reversed(newest)))
+
+
 def _copy_reports(folder: Path, ledger: Ledger, linked: Collection[str]) -> None:
     """A report's name holds its record's checksum, so no file of the user's has it by chance."""
-    wanted = {folder.parent / page_of(entry): entry for entry in ledger.entries}
     try:
         folder.mkdir(exist_ok=True)
-        for path, entry in wanted.items():
-            _copy_report(entry, path, is_checked=entry.checksum in linked)
-        for path in folder.glob("*.html"):
-            if path not in wanted and time_in(path.name) and is_page(path):
-                path.unlink()
+        with os.scandir(folder) as listing:
+            sizes = {one.name: one.stat(follow_symlinks=False).st_size for one in listing}
+        for entry in ledger.entries:
+            name = f"{entry.name}.html"
+            present, size = sizes.pop(name, None), _size_of(entry.report)
+            if size and entry.checksum in linked and not is_as_written(entry, REPORT):
+                size = None
+            if size and size == present and entry.checksum not in linked:
+                continue
+            if present is not None:
+                (folder / name).unlink()
+            if size:
+                shutil.copyfile(entry.report, folder / name)
+            else:  # The page is lost, or it is a cell's and is not as it was written.
+                (folder / name).write_bytes(short_page(entry))
+        for name in sizes:
+            if name.endswith(".html") and time_in(name) and is_page(folder / name):
+                (folder / name).unlink()
     except OSError as error:
         raise write_failure(Path(error.filename or folder), error) from None
 
 
-def _copy_report(entry: Entry, to: Path, is_checked: bool) -> None:
-    """The short page stands in for one that is lost, and for a cell's that is damaged."""
-    source = entry.report
-    is_usable = os.access(source, os.R_OK) and source.is_file() and not source.is_symlink()
-    is_usable = is_usable and (not is_checked or is_as_written(entry, source.name))
-    with suppress(FileNotFoundError):
-        if is_usable and _stamp(to) == _stamp(source):
-            return
-        to.unlink()
-    if is_usable:
-        shutil.copy2(source, to)
-    else:
-        to.write_bytes(short_page(entry))
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.lstat()
-    return status.st_size, status.st_mtime_ns
+def _size_of(page: Path) -> int | None:
+    """None unless it is a readable file. A link could publish anything."""
+    try:
+        status = page.lstat()
+    except OSError:
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) and os.access(page, os.R_OK) else None

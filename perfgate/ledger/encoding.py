@@ -28,6 +28,8 @@ from perfgate.store import documents
 
 RESTORE = "Copy its folder again from where it was made, or delete that folder."
 _CHECKSUM = re.compile(rb'"checksum":"([0-9a-f]{64})",')
+_SUMMARY_START = b'{"format":"perfgate-record","version":%d,' % documents.VERSION
+_SPACE = b" \t\r\n"
 _FLOAT = "<f4"
 _adapter = cache(TypeAdapter)
 
@@ -35,7 +37,7 @@ _adapter = cache(TypeAdapter)
 def encode_summary(record: Record) -> tuple[str, bytes]:
     """Returns the checksum, by which copies of a record are known as one, and the file."""
     content = documents.encode("record", record, indent=1)
-    checksum = hashlib.sha256(b"".join(content.split())).hexdigest()
+    checksum = hashlib.sha256(content.translate(None, _SPACE)).hexdigest()
     return checksum, content.replace(
         b' "kind"', b' "checksum": "%s",\n "kind"' % checksum.encode(), 1
     )
@@ -44,10 +46,13 @@ def encode_summary(record: Record) -> tuple[str, bytes]:
 def decode_summary(content: bytes, path: Path) -> tuple[str, Record]:
     """The checksum leaves out white space, which git and editors change."""
     with _as_damage(path):
-        _check_kind(json.loads(content), "record", path)
-        before, checksum, after = _CHECKSUM.split(b"".join(content.split()))
+        bare = content.translate(None, _SPACE)
+        if not bare.startswith(_SUMMARY_START):
+            _check_kind(json.loads(content), "record", path)
+        before, checksum, after = _CHECKSUM.split(bare, maxsplit=1)
         if hashlib.sha256(before + after).hexdigest() != checksum.decode():
-            raise InputError("it has changed since perfgate wrote it", RESTORE, Place(str(path)))
+            problem = "the file is cut off, damaged or edited"
+            raise InputError(problem, RESTORE, Place(str(path)))
         return checksum.decode(), _adapter(Record).validate_json(content)
 
 

@@ -13,6 +13,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from perfgate.ledger.encoding import decode_levels, decode_summary, encode_levels, encode_summary
@@ -41,7 +42,7 @@ class Entry:
     record: Record
     folder: Path
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The name that its folder was given, wherever it has been copied to since."""
         started = self.record.started.astimezone(UTC)

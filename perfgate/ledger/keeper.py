@@ -67,18 +67,18 @@ def sum_up_gate(kind: RecordKind, scope: Scope, comparison: Comparison, run: Run
 
 def _pairs_of_gate(scope: Scope, comparison: Comparison, run: Run) -> Iterator[PairResult]:
     for pair in comparison.verdict.pairs:
-        if not pair.sku or not pair.stack:
-            continue
-        own = comparison.of_pair(pair)
+        sku, own = scope.matrix.skus[str(pair.sku)], comparison.of_pair(pair)
         verdict, waivers = own.verdict, scope.selection.plan.policy.waivers
         outcome, reason = Standing(pair.outcome.value), wording.headline(verdict)
-        result = scope.pair(pair.sku, pair.stack, pair.baseline, outcome, reason)
         baselines = [one.baseline for one in own.pairings]
-        yield replace(
-            with_evidence(result, verdict.metrics, verdict.findings, waivers, run.day),
-            loaded=loaded_by_node(one.candidate for one in own.pairings if one.candidate),
-            baseline_loaded=loaded_by_node(b for b in baselines if isinstance(b, Measurement)),
-        )
+        # A node that could not be reached or changed names no stack, and must not go unrecorded.
+        for stack in [pair.stack] if pair.stack else scope.candidates or sku.candidates:
+            result = scope.pair(sku.name, stack, pair.baseline, outcome, reason)
+            yield replace(
+                with_evidence(result, verdict.metrics, verdict.findings, waivers, run.day),
+                loaded=loaded_by_node(one.candidate for one in own.pairings if one.candidate),
+                baseline_loaded=loaded_by_node(b for b in baselines if isinstance(b, Measurement)),
+            )
 
 
 def _packed(document: bytes) -> bytes:

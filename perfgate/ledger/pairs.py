@@ -31,6 +31,7 @@ class Scope:
     matrix: Plan
     selection: Selection
     has_node_flag: bool = False
+    candidates: tuple[str, ...] = ()  # These stand in place of each SKU's.
 
     def pair(
         self, sku: str, stack: str, baseline: str | None, outcome: Standing, reason: str
