@@ -58,8 +58,13 @@ class FindingGroup:
         return list(dict.fromkeys(one.capability for one in self.findings if one.capability))
 
     @property
-    def logs(self) -> list[str]:
-        return list(dict.fromkeys(one.log for one in self.findings if one.log))
+    def logs(self) -> dict[str, str]:
+        """Each different log, with the first message that has it."""
+        logs: dict[str, str] = {}
+        for one in self.findings:
+            if one.log:
+                logs.setdefault(one.log, one.message)
+        return logs
 
     @property
     def summary(self) -> str:

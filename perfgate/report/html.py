@@ -21,6 +21,7 @@ from perfgate.version import __version__
 
 MOST_ON_TOP = 4
 MOST_MESSAGES = 200
+MOST_LOGS = 30
 
 
 def _prose(text: str) -> Markup:
@@ -47,6 +48,7 @@ def render_html(comparison: Comparison, started: datetime | None, made_by: Invoc
         finding_groups=finding_groups,
         names_node=Trait.NAMES_NODE,
         most_on_top=MOST_ON_TOP,
+        most_logs=MOST_LOGS,
         most_messages=MOST_MESSAGES,
     )
 

@@ -17,7 +17,9 @@ from perfgate.report.groups import FindingGroup, finding_groups, metric_groups
 
 MOST_ROWS = 50
 MOST_NOTES = 6
-MOST_MESSAGES = 8  # A kind of finding that has more is summed up in one line.
+# A kind of finding that has more than these is cut short.
+MOST_MESSAGES = 30
+MOST_CAPABILITIES = 4
 MOST_LOGS = 4
 LOG_LINES = 12
 STYLES = {
@@ -47,14 +49,24 @@ def table(
     return made
 
 
-def _messages(group: FindingGroup, with_place: bool) -> Iterator[str]:
-    first, messages = group.first, group.messages
-    if len(messages) > MOST_MESSAGES:
+def _lines(group: FindingGroup, with_place: bool, logged: set[str]) -> Iterator[Text]:
+    """The messages of one kind, each with its log unless that is among the `logged` ones."""
+    first, messages, logs = group.first, group.messages, group.logs
+    if len(group.capabilities) > MOST_CAPABILITIES:
         messages = [(f"{group.summary}; --json lists all", group.where)]
+    label = plain(f"{first.code}: ", STYLES[first.outcome] if first.outcome else "dim")
     is_placed = first.outcome and (with_place or first.code.has(Trait.NAMES_NODE))
-    for message, where in messages:
+    for message, where in messages[:MOST_MESSAGES]:
         place = " / ".join(filter(None, (first.sku, where))) if is_placed else ""
-        yield f"{place}: {message}" if place else message
+        yield label + plain(f"{place}: {message}" if place else message)
+        for log, owner in logs.items():
+            if owner == message and log not in logged and len(logged) < MOST_LOGS:
+                logged.add(log)
+                lines = [line for line in log.splitlines() if line.strip()]
+                lines = lines[:LOG_LINES] if first.code is Code.BUILD_FAILED else lines[-LOG_LINES:]
+                yield plain("\n".join(f"  | {line[:300]}" for line in lines), "dim")
+    if rest := len(messages[MOST_MESSAGES:]):
+        yield plain(f"and {rest:,} more of this kind; --json lists all", "dim")
 
 
 def findings_text(
@@ -64,14 +76,7 @@ def findings_text(
     logged: set[str] = set()
     for group in finding_groups(findings):
         first = group.first
-        label = plain(f"{first.code}: ", STYLES[first.outcome] if first.outcome else "dim")
-        for message in _messages(group, with_place):
-            yield label + plain(message)
-        for log in [log for log in group.logs if log not in logged][: MOST_LOGS - len(logged)]:
-            logged.add(log)
-            lines = [line for line in log.splitlines() if line.strip()]
-            lines = lines[:LOG_LINES] if first.code is Code.BUILD_FAILED else lines[-LOG_LINES:]
-            yield plain("\n".join(f"  | {line[:300]}" for line in lines), "dim")
+        yield from _lines(group, with_place, logged)
         needs_remedy = first.outcome or not first.code.has(Trait.NEEDS_NO_ACTION)
         if needs_remedy and first.remedy != next_step:
             yield plain(f"  {first.remedy}")
