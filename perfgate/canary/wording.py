@@ -16,6 +16,9 @@ _ANY = Direction("worse", "better")
 _AFTER_METRIC = re.compile(
     rf"(?P<lead>\b(?:median|p99|throughput|largest|\w+_limit)(?: is)?) {wording.SIGNED_CHANGE}"
 )
+_DIFFERENCE = re.compile(
+    r"(?P<lead>\b(?:cpu|\w+_(?:leak|slope|footprint))) (?P<minus>-?)(?P<size>\d[\d.,]* [\w/]+)"
+)
 _OF_CONTROLS = re.compile(rf"(?P<lead>controls moved by(?: up to)?) {wording.SIGNED_CHANGE}")
 
 Directions = dict[str, Direction]  # Each is filed under "benchmark metric".
@@ -50,6 +53,10 @@ def _reworded(text: str, directions: Directions) -> str:
         change = float(match["percent"]) / 100
         return f"{match['lead']} {_ANY.size(change)} for the {_ANY.word(change)}"
 
+    def of_difference(match: re.Match[str]) -> str:
+        return f"{match['lead']} {match['size']} {'less' if match['minus'] else 'more'}"
+
+    text = _DIFFERENCE.sub(of_difference, text)
     if "%" not in text:
         return text
     last_named = direction_before(len(text))

@@ -40,6 +40,7 @@ class Answer:
     candidate: str
     findings: list[Finding]  # Those that concern several pairs are the overview's.
     commands: list[Step]
+    stopped_early: str | None  # It says why metrics are undecided beside a regression.
 
     @property
     def verdict(self) -> Verdict:
@@ -207,7 +208,8 @@ def overview_of(comparison: Comparison, made_by: Invocation) -> Overview:
         sku = own.pairings[0].target.sku if own.pairings else None
         baseline, candidate = _names(own.pairings, made_by)
         commands = next_steps(comparison, made_by, pair)
-        return Answer(own, sku, baseline, candidate, findings, commands)
+        early = None if "--keep-going" in made_by.words else wording.stopped_early(own.verdict)
+        return Answer(own, sku, baseline, candidate, findings, commands, early)
 
     if len(verdict.pairs) < 2:
         only = answer(comparison, list(verdict.findings), None)

@@ -135,8 +135,8 @@ def _details(answer: Answer, width: int) -> Iterator[RenderableType]:
     waived = (f"{m.benchmark} {m.metric}: waiver {m.waiver}" for m in verdict.metrics if m.waiver)
     for line in dict.fromkeys(waived):
         yield plain(line, "dim")
-    if early := wording.stopped_early(verdict):
-        yield plain(early, "dim")
+    if answer.stopped_early:
+        yield plain(answer.stopped_early, "dim")
     yield from findings_text(answer.findings, with_place, answer.remedy)
     for reason in answer.open_questions[:MOST_NOTES]:
         yield plain("open: ", "bold") + plain(reason)

@@ -139,6 +139,13 @@ def test_unknown_drift_bounds_nothing_and_has_its_remedy_said_once():
     assert overview_of(comparison, GATE).steps == []
 
 
+def test_keep_going_is_suggested_only_to_one_who_did_not_give_it():
+    made = gates.gate((side("old", 0), side("new", 10, gemm=2, noise=0.2)))
+    made = replace(made, verdict=replace(made.verdict, method="sequential"))
+    assert "--keep-going" in texts(made)[0]
+    assert "--keep-going" not in texts(made, Invocation(("gate", "--keep-going")))[0]
+
+
 def test_each_pair_has_its_verdict_on_top_and_commands_of_its_own():
     in_terminal, summary, annotations = texts(gates.several())
     assert [line.partition(":")[0] for line in in_terminal.splitlines()[:4]] == [
@@ -204,3 +211,15 @@ def test_a_hold_says_what_is_known_unless_a_node_is_harmed(status, lead):
     reason = "b median: up to +9.0% could hide"
     (sku,) = in_words(canary(Decision.HOLD, reason, *nodes, metrics=(bounded("b", 0.09),))).skus
     assert sku.reason == f"{lead}b median: a slowdown of up to 9.0% could hide"
+
+
+@pytest.mark.parametrize(
+    ("stored", "said"),
+    [
+        ("pool rss_leak 30 KiB/cycle on gpu0", "pool rss_leak 30 KiB/cycle more on gpu0"),
+        ("the controls moved by -7.0%, and", "the controls moved by 7.0% for the better, and"),
+        ("the hook said: disk +25%", "the hook said: disk +25%"),
+    ],
+)
+def test_only_the_changes_in_a_canarys_reason_are_reworded(stored, said):
+    assert in_words(canary(Decision.STOP, stored)).skus[0].reason == said
