@@ -14,6 +14,8 @@ stacks:
   pocl-6.0: {conda: [pocl-cpu=6.0]}
   pocl-7.1: {conda: [pocl-cpu=7.1]}
 
+# `perfgate gate` compares two releases that are equally fast. This finds one good and two bad ones:
+#   perfgate gate --baseline intel-2023.2 --candidate intel-2024.2 --candidate intel-2025.0 --candidate intel-2026.1.1
 skus:
   cpu:
     when: {os: linux, arch: x86_64}

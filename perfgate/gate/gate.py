@@ -82,6 +82,10 @@ def gate(
     of_stored = pair_with_stored(selection, stored, with_kept, terms, progress)
     pairings = [Pairing(*pair) for pair in pairs if pair[1].target.sku not in of_stored_skus]
     pairings += of_stored.results
+    if several:
+        asked = [(sku, name) for sku, names in candidates.items() for name in names]
+        ranks: dict[object, int] = {pair: rank for rank, pair in enumerate(asked)}
+        pairings.sort(key=lambda one: ranks.get((one.target.sku, one.stack), len(ranks)))
 
     dueled = {p.target for p in pairings if isinstance(p.baseline, Measurement)}
     live = tuple(shared for shared, *_ in duels.results if shared.target in dueled)

@@ -156,7 +156,7 @@ class WorkerPool:
         having = [side for side in group if side.version_of(benchmark)]
         with self.turns.untimed():
             for side in having:
-                side.begin_preparing(benchmark, check, pin)
+                side.begin_preparing(benchmark, check, pin, len(having))
             return self.answers(having, benchmark)
 
     def answers(self, group: Sequence[Side], benchmark: Benchmark) -> dict[Side, dict[str, Any]]:

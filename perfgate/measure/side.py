@@ -94,11 +94,12 @@ class Side:
     def stop(self) -> None:
         self._worker.stop()
 
-    def begin_preparing(self, benchmark: Benchmark, check: bool, pin: bool) -> None:
-        """Returns at once, so that two sides can prepare together. `answer` waits for it."""
+    def begin_preparing(self, benchmark: Benchmark, check: bool, pin: bool, sides: int) -> None:
+        """Returns at once, so that the sides can prepare together. `answer` waits for it."""
         own = self.version_of(benchmark)
         assert own
-        timeout = self._timeout_for(benchmark)
+        # More than two compilers at once may have to share the cores.
+        timeout = self._timeout_for(benchmark) * max(sides / 2, 1)
         self._worker.process.send("prepare", timeout, benchmark=asdict(own), check=check, pin=pin)
 
     def answer(self) -> dict[str, Any]:
