@@ -141,8 +141,9 @@ class Duel(Job[Sides]):
         if not results:
             return []
         if any(len(sides) != len(self.stacks) for sides in results):
-            fault = Fault(Code.NODE_SILENT, "its answer is not to the question")
-            node = next((one.target.whole_node for sides in results for one in sides), Target())
+            fault = Fault(Code.NODE_SILENT, "its answer cannot be read: it has other sides")
+            nodes = (one.target.whole_node for sides in results for one in sides)
+            node = next(nodes, Target(self.sku))
             results = [tuple(replace(one, target=node) for one in self.failed(fault))]
         baselines, *by_candidate = (list(column) for column in zip(*results, strict=True))
         # A side that failed as a whole kept the other side of its pair from running.

@@ -315,5 +315,5 @@ def test_a_flag_of_one_value_is_refused_twice(project, monkeypatch, command):
 
 def test_a_suggested_command_gives_no_flag_twice():
     for words in (("--budget", "5s"), ("--budget=5s",)):
-        again = Invocation(("gate", *words, "--json")).again_with("--budget", "60s")
+        again = Invocation(("gate", *words, "--json")).again("--budget", "60s")
         assert again == "perfgate gate --json --budget 60s"
