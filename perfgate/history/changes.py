@@ -11,9 +11,18 @@ import numpy as np
 from perfgate.history.model import MIN_RUNS
 from perfgate.model.run import Floats
 from perfgate.stats.means import t_quantile
-from perfgate.stats.segments import SHORTEST, noise_of, propose_steps, rank_p, without_spikes
+from perfgate.stats.segments import (
+    SHORTEST,
+    has_proposals,
+    noise_of,
+    propose_steps,
+    rank_p,
+    without_single_spikes,
+    without_spikes,
+)
 
 _RIDGE = 1e-9  # It gives a step that the runners' offsets could explain a huge standard error.
+_LEAST_NOISE = 0.01  # This share of the smallest step stands in for the noise of exact levels.
 _t_quantile = lru_cache(maxsize=4096)(t_quantile)
 
 
@@ -36,6 +45,22 @@ class Leads:
 
     steps: Mapping[int, float] = field(default_factory=dict)
     alpha: float = 0.0
+
+
+def flat_fits(table: Floats, smallest: Floats) -> list[Fit | None]:
+    """The fit of each row that plainly has no step and no slope, as most have, and else None."""
+    runs = table.shape[1]
+    if runs < MIN_RUNS:
+        return [Fit(np.full(runs, level), {}, None) for level in np.median(table, axis=1)]
+    noise = np.maximum(noise_of(table), smallest * _LEAST_NOISE)[:, None]
+    levels = without_single_spikes(table, noise)
+    ramp = np.linspace(-0.5, 0.5, runs)
+    slopes = (levels * ramp).sum(axis=1) / (ramp @ ramp)
+    may_change = has_proposals(levels, noise) | (np.abs(slopes) >= 2 * smallest)
+    return [
+        None if is_open else Fit(np.full(runs, mean), {}, None)
+        for is_open, mean in zip(may_change.tolist(), levels.mean(axis=1).tolist(), strict=True)
+    ]
 
 
 def fit_changes(
@@ -86,7 +111,7 @@ class _Series:
     """One metric's levels, without their spikes."""
 
     def __init__(self, levels: Floats, runners: Floats, smallest: float, alpha: float) -> None:
-        self.noise = max(noise_of(levels), smallest / 100)
+        self.noise = max(float(noise_of(levels)), smallest * _LEAST_NOISE)
         self.levels = without_spikes(levels, self.noise, alpha)
         self._spikes = int((self.levels != levels).sum())  # Each costs a degree of freedom.
         self._smallest = smallest

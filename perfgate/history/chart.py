@@ -108,7 +108,7 @@ class _Axis:
 
 
 def chart_of(history: History, trend: Trend, most_dots: int) -> Chart:
-    values, fitted, runs = np.array(trend.values), np.array(trend.fitted), trend.runs
+    values, fitted, runs = trend.values, trend.fitted, trend.runs.tolist()
     steps = [bisect_left(runs, change.run) for change in trend.changes]
     shown = _thinned(np.abs(values - fitted), steps, most_dots)
     ends = (
@@ -125,7 +125,7 @@ def chart_of(history: History, trend: Trend, most_dots: int) -> Chart:
     for at, y, low, high, bounds in zip(
         shown, axis.at(values[shown]), *map(axis.at, ends), ends.T.tolist(), strict=True
     ):
-        said = format_value(trend.values[at], trend.unit)
+        said = format_value(float(values[at]), trend.unit)
         if has_interval := all(map(math.isfinite, bounds)):
             said += f" ({' to '.join(format_value(end, trend.unit) for end in bounds)})"
         dots.append(Dot(runs[at], x(at), y, (low, high) if has_interval else None, said))
@@ -192,7 +192,7 @@ def _marks(changes: list[tuple[float, DriverChange]]) -> list[Mark]:
 
 
 def _dates(
-    history: History, runs: tuple[int, ...], left: float, middle: float
+    history: History, runs: list[int], left: float, middle: float
 ) -> list[tuple[float, str, str]]:
     """Labels the first, middle and last run, in the coarsest way that tells them apart."""
     chosen = {runs[-1]: (RIGHT, "end"), runs[0]: (left, "start")}

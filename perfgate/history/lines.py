@@ -185,6 +185,8 @@ def runner_columns(points: Sequence[Point]) -> Floats | None:
     Each era's busiest runner has none, so a change between eras remains a step.
     """
     visits = Counter(point.host for point in points)
+    if len(visits) == 1 and None not in visits:
+        return None
     by_hardware: list[Hashable] = [_hardware(point) for point in points]
     by_host: list[Hashable] = [
         point.host if point.host and visits[point.host] > 1 else hardware

@@ -1,10 +1,10 @@
 """These types describe a history: its runs, and how each metric moved over them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from perfgate.model.run import Floats, Target
+from perfgate.model.run import Floats, Ints, Target
 
 MIN_RUNS = 6  # It takes this many runs of a metric to find a change.
 Order = Literal["commit", "date", "name"]
@@ -43,7 +43,7 @@ class DriverChange:
     clauses: tuple[str, ...]  # The most telling comes first.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trend:
     """How one metric of one benchmark moved over the runs."""
 
@@ -53,19 +53,19 @@ class Trend:
     unit: str
     is_absolute: bool
     tolerance: float
-    runs: tuple[int, ...]  # The indexes of the runs that have the metric.
-    values: tuple[float, ...]
-    fitted: tuple[float, ...]
+    runs: Ints  # The indexes of the runs that have the metric.
+    values: Floats
+    fitted: Floats
     changes: tuple[Change, ...] = ()
     drift: float | None = None  # The slope from the first run to the last, besides the steps.
     stack: str | None = None  # This is the newest stack of its line, if the device has several.
     sign: int = 1  # It is -1 where more of its unit is better.
     # Only the page shows the rest. The two rows are the ends of each value's 95% interval, or NaN.
-    intervals: Floats | None = field(default=None, compare=False, repr=False)
-    driver_changes: tuple[DriverChange, ...] = field(default=(), compare=False, repr=False)
+    intervals: Floats | None = None
+    driver_changes: tuple[DriverChange, ...] = ()
     # These are the newest hosts and stacks of its line, which the page's filters go by.
-    hosts: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    stacks: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    hosts: tuple[str, ...] = ()
+    stacks: tuple[str, ...] = ()
 
     @property
     def severity(self) -> float:

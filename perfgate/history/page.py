@@ -20,12 +20,13 @@ from perfgate.report.next_steps import Invocation
 from perfgate.scrubber.text import hide
 from perfgate.store.reports import CANDIDATE, HISTORY, REPORT
 
-# The page shows this much, and history.json has it all.
+# The page shows this much, and `--json` prints it all.
 MOST_CHARTS = 240
 MOST_EVENTS = 200
 MOST_MOVES = 30
 MOST_RUNS = 300
 MOST_DOTS = 16_000
+MOST_POINTS = 1_000_000  # More would make a history.json of over 50 MB.
 Link = Callable[[str], str | None]  # It gives the address of the run in a file.
 
 
@@ -105,4 +106,4 @@ def _address(out: Path, file: str) -> str:
 
 def publish_history(out: Path, history: History, made_by: Invocation) -> Path:
     page = render_history_html(history, made_by, partial(_address, out.resolve()))
-    return write_report(out, {HISTORY: render_history_json(history), REPORT: page})
+    return write_report(out, {HISTORY: render_history_json(history, MOST_POINTS), REPORT: page})

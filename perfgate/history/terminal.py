@@ -1,8 +1,11 @@
 """Renders a history as lines for a terminal, and as JSON for programs."""
 
 import json
+import math
 from collections.abc import Iterator
+from typing import Any
 
+from pydantic import TypeAdapter
 from rich.console import RenderableType
 
 from perfgate.history import words
@@ -15,6 +18,8 @@ from perfgate.scrubber.records import scrubbed
 MOST_EVENTS = 12
 MOST_MOVES = 4
 MOST_LEFT_OUT = 10
+_OF_PAGE = ("intervals", "driver_changes", "hosts", "stacks")
+_NUMBERS = TypeAdapter(dict[str, list[Any]])
 
 
 def render_history(history: History) -> Iterator[RenderableType]:
@@ -49,17 +54,25 @@ def _line(history: History, event: words.Event, move: words.Move) -> str:
     return said if undone is None else f"{said}, until {words.when(history, undone)}"
 
 
-def render_history_json(history: History) -> str:
-    """Each trend is on one line, since a million numbers are slow to indent and long to read."""
-    fields = vars(history) | {"runs": [vars(run) for run in history.runs], "trends": []}
-    trends = ",\n  ".join(map(_trend_json, history.trends))
-    return dump("history", fields).replace('\n "trends": []', f'\n "trends": [\n  {trends}\n ]', 1)
+def render_history_json(history: History, most_points: float = math.inf) -> str:
+    """Beyond `most_points`, it is abridged: only the trends that changed list their points.
+
+    Each trend is on one line, since a million numbers are slow to indent and long to read.
+    """
+    abridged = sum(len(trend.runs) for trend in history.trends) > most_points
+    runs = [vars(run) for run in history.runs]
+    head = dump("history", vars(history) | {"runs": runs, "trends": [], "abridged": abridged})
+    trends = ",\n  ".join(
+        _trend_json(trend, with_points=not abridged or trend.severity != 0)
+        for trend in history.trends
+    )
+    return head.replace('\n "trends": []', f'\n "trends": [\n  {trends}\n ]', 1)
 
 
-def _trend_json(trend: Trend) -> str:
-    numbers = {"runs": trend.runs, "values": trend.values, "fitted": trend.fitted}
-    fields = vars(trend) | dict.fromkeys(numbers) | {"target": vars(trend.target)}
-    for of_page in ("intervals", "driver_changes", "hosts", "stacks"):
-        del fields[of_page]
-    fields["changes"] = [vars(change) for change in trend.changes]
-    return json.dumps(scrubbed(fields) | numbers, allow_nan=False)
+def _trend_json(trend: Trend, with_points: bool) -> str:
+    fields = {name: value for name, value in vars(trend).items() if name not in _OF_PAGE}
+    fields |= {"target": vars(trend.target), "changes": [vars(one) for one in trend.changes]}
+    points = {name: fields.pop(name) for name in ("runs", "values", "fitted")}
+    # Pydantic writes numbers ten times as fast as the standard library does.
+    numbers = _NUMBERS.dump_json({k: v.tolist() if with_points else [] for k, v in points.items()})
+    return f"{json.dumps(scrubbed(fields), allow_nan=False)[:-1]}, {numbers[1:].decode()}"

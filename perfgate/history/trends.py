@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from perfgate.history import causes
-from perfgate.history.changes import Fit, Leads, fit_changes
+from perfgate.history.changes import Fit, Leads, fit_changes, flat_fits
 from perfgate.history.lines import Line, Point, lines_of, runner_columns
 from perfgate.history.model import Change, DriverChange, Trend
 from perfgate.judge.error_rates import lead_alpha, trend_alpha
@@ -22,7 +22,7 @@ _MOST_NAMES = 10
 _Key = tuple[str, str, str]  # These are a benchmark, a metric and a unit.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Metric:
     """One metric along one line."""
 
@@ -32,11 +32,19 @@ class _Metric:
     places: Ints  # These of the line's points have the metric.
     values: Floats  # The rows are the levels and the ends of their intervals.
 
+    @property
+    def scaled(self) -> Floats:
+        """The levels on the scale of the statistics, where more is worse."""
+        return self.column.sign * scale_of(self.column.metric).of_levels(self.values[0], 1e-30)
+
+    @property
+    def smallest(self) -> float:
+        """The smallest step that counts, on that scale."""
+        return scale_of(self.column.metric).of_change(self.tolerance) / 2
+
     def fit(self, alpha: float, leads: Leads | None = None) -> Fit:
-        scale = scale_of(self.column.metric)
-        scaled = self.column.sign * scale.of_levels(self.values[0], floor=1e-30)
-        smallest = scale.of_change(self.tolerance) / 2
-        return fit_changes(scaled, smallest, alpha, self.line.runners(self.places), leads)
+        runners = self.line.runners(self.places)
+        return fit_changes(self.scaled, self.smallest, alpha, runners, leads)
 
 
 class _Table:
@@ -61,7 +69,8 @@ class _Table:
             alike[id(point.sheet.columns)].append(place)
         parts: dict[_Key, list[tuple[Ints, Floats, Column]]] = defaultdict(list)
         for places in alike.values():
-            table, own = np.stack([self.points[n].sheet.values for n in places]).T, np.array(places)
+            own = np.array(places)
+            table = np.array([self.points[n].sheet.values for n in places]).T.copy()
             for column, values in zip(self.points[places[0]].sheet.columns, table, strict=True):
                 parts[_key(column)].append((own, values, column))
         for (benchmark, metric, _), found in parts.items():
@@ -73,12 +82,15 @@ class _Table:
                 tolerance = (
                     policy.of(self.line.target.sku).rules_for(benchmark).tolerance_of(metric)
                 )
-            own = np.concatenate([part[0] for part in found])
-            values = np.concatenate([part[1] for part in found], axis=1)
-            order = own.argsort()
-            order = order[np.isfinite(values[0, order])]
-            if len(order):
-                yield _Metric(self, column, tolerance, own[order], values[:, order])
+            own, values, _ = found[0]
+            if len(found) > 1 or not np.isfinite(values[0]).all():
+                own = np.concatenate([part[0] for part in found])
+                values = np.concatenate([part[1] for part in found], axis=1)
+                order = own.argsort()
+                order = order[np.isfinite(values[0, order])]
+                own, values = own[order], values[:, order]
+            if len(own):
+                yield _Metric(self, column, tolerance, own, values)
 
     def runners(self, places: Ints) -> Floats | None:
         if (key := places.tobytes()) not in self._runners:
@@ -110,48 +122,61 @@ def _column_of(point: Point, like: Column) -> Column:
 
 def trends(points: Sequence[Point], globs: Sequence[str], policy: Policy | None) -> list[Trend]:
     """One trend for each metric of each line, the worst first."""
-    benchmarks: dict[tuple[int, str], list[_Metric]] = defaultdict(list)
-    for number, line in enumerate(lines_of(points)):
-        for metric in _Table(line).metrics(globs, policy):
-            benchmarks[number, metric.column.benchmark].append(metric)
-    false_alarm, total = (policy or Policy()).false_alarm, sum(map(len, benchmarks.values()))
+    lines = [list(_Table(line).metrics(globs, policy)) for line in lines_of(points)]
+    false_alarm, total = (policy or Policy()).false_alarm, sum(map(len, lines))
+
+    def alpha(metric: _Metric) -> float:
+        return trend_alpha(false_alarm, total, len(metric.places))
+
     found = []
-    for metrics in benchmarks.values():
-        alphas = [trend_alpha(false_alarm, total, len(one.places)) for one in metrics]
-        fits = [one.fit(alpha) for one, alpha in zip(metrics, alphas, strict=True)]
-        proven = {
-            int(one.places[at]): size
-            for one, fit in zip(metrics, fits, strict=True)
-            for at, size in fit.steps.items()
-        }
-        for one, alpha, fit in zip(metrics, alphas, fits, strict=True):
-            places = one.places.searchsorted(list(proven)).tolist() if proven else []
-            steps = dict(zip(places, proven.values(), strict=True))
+    for metrics in lines:
+        flat = _flat_fits(metrics)
+        fits = [flat.get(one) or one.fit(alpha(one)) for one in metrics]
+        proven: dict[str, dict[int, float]] = defaultdict(dict)
+        for one, fit in zip(metrics, fits, strict=True):
+            for at, size in fit.steps.items():
+                proven[one.column.benchmark][int(one.places[at])] = size
+        for one, fit in zip(metrics, fits, strict=True):
+            own = proven[one.column.benchmark]
+            steps = {int(one.places.searchsorted(place)): size for place, size in own.items()}
             if steps.keys() - fit.steps.keys():
-                fit = one.fit(alpha, Leads(steps, lead_alpha(false_alarm)))
+                fit = one.fit(alpha(one), Leads(steps, lead_alpha(false_alarm)))
             found.append(_trend(one, fit))
     return sorted(found, key=lambda trend: -trend.severity)
 
 
+def _flat_fits(metrics: Sequence[_Metric]) -> dict[_Metric, Fit | None]:
+    """Looks at all metrics of one length in one call, unless their runners may differ in speed."""
+    alike: dict[int, list[_Metric]] = defaultdict(list)
+    for one in metrics:
+        if one.line.runners(one.places) is None:
+            alike[len(one.places)].append(one)
+    found: dict[_Metric, Fit | None] = {}
+    for own in alike.values():
+        table, smallest = np.array([m.scaled for m in own]), np.array([m.smallest for m in own])
+        found.update(zip(own, flat_fits(table, smallest), strict=True))
+    return found
+
+
 def _trend(metric: _Metric, fit: Fit) -> Trend:
     column, table, scale = metric.column, metric.line, scale_of(metric.column.metric)
-    runs, places = table.runs[metric.places].tolist(), metric.places
-    smallest, changes = scale.of_change(metric.tolerance) / 2, []
-    starts, totals = list(fit.steps), np.cumsum([0, *fit.steps.values()])
+    runs, places = table.runs[metric.places], metric.places
+    starts, totals, changes = list(fit.steps), [0, *accumulate(fit.steps.values())], []
     for number, (at, step) in enumerate(fit.steps.items()):
         stack, cause = table.what_changed(int(places[at - 1]), int(places[at]), column)
         # It is undone once the level is back, give or take noise.
-        is_back = totals[number + 2 :] - totals[number] < max(smallest, step / 5)
-        undone = starts[number + 1 + int(is_back.argmax())] if step > 0 and is_back.any() else None
+        back = totals[number] + max(metric.smallest, step / 5)
+        later = (n for n in range(number + 1, len(starts)) if step > 0 and totals[n + 1] < back)
+        undone = next((int(runs[starts[n]]) for n in later), None)
         changes.append(
             Change(
-                run=runs[at],
+                run=int(runs[at]),
                 size=scale.to_change(step),
                 stack=stack,
                 cause=cause,
-                before=scale.to_level(column.sign * (fit.values[at] - step)),
-                after=scale.to_level(column.sign * fit.values[at]),
-                undone=None if undone is None else runs[undone],
+                before=scale.to_level(column.sign * float(fit.values[at] - step)),
+                after=scale.to_level(column.sign * float(fit.values[at])),
+                undone=undone,
             )
         )
     return Trend(
@@ -161,9 +186,9 @@ def _trend(metric: _Metric, fit: Fit) -> Trend:
         unit=column.unit,
         is_absolute=not scale.is_relative,
         tolerance=metric.tolerance,
-        runs=tuple(runs),
-        values=tuple(metric.values[0].tolist()),
-        fitted=tuple(scale.to_levels(column.sign * fit.values).tolist()),
+        runs=runs,
+        values=metric.values[0],
+        fitted=scale.to_levels(column.sign * fit.values),
         changes=tuple(changes),
         drift=None if fit.slope is None else scale.to_change(fit.slope),
         stack=table.line.stack,

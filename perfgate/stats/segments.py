@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from perfgate.model.run import Floats
 
@@ -16,9 +17,21 @@ _HABIT = 2  # So many spikes show that a series is given to them.
 _MOST_PROPOSED = 200
 
 
-def noise_of(levels: Floats) -> float:
-    """The standard deviation by the median difference between neighbours, whatever the steps."""
-    return 1.4826 * float(np.median(np.abs(np.diff(levels)))) / math.sqrt(2)
+def noise_of(levels: Floats) -> Floats:
+    """Each row's standard deviation, by the median difference between neighbours."""
+    differences = np.abs(np.diff(levels))
+    differences.sort()  # This is quicker than numpy's median.
+    last = differences.shape[-1] - 1
+    median = (differences[..., last // 2] + differences[..., (last + 1) // 2]) / 2
+    return np.asarray(1.4826 * median / math.sqrt(2))
+
+
+def without_single_spikes(levels: Floats, noise: Floats | float) -> Floats:
+    """Gives each row's spikes the level of their nearer neighbour."""
+    mirrored = np.concatenate([levels[..., 1:2], levels, levels[..., -2:-1]], axis=-1)
+    before, after = mirrored[..., :-2], mirrored[..., 2:]
+    usual = np.minimum(np.maximum(levels, np.minimum(before, after)), np.maximum(before, after))
+    return np.where(np.abs(levels - usual) > _SPIKE * noise, usual, levels)
 
 
 def without_spikes(levels: Floats, noise: float, alpha: float) -> Floats:
@@ -27,22 +40,26 @@ def without_spikes(levels: Floats, noise: float, alpha: float) -> Floats:
     Where spikes are common, some fall in a row by chance. Such a row is a spike too, unless it is
     too long to happen with probability `alpha`, or is much higher than any single spike.
     """
-    mirrored = np.concatenate([levels[1:2], levels, levels[-2:-1]])
-    before, after = mirrored[:-2], mirrored[2:]
-    usual = np.clip(levels, np.minimum(before, after), np.maximum(before, after))
-    heights = np.abs(levels - usual)
-    is_spike = heights > _SPIKE * noise
-    cleaned = np.where(is_spike, usual, levels)
-    spikes = int(is_spike.sum())
+    cleaned = without_single_spikes(levels, noise)
+    heights = np.abs(levels - cleaned)
+    spikes = np.count_nonzero(heights)
     if spikes < _HABIT:
         return cleaned
     # Only those that stand alone were counted, so twice their share is a cautious guess.
     rate = min(2 * spikes / len(levels), 0.5)
     longest = min(int(math.log(alpha) / math.log(rate)), len(levels) // 4)
     windows = sliding_window_view(cleaned, 2 * longest + 1)
-    usual = np.pad(np.median(windows, axis=1), longest, mode="edge")
+    usual = np.pad(np.sort(windows)[:, longest], longest, mode="edge")
     away = np.abs(cleaned - usual)
     return np.where((away > _SPIKE * noise) & (away <= 1.5 * heights.max()), usual, cleaned)
+
+
+def has_proposals(levels: Floats, noise: Floats) -> NDArray[np.bool_]:
+    """Whether `propose_steps` may find anything in each row. `noise` is a column."""
+    scaled = levels / noise
+    sums = np.cumsum(np.pad(scaled, ((0, 0), (1, 0))), axis=1)
+    has_jump = np.abs(np.diff(scaled)).max(axis=1) > _JUMP
+    return np.asarray(has_jump | (_gains(sums).max(axis=1) > 2 * math.log(levels.shape[1])))
 
 
 def propose_steps(levels: Floats, noise: float) -> list[int]:
@@ -69,15 +86,19 @@ def propose_steps(levels: Floats, noise: float) -> list[int]:
 
 def _best_split(sums: Floats, first: int, end: int) -> tuple[float, int, int, int]:
     """The change in the sum of squares, and the stretch with the best place to split it."""
-    length = end - first
-    if length < 2 * SHORTEST:
+    if end - first < 2 * SHORTEST:
         return 0.0, first, first, end
-    left = np.arange(SHORTEST, length - SHORTEST + 1)
-    mean = (sums[end] - sums[first]) / length
-    excess = sums[first + SHORTEST : end - SHORTEST + 1] - sums[first] - left * mean
-    gains = excess**2 * length / (left * (length - left))
+    gains = _gains(sums[first : end + 1] - sums[first])
     best = int(gains.argmax())
     return -float(gains[best]), first, first + SHORTEST + best, end
+
+
+def _gains(sums: Floats) -> Floats:
+    """What a split at each place takes off the sum of squares, from cumulative sums from zero."""
+    length = sums.shape[-1] - 1
+    left = np.arange(SHORTEST, length - SHORTEST + 1)
+    excess = sums[..., SHORTEST : length - SHORTEST + 1] - sums[..., -1:] * (left / length)
+    return np.asarray(excess * excess * (length / (left * (length - left))))
 
 
 def rank_p(before: Floats, after: Floats) -> float:

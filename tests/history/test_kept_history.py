@@ -166,8 +166,8 @@ def test_no_label_is_clipped_whatever_the_unit_and_users_text_stays_text(browser
             step,
             benchmark=HOSTILE * 3,
             unit=unit,
-            values=tuple(factor * value**power for value in step.values),
-            fitted=tuple(factor * value**power for value in step.fitted),
+            values=factor * step.values**power,
+            fitted=factor * step.fitted**power,
             intervals=None,
         )
         for unit, factor, power in [
