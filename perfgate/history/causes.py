@@ -42,7 +42,7 @@ def _node(point: Point) -> dict[str, str]:
 def driver_change(before: Point, after: Point) -> DriverChange | None:
     """The change of the stack, the driver or the system, by its most telling names."""
     old, new = before.sheet.facts, after.sheet.facts
-    if old is new and before.sheet.stack == after.sheet.stack:
+    if before.sheet.stack == after.sheet.stack and (old is new or old == new):
         return None
     keys = differing(old, new)
     said = [(new.get(k), _moved(_OF_DRIVER[k], k, old, new)) for k in _OF_DRIVER if k in keys]

@@ -69,6 +69,8 @@ def _runs_of(points: Iterable[Point]) -> int:
 
 def _by_host(points: list[Point]) -> list[list[Point]]:
     """A host with few runs, as a CI job's is, is known only by its hardware."""
+    if points[0].host and len({point.host for point in points}) == 1:
+        return [points]
     of_run: dict[int, dict[str | None, int]] = defaultdict(dict)
     for point in points:
         of_run[point.run].setdefault(point.host, len(of_run[point.run]))

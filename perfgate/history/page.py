@@ -25,7 +25,7 @@ MOST_CHARTS = 240
 MOST_EVENTS = 200
 MOST_MOVES = 30
 MOST_RUNS = 300
-MOST_DOTS = 16_000
+MOST_DOTS = 12_000
 MOST_POINTS = 1_000_000  # More would make a history.json of over 50 MB.
 Link = Callable[[str], str | None]  # It gives the address of the run in a file.
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -17,6 +18,7 @@ from perfgate.model.metrics import scale_of
 from perfgate.model.policy import Policy
 from perfgate.model.record import Column
 from perfgate.model.run import Floats, Ints
+from perfgate.model.scale import Scale
 
 _MOST_NAMES = 10
 _Key = tuple[str, str, str]  # These are a benchmark, a metric and a unit.
@@ -32,15 +34,19 @@ class _Metric:
     places: Ints  # These of the line's points have the metric.
     values: Floats  # The rows are the levels and the ends of their intervals.
 
+    @cached_property
+    def scale(self) -> Scale:
+        return scale_of(self.column.metric)
+
     @property
     def scaled(self) -> Floats:
         """The levels on the scale of the statistics, where more is worse."""
-        return self.column.sign * scale_of(self.column.metric).of_levels(self.values[0], 1e-30)
+        return self.column.sign * self.scale.of_levels(self.values[0], 1e-30)
 
     @property
     def smallest(self) -> float:
         """The smallest step that counts, on that scale."""
-        return scale_of(self.column.metric).of_change(self.tolerance) / 2
+        return self.scale.of_change(self.tolerance) / 2
 
     def fit(self, alpha: float, leads: Leads | None = None) -> Fit:
         runners = self.line.runners(self.places)
@@ -159,7 +165,7 @@ def _flat_fits(metrics: Sequence[_Metric]) -> dict[_Metric, Fit | None]:
 
 
 def _trend(metric: _Metric, fit: Fit) -> Trend:
-    column, table, scale = metric.column, metric.line, scale_of(metric.column.metric)
+    column, table, scale = metric.column, metric.line, metric.scale
     runs, places = table.runs[metric.places], metric.places
     starts, totals, changes = list(fit.steps), [0, *accumulate(fit.steps.values())], []
     for number, (at, step) in enumerate(fit.steps.items()):

@@ -40,6 +40,8 @@ def possible_times(written: Sequence[str | None]) -> list[list[datetime | None]]
 
     So 14/03/2026 shows what 02/03/2026 means. Dates with points have the day first.
     """
+    if not any(written):
+        return [[None] * len(written)]
     readings = [_readings(text) if text else {} for text in written]
     shapes = [re.sub(r"\d\d?", "9", (text or "")[:10]).partition(" ")[0] for text in written]
     orders = {shape: set(_ORDERS) for shape in shapes}

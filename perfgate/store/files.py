@@ -27,6 +27,7 @@ MOST_REPETITIVE = 2**26
 _ITEM_BYTES = {b"\n": 20, b"{": 50, b"[": 50, b" ": 3}
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CHUNK = 2**22
+_SMALL = 2**18
 _ENCODINGS = (
     "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
     "utf-32", "utf-32-le", "utf-32-be", "cp1252",
@@ -48,12 +49,15 @@ def read_bytes(path: Path, if_missing: str = "Check the path.", most: int = MOST
                 raise InputError("this is a device", "Name a file.", place)
             if status.st_size > most:
                 raise _too_large(format_size(most), place)
-            content = _at_most(iter(partial(file.read, _CHUNK), b""), most)
+            size = _SMALL // 4 if 0 < status.st_size < _SMALL else _CHUNK
+            content = _at_most(iter(partial(file.read, size), b""), most)
     except OSError as error:
         remedy = if_missing if isinstance(error, FileNotFoundError) else "Name a readable file."
         raise InputError(f"cannot read it: {error.strerror}", remedy, place) from None
     if content is None:
         raise _too_large(format_size(most), place)
+    if unpacked := _small_gzip(content, min(most, _SMALL)):
+        return unpacked
     for magic, opener in _OPENERS.items():
         if content.startswith(magic):
             unpacked = _at_most(_decompressed(content, opener, place), most)
@@ -61,6 +65,16 @@ def read_bytes(path: Path, if_missing: str = "Check the path.", most: int = MOST
                 raise _too_large(f"{format_size(most)}, once it is decompressed", place)
             return unpacked
     return content
+
+
+def _small_gzip(content: bytes, most: int) -> bytes | None:
+    """Decompresses a small, sound file in one call, since a history reads thousands of them."""
+    if len(content) < most and content.startswith(b"\x1f\x8b"):
+        stream = zlib.decompressobj(wbits=31)
+        with suppress(zlib.error):
+            unpacked = stream.decompress(content, most)
+            return unpacked if stream.eof and not stream.unused_data else None
+    return None
 
 
 def start_of_large(path: Path, size: int) -> bytes | None:
