@@ -75,7 +75,7 @@ def fit_changes(
     Each column of `runners` marks the runs of a runner that may be faster or slower than the rest.
     """
     runs = len(levels)
-    if runners is None or runs - runners.shape[1] < MIN_RUNS - 1:
+    if runners is None:
         runners = np.zeros((runs, 0))
     if runs < MIN_RUNS:
         return Fit(np.full(runs, np.median(levels)), {}, None)

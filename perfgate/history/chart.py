@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -48,7 +49,7 @@ class Chart:
     trend: Trend
     left: float
     dots: list[Dot]
-    fitted: str
+    fitted: list[str]  # These are the points of each host's line.
     marks: list[Mark]
     driver_changes: list[DriverChange]
     x_ticks: list[tuple[float, str, str]]  # Each has its place, its label and the label's anchor.
@@ -129,13 +130,15 @@ def chart_of(history: History, trend: Trend, most_dots: int) -> Chart:
         if has_interval := all(map(math.isfinite, bounds)):
             said += f" ({' to '.join(format_value(end, trend.unit) for end in bounds)})"
         dots.append(Dot(runs[at], x(at), y, (low, high) if has_interval else None, said))
-    line = []
-    for (before, at), (last, y) in zip(
-        pairwise([0, *shown]), pairwise([0.0, *axis.at(fitted[shown])]), strict=True
-    ):
-        if at in steps and before == at - 1:
-            line += [f"{x(at - 0.5)},{last}", f"{x(at - 0.5)},{y}"]
-        line.append(f"{x(at)},{y}")
+    lines: dict[int, list[str]] = defaultdict(list)
+    last: dict[int, tuple[int, float]] = {}
+    for at, y in zip(shown, axis.at(fitted[shown]), strict=True):
+        runner = 0 if trend.runners is None else int(trend.runners[at])
+        before, height = last.get(runner, (at, y))
+        if step := next((one for one in steps if before < one <= at), None):
+            lines[runner] += [f"{x(step - 0.5)},{height}", f"{x(step - 0.5)},{y}"]
+        lines[runner].append(f"{x(at)},{y}")
+        last[runner] = at, y
 
     drivers = [one for one in trend.driver_changes if runs[0] < one.run <= runs[-1]]
     marked = drivers
@@ -145,7 +148,7 @@ def chart_of(history: History, trend: Trend, most_dots: int) -> Chart:
         trend=trend,
         left=left,
         dots=dots,
-        fitted=" ".join(line),
+        fitted=[" ".join(points) for points in lines.values()],
         marks=_marks([(x(bisect_left(runs, one.run) - 0.5), one) for one in marked]),
         driver_changes=drivers,
         x_ticks=_dates(history, runs, left, x((len(runs) - 1) // 2)),

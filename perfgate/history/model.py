@@ -66,6 +66,7 @@ class Trend:
     # These are the newest hosts and stacks of its line, which the page's filters go by.
     hosts: tuple[str, ...] = ()
     stacks: tuple[str, ...] = ()
+    runners: Ints | None = None  # Each point has a number, if its hosts have levels of their own.
 
     @property
     def severity(self) -> float:

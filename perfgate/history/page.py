@@ -31,15 +31,25 @@ Link = Callable[[str], str | None]  # It gives the address of the run in a file.
 
 
 def _charted(history: History, events: list[words.Event]) -> list[Trend]:
-    """Those that lead an event, then all that moved, then the rest with the SKUs in turn."""
+    """Those that lead an event, then the SKUs in turn, each with one device of a metric first."""
+    devices: Counter[tuple[str | None, str, str | None]] = Counter()
     turns: Counter[str | None] = Counter()
-    ranks = {}
-    for trend in history.trends:
+
+    def repeats(trend: Trend) -> tuple[int, bool]:
+        key = trend.target.sku, words.name(trend), trend.stack
+        devices[key] += 1
+        return devices[key], trend.severity == 0
+
+    def turn(trend: Trend) -> int:
         turns[trend.target.sku] += 1
-        ranks[id(trend)] = trend.severity == 0, turns[trend.target.sku]
-    leading = [event.first.trend for event in events[: MOST_CHARTS // 2]]
-    chosen = [*leading, *sorted(history.trends, key=lambda trend: ranks[id(trend)])]
-    return list({id(trend): trend for trend in chosen}.values())[:MOST_CHARTS]
+        return turns[trend.target.sku]
+
+    leading = [move.trend for event in events for move in event.moves[:3]][: MOST_CHARTS // 2]
+    rest = sorted(sorted(history.trends, key=repeats), key=turn)[:MOST_CHARTS]
+    room = MOST_CHARTS - len(leading)
+    rest = [trend for trend in rest if trend not in leading][:room]
+    chosen = [*leading, *sorted(rest, key=lambda one: (-one.severity, words.place(one)))]
+    return list(dict.fromkeys(chosen))
 
 
 def _dots(run: Callable[[int], tuple[str, str]], drawn: Chart) -> Markup:
@@ -70,7 +80,7 @@ def render_history_html(
 
     events = words.events(history)
     trends = _charted(history, events)
-    numbers = {id(trend): number for number, trend in enumerate(trends, start=1)}
+    numbers = {trend: number for number, trend in enumerate(trends, start=1)}
     most_dots = min(MOST_DOTS // max(len(trends), 1), 400)
     return render_page(
         "history.html",
@@ -81,7 +91,7 @@ def render_history_html(
         standing=[event for event in events if event.stands],
         most_moves=MOST_MOVES,
         charts=[chart_of(history, trend, most_dots) for trend in trends],
-        chart_number=lambda trend: numbers.get(id(trend)),
+        chart_number=numbers.get,
         move_of=words.Move,
         frame=chart,
         dots=partial(_dots, run),

@@ -18,7 +18,7 @@ from perfgate.scrubber.records import scrubbed
 MOST_EVENTS = 12
 MOST_MOVES = 4
 MOST_LEFT_OUT = 10
-_OF_PAGE = ("intervals", "driver_changes", "hosts", "stacks")
+_OF_PAGE = ("intervals", "driver_changes", "hosts", "stacks", "runners")
 _NUMBERS = TypeAdapter(dict[str, list[Any]])
 
 
@@ -45,8 +45,7 @@ def render_history(history: History) -> Iterator[RenderableType]:
 
 
 def _line(history: History, event: words.Event, move: words.Move) -> str:
-    place = words.place(move.trend)
-    said = words.name(move.trend) + ("" if place == event.where else f" on {place}")
+    said = words.name(move.trend) + event.where_of(move)
     if not move.change:
         return f"{said}: {move.words} over {count(len(move.trend.runs), 'run')}"
     said += f": {move.words} ({move.levels})"

@@ -167,9 +167,14 @@ def _flat_fits(metrics: Sequence[_Metric]) -> dict[_Metric, Fit | None]:
 def _trend(metric: _Metric, fit: Fit) -> Trend:
     column, table, scale = metric.column, metric.line, metric.scale
     runs, places = table.runs[metric.places], metric.places
+    columns = table.runners(places)
+    runners = None if columns is None else columns.astype(int) @ np.arange(1, columns.shape[1] + 1)
     starts, totals, changes = list(fit.steps), [0, *accumulate(fit.steps.values())], []
     for number, (at, step) in enumerate(fit.steps.items()):
-        stack, cause = table.what_changed(int(places[at - 1]), int(places[at]), column)
+        # Where hosts take turns, the run to compare with is the same host's last one.
+        earlier = [] if runners is None else np.flatnonzero(runners[:at] == runners[at]).tolist()
+        last = earlier[-1] if earlier else at - 1
+        stack, cause = table.what_changed(int(places[last]), int(places[at]), column)
         # It is undone once the level is back, give or take noise.
         back = totals[number] + max(metric.smallest, step / 5)
         later = (n for n in range(number + 1, len(starts)) if step > 0 and totals[n + 1] < back)
@@ -203,4 +208,5 @@ def _trend(metric: _Metric, fit: Fit) -> Trend:
         driver_changes=table.driver_changes,
         hosts=table.hosts,
         stacks=table.stacks,
+        runners=runners,
     )

@@ -1,7 +1,7 @@
 """Puts a history into words, for the terminal and the page alike."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from perfgate.history.model import MIN_RUNS, Change, History, Trend
@@ -17,6 +17,7 @@ class Move:
 
     trend: Trend
     change: Change | None
+    devices: int = 1  # So many moved alike, and this one the most.
 
     @property
     def size(self) -> float:
@@ -55,7 +56,8 @@ class Event:
 
     run: int | None
     cause: str
-    moves: list[Move]  # The most pressing comes first.
+    moves: list[Move]  # Each metric has one, and the most pressing comes first.
+    trends: list[Trend]  # These are of all the devices.
 
     @property
     def first(self) -> Move:
@@ -77,7 +79,7 @@ class Event:
 
     @property
     def where(self) -> str:
-        places = list(dict.fromkeys(place(move.trend) for move in self.moves))
+        places = list(dict.fromkeys(map(place, self.trends)))
         if len(places) == 1:
             return places[0]
         target, nodes = self.first.trend.target, self.nodes
@@ -86,9 +88,15 @@ class Event:
         stack = f" under {self.first.trend.stack}" if self.first.trend.stack else ""
         return " / ".join(filter(None, [target.sku, hosts])) + stack
 
+    def where_of(self, move: Move) -> str:
+        """Such as " on 3 devices", unless the event's own place says it."""
+        if move.devices > 1:
+            return f" on {move.devices} devices"
+        return "" if place(move.trend) == self.where else f" on {place(move.trend)}"
+
     @property
     def nodes(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (move.trend.target.node for move in self.moves))))
+        return list(dict.fromkeys(filter(None, (trend.target.node for trend in self.trends))))
 
 
 def direction(trend: Trend) -> Direction:
@@ -116,12 +124,19 @@ def events(history: History) -> list[Event]:
         if trend.drift is not None:
             grouped[None, "", (where, trend.drift > 0)].append(Move(trend, None))
     found = [
-        Event(run, cause, sorted(moves, key=lambda move: move.rank))
+        Event(run, cause, _by_metric(moves), [move.trend for move in moves])
         for (run, cause, _), moves in grouped.items()
     ]
     standing = sorted((one for one in found if one.stands), key=lambda one: one.first.rank)
     rest = sorted((one for one in found if not one.stands), key=lambda one: -(one.run or 0))
     return standing + rest
+
+
+def _by_metric(moves: list[Move]) -> list[Move]:
+    alike: dict[str, list[Move]] = defaultdict(list)
+    for move in sorted(moves, key=lambda move: move.rank):
+        alike[name(move.trend)].append(move)
+    return [replace(own[0], devices=len(own)) for own in alike.values()]
 
 
 def day(time: datetime) -> str:
@@ -156,8 +171,7 @@ def timing(history: History, move: Move) -> str:
 def why(event: Event) -> str:
     if event.run is None:
         return "No single run stands out."
-    cause = event.cause or "nothing else that the runs record changed"
-    return f"At that run {cause}."
+    return f"At that run {event.cause}." if event.cause else "The runs record no other change."
 
 
 def statement(history: History, move: Move) -> str:

@@ -11,6 +11,7 @@ import pytest
 from perfgate.history.history import history
 from perfgate.history.kept import history_beside, render_kept_history
 from perfgate.history.page import publish_history, render_history_html
+from perfgate.history.terminal import render_history_json
 from perfgate.judge.summaries import merge, summarise
 from perfgate.ledger import folder as ledger
 from perfgate.ledger.sheets import sheet_of
@@ -98,6 +99,14 @@ def test_the_command_reads_the_kept_results_and_names_what_is_damaged(project):
     assert f"{entry.folder.name}/{ledger.LEVELS}: " in done.out
     document = json.loads((project.folder / "reports/history/history.json").read_text())
     assert [round(t["changes"][0]["size"], 1) for t in document["trends"]] == [1.5, 1.5]
+
+
+def test_a_huge_history_lists_points_only_for_what_changed(site):
+    found = history_beside(site / "matrix.yaml", (), None)
+    whole, short = (json.loads(render_history_json(found, most)) for most in (1000, 100))
+    assert (whole["abridged"], short["abridged"]) == (False, True)
+    assert all(len(trend["values"]) >= 16 for trend in whole["trends"])
+    assert all(bool(trend["values"]) == bool(trend["changes"]) for trend in short["trends"])
 
 
 def test_a_site_chooses_where_each_point_leads(site):

@@ -59,7 +59,9 @@ def test_a_step_on_one_host_is_that_hosts():
 
 @pytest.mark.parametrize("turns", ["abcd" * 4, "abdcbadcacbd", "ababababab"])
 def test_hosts_with_few_runs_each_show_a_step_together(turns):
-    assert steps(of_hosts(turns, lambda run, _: 1.3 if run >= 6 else 1)) == {None: [(6, 0.3)]}
+    points = of_hosts(turns, lambda run, _: 1.3 if run >= 6 else 1)
+    assert steps(points) == {None: [(6, 0.3)]}
+    assert trends(points, (), None)[0].changes[0].cause == ""
 
 
 def test_throw_away_hosts_are_one_line_whatever_their_devices_are_called():
