@@ -7,6 +7,7 @@ from perfgate.history.model import DriverChange
 from perfgate.model.record import Column
 from perfgate.model.units import count, some
 from perfgate.scrubber.digests import differing, without_digest
+from perfgate.scrubber.text import hide
 
 _MOST_FACTS = 6
 _MOST_CLAUSES = 3
@@ -29,7 +30,7 @@ def differences(before: Point, after: Point, columns: tuple[Column, Column]) -> 
         for column, point in zip(columns, (before, after), strict=True)
     )
     keys = differing(old, new)
-    said = [f"{key} {old.get(key, 'none')} to {new.get(key, 'none')}" for key in keys]
+    said = [hide(f"{key} {old.get(key, 'none')} to {new.get(key, 'none')}") for key in keys]
     if len(said) > _MOST_FACTS:
         said[_MOST_FACTS:] = [f"and {len(said) - _MOST_FACTS} more"]
     return tuple(said)

@@ -11,11 +11,11 @@ from perfgate.history.model import MIN_RUNS, Entry, History
 from perfgate.history.order import Ordered, in_order
 from perfgate.history.sources import Source, Sources, sheets_of
 from perfgate.history.trends import trends
-from perfgate.ledger.folder import is_ledger
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code
 from perfgate.model.policy import Policy
 from perfgate.model.record import Column, Sheet
+from perfgate.scrubber.text import hide
 from perfgate.store.globs import refuse_unmatched
 from perfgate.store.naming import settle_names
 from perfgate.store.provenance import unread_date
@@ -23,9 +23,8 @@ from perfgate.store.provenance import unread_date
 
 def history(paths: Sequence[Path], globs: Sequence[str], policy: Policy | None) -> History:
     """The history of result files, folders of them, and folders of kept results."""
-    sources, ledgers = Sources(), [path for path in paths if is_ledger(path)]
-    sources.add_ledgers(*ledgers)
-    sources.add_files([path for path in paths if path not in ledgers], policy)
+    sources = Sources()
+    sources.add_paths(paths, policy)
     found = history_of(sources, globs, policy)
     if not found.trends:
         remedy = "`perfgate export` shows what a run holds."
@@ -40,7 +39,7 @@ def history_of(sources: Sources, globs: Sequence[str], policy: Policy | None) ->
     if globs:
         refuse_unmatched(globs, _names(runs))
     entries = tuple(
-        Entry(str(one.path), one.started, one.name, one.provenance.commit, committed)
+        Entry(str(one.path), one.started, hide(one.name), one.provenance.commit, committed)
         for one, committed in ordered.runs
     )
     notes = [note for one in runs for note in _notes(one)]

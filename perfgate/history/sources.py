@@ -55,13 +55,22 @@ class Sources:
             if sheets:
                 self.runs.append(Source(entry.folder, record.kind, record.started, sheets))
 
-    def add_ledgers(self, *folders: Path) -> None:
-        found = ledger.read(*folders)
+    def add_paths(self, paths: Sequence[Path], policy: Policy | None) -> None:
+        """A path may be a folder of kept results, or have such folders among other results."""
+        ledgers, others = [], []
+        for path in paths:
+            markers = sorted(path.rglob(ledger.MARKER)) if _may_hold_ledgers(path) else []
+            if markers or not ledger.is_ledger(path):
+                others.append(path)
+            ledgers += [marker.parent for marker in markers] if path in others else [path]
+        found = ledger.read(*ledgers)
         self.left_out += found.left_out
         self.add_kept(found.entries)
+        self._add_files(others, policy)
 
-    def add_files(self, paths: Sequence[Path], policy: Policy | None) -> None:
-        """A file that is named twice counts once."""
+    def _add_files(self, paths: Sequence[Path], policy: Policy | None) -> None:
+        """A file that is named twice counts once, and so does a gate that was also kept."""
+        kept = {one.started for one in self.runs}
         files: dict[Path, tuple[Path, Appended, list[Source]]] = {}
         errors: list[InputError] = []
         notes = []
@@ -69,7 +78,7 @@ class Sources:
             try:
                 found = read_appended(path, lambda held, file: _reduced(held, file, policy))
             except InputError as error:
-                if path.is_dir():
+                if path.is_dir() and not kept:
                     raise
                 errors.append(error)
                 continue
@@ -81,12 +90,17 @@ class Sources:
         for file, rest, runs in files.values():
             errors += rest.damage
             self.baselines += [(file, one) for one in rest.runs if isinstance(one, Baseline)]
-            self.runs += _as_repeats(runs, len(files)) or runs
+            own = _as_repeats(runs, len(files)) or runs
+            self.runs += [one for one in own if one.started not in kept]
         self.leave_out(errors)
         self.left_out += notes
 
     def leave_out(self, errors: Iterable[InputError]) -> None:
         self.left_out += [f"{error.place}: {error.problem}" for error in errors]
+
+
+def _may_hold_ledgers(path: Path) -> bool:
+    return path.is_dir() and not any(path.glob(ledger.MARKER))
 
 
 def _reduced(held: Appended, path: Path, policy: Policy | None) -> tuple[Appended, list[Source]]:

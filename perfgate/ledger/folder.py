@@ -20,13 +20,13 @@ from perfgate.ledger.encoding import decode_levels, decode_summary, encode_level
 from perfgate.model.errors import InputError, Place
 from perfgate.model.record import Record, Sheet
 from perfgate.store.files import as_utf8, read_bytes, write_atomically, write_failure
-from perfgate.store.reports import REPORT, VERDICT
+from perfgate.store.reports import KEPT_MARKER, REPORT, VERDICT
 
 FOLDER = "perfgate-results"
 VARIABLE = "PERFGATE_RESULTS"
 SUMMARY = "record.json"
 LEVELS = "levels.jsonl.gz"
-MARKER = "perfgate-results.json"
+MARKER = KEPT_MARKER
 UNFINISHED = ".unfinished-"
 _MARKER_TEXT = b'{"format": "perfgate-results", "version": 1}\n'
 _STAMP = "%Y%m%dT%H%M%SZ"

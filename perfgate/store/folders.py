@@ -1,6 +1,7 @@
 """Finds and reads the results under a path, in folders that also hold logs and dumps."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from perfgate.store.files import as_utf8, decode_text, read_bytes, start_of_larg
 from perfgate.store.formats import clpeak, llama_bench_markdown
 from perfgate.store.formats.detect import UnknownFormat
 from perfgate.store.json_text import holds_json
-from perfgate.store.reports import ATTACHMENTS, BASELINE, CANDIDATE, VERDICT_FILES
+from perfgate.store.reports import ATTACHMENTS, BASELINE, CANDIDATE, KEPT_MARKER, VERDICT_FILES
 from perfgate.store.results import result_in
 from perfgate.store.twins import Outline, outline_of, twins
 
@@ -85,7 +86,7 @@ def _in_order(path: Path) -> list[tuple[int, str]]:
 
 
 def _below(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
-    """All that is not hidden, at any depth. Links are followed, unless they lead back up."""
+    """All but hidden files and kept results. Links are followed, unless they lead back up."""
     if folder.resolve() in above:
         return
     try:
@@ -95,7 +96,8 @@ def _below(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
         raise InputError(f"cannot read it: {error.strerror}", remedy, Place(str(folder))) from None
     for entry in entries:
         if entry.is_dir():
-            yield from _below(entry, (*above, folder.resolve()))
+            if not os.path.exists(entry / KEPT_MARKER):  # noqa: PTH110 - it never raises
+                yield from _below(entry, (*above, folder.resolve()))
         elif entry.is_file() or not entry.exists():  # A broken link may be a lost result.
             yield entry
 

@@ -10,6 +10,7 @@ VERDICT = "verdict.json"
 CANARY = "canary.json"
 BISECT = "bisect.json"
 HISTORY = "history.json"
+KEPT_MARKER = "perfgate-results.json"  # A folder with this file holds kept results.
 OUTLIERS = "outliers.json"
 INDEX, GRID, GRID_TABLE, HISTORY_PAGE = "index.html", "grid.json", "grid.md", "history.html"
 JUNIT = "junit.xml"

@@ -10,7 +10,8 @@ import pandas as pd
 from perfgate.model.errors import InputError
 from perfgate.model.run import Run
 from perfgate.store.provenance import NAMES, with_provenance
-from perfgate.store.separated import Table, cells_of
+from perfgate.store.separated import TOTAL_LABEL, Table, cells_of
+from perfgate.store.spellings import plain_text
 from perfgate.store.table import find_header, run_of_rows
 
 _LABELS = (*(name for names in NAMES.values() for name in names), "run", "run_id", "build")
@@ -31,6 +32,8 @@ def runs_of_table(content: bytes, path: Path) -> list[Run]:
     runs: list[Run] = []
     for section in _sections(table):
         rows = section.rows(types).dropna(how="all")
+        is_total = rows[0].astype(str).str.strip().str.fullmatch(TOTAL_LABEL.pattern, case=False)
+        rows = rows[~(is_total & rows[columns["benchmark"]].isna())]
         if rows.empty:
             continue
         said = _labels(rows, labels, columns)
@@ -55,7 +58,8 @@ def _sections(table: Table) -> list[Table]:
 
 def _labels(rows: pd.DataFrame, labels: dict[str, int], columns: dict[str, int]) -> pd.DataFrame:
     """What each row says of its run. Where a date stamps each sample or round, its day counts."""
-    said = pd.DataFrame({name: rows[at].ffill().fillna("") for name, at in labels.items()})
+    cells = {name: rows[at].ffill().fillna("").astype("category") for name, at in labels.items()}
+    said = pd.DataFrame({name: own.map(plain_text).astype(str) for name, own in cells.items()})
     if "round" in columns and (rounds := rows[columns["round"]]).nunique() > 1:
         for name in set(said) & set(NAMES["date"]):
             if rounds.groupby(said[name]).nunique().max() == 1:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
 from datetime import timedelta
 from functools import reduce
@@ -20,9 +21,10 @@ from perfgate.model.record import Record
 from perfgate.model.run import Target
 from perfgate.report.next_steps import Invocation
 from perfgate.store.baselines import write_baselines
+from perfgate.store.results import encode_run
 from tests.history.test_history import write_runs
 from tests.support.browser import LAPTOP, PHONE, layout_faults, opened, shown, unreadable
-from tests.support.runs import TODAY, measurement, result, times
+from tests.support.runs import TODAY, measurement, result, run, times
 
 HOSTILE = '<img src=x onerror="document.title=1">'
 BIG, SMALL = Target("h100", "gpu01", "gpu0"), Target("a100", "gpu02", "gpu0")
@@ -73,7 +75,7 @@ def page_file(site):
 
 def test_stored_baselines_and_gates_are_one_line_with_a_driver_change(site):
     found = history_beside(site / "matrix.yaml", (), None)
-    assert [run.name for run in found.runs] == ["stored baseline"] * 3 + ["gate"] * 17
+    assert [one.name for one in found.runs] == ["stored baseline"] * 3 + ["gate"] * 17
     lines = {(t.stack, t.benchmark, t.unit): t for t in found.trends if t.target.sku == "h100"}
     assert {key: len(trend.runs) for key, trend in lines.items() if trend.changes} == {
         ("r560", "launch", "s"): 20,
@@ -99,6 +101,16 @@ def test_the_command_reads_the_kept_results_and_names_what_is_damaged(project):
     assert f"{entry.folder.name}/{ledger.LEVELS}: " in done.out
     document = json.loads((project.folder / "reports/history/history.json").read_text())
     assert [round(t["changes"][0]["size"], 1) for t in document["trends"]] == [1.5, 1.5]
+
+
+def test_a_folder_may_hold_kept_results_among_others(site, tmp_path):
+    shutil.copytree(site / ledger.FOLDER, tmp_path / "runner-a" / ledger.FOLDER)
+    for day in (19, 20):  # The first of these gates was kept too.
+        path = tmp_path / f"{day}.json"
+        made = run(measured(day, OTHER, "r550"), started=TODAY + timedelta(day))
+        path.write_bytes(encode_run(made, path))
+    found = history([tmp_path], (), None)
+    assert ([one.name for one in found.runs], found.left_out) == (["gate"] * 17 + ["20.json"], ())
 
 
 def test_a_huge_history_lists_points_only_for_what_changed(site):

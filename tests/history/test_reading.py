@@ -220,4 +220,4 @@ def test_a_table_that_stamps_each_sample_is_one_run_a_day(tmp_path):
         for n in NIGHTS
         for r, time in enumerate(samples(n))
     ]
-    assert_doubles(read(tmp_path, {"all.csv": f"timestamp,{HEADER}{''.join(rows)}"}))
+    assert_doubles(read(tmp_path, {"all.csv": f"timestamp,{HEADER}{''.join(rows)}Total,,,1\n"}))
