@@ -14,6 +14,7 @@ from perfgate.canary.verdict import (
     SkuResult,
     Status,
 )
+from perfgate.canary.wording import in_words
 from perfgate.ledger.loads import loaded_by_node
 from perfgate.ledger.pairs import Scope, with_evidence
 from perfgate.model.findings import Outcome
@@ -29,7 +30,8 @@ def pairs_of(scope: Scope, verdict: FleetVerdict, state: Path) -> tuple[PairResu
     rollout = read_rollout(state)
     assert rollout
     chosen, readings = [sku.name for sku in scope.selection.skus], Readings(state, rollout)
-    return tuple(_pair_of(scope, sku, readings) for sku in verdict.skus if sku.sku in chosen)
+    skus = in_words(verdict).skus
+    return tuple(_pair_of(scope, sku, readings) for sku in skus if sku.sku in chosen)
 
 
 def _pair_of(scope: Scope, sku: SkuResult, readings: Readings) -> PairResult:
