@@ -19,6 +19,10 @@ def _pair_of(scope: Scope, found: Bisection, point: Point) -> PairResult:
     asked, reason = found.asked, f"a bisect marked it bad; {found.reason}"
     pair = scope.pair(asked.sku, point.stack, asked.stacks[0], Standing.REGRESSION, reason)
     pair = with_evidence(pair, [point.metric] if point.metric else [], (), (), None)
+    searched = replace(scope.selection.plan.stack(point.stack), may_be_twin=False)
+    if searched != scope.matrix.stacks.get(point.stack):
+        # A package's release may have the name of one of the matrix's stacks by chance.
+        pair = replace(pair, definition=None)
     benchmark = found.symptom and found.symptom.benchmark
     return replace(
         pair,

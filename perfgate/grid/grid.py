@@ -30,7 +30,7 @@ def grid(
     kept: _Kept = defaultdict(list)
     for entry in ledger.entries:
         for pair in () if entry.record.against else entry.record.pairs:
-            if pair.outcome is not Standing.UNTESTED:
+            if pair.definition and pair.outcome is not Standing.UNTESTED:
                 kept[pair.sku, pair.stack].append((entry, pair))
     _refuse_unknown(plan, "SKU", skus, plan.skus, {sku for sku, _ in kept})
     _refuse_unknown(plan, "stack", stacks, plan.stacks, {stack for _, stack in kept})
@@ -55,8 +55,7 @@ def grid(
             elif (name, stack) in baselines:
                 cell = replace(cell, notes=("it has only served as a baseline",))
             cells.append(cell)
-    named = {stack for (_, stack), own in kept.items() if own[-1][1].definition}
-    retired = sorted(named.difference(plan.stacks, stacks))
+    retired = sorted({stack for _, stack in kept}.difference(plan.stacks, stacks))
     return Grid(tuple(cells), now, len(ledger.entries), tuple(ledger.left_out), tuple(retired))
 
 

@@ -39,6 +39,7 @@ def publish_site(out: Path, grid: Grid, ledger: Ledger, plan: Plan) -> Path:
         INDEX: render_grid_html(grid, ledger, len(recent.entries)),
         GRID: terminal.render_grid_json(grid, page_of),
         GRID_TABLE: "\n\n".join(terminal.render_grid_markdown(grid)) + "\n",
+        ".nojekyll": "",  # Otherwise GitHub would take a branch's Markdown for a template.
     }
     if history:
         files[HISTORY_PAGE] = history

@@ -173,7 +173,8 @@ def read_entry(folder: Path) -> Entry:
 def _pairs_in(folder: Path) -> frozenset[tuple[str, str]] | None:
     try:
         verdict = json.loads(read_bytes(folder / f"{VERDICT}.gz", most=_MOST_BYTES))
-        return frozenset((pair["sku"], pair["stack"]) for pair in verdict["pairs"]) or None
+        pairs = frozenset((pair["sku"], pair["stack"]) for pair in verdict["pairs"])
+        return pairs if pairs and all(map(all, pairs)) else None
     except (InputError, ValueError, LookupError, TypeError):
         return None
 

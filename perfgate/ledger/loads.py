@@ -6,6 +6,7 @@ from pathlib import Path
 from perfgate.ledger.definitions import digest_of
 from perfgate.measure.stacks.cache import cache_root
 from perfgate.measure.stacks.packages.sources import sha256_of
+from perfgate.model.findings import Code
 from perfgate.model.fingerprint import Fingerprint
 from perfgate.model.record import Loaded
 from perfgate.model.run import Measurement
@@ -22,11 +23,12 @@ def digest_on_disk(path: str) -> str | None:
 
 
 def loaded_by_node(measurements: Iterable[Measurement]) -> dict[str, Loaded]:
-    """A node's first device stands for it. A kept copy says nothing of what a stack loads now."""
+    """A node's first device stands for it. A kept copy or a missed pin is not the stack's load."""
     found = {}
     for one in measurements:
         node, is_copy = one.target.node, one.stack and one.stack.kept
-        if node and node not in found and one.fingerprint and not is_copy:
+        is_other = is_copy or any(fault.code is Code.PIN_MISMATCH for fault in one.faults)
+        if node and node not in found and one.fingerprint and not is_other:
             found[node] = _loaded(one.fingerprint, is_here=node == host_name())
     return found
 

@@ -8,6 +8,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from perfgate.judge.device import Terms
+from perfgate.judge.suite import judge_suite
+from perfgate.ledger import folder
+from perfgate.ledger.keeper import sum_up_gate
+from perfgate.ledger.pairs import Scope
+from perfgate.measure.selection import selection_of
+from perfgate.model.findings import Code, Fault
+from perfgate.model.pairing import Pairing
+from perfgate.model.run import Measurement, Run, Target
 from perfgate.ledger.loads import digest_on_disk
 from perfgate.model.errors import InputError
 from perfgate.model.fingerprint import Library
@@ -241,6 +250,16 @@ def test_this_host_is_asked_for_its_kernel_and_its_driver(lab, tmp_path):
     assert lab.answer() == PASS
     driver.write_bytes(b"560.1")
     assert lab.cell().stale == (f"{driver} has changed or is gone",)
+
+
+def test_a_node_that_names_no_stack_still_breaks_the_cell(lab):
+    lab.gate()
+    plan, fault = lab.plan(), Fault(Code.CHANGE_FAILED, "the apply hook failed")
+    side = Measurement(Target("h100", "runner"), faults=(fault,))
+    comparison = judge_suite([Pairing(side, side)], Terms(plan.policy, paired=True), {})
+    scope = Scope(plan, selection_of(plan))
+    folder.add(lab.results, *sum_up_gate("gate", scope, comparison, Run((side,))))
+    assert lab.answer() == ("broken", 4)
 
 
 def test_a_runner_whose_clock_is_ahead_hides_nothing(lab):
