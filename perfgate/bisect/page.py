@@ -1,13 +1,14 @@
 """Renders a bisect's page, and writes its report folder."""
 
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from perfgate.bisect import terminal
 from perfgate.bisect.bisection import Bisection, BisectOutcome, Mark, Point
 from perfgate.bisect.terminal import bisect_steps, in_time_order, render_bisect_json
 from perfgate.report import plots
-from perfgate.report.folder import Keep, write_report
+from perfgate.report.folder import Files, Keep, write_report
 from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
 from perfgate.store.reports import (
@@ -42,11 +43,14 @@ def _rows(found: Bisection) -> list[Point | list[str]]:
     return rows
 
 
-def render_bisect_html(found: Bisection, at: datetime, made_by: Invocation) -> str:
+def render_bisect_html(
+    found: Bisection, at: datetime, made_by: Invocation, has_pair: bool = True
+) -> str:
     metrics = [point.metric for point in found.points if point.metric]
     return render_page(
         "bisect.html",
         found=found,
+        has_pair=has_pair,
         words=terminal,
         colour=TONES.get(found.outcome, "note"),
         marks=MARKS,
@@ -63,5 +67,12 @@ def render_bisect_html(found: Bisection, at: datetime, made_by: Invocation) -> s
 def publish_bisect(
     out: Path, found: Bisection, made_by: Invocation, keep: Keep | None = None
 ) -> Path:
-    page = render_bisect_html(found, datetime.now(UTC), made_by)
-    return write_report(out, {BISECT: render_bisect_json(found), REPORT: page}, keep=keep)
+    page = partial(render_bisect_html, found, datetime.now(UTC), made_by)
+
+    def keep_without_pair(files: Files) -> None:
+        """The kept page has no folder of the pair beside it to link to."""
+        if keep:
+            keep({**files, REPORT: page(has_pair=False)})
+
+    files = {BISECT: render_bisect_json(found), REPORT: page()}
+    return write_report(out, files, keep=keep_without_pair)

@@ -109,6 +109,8 @@ def test_a_wrong_result_is_bisected_past_a_stack_that_does_not_load(project, poc
     assert "it is fixed between b and d; c could not be measured" in done.err
     assert done.verdict["symptom"]["code"] == "wrong-result"
     assert kept_by(project) == (["bisect"], {"cpu a": "✕ regression", "cpu b": "✕ regression"})
+    (kept,) = project.folder.glob("perfgate-results/*/report.html")
+    assert 'href="pair/' not in kept.read_text()
 
     assert project("bundle", "--keep-private").code == 0
     folder = project.folder / "reports/bundle/reproducer"

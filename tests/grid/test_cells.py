@@ -12,14 +12,14 @@ from perfgate.judge.device import Terms
 from perfgate.judge.suite import judge_suite
 from perfgate.ledger import folder
 from perfgate.ledger.keeper import sum_up_gate
+from perfgate.ledger.loads import digest_on_disk
 from perfgate.ledger.pairs import Scope
 from perfgate.measure.selection import selection_of
+from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
+from perfgate.model.fingerprint import Library
 from perfgate.model.pairing import Pairing
 from perfgate.model.run import Measurement, Run, Target
-from perfgate.ledger.loads import digest_on_disk
-from perfgate.model.errors import InputError
-from perfgate.model.fingerprint import Library
 from perfgate.node.probes.host import host_name
 from perfgate.store.known_good import Promotion, promote
 from tests.support.lab import Lab
