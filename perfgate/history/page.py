@@ -105,15 +105,22 @@ def render_history_html(
     )
 
 
-def _address(out: Path, file: str) -> str:
-    """The way from the page to a run's report, or to its file if it has none."""
-    path = Path(file)
-    report = path.with_name(REPORT) if path.name == CANDIDATE else path / REPORT
-    is_this_page = report.parent.resolve() == out
-    target = report if report.is_file() and not is_this_page else path
-    return quote(os.fsencode(os.path.relpath(target.resolve(), out)))
+def _addresses(out: Path) -> Link:
+    """Gives the way from the page to a run's report, or to its file if it has none."""
+    way_to = cache(lambda folder: os.path.relpath(folder.resolve(), out.resolve()))
+
+    def address(file: str) -> str:
+        path = Path(file)
+        folder, name = way_to(path.parent), path.name
+        if name == CANDIDATE and folder != "." and path.with_name(REPORT).is_file():
+            name = REPORT
+        elif (path / REPORT).is_file():
+            name += f"/{REPORT}"
+        return quote(os.fsencode(f"{folder}/{name}"))
+
+    return address
 
 
 def publish_history(out: Path, history: History, made_by: Invocation) -> Path:
-    page = render_history_html(history, made_by, partial(_address, out.resolve()))
+    page = render_history_html(history, made_by, _addresses(out))
     return write_report(out, {HISTORY: render_history_json(history, MOST_POINTS), REPORT: page})
