@@ -11,6 +11,7 @@ from perfgate.report.html import render_page
 from perfgate.store.reports import HISTORY_PAGE
 
 MOST_LISTED = 100
+MOST_ROOMY = 6  # With more stacks, a cell folds its details away so that all columns fit.
 
 
 def _newest_first(grid: Grid, ledger: Ledger) -> Iterator[tuple[Entry, PairResult | None]]:
@@ -32,6 +33,7 @@ def render_grid_html(grid: Grid, ledger: Ledger, in_history: int) -> str:
         "grid.html",
         grid=grid,
         words=terminal,
+        is_dense=len(grid.stacks) > MOST_ROOMY,
         page_of=page_of,
         failed_skus=failed,
         recent=list(islice(_newest_first(grid, ledger), MOST_LISTED)),

@@ -79,7 +79,7 @@ def _copy_reports(folder: Path, ledger: Ledger, linked: Collection[str]) -> None
             if present is not None:
                 (folder / name).unlink()
             if size:
-                shutil.copyfile(entry.report, folder / name)
+                _link_or_copy(entry.report, folder / name)
             else:  # The page is lost, or it is a cell's and is not as it was written.
                 (folder / name).write_bytes(short_page(entry))
         for name in sizes:
@@ -87,6 +87,14 @@ def _copy_reports(folder: Path, ledger: Ledger, linked: Collection[str]) -> None
                 (folder / name).unlink()
     except OSError as error:
         raise write_failure(Path(error.filename or folder), error) from None
+
+
+def _link_or_copy(page: Path, to: Path) -> None:
+    """Ageing replaces a page and never writes into it, so a hard link is as good as a copy."""
+    try:
+        to.hardlink_to(page)
+    except OSError:
+        shutil.copyfile(page, to)
 
 
 def _size_of(page: Path) -> int | None:

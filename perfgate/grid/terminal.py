@@ -69,17 +69,17 @@ def _styled(cell: Cell, text: str, whole: bool = False) -> Text:
     return plain(text, "dim" if is_untested else STYLES[cell.answer(whole)])
 
 
-def _facts(cell: Cell) -> list[str]:
+def facts(cell: Cell) -> list[str]:
     if not (shown := cell.evidence):
         return []
-    facts = [f"against {shown.pair.baseline}"] if shown.pair.baseline else []
-    facts.append(f"{shown.started:%Y-%m-%d}")
-    return [*facts, str(shown.pair.worst)] if shown.pair.worst else facts
+    said = [f"against {shown.pair.baseline}"] if shown.pair.baseline else []
+    said.append(f"{shown.started:%Y-%m-%d}")
+    return [*said, str(shown.pair.worst)] if shown.pair.worst else said
 
 
 def sentence(cell: Cell, whole: bool = False) -> Text:
-    facts = [*_facts(cell), *(["known-good"] if cell.is_known_good else [])]
-    about = f" ({', '.join(facts)})" if facts else ""
+    known = [*facts(cell), *(["known-good"] if cell.is_known_good else [])]
+    about = f" ({', '.join(known)})" if known else ""
     line = _styled(cell, f"{cell.stack} on {cell.sku}: {label(cell)}", whole)
     return line.append(plain(" ".join([f"{about}.", *remarks(cell)]), "not bold default"))
 
@@ -101,7 +101,10 @@ def render_grid(grid: Grid) -> Iterator[RenderableType]:
         yield plain("")
     if any(cell.is_known_good for cell in grid.cells):
         yield plain(f"{KNOWN_GOOD} marks a SKU's known-good stack.", "dim")
-    yield from (sentence(cell) for cell in grid.cells if cell.evidence)
+    tested = [cell for cell in grid.cells if cell.evidence]
+    if len(tested) > MOST_NAMED:  # The plain passes would bury the others.
+        tested = [cell for cell in tested if remarks(cell)]
+    yield from map(sentence, tested)
 
 
 def render_grid_markdown(grid: Grid, with_links: bool = True) -> Iterator[str]:
@@ -110,7 +113,7 @@ def render_grid_markdown(grid: Grid, with_links: bool = True) -> Iterator[str]:
         if cell.evidence:
             head = f"[{head}]({page_of(cell.evidence.entry)})" if with_links else f"**{head}**"
         lines = [f"{KNOWN_GOOD} known-good"] if cell.is_known_good else []
-        return "<br>".join([head, *map(markdown.text, lines + _facts(cell))])
+        return "<br>".join([head, *map(markdown.text, lines + facts(cell))])
 
     yield f"## perfgate grid: {markdown.text(headline(grid))}"
     rows = [[markdown.text(sku), *map(cell_text, grid.row(sku))] for sku in grid.skus]

@@ -45,12 +45,17 @@ class Worst:
     sign: int | None = None  # It is -1 where more is better, if the levels showed that.
     at_worst: float | None = None  # An undecided metric has the bad end of its interval here.
 
-    def __str__(self) -> str:
+    @property
+    def size(self) -> str:
+        """Such as "12.0% slower"."""
         direction = direction_of(self.metric, self.unit, self.sign)
         change = direction.change(self.change)
         if self.at_worst is not None:
             change += f", at worst {direction.change(self.at_worst)}"
-        return f"{self.benchmark} {self.metric.replace('_', ' ')}: {change}"
+        return change
+
+    def __str__(self) -> str:
+        return f"{self.benchmark} {self.metric.replace('_', ' ')}: {self.size}"
 
 
 @dataclass(frozen=True)

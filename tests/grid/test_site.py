@@ -99,7 +99,7 @@ def test_a_script_gets_the_cells_code_and_nothing_is_written(lab, site):
 @pytest.mark.parametrize("width", [LAPTOP, PHONE])
 def test_each_control_works_and_no_label_is_clipped(browser, site, width):
     with opened(browser, site / "index.html", width) as page:
-        rows, cells = ".pairs tbody th", ".pairs td .tag"
+        rows, cells = ".matrix tbody th", ".matrix td .tag"
         page.get_by_label("Failures only").check()
         assert (shown(page, rows), len(shown(page, ".recent tbody tr"))) == (["h100", "mi300x"], 3)
         page.get_by_role("button", name="Show all").click()
@@ -110,23 +110,34 @@ def test_each_control_works_and_no_label_is_clipped(browser, site, width):
         page.get_by_label("Stack", exact=True).select_option("")
         page.get_by_label("Stack name").fill("oth")
         assert shown(page, cells) == ["✓ pass, partial"]
-        page.locator(".pairs summary >> visible=true").click()
-        assert "only a ran" in shown(page, ".pairs details")[0]
+        page.locator(".matrix summary >> visible=true").click()
+        assert "only a ran" in shown(page, ".matrix details")[0]
         page.get_by_role("button", name="Show all").click()
         page.get_by_role("button", name="Show all").wait_for(state="hidden")
         page.get_by_role("button", name="outcome").click()
         assert shown(page, ".recent .tag")[:2] == ["✕ regression", "! broken"]
         assert layout_faults(page) == []
-        page.locator(".pairs").get_by_role("link", name="✓ pass", exact=True).click()
+        page.locator(".matrix").get_by_role("link", name="✓ pass", exact=True).click()
         assert "The full page is no longer kept" in page.inner_text("body")
         assert layout_faults(page) == []
 
 
 def test_the_page_reads_without_its_script(browser, site):
     with opened(browser, site / "index.html", PHONE, scripts=False) as page:
-        assert (len(shown(page, ".pairs td")), shown(page, ".controls")) == (15, [])
-        assert "new ✓ pass" in shown(page, ".pairs td")[1]
+        assert (len(shown(page, ".matrix td")), shown(page, ".controls")) == (15, [])
+        assert "new ✓ pass" in shown(page, ".matrix td")[1]
         assert ODD.replace("/", "") in page.inner_text("body")
+
+
+def test_a_dozen_stacks_fit_a_laptop(browser, tmp_path):
+    lab = Lab(tmp_path)
+    lab.matrix["stacks"] |= {f"nvidia-5{n}0.54.15": {} for n in range(1, 10)}
+    lab.gate(a=1.3)
+    lab.gate("other", a="noisy")
+    with opened(browser, publish(lab, tmp_path / "site")) as page:
+        assert page.locator(".scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
+        assert layout_faults(page) == []
+        assert re.search(r"regression \S+ slower .*against old", shown(page, ".matrix td")[1])
 
 
 def test_the_site_replaces_only_its_own_files(tmp_path):
