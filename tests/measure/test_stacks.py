@@ -72,6 +72,21 @@ def test_installs_at_once_make_one_stack(site):
     assert (said.count("installing toy"), len(folders(site))) == (1, 1)
 
 
+def test_a_stack_no_longer_changes_once_another_gate_can_see_it(site, monkeypatch):
+    """Deleting a download that is a hard link of the driver would read as a new driver."""
+    monkeypatch.setenv("UV_LINK_MODE", "hardlink")
+    rename, links = Path.rename, []
+
+    def count_links(source, target):
+        links.extend(file.stat().st_nlink for file in source.glob("toy.bin"))
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", count_links)
+    stack = Stack("toy", pip=(str(site.folder / "toy-1.0-py3-none-any.whl"),))
+    with cache.use(stack, Progress()):
+        assert links == [1]
+
+
 def test_prune_keeps_what_is_named_or_in_use_and_clears_killed_installs(site):
     site("stacks", "install", "toy")
     (site.folder / "cache/stacks/killed-0123.part/new").mkdir(parents=True)

@@ -247,6 +247,8 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
             manifest |= {"version": MANIFEST_VERSION, "requested": requested, "size": _size_of(new)}
             (new / MANIFEST).unlink(missing_ok=True)  # An archive of a cached stack has one.
             (new / MANIFEST).write_text(json.dumps(manifest, indent=1, sort_keys=True))
+            # The files are hard links to these, so a later removal would look like a new driver.
+            shutil.rmtree(downloads, ignore_errors=True)
             os.sync()  # Otherwise a power cut could leave a stack of empty files.
             new.rename(prefix)
         finally:
