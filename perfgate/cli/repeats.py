@@ -1,8 +1,13 @@
-"""This module refuses a flag that takes one value and is given two. Typer would keep the last."""
+"""This module notices a flag that takes one value and is given two. Typer keeps the last.
+
+Scripts override a flag by adding it again, so that gets only a warning. A candidate is never
+dropped, since it would look as if it had passed.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
+import typer
 from typer.core import TyperGroup, TyperOption
 
 from perfgate.model.errors import InputError
@@ -13,11 +18,11 @@ class StrictGroup(TyperGroup):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing:  # A shell's completion must not fail.
-            _refuse_repeats(self, args)
+            _check_repeats(self, args)
         return super().parse_args(ctx, args)
 
 
-def _refuse_repeats(command: Any, words: Sequence[str]) -> None:
+def _check_repeats(command: Any, words: Sequence[str]) -> None:
     given: dict[object, str] = {}
     rest = iter(words)
     for word in rest:
@@ -34,11 +39,15 @@ def _refuse_repeats(command: Any, words: Sequence[str]) -> None:
         value = next(rest, None) if value is None else value
         if value is None or option.multiple:
             continue
-        if (first := given.setdefault(option, value)) != value:
-            raise InputError(
-                f"{flag} is given twice, as '{first}' and as '{value}', and it takes one value",
-                "Leave one of them out.",
-            )
+        if given.setdefault(option, value) != value:
+            _report_repeat(flag)
+
+
+def _report_repeat(flag: str) -> None:
+    problem = f"{flag} is given more than once, and takes one value here"
+    if flag == "--candidate":
+        raise InputError(problem, "Leave all but one out.")
+    typer.echo(f"warning: {problem}, so the last one counts", err=True)
 
 
 def _split(word: str) -> tuple[str, str | None]:
