@@ -15,7 +15,7 @@ stacks:
   pocl-7.1: {conda: [pocl-cpu=7.1]}
 
 # `perfgate gate` compares two releases that are equally fast. This finds one good and two bad ones:
-#   perfgate gate --baseline intel-2023.2 --candidate intel-2024.2 --candidate intel-2025.0 --candidate intel-2026.1.1
+#   perfgate gate --baseline intel-2023.2 --candidate intel-2024.2 --candidate intel-2025.0 --candidate intel-2026.1.1 -k kernel.stream-int
 skus:
   cpu:
     when: {os: linux, arch: x86_64}
