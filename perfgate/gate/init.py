@@ -52,7 +52,7 @@ def _refuse_cpu_gate(attempts: Sequence[Attempt]) -> None:
         raise InputError(
             f"this node has a GPU ({named}), and no driver lists it{tried}",
             "Install its driver, or give this container or job the GPU; `perfgate doctor` says "
-            "more. To gate a CPU driver all the same, copy the repository's matrix.yaml.",
+            "more. To gate a CPU driver all the same, copy the README's matrix.",
         )
     if failed := next(filter(has_failed, attempts), None):
         assert failed.fault

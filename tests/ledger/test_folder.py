@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 from perfgate.ledger import ageing, folder
+from perfgate.ledger.definitions import stack_definition
 from perfgate.ledger.sheets import sheet_of
+from perfgate.matrix.load import load_plan
 from perfgate.model.errors import InputError
 from perfgate.model.policy import Policy
 from perfgate.model.record import PairResult, Record, Standing
 from perfgate.store.files import read_bytes
+from tests.store.test_documents import FIXTURES
 from tests.support.lab import Lab
 from tests.support.runs import CARD, TODAY, measurement, result, times
 
@@ -146,3 +149,17 @@ def test_the_limit_spares_only_the_newest(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFGATE_RESULTS_LIMIT", "plenty")
     lab.gate()
     assert "old samples are not deleted: PERFGATE_RESULTS_LIMIT" in lab.warnings[0]
+
+
+def test_records_of_version_1_open_and_still_name_the_same_stacks(tmp_path):
+    """A real gate and a real bisect wrote these. Another digest would make every result stale."""
+    ledger = folder.read(FIXTURES / "results-1")
+    gate, bisect = ledger.entries
+    assert (ledger.left_out, bisect.record.kind) == ([], "bisect")
+    assert [pair.outcome for pair in gate.record.pairs] == ["pass", "regression", "regression"]
+    medians = [sheet.values[0, 0] for sheet in gate.sheets()]
+    assert medians == pytest.approx([88e-6, 786e-6, 814e-6], rel=0.1)  # The verdict had these.
+
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text("version: 1\nstacks: {intel-2024.2: {pip: [intel-opencl-rt==2024.2.2]}}")
+    assert stack_definition(load_plan(matrix), "intel-2024.2") == gate.record.pairs[0].definition
