@@ -80,7 +80,10 @@ def _explained(
             one for one in results if one.pair.outcome is Standing.REGRESSION and not one.stale
         ]
         if failures:
-            notes.append(f"it had a regression on {failures[-1].started:%Y-%m-%d}")
+            last = failures[-1]
+            against = f", against {last.pair.baseline}" if last.pair.baseline else ""
+            notes.append(f"it had a regression on {last.started:%Y-%m-%d}{against}")
+            cell = replace(cell, earlier_regression=notes[-1])
     elif newest is not shown:
         kind, outcome = newest.entry.record.kind, newest.pair.outcome
         later = f"a later {kind} ({outcome}, {newest.started:%Y-%m-%d})"

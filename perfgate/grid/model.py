@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
+from urllib.parse import quote
 
 from perfgate.ledger.folder import Entry
 from perfgate.model.findings import Outcome
@@ -15,6 +16,13 @@ SITE_REPORTS = "reports"
 def page_of(entry: Entry) -> str:
     """The path of its report within the site."""
     return f"{SITE_REPORTS}/{entry.name}.html"
+
+
+def link_to(entry: Entry, pair: PairResult | None) -> str:
+    """A gate's report begins with its worst pair, so a link to one of several goes further."""
+    if pair and entry.record.kind == "gate" and len(entry.record.pairs) > 1:
+        return f"{page_of(entry)}#{quote(f'{pair.sku}/{pair.stack}')}"
+    return page_of(entry)
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Cell:
     is_known_good: bool = False
     partial: tuple[str, ...] = ()  # These say what a pass does not cover.
     notes: tuple[str, ...] = ()
+    earlier_regression: str | None = None  # This note is too important to be folded away.
 
     @property
     def outcome(self) -> Standing:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from perfgate.grid import terminal
-from perfgate.grid.model import Grid, page_of
+from perfgate.grid.model import Grid, link_to
 from perfgate.ledger.folder import Entry, Ledger
 from perfgate.model.record import PairResult, Standing
 from perfgate.report.html import render_page
@@ -34,7 +34,7 @@ def render_grid_html(grid: Grid, ledger: Ledger, in_history: int) -> str:
         grid=grid,
         words=terminal,
         is_dense=len(grid.stacks) > MOST_ROOMY,
-        page_of=page_of,
+        link_to=link_to,
         failed_skus=failed,
         recent=list(islice(_newest_first(grid, ledger), MOST_LISTED)),
         history=HISTORY_PAGE,

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from perfgate.grid.model import Cell, Grid, page_of
+from perfgate.grid.model import Cell, Grid, link_to
 from perfgate.ledger.folder import Entry
 from perfgate.model.record import Standing
 from perfgate.model.units import count, some
@@ -110,8 +110,8 @@ def render_grid(grid: Grid) -> Iterator[RenderableType]:
 def render_grid_markdown(grid: Grid, with_links: bool = True) -> Iterator[str]:
     def cell_text(cell: Cell) -> str:
         head = markdown.text(label(cell))
-        if cell.evidence:
-            head = f"[{head}]({page_of(cell.evidence.entry)})" if with_links else f"**{head}**"
+        if shown := cell.evidence:
+            head = f"[{head}]({link_to(shown.entry, shown.pair)})" if with_links else f"**{head}**"
         lines = [f"{KNOWN_GOOD} known-good"] if cell.is_known_good else []
         return "<br>".join([head, *map(markdown.text, lines + facts(cell))])
 

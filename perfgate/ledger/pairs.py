@@ -138,11 +138,13 @@ def _waivers_of(
 
 
 def _worst(metrics: Sequence[Metric]) -> Worst | None:
-    """The largest change, in units of what each metric is allowed."""
+    """The largest loss in units of what each metric is allowed, or else the smallest gain."""
 
     def severity(metric: Metric) -> float:
         change = metric.interval[0]
-        return -math.inf if change is None else change / (metric.tolerance or 1)
+        if change is None:
+            return -math.inf
+        return change / (metric.tolerance or 1) if change > 0 else change
 
     # A limit's change is against the limit, and would read as one against the baseline.
     worst = max((one for one in metrics if one.limit is None), key=severity, default=None)

@@ -101,9 +101,19 @@ def test_each_pair_has_its_own_verdict_and_every_reader_keeps_them_apart(gated, 
     report = project.folder / "reports/latest"
     check_runs(report)
     check_exports(report)
+    check_links_of_the_grid(project)
     sides = [report / "baseline.json.gz", report / "candidate.json.gz"]
     assert project("compare", *sides, "--json").out == done.out
     check_later_commands(project, report, monkeypatch)
+
+
+def check_links_of_the_grid(project):
+    """The good candidate's cell must not open on the failure of another."""
+    assert project("grid").code == 0
+    site = project.folder / "reports/grid"
+    link = re.search(r'href="([^"#]+)#([^"]+)">✓ pass', (site / "index.html").read_text())
+    assert link[2] == "gpu/good"
+    assert 'class="pair pass" id="gpu/good"' in (site / link[1]).read_text()
 
 
 def check_runs(report):

@@ -24,6 +24,7 @@ OWN = {
 }
 
 
+@pytest.mark.alone
 def test_a_planted_slowdown_fails_and_its_files_give_the_same_verdict(project):
     project.matrix(
         candidate={"env": {"POCL_EXTRA_BUILD_FLAGS": "-cl-opt-disable"}}, policy={"budget": "5min"}

@@ -53,6 +53,12 @@ def test_a_newer_gate_takes_the_place_of_a_pass_and_is_cleared_by_one(lab, facto
     assert lab.answer() == PASS
 
 
+def test_among_gains_the_worst_change_is_the_smallest_whatever_the_tolerances(lab):
+    lab.matrix["policy"] = {"benchmarks": {"b": {"tolerance": "50%"}}}
+    lab.gate(a=0.9, b=0.7)
+    assert lab.cell().evidence.pair.worst.benchmark == "a"
+
+
 def test_a_cell_has_its_baseline_date_and_worst_change_in_words(lab):
     lab.gate(a=1.2, b=3)
     shown = lab.cell().evidence

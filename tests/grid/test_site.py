@@ -140,6 +140,15 @@ def test_a_dozen_stacks_fit_a_laptop(browser, tmp_path):
         assert re.search(r"regression \S+ slower .*against old", shown(page, ".matrix td")[1])
 
 
+def test_a_pass_shows_the_regression_that_it_cleared(browser, tmp_path):
+    lab = Lab(tmp_path)
+    lab.gate(baseline="other", a=3)
+    lab.gate()
+    with opened(browser, publish(lab, tmp_path / "site"), PHONE) as page:
+        assert re.search(r"✓ pass.*regression on [\d-]+, against other", shown(page, "td")[1])
+        assert layout_faults(page) == []
+
+
 def test_the_site_replaces_only_its_own_files(tmp_path):
     lab, out = Lab(tmp_path), tmp_path / "site"
     lab.gate(with_report=True)
