@@ -50,11 +50,8 @@ def publish_site(out: Path, grid: Grid, ledger: Ledger, plan: Plan) -> Path:
 def _newest_of_each_sku(ledger: Ledger) -> Ledger:
     """The part that the site's history shows. All of a large ledger would double the wait."""
     skus = {pair.sku for entry in ledger.entries for pair in entry.record.pairs}
-    most, seen, newest = (
-        max(MOST_IN_HISTORY // max(len(skus), 1), FEWEST_OF_SKU),
-        Counter[str](),
-        [],
-    )
+    most = max(MOST_IN_HISTORY // max(len(skus), 1), FEWEST_OF_SKU)
+    seen, newest = Counter[str](), []
     for entry in reversed(ledger.entries):
         own = {pair.sku for pair in entry.record.pairs}
         if not own or any(seen[sku] < most for sku in own):

@@ -59,6 +59,14 @@ def _grouped(points: Iterable[Point], key: Callable[[Point], K]) -> dict[K, list
     return groups
 
 
+def _numbered(points: Iterable[Point], key: Callable[[Point], K]) -> dict[int, dict[K, int]]:
+    """For each run, numbers its different keys in the order in which they come."""
+    of_run: dict[int, dict[K, int]] = defaultdict(dict)
+    for point in points:
+        of_run[point.run].setdefault(key(point), len(of_run[point.run]))
+    return of_run
+
+
 def _hardware(point: Point) -> tuple[str | None, ...]:
     return tuple(map(point.sheet.facts.get, _HARDWARE))
 
@@ -71,9 +79,7 @@ def _by_host(points: list[Point]) -> list[list[Point]]:
     """A host with few runs, as a CI job's is, is known only by its hardware."""
     if points[0].host and len({point.host for point in points}) == 1:
         return [points]
-    of_run: dict[int, dict[str | None, int]] = defaultdict(dict)
-    for point in points:
-        of_run[point.run].setdefault(point.host, len(of_run[point.run]))
+    of_run = _numbered(points, lambda point: point.host)
     runners: dict[Hashable, list[Point]] = {}
     passing = []
     for host, own in _grouped(points, lambda point: point.host).items():
@@ -84,9 +90,7 @@ def _by_host(points: list[Point]) -> list[list[Point]]:
         else:
             passing += own
     # Hosts that share a run cannot share a line, so each has a number among them.
-    of_run.clear()
-    for point in passing:
-        of_run[point.run].setdefault(point.host, len(of_run[point.run]))
+    of_run = _numbered(passing, lambda point: point.host)
     kinds = _grouped(passing, lambda point: (_hardware(point), of_run[point.run][point.host]))
     for (hardware, number), own in kinds.items():
         key = hardware if _runs_of(own) >= MIN_RUNS else None
@@ -137,9 +141,7 @@ def _by_device(points: list[Point]) -> list[list[Point]]:
     named = _grouped(points, lambda point: point.sheet.target.device)
     if len(named) == 1 or len({point.host for point in points}) == 1:
         return list(named.values())
-    of_run: dict[int, dict[str | None, int]] = defaultdict(dict)
-    for point in points:
-        of_run[point.run].setdefault(point.sheet.target.device, len(of_run[point.run]))
+    of_run = _numbered(points, lambda point: point.sheet.target.device)
     numbered = _grouped(points, lambda point: of_run[point.run][point.sheet.target.device])
     return list(numbered.values() if len(numbered) < len(named) else named.values())
 

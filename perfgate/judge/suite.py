@@ -40,11 +40,8 @@ def judge_suite(
     diagnoses: list[Diagnosis] = []
     by_pair: dict[tuple[str | None, str | None], list[Pairing]] = defaultdict(list)
     for pairing in pairings:
-        paired, sku, node = (
-            _is_paired(pairing, terms),
-            pairing.target.sku,
-            pairing.target.whole_node,
-        )
+        paired = _is_paired(pairing, terms)
+        sku, node = pairing.target.sku, pairing.target.whole_node
         split = Split(
             len(nodes), nodes[sku], devices[node, pairing.stack], candidates=candidates[node]
         )

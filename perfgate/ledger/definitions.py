@@ -63,18 +63,18 @@ def package_files(stack: Stack) -> str | None:
 
 def suite_definition(plan: Plan, sku: Sku) -> str:
     """What the SKU is, what it runs, and the rules by which each benchmark is judged."""
-    policy = plan.policy.of(sku.name)
+    policy, selected = plan.policy.of(sku.name), select(plan, sku)
     benchmarks = {
         one.name: (
             {key: without_digest(part) for key, part in one.without_secrets().identity.items()},
             one.metrics,
             policy.rules_for(one.name),
         )
-        for one in select(plan, sku)
+        for one in selected
     }
     # A rule may also be for one of the numbers that a program gives.
-    programs = [one.name for one in select(plan, sku) if one.is_program]
-    of_numbers = [one for one in policy.overrides if programs and "/" in one.benchmark]
+    has_programs = any(one.is_program for one in selected)
+    of_numbers = [one for one in policy.overrides if has_programs and "/" in one.benchmark]
     needs = sku.device, sorted(sku.requires), sku.opencl_c, sku.machine and sku.machine.name
     return digest_of((needs, benchmarks, of_numbers), plan.path.parent)
 

@@ -26,7 +26,7 @@ def sheet_of(measurement: Measurement, policy: Policy) -> Sheet:
     values = [interval_of(*pair) for pair in zip(checks, levels(wanted), strict=True)]
     return Sheet(
         measurement.target,
-        measurement.stack.name if measurement.stack else None,
+        measurement.stack_name,
         tuple(map(column_of, checks)),
         facts_of(measurement),
         np.array(values, dtype=float).reshape(-1, 3).T,

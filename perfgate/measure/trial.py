@@ -19,9 +19,8 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
 
 _TIMING_SECONDS, _MOST_CALLS = 0.005, 100  # These bound the block that times a quick call.
-_FAR_SLOWER = (
-    10  # A candidate this many times slower than the others would take too long at their pace.
-)
+# A candidate this many times slower than the others would take too long at their pace.
+_FAR_SLOWER = 10
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,8 @@ class Pairing:
     stack: str | None = field(default=None, kw_only=True)  # This is the candidate's name.
 
     def __post_init__(self) -> None:
-        if self.stack is None and self.candidate and self.candidate.stack:
-            object.__setattr__(self, "stack", self.candidate.stack.name)
+        if self.stack is None and self.candidate:
+            object.__setattr__(self, "stack", self.candidate.stack_name)
 
     @property
     def target(self) -> Target:
