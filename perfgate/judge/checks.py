@@ -202,15 +202,20 @@ def plan_checks(
     policy: Policy,
     split: Split = Split(),
     today: date | None = None,
+    *,
+    by_stored: bool = False,
 ) -> list[Check]:
-    """Returns all that the policy gates on one device, each with its alpha."""
+    """Returns all that the policy gates on one device, each with its alpha.
+
+    `by_stored` says that earlier runs are the baseline, so the overheads get their own tolerances.
+    """
     waivers = [waiver for waiver in policy.waivers if applies(waiver, target.sku, today)]
     of_sku = policy.of(target.sku)
-    checks = [
-        check
-        for benchmark in benchmarks
-        for check in _checks_of(target, benchmark, of_sku.rules_for(benchmark.name), waivers)
-    ]
+    checks: list[Check] = []
+    for benchmark in benchmarks:
+        stored_overhead = by_stored and benchmark.is_overhead
+        rules = of_sku.rules_for(benchmark.name, stored_overhead=stored_overhead)
+        checks += _checks_of(target, benchmark, rules, waivers)
     alphas = metric_alphas(policy.false_alarm, split, [check.metric for check in checks])
     return [
         replace(check, alpha=alpha, false_pass=policy.false_pass)

@@ -205,6 +205,10 @@ class RulesSection(Section):
     """The default is `tolerance`."""
     p99_tolerance: Tolerance | None = None
     """The default is 25%."""
+    overhead_tolerance: Tolerance | None = None
+    """For the median and throughput of the host's overheads, where stored numbers decide."""
+    overhead_p99_tolerance: Tolerance | None = None
+    """For the p99 of the host's overheads, where stored numbers decide."""
     cpu_tolerance: Tolerance | None = None
     """For host CPU use, as a share of one core. The default is 25%."""
     slope_tolerance: Tolerance | None = None

@@ -23,9 +23,13 @@ _TAIL = """
 #     global: [1048576]
 #     args: [{buffer: float32, count: 1048576}, {int32: 7}]
 
-policy:                           # these are the defaults
+policy:
   tolerance: 5%                   # for the median and throughput
   p99_tolerance: 25%
+  # A reboot alone shifts the host's overheads (launches, small copies, allocation, builds) by
+  # several percent. So they get these two where stored numbers decide, and never in a duel.
+  overhead_tolerance: 25%
+  overhead_p99_tolerance: 100%
   false_alarm: 1%                 # of clean gates
   budget: 90s                     # of measuring, for each device
   # benchmarks:

@@ -15,6 +15,7 @@ from perfgate.scrubber.records import scrubbed
 from perfgate.scrubber.text import HIDDEN, hide_keys
 
 BURST = 8  # So many calls are queued at once for one sample of throughput.
+_BULK = 2**20  # A copy of fewer bytes takes little more than the call that starts it.
 KERNEL_SOURCE, API_SOURCE = (
     "kernel source",
     "shader or CUDA source",
@@ -127,6 +128,12 @@ class Benchmark:
     def has(self, traits: WorkTrait) -> bool:
         """Tells whether its workload has any of these traits."""
         return bool(row_of(self.workload).traits & traits)
+
+    @property
+    def is_overhead(self) -> bool:
+        """Whether it times one of the host's overheads, and not work on the card."""
+        is_small = self.has(WorkTrait.BULK_COPY) and self.params.get("size", _BULK) < _BULK
+        return is_small or self.has(WorkTrait.OVERHEAD)
 
     @property
     def is_program(self) -> bool:

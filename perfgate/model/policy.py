@@ -36,6 +36,9 @@ class Rules:
     handle_tolerance: float = 0.1  # This is in files or threads a cycle.
     metrics: tuple[str, ...] | None = None  # Without it, all of a benchmark's are gated.
     limits: tuple[Limit, ...] = ()
+    # Where stored numbers decide, these two hold for the host's overheads.
+    overhead_tolerance: float | None = None
+    overhead_p99_tolerance: float | None = None
 
     def tolerance_of(self, metric: str) -> float:
         tolerance: float = getattr(self, kind_of(metric).rule) or self.tolerance
@@ -57,6 +60,18 @@ class Override:
     handle_tolerance: float | None = None
     metrics: tuple[str, ...] | None = None
     limits: tuple[Limit, ...] = ()
+    overhead_tolerance: float | None = None
+    overhead_p99_tolerance: float | None = None
+
+
+def _for_overheads(layer: Rules | Override) -> dict[str, Any]:
+    """Returns the tolerances that one layer of rules replaces for an overhead."""
+    changes: dict[str, Any] = {}
+    if layer.overhead_tolerance:
+        changes |= {"tolerance": layer.overhead_tolerance, "throughput_tolerance": None}
+    if layer.overhead_p99_tolerance:
+        changes["p99_tolerance"] = layer.overhead_p99_tolerance
+    return changes
 
 
 @dataclass(frozen=True)
@@ -86,14 +101,19 @@ class SkuPolicy:
     card_spread: float = 0.02
     may_stretch: bool = True  # Nobody has chosen the budget.
 
-    def rules_for(self, benchmark: str) -> Rules:
-        """Returns a benchmark's rules. Later overrides win; limits add up."""
-        rules = self.rules
+    def rules_for(self, benchmark: str, *, stored_overhead: bool = False) -> Rules:
+        """Returns a benchmark's rules. Later overrides win; limits add up.
+
+        With `stored_overhead`, it is an overhead that stored numbers judge. A tolerance that names
+        the benchmark then still wins over the one for all overheads.
+        """
+        rules = replace(self.rules, **_for_overheads(self.rules)) if stored_overhead else self.rules
         for override in self.overrides:
             if matches(benchmark, override.benchmark):
                 changes = {k: v for k, v in vars(override).items() if v is not None}
                 del changes["benchmark"]
                 changes["limits"] = rules.limits + override.limits
+                changes |= _for_overheads(override) if stored_overhead else {}
                 rules = replace(rules, **changes)
         return rules
 

@@ -25,6 +25,7 @@ class WorkTrait(Flag):
     HOST_COST = auto()  # It reads how much of the host's memory a byte on the device takes.
     FRESH_PROCESS = auto()  # It must be the first that its worker runs.
     SECOND_CONTEXT = auto()  # It opens contexts beside the worker's own.
+    OVERHEAD = auto()  # Its time is the host's, which a reboot shifts far more than a card's.
 
 
 class Row(NamedTuple):
@@ -35,20 +36,20 @@ class Row(NamedTuple):
 
 
 _WORKLOADS = {
-    "empty": Row("launch:Empty", WorkTrait.EMPTY_KERNEL),
-    "queue-wait": Row("launch:QueueWait", WorkTrait.SUBMITS),
-    "batch": Row("launch:Batch", WorkTrait.SUBMITS),
-    "idle-cpu": Row("launch:IdleCpu", WorkTrait.SUBMITS),
-    "wait-cpu": Row("launch:WaitCpu", WorkTrait.SUBMITS),
+    "empty": Row("launch:Empty", WorkTrait.EMPTY_KERNEL | WorkTrait.OVERHEAD),
+    "queue-wait": Row("launch:QueueWait", WorkTrait.SUBMITS | WorkTrait.OVERHEAD),
+    "batch": Row("launch:Batch", WorkTrait.SUBMITS | WorkTrait.OVERHEAD),
+    "idle-cpu": Row("launch:IdleCpu", WorkTrait.SUBMITS | WorkTrait.OVERHEAD),
+    "wait-cpu": Row("launch:WaitCpu", WorkTrait.SUBMITS | WorkTrait.OVERHEAD),
     "endurance": Row("launch:Endurance"),
     "builtins": Row("builtins:Builtins"),
     "transfer": Row("transfers:Transfer", WorkTrait.BULK_COPY),
-    "blocking-copies": Row("transfers:BlockingCopies", WorkTrait.SMALL_COPY),
+    "blocking-copies": Row("transfers:BlockingCopies", WorkTrait.SMALL_COPY | WorkTrait.OVERHEAD),
     "copy": Row("transfers:Copy", WorkTrait.BULK_COPY | WorkTrait.TO_PEER),
-    "allocation": Row("memory:Allocation", WorkTrait.ALLOCATES),
-    "cold-build": Row("build:ColdBuild", WorkTrait.BUILDS),
-    "first-launch": Row("build:FirstLaunch", WorkTrait.BUILDS),
-    "binary-load": Row("build:BinaryLoad", WorkTrait.BUILDS),
+    "allocation": Row("memory:Allocation", WorkTrait.ALLOCATES | WorkTrait.OVERHEAD),
+    "cold-build": Row("build:ColdBuild", WorkTrait.BUILDS | WorkTrait.OVERHEAD),
+    "first-launch": Row("build:FirstLaunch", WorkTrait.BUILDS | WorkTrait.OVERHEAD),
+    "binary-load": Row("build:BinaryLoad", WorkTrait.BUILDS | WorkTrait.OVERHEAD),
     "mirror": Row("memory:Mirror", WorkTrait.HOST_COST),
     "footprint": Row("memory:Footprint", WorkTrait.FRESH_PROCESS),
     "allocation-leak": Row("memory:AllocationLeak"),
