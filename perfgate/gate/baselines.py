@@ -1,5 +1,6 @@
 """`baseline accept` stores runs as baselines. Nothing else ever changes one."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from perfgate.measure.kept.keep import is_of_node
 from perfgate.measure.selection import Selection, stack_name
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place, suggest
+from perfgate.model.pair import serial_of
 from perfgate.model.run import Measurement, Run, Target
 from perfgate.progress import Progress
 from perfgate.readers.results import load_result, refuse_several_candidates
@@ -60,19 +62,20 @@ def accept(
 ) -> dict[Path, Baseline]:
     """Adds the runs, each under a name for messages. All are stored, or none."""
     accepted = _joined(folder, runs, replace)
+    superseded = _superseded(folder, runs, accepted, replace)
     write_baselines(folder, accepted.values())
-    if replace:
-        for path in _of_vanished_devices(folder, runs):
-            try:
-                path.unlink()
-            except OSError as error:
-                raise write_failure(path, error) from None
-            if progress:
-                progress.note(f"removed {path}, since its node no longer has that device")
+    for path, why in superseded.items():
+        try:
+            path.unlink()
+        except OSError as error:
+            raise write_failure(path, error) from None
+        if progress:
+            progress.note(f"removed {path}, since {why}")
     return accepted
 
 
 def _joined(folder: Path, runs: Mapping[str, Run], replace: bool) -> dict[Path, Baseline]:
+    """Returns each device's baseline with these runs. Its file follows the card to a new place."""
     accepted: dict[Path, Baseline] = {}
     stored: dict[Path, Baseline] = {}
     if not replace:
@@ -83,19 +86,34 @@ def _joined(folder: Path, runs: Mapping[str, Run], replace: bool) -> dict[Path, 
     for name, run in runs.items():
         summaries = _summaries(name, run)
         _refuse_fewer_devices(name, run, list(stored.values()), list(accepted.values()))
+        before = stored | accepted
+        known, joined = Baselines(list(before.values())), {}
         for new in summaries:
-            path = baseline_path(folder, new.target)
-            earlier = accepted.get(path) or stored.get(path)
-            if earlier and run.started in earlier.runs:
-                remedy = "Only separate runs measure drift: make another with `perfgate run`."
-                raise InputError(f"this run is in {path} already", remedy, Place(name))
-            if earlier and (difference := next(_differences(earlier, new), None)):
-                remedy = "Start a new baseline with --replace."
-                if path in accepted:
-                    remedy = "Accept runs of one stack only."
-                raise InputError(f"it cannot join {path}: {difference}", remedy, Place(name))
-            accepted[path] = merge(earlier, new) if earlier else new
+            if isinstance(earlier := known.own(new), Baseline):
+                path = baseline_path(folder, earlier.target)
+                _refuse_to_join(name, path, earlier, new, is_stored=path not in accepted)
+                new = merge(earlier, new)
+                for files in (stored, accepted, before):
+                    files.pop(path, None)
+            joined[baseline_path(folder, new.target)] = new
+        for path in joined.keys() & before.keys():
+            problem = f"it cannot join {path}: that is of another card, which was in this place"
+            raise InputError(problem, "Start a new baseline with --replace.", Place(name))
+        accepted |= joined
     return accepted
+
+
+def _refuse_to_join(
+    name: str, path: Path, earlier: Baseline, new: Baseline, is_stored: bool
+) -> None:
+    if new.runs[0] in earlier.runs:
+        remedy = "Only separate runs measure drift: make another with `perfgate run`."
+        raise InputError(f"this run is in {path} already", remedy, Place(name))
+    if difference := next(_differences(earlier, new), None):
+        remedy = "Accept runs of one stack only."
+        if is_stored:
+            remedy = "Start a new baseline with --replace."
+        raise InputError(f"it cannot join {path}: {difference}", remedy, Place(name))
 
 
 def _summaries(name: str, run: Run) -> list[Baseline]:
@@ -143,27 +161,38 @@ def _by_node(run: Run) -> dict[Target, list[Measurement]]:
     return by_node
 
 
-def _of_vanished_devices(folder: Path, runs: Mapping[str, Run]) -> list[Path]:
-    """Returns the baseline files of devices that the measured nodes no longer have.
+def _superseded(
+    folder: Path, runs: Mapping[str, Run], accepted: Mapping[Path, Baseline], replace: bool
+) -> dict[Path, str]:
+    """Returns the files that the new baselines leave behind, each with the reason.
 
     A job that was granted some of a node's devices cannot tell whether the others are gone.
     """
-    measured = [measurement for run in runs.values() for measurement in run.measurements]
-    present = {measurement.target for measurement in measured}
-    nodes = {
-        measurement.target.whole_node for measurement in measured if measurement.granted is None
+    now = {(new.target.sku, serial_of(new)): new for new in accepted.values() if serial_of(new)}
+    whole = {
+        measurement.target.whole_node
+        for run in runs.values()
+        for measurement in run.measurements
+        if replace and measurement.granted is None
     }
-    vanished = []
-    for sku_folder in {baseline_path(folder, node).parent for node in nodes}:
-        for path in sku_folder.glob("*.json"):
+    by_node: dict[Target, dict[Path, Baseline | None]] = defaultdict(dict)
+    for sku_folder in {path.parent for path in accepted}:
+        for path in sorted(sku_folder.glob("*.json")):
             # A file that cannot be read, or that has been renamed, may not be perfgate's own.
             with suppress(InputError):
                 old = load_result(path)
-                if not isinstance(old, Baseline) or path != baseline_path(folder, old.target):
-                    continue
-                if old.target.whole_node in nodes and old.target not in present:
-                    vanished.append(path)
-    return sorted(vanished)
+                if isinstance(old, Baseline) and path == baseline_path(folder, old.target):
+                    by_node[old.target.whole_node][path] = now.get((old.target.sku, serial_of(old)))
+    superseded = {}
+    for node, files in by_node.items():
+        found = [new for new in files.values() if new and new.target.whole_node in whole]
+        is_measured = node in whole or 2 * len(found) > len(files)  # It may have a new name.
+        for path, new in files.items():
+            if new and path not in accepted:
+                superseded[path] = f"its card is now {new.target}"
+            elif is_measured and path not in accepted:
+                superseded[path] = "its node no longer has that device"
+    return superseded
 
 
 def _differences(earlier: Baseline, new: Baseline) -> Iterator[str]:

@@ -238,11 +238,17 @@ def _distinct(passes: Iterable[Evidence]) -> list[Evidence]:
 
 def _covers_devices(later: PairResult, earlier: PairResult) -> bool:
     """Tells whether the same devices ran again, or all of a node's, which may have new ids."""
-    on_both = [
-        (set(later.devices[node]), set(earlier.devices[node]))
-        for node in later.devices.keys() & earlier.devices.keys()
-    ]
-    return all(now >= then if later.is_granted else len(now) >= len(then) for now, then in on_both)
+    for (node, then), (other, now) in product(earlier.devices.items(), later.devices.items()):
+        had, has = _cards(earlier, node), _cards(later, other)
+        if node == other or had & has:
+            before, after = (had, has) if had and has else (set(then), set(now))
+            if not (after >= before if later.is_granted else len(now) >= len(then)):
+                return False
+    return True
+
+
+def _cards(pair: PairResult, node: str) -> set[str]:
+    return set(pair.loaded[node].cards) if node in pair.loaded else set()
 
 
 def _has_passed(result: Evidence, benchmark: str | None) -> bool:

@@ -19,6 +19,7 @@ from perfgate.measure.stacks.packages.sources import local_paths, sha256_of
 from perfgate.model.plan import STORED, Expect, Plan, Sku, Stack
 from perfgate.model.record import Loaded, PairResult, Record
 from perfgate.model.units import format_percent, some
+from perfgate.node.probes.cards import serials
 from perfgate.node.probes.host import host_name
 
 CLOCK_ERROR = timedelta(hours=1)
@@ -37,7 +38,7 @@ class Present:
 
     def __init__(self, plan: Plan, ledger: Ledger, now: datetime) -> None:
         self._plan, self.now = plan, now
-        self._host, self._on_disk = host_name(), cache(digest_on_disk)
+        self._host, self._cards, self._on_disk = host_name(), serials(), cache(digest_on_disk)
         self._stacks = {name: definitions.stack_definition(plan, name) for name in plan.stacks}
         self._packages = cache(self._packages_now)
         self._stored = cache(partial(files.stored_digests, plan))
@@ -47,7 +48,8 @@ class Present:
         self._waivers = [
             (definitions.waiver_definition(waiver), waiver) for waiver in plan.policy.waivers
         ]
-        # Each holds the newest sighting. None in place of a node stands for any of a SKU's.
+        # Each holds the newest sighting, under the node's name and under each of its cards.
+        # None in place of a node stands for any of a SKU's.
         self._of_node: dict[str, _Sighting] = {}
         self._of_sku: dict[str, _Sighting] = {}
         self._of_stack: dict[tuple[str, str, str | None], _Sighting] = {}
@@ -80,10 +82,15 @@ class Present:
                 self._installed[stack.name, position] = digest
         for node, loaded in nodes.items():
             seen = _Sighting(at, node, loaded)
-            if not (stack and stack.expect.kernel):  # Such a stack brings a kernel of its own.
-                self._of_node[node] = self._of_sku[sku] = seen
-            if stack and is_as_defined:
-                self._of_stack[sku, stack.name, node] = self._of_stack[sku, stack.name, None] = seen
+            for key in (node, *loaded.cards):
+                if not (stack and stack.expect.kernel):  # Such a stack brings a kernel of its own.
+                    self._of_node[key] = self._of_sku[sku] = seen
+                if stack and is_as_defined:
+                    self._of_stack[sku, stack.name, key] = seen
+                    self._of_stack[sku, stack.name, None] = seen
+
+    def _is_here(self, node: str, loaded: Loaded) -> bool:
+        return node == self._host or not self._cards.isdisjoint(loaded.cards)
 
     def nodes_of(self, sku: Sku) -> tuple[str, ...] | None:
         """Returns its nodes. A scheduler's are as the last command had them, or else unknown."""
@@ -175,7 +182,10 @@ class Present:
             return _written_since(self._stored_paths(pair.sku), record.started)
         now = self._stored(pair.sku)
         shared = now.keys() & pair.stored.keys()
-        return any(now[name] != pair.stored[name] for name in shared) if shared else bool(now)
+        # A file that is accepted again follows its card to a new host name.
+        is_renamed = len(shared) < min(len(now), len(pair.stored))
+        is_changed = any(now[name] != pair.stored[name] for name in shared)
+        return is_renamed or is_changed if shared else bool(now)
 
     def _other_loads(
         self, sku: Sku, stack: Stack, loaded: dict[str, Loaded], at: datetime
@@ -183,7 +193,8 @@ class Present:
         # A pinned stack is one release, whichever the node happens to have installed today.
         follows_host = stack.expect == _UNPINNED or stack.icd
         for node, then in loaded.items():
-            of_stack = self._of_stack.get((sku.name, stack.name, node))
+            keys = [(sku.name, stack.name, key) for key in (node, *then.cards)]
+            of_stack = _newest(map(self._of_stack.get, keys))
             seen = _later(at, sku, of_stack, self._of_stack.get((sku.name, stack.name, None)))
             if seen and (now := seen.loaded) != then:
                 changed = [k for k, v in then.libraries.items() if now.libraries.get(k, v) != v]
@@ -191,18 +202,20 @@ class Present:
                     yield f"the stack has since loaded driver {now.driver}, and not {then.driver}"
                 elif changed:
                     yield f"the stack has since loaded another {some(changed, 2)}"
-                elif seen.node == node and now.system != then.system:
+                elif seen is of_stack and now.system != then.system:
                     yield f"a kernel module or the firmware of {node} has changed"
-            if node == self._host and follows_host:
+            if follows_host and self._is_here(node, then):
                 for path, digest in then.on_disk.items():
                     if self._on_disk(path) != digest:
                         yield f"{path} has changed or is gone"
 
     def _kernels(self, sku: Sku, stack: Stack, pair: PairResult, at: datetime) -> Iterator[str]:
         for node, then in pair.loaded.items():
-            seen = _later(at, sku, self._of_node.get(node), self._of_sku.get(sku.name))
+            of_node = _newest(map(self._of_node.get, (node, *then.cards)))
+            seen = _later(at, sku, of_node, self._of_sku.get(sku.name))
             kernels = [(seen.node, seen.loaded.kernel)] if seen else []
-            if node == self._host and not stack.launcher:  # A launcher may start a virtual machine.
+            # A launcher may start a virtual machine.
+            if not stack.launcher and self._is_here(node, then):
                 kernels.insert(0, (node, os.uname().release))
             for where, kernel in kernels:
                 if kernel != then.kernel:
@@ -239,6 +252,10 @@ def _is_readable(path: Path) -> bool:
 
 def _written_since(paths: Iterable[Path], then: datetime) -> bool:
     return any(path.stat().st_mtime > then.timestamp() for path in filter(os.path.exists, paths))
+
+
+def _newest(sightings: Iterable[_Sighting | None]) -> _Sighting | None:
+    return max(filter(None, sightings), key=lambda seen: seen.at, default=None)
 
 
 def _later(

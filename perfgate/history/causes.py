@@ -71,6 +71,8 @@ def cause(before: Point, after: Point, columns: tuple[Column, Column], moved_hos
         clauses.append(f"the benchmark itself changed ({some(keys, 2)})")
     if moved_host and before.host and after.host and before.host != after.host:
         clauses.append(f"the host went from {before.host} to {after.host}")
+    elif before.sheet.card and after.sheet.card and before.sheet.card != after.sheet.card:
+        clauses.append("it is another card")
     keys = [key for key in differing(old, new) if key not in _OF_HOST]
     if change := driver_change(before, after):
         clauses += change.clauses

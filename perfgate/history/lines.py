@@ -7,7 +7,7 @@ takes over from another continues its line, so that a step at an upgrade is seen
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -40,7 +40,7 @@ class Line:
 
 
 def lines_of(points: Iterable[Point]) -> Iterator[Line]:
-    for sku, of_sku in _grouped(points, lambda point: point.sheet.target.sku).items():
+    for sku, of_sku in _grouped(_by_card(points), lambda point: point.sheet.target.sku).items():
         hosts = _by_host(of_sku)
         for of_host in hosts:
             node = _name_of_hosts(of_host) if len(hosts) > 1 else None
@@ -50,6 +50,33 @@ def lines_of(points: Iterable[Point]) -> Iterator[Line]:
                     last = of_stack[-1].sheet
                     stack = last.stack if len(stacks) > 1 else None
                     yield Line(Target(sku, node, last.target.device), stack, of_stack)
+
+
+def _by_card(points: Iterable[Point]) -> list[Point]:
+    """Returns the points under the newest host name and address of each card."""
+    points = list(points)
+    if not any(point.sheet.card for point in points):
+        return points
+    newest: dict[str | None, Point] = {}
+    runs = []
+    for of_host in reversed(_grouped(points, lambda point: (point.run, point.host)).values()):
+        known = [newest[point.sheet.card] for point in of_host if point.sheet.card in newest]
+        host = (known or of_host)[0].host
+        taken = {point.sheet.target.device for point in known}
+        moved = []
+        for point in of_host:
+            card, target = point.sheet.card, point.sheet.target
+            if card in newest:
+                target = replace(target, device=newest[card].sheet.target.device)
+            elif card and target.device in taken:
+                target = replace(target, device=card)
+            if (host, target) != (point.host, point.sheet.target):
+                point = Point(point.run, host, replace(point.sheet, target=target))
+            if card:
+                newest.setdefault(card, point)
+            moved.append(point)
+        runs.append(moved)
+    return [point for of_host in reversed(runs) for point in of_host]
 
 
 def _grouped(points: Iterable[Point], key: Callable[[Point], K]) -> dict[K, list[Point]]:

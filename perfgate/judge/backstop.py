@@ -11,9 +11,9 @@ from perfgate.judge.methods.unpaired import is_one_sitting
 from perfgate.judge.rule import weaker_part
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.pair import Method, Pair
+from perfgate.model.pair import Method, Pair, is_same_card
 from perfgate.model.policy import Policy
-from perfgate.model.run import Backstop, Target
+from perfgate.model.run import Backstop, Measurement
 
 # Where the duel decides, the stored numbers fail a node beyond the tolerance that they can hold.
 _WIDEST_TOLERANCE = 1.0
@@ -34,7 +34,7 @@ def with_backstop(duel: Judgement, pair: Pair, terms: Terms) -> Judgement:
             findings.append(
                 Finding(Code.RESULT_MISSING, message, Outcome.BROKEN, **vars(candidate.target))
             )
-    baseline = _with_held_tolerances(backstop, candidate.target, terms.policy)
+    baseline = _with_held_tolerances(backstop, candidate, terms.policy)
     alone = Pair(baseline, backstop.runs or candidate, Method.UNPAIRED, pair.split)
     stored = judge_device(alone, terms)
     others = {(metric.benchmark, metric.metric): metric for metric in stored.metrics}
@@ -53,14 +53,14 @@ def with_backstop(duel: Judgement, pair: Pair, terms: Terms) -> Judgement:
     return Judgement(findings, metrics, duel.checks)
 
 
-def _with_held_tolerances(backstop: Backstop, target: Target, policy: Policy) -> Baseline:
+def _with_held_tolerances(backstop: Backstop, candidate: Measurement, policy: Policy) -> Baseline:
     """Returns the baseline, with what its runs can hold for each benchmark that the duel decides.
 
     Where drift is unknown, only a gross change fails in any case.
     """
     baseline = backstop.baseline
     least = _LEAST_IN_ONE_SITTING if is_one_sitting(baseline) else 0.0
-    if baseline.target != target:
+    if not is_same_card(baseline, candidate):
         least = _WIDEST_TOLERANCE  # The runs say nothing of how another machine differs.
     benchmarks = dict(baseline.benchmarks)
     for check, held in holdable_tolerances(baseline, policy):

@@ -5,18 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from perfgate.model.findings import Code, Finding, Outcome, Trait
-from perfgate.model.pair import Reference
+from perfgate.model.pair import Reference, is_same_card
 from perfgate.model.profile import Throttle
-from perfgate.model.run import Ints, Measurement, Target
+from perfgate.model.run import Ints, Measurement
 
 _UNFAIR_SHARE = 0.5  # A brake on so many more of the baseline's turns moves its median.
 
 
-def other_place(before: Target, after: Target) -> Iterator[Finding]:
+def other_place(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     """Yields a note if the sides were measured in different places.
 
     A file need not say where it was measured, but two that do should agree.
     """
+    before, after = baseline.target, candidate.target
+    if before.sku == after.sku and is_same_card(baseline, candidate):
+        return
     pairs = zip(vars(before).values(), vars(after).values(), strict=True)
     if any(old and new and old != new for old, new in pairs):
         yield Finding(Code.CONFOUNDER, f"the place differs: {before}, then {after}")

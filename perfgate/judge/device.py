@@ -173,7 +173,7 @@ def _caveats(
     if ungated := (identities(baseline).keys() & identities(candidate)) - gated:
         yield Finding(Code.NOT_GATED, f"the policy gates no metric of {', '.join(sorted(ungated))}")
     if method.is_paired or not sides.is_other_card:
-        yield from other_place(baseline.target, candidate.target)
+        yield from other_place(baseline, candidate)
     if method is Method.SWITCHBACK:
         return  # Its runs are paired, and not its rounds.
     if method.is_paired and isinstance(baseline, Measurement):
@@ -190,8 +190,10 @@ def _caveats(
         yield Finding(Code.DRIFT_UNKNOWN, message)
     if metrics and sides.is_other_card:
         spread = format_percent(sides.policy.card_spread)
+        where = "another card in this place" if baseline.target == candidate.target else None
         message = (
-            f"the baseline is from {baseline.target}; {spread} of spread between cards is added"
+            f"the baseline is from {where or baseline.target}; "
+            f"{spread} of spread between cards is added"
         )
         yield Finding(Code.OTHER_CARD, message)
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from perfgate.model.baseline import Baseline
-from perfgate.model.pair import Method, Pair, Reference, Split
+from perfgate.model.pair import Method, Pair, Reference, Split, is_same_card, serial_of
 from perfgate.model.run import Measurement, Target
 from perfgate.model.sharing import baseline_of
+from perfgate.stats.drift import MIN_RUNS
 
 
 def _starts(side: Reference) -> Sequence[datetime | None]:
@@ -34,10 +35,19 @@ class Baselines:
 
     def __init__(self, sides: Sequence[Reference]) -> None:
         self._sides = sides
-        self._own = {side.target: side for side in sides}
         self._on_node: dict[Target, list[Reference]] = defaultdict(list)
+        self._of_card: dict[object, list[Reference]] = defaultdict(list)
         for side in sides:
             self._on_node[side.target.whole_node].append(side)
+            self._of_card[side.target.sku, serial_of(side)].append(side)
+
+    def own(self, device: Reference) -> Reference | None:
+        """Returns the newest baseline of this very card, wherever it was then."""
+        target, serial = device.target, serial_of(device)
+        near = self._on_node.get(target.whole_node, [])
+        elsewhere = self._of_card.get((target.sku, serial), []) if serial else []
+        found = (side for side in (*elsewhere, *near) if is_same_card(side, device))
+        return max(found, key=lambda side: (_newest(side), side.target == target), default=None)
 
     def devices_on(self, node: Target) -> int:
         """Returns the most devices that any of a node's baselines saw.
@@ -52,32 +62,34 @@ class Baselines:
         """Returns the device's own baseline, or else the best-known one of the SKU's other cards.
 
         Its `devices` is how many the candidate's node should have: as many as that node had
-        before or, for a new host name, as the newest baseline of that model had.
+        before, under any name, or else as the newest baseline of that model had.
         """
+        node = candidate.target.whole_node
 
         def is_same_model(side: Reference) -> bool:
             ours, theirs = side.fingerprint, candidate.fingerprint
             return bool(ours and theirs and ours.model == theirs.model)
 
-        def fitness(side: Reference) -> tuple[bool, bool, int]:
-            is_same_node = side.target.node == candidate.target.node
-            return is_same_model(side), is_same_node, len(_starts(side))
+        def fitness(side: Reference) -> tuple[float, ...]:
+            is_same_node = side.target.node == node.node
+            is_same_slot = side.target.device == candidate.target.device
+            runs = min(len(_starts(side)), MIN_RUNS)
+            return is_same_model(side), is_same_node, runs, _newest(side), is_same_slot
 
-        best, node = self._own.get(candidate.target), candidate.target.whole_node
-        if best is None:
+        best = latest = self.own(candidate)
+        if best is None or latest is None:
             of_sku = [side for side in self._sides if side.target.sku == node.sku]
             if not of_sku:
                 return None
             best = max(of_sku, key=fitness)
-            if node not in self._on_node:
-                latest = max(of_sku, key=lambda side: (is_same_model(side), _newest(side)))
-                node = latest.target.whole_node
-        return replace(best, devices=self.devices_on(node))
+            latest = max(of_sku, key=lambda side: (is_same_model(side), _newest(side)))
+        known_as = node if node in self._on_node else latest.target.whole_node
+        return replace(best, devices=self.devices_on(known_as))
 
     def of_absent_nodes(self, candidates: Sequence[Measurement]) -> list[Reference]:
         """Returns the baselines of the nodes that did not report.
 
-        Where no host name recurs, as on CI runners, it is enough to have as many nodes.
+        Where no host name or card recurs, as on CI runners, it is enough to have as many nodes.
         """
         absent = []
         for sku in dict.fromkeys(side.target.sku for side in self._sides):
@@ -85,7 +97,9 @@ class Baselines:
             present = {
                 candidate.target.node for candidate in candidates if candidate.target.sku == sku
             }
-            others = [side for side in sides if side.target.node not in present]
+            owned = filter(None, (self.own(c) for c in candidates if c.target.sku == sku))
+            names = present | {side.target.node for side in owned}
+            others = [side for side in sides if side.target.node not in names]
             fleet = _most_at_once((side.target.node, side) for side in sides)
             if len(others) < len(sides) or len(present) < fleet:
                 absent += others

@@ -75,6 +75,7 @@ def encode_levels(sheets: Sequence[Sheet]) -> bytes:
                 "facts": line_of(sheet.facts),
                 "values": base64.b64encode(values.tobytes()).decode(),
             }
+            | ({"card": sheet.card} if sheet.card else {})
         )
     head = {"format": "perfgate-levels", "version": current_version("levels"), "sheets": listed}
     lines = [json.dumps(scrubbed(part), default=vars) for _, part in parts.values()]
@@ -98,6 +99,7 @@ def decode_levels(content: bytes, path: Path) -> list[Sheet]:
                     columns,
                     _facts(lines[listed["facts"]]),
                     values.reshape(3, len(columns)),
+                    listed.get("card"),
                 )
             )
         return sheets

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from perfgate.measure.stacks.cache import cache_root, source_digest
 from perfgate.measure.stacks.packages.sources import sha256_of
 from perfgate.model.findings import Code
 from perfgate.model.fingerprint import Fingerprint
+from perfgate.model.pair import serial_of
 from perfgate.model.plan import Plan, Stack
 from perfgate.model.record import Loaded
 from perfgate.model.run import Measurement
@@ -101,12 +103,14 @@ def digest_on_disk(path: str) -> str | None:
 
 def loaded_by_node(measurements: Iterable[Measurement]) -> dict[str, Loaded]:
     """Returns what each node's first device loaded, but for a kept copy or a missed pin."""
-    found = {}
+    found: dict[str, Loaded] = {}
     for measurement in measurements:
         node, is_copy = measurement.target.node, measurement.stack and measurement.stack.kept
         is_other = is_copy or any(fault.code is Code.PIN_MISMATCH for fault in measurement.faults)
         if node and node not in found and measurement.fingerprint and not is_other:
             found[node] = _loaded(measurement.fingerprint, is_here=node == host_name())
+        if node and node in found and (card := serial_of(measurement)):
+            found[node] = replace(found[node], cards=(*found[node].cards, card))
     return found
 
 

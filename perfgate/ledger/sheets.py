@@ -12,6 +12,7 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.facts import facts_of
 from perfgate.model.levels import Level, Levels
 from perfgate.model.metrics import kind_of
+from perfgate.model.pair import serial_of
 from perfgate.model.policy import Policy
 from perfgate.model.record import Column, Sheet
 from perfgate.model.run import Measurement
@@ -73,7 +74,8 @@ def _sheets(
     measured = np.flatnonzero(~np.isnan(values[:, 0]).all(axis=0)).tolist()
     columns = tuple(_column(checks[i], identities[checks[i].benchmark.name]) for i in measured)
     stack, facts = side.stack.name if side.stack else None, facts_of(side)
-    return [Sheet(side.target, stack, columns, facts, run[:, measured]) for run in values]
+    card = serial_of(side)
+    return [Sheet(side.target, stack, columns, facts, run[:, measured], card) for run in values]
 
 
 def _column(check: Check, identity: dict[str, str]) -> Column:

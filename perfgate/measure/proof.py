@@ -1,4 +1,4 @@
-"""The record that the selftest has passed on this node, for one API and one model of device."""
+"""The record that the selftest has passed on a card, for one API."""
 
 import hashlib
 from pathlib import Path
@@ -18,7 +18,8 @@ def _path(device: Device) -> Path:
 
     A home folder may be shared by many nodes, and a new perfgate must prove itself again.
     """
-    subject = "\n".join([host_name(), device.api, device_model(device), __version__])
+    place = device.serial or host_name()
+    subject = "\n".join([place, device.api, device_model(device), __version__])
     name = hashlib.sha256(subject.encode()).hexdigest()[:32]
     return user_data_path("perfgate") / "proofs" / f"{name}.json"
 

@@ -49,6 +49,17 @@ class Device:
         return "MIG" in self.name.split()
 
     @property
+    def serial(self) -> str | None:
+        """Its UUID, if no other device in the world has it.
+
+        Intel's drivers and Mesa make theirs of the PCI ids and address, which like hosts share.
+        """
+        if not self.uuid or self.type == "cpu":
+            return None
+        is_of_intel = self.uuid.startswith("8680") and "intel" in self.vendor.lower()
+        return None if is_of_intel or self.uuid.count("00") > 10 else self.uuid
+
+    @property
     def nvidia_uuid(self) -> str | None:
         """Its UUID as NVIDIA's tools and variables spell it."""
         if not self.uuid or len(self.uuid) != 32:

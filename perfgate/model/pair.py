@@ -94,6 +94,17 @@ class Comparison:
         return Comparison(self.verdict.of_pair(outcome), tuple(pairs))
 
 
+def serial_of(side: Reference) -> str | None:
+    return side.fingerprint.device.serial if side.fingerprint else None
+
+
+def is_same_card(first: Reference, second: Reference) -> bool:
+    """Returns whether both ran on one device: by their UUIDs, or else by host name and address."""
+    if serial_of(first) and serial_of(second):
+        return serial_of(first) == serial_of(second)
+    return (first.target.node, first.target.device) == (second.target.node, second.target.device)
+
+
 def identities(side: Reference) -> dict[str, dict[str, str]]:
     """Returns, by benchmark, all that must be equal for its results to be comparable."""
     if isinstance(side, Baseline):

@@ -67,6 +67,7 @@ class Loaded:
     system: str  # This is a digest of its kernel modules and firmware.
     libraries: dict[str, str]  # The keys are names.
     on_disk: dict[str, str] = field(default_factory=dict)  # These paths were the host's own.
+    cards: tuple[str, ...] = ()  # These UUIDs tell the node under any name.
 
 
 @dataclass(frozen=True)
@@ -176,3 +177,4 @@ class Sheet:
     # The three rows are the level and the ends of its 95% interval within the run, which are NaN
     # where unknown. There is one column for each of `columns`, in its unit.
     values: Floats
+    card: str | None = None  # This UUID tells the device under any host name and address.

@@ -47,7 +47,8 @@ def run_selftest(out: Path, progress: Progress) -> Record:
         of_subject = _of_subject(subject, time.monotonic() + share, progress)
         checks += of_subject
         try:
-            record_proof(subject.device, all(check.outcome != "fail" for check in of_subject))
+            for device in found[number].devices:
+                record_proof(device, all(check.outcome != "fail" for check in of_subject))
         except InputError as error:
             checks.append(Check(f"{subject.name}: proof", "warn", error.problem))
     record = _record(checks, subjects, time.monotonic() - start)

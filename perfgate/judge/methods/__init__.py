@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from perfgate.judge.checks import Check
 from perfgate.judge.rule import Estimate
-from perfgate.model.pair import Reference
+from perfgate.model.pair import Reference, is_same_card
 from perfgate.model.policy import SkuPolicy
 from perfgate.model.run import Measurement, Series
 
@@ -30,9 +30,8 @@ class Sides:
 
     @property
     def is_other_card(self) -> bool:
-        targets = self.baseline.target, self.candidate.target
-        cards = [(target.node, target.device) for target in targets]
-        return cards[0] != cards[1] and all(device for _, device in cards)
+        are_named = bool(self.baseline.target.device and self.candidate.target.device)
+        return are_named and not is_same_card(self.baseline, self.candidate)
 
 
 Looks = Iterable[Estimate]

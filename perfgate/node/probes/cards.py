@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from perfgate.model.fingerprint import Device
-from perfgate.node.probes import nvml, sysfs
+from perfgate.node.probes import kfd, nvml, sysfs
 from perfgate.node.probes.files import ROOT, known, number, read
 
 VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
@@ -57,7 +57,18 @@ def pci_id(pci: str, root: Path = ROOT) -> str | None:
 
 
 def with_pci_id(device: Device) -> Device:
-    return replace(device, pci_id=pci_id(device.pci) or device.pci_id) if device.pci else device
+    """Returns the device with what the kernel knows of it: its PCI ids, and an AMD card's UUID."""
+    if not device.pci:
+        return device
+    uuid = kfd.uuids().get(device.pci, device.uuid)
+    return replace(device, pci_id=pci_id(device.pci) or device.pci_id, uuid=uuid)
+
+
+def serials(root: Path = ROOT) -> set[str]:
+    """Returns the UUIDs of this host's cards, as far as the kernel tells them without a driver."""
+    files = root.glob("proc/driver/nvidia/gpus/*/information")
+    of_nvidia = re.findall(r"GPU UUID:\s*GPU-(\S+)", "\n".join(read(f) or "" for f in files))
+    return {uuid.replace("-", "") for uuid in of_nvidia} | set(kfd.uuids(root).values())
 
 
 def near_cores(pci: str, root: Path = ROOT) -> set[int]:

@@ -1,4 +1,4 @@
-"""Finds the PCI domains of AMD's GPUs in KFD's topology, since ROCm does not tell."""
+"""Finds the PCI domains and unique ids of AMD's GPUs in KFD's topology. ROCm tells neither."""
 
 import os
 import re
@@ -33,6 +33,18 @@ def _masked(gpus: list[dict[str, int]], mask: str | None) -> list[dict[str, int]
 def _address(gpu: Mapping[str, int]) -> str:
     place, domain = gpu.get("location_id", 0), gpu.get("domain", 0)
     return f"{domain:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7:x}"
+
+
+def uuids(root: Path = ROOT) -> dict[str, str]:
+    """Returns the UUID of each GPU by its address: the 16 digits of its unique id, as characters.
+
+    A card's partitions may share the id, so each adds its number.
+    """
+    return {
+        _address(gpu): f"{gpu['unique_id'] ^ gpu.get('location_id', 0) & 7:016x}".encode().hex()
+        for gpu in _gpus(root)
+        if gpu.get("unique_id")
+    }
 
 
 def with_domains(addresses: Sequence[str], env: Mapping[str, str], root: Path = ROOT) -> list[str]:
