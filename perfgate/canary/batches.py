@@ -1,16 +1,15 @@
 """Takes one batch from reserve to release. After a kill, the batch is simply run again."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from perfgate.canary.before_after import node_result, unusable
 from perfgate.canary.entries import Atypical, Batch, BatchKind, Closed, Phase
 from perfgate.canary.journal import RolloutJournal
 from perfgate.canary.outliers.finding import unlike_their_peers
-from perfgate.canary.query_stacks import StackQuery
 from perfgate.canary.steering import Steering
-from perfgate.canary.steps import Steps, record_results
+from perfgate.canary.steps import Steps
 from perfgate.canary.verdict import UNKNOWN, UPGRADED, NodeEvent, NodeResult, Status
 from perfgate.canary.words import in_words
 from perfgate.fleet.access import NodeAccess
@@ -82,11 +81,11 @@ class BatchRunner:
 
     def run(self, batch: Batch) -> None:
         """Reserves the batch's nodes, changes or measures them, and hands them back."""
-        steps = Steps(batch, self._plan, self._journal, self._access)
+        steps = Steps(self._sku, self._plan, self._journal, self._access, batch.number)
         if batch.kind == "change":
             self._change(batch, steps)
         else:
-            held, _ = steps.reserve(batch.everyone)
+            held, _ = steps.reserve(batch.everyone, anew=batch.kind == "recheck")
             if batch.kind == "recheck":
                 after = steps.measure("after", held, switched={})
                 before = self._journal.visits(batch.origin, "before")
@@ -97,7 +96,7 @@ class BatchRunner:
 
     def abandon(self, batch: Batch) -> None:
         """Ends a batch where it stands. The nodes that may have the new stack stay reserved."""
-        steps = Steps(batch, self._plan, self._journal, self._access)
+        steps = Steps(self._sku, self._plan, self._journal, self._access, batch.number)
         self._close(batch, steps, keep=self._rollout.not_back(self._sku))
 
     def _close(self, batch: Batch, steps: Steps, keep: Collection[str] = ()) -> None:
@@ -106,7 +105,7 @@ class BatchRunner:
         for phase in _PHASES:
             visits |= self._journal.visits(batch.number, phase)
         hung = [node for node in batch.controls if _has_hung(visits.get(node, ()))]
-        self._record(self._left_out(node, visits[node]) for node in hung)
+        steps.record(self._left_out(node, visits[node]) for node in hung)
         is_fit = {}
         for node in batch.everyone:
             is_ours = steps.has_begun(node, Hook.RESERVE) or (
@@ -126,25 +125,23 @@ class BatchRunner:
             closed = Closed(batch.number, tuple(metrics), slow, notes)
         self._journal.record(closed)
 
-    def _record(self, results: Iterable[NodeResult]) -> None:
-        record_results(self._journal, self._access, self._sku, results)
-
     def _change(self, batch: Batch, steps: Steps) -> None:
         """Measures the nodes, applies the new stack to the sound ones, and measures them again."""
         requested = set(self._rollout.requests[self._sku].nodes)
         held, refused = steps.reserve(
-            [n for n in batch.everyone if n in requested or steps.has_begun(n, Hook.RESERVE)]
+            [n for n in batch.everyone if n in requested or steps.has_begun(n, Hook.RESERVE)],
+            anew=True,
         )
         if self._steering.holds_back() and (batch.number, "before") not in self._rollout.measured:
             return
         before = steps.measure("before", held, switched={})
-        self._leave_out(batch, before, refused)
+        steps.record(self._not_usable(batch, before, refused))
         sound = [node for node in held if node in before and not faults_of(before[node])]
         controls = [node for node in batch.controls if node in sound]
         results = self._rollout.nodes[self._sku]
         begun = [node for node in batch.nodes if steps.has_begun(node, Hook.APPLY)]
         untouched = [node for node in sound if node not in begun]
-        self._record(replace(results[node], loaded=loaded_by(before[node])) for node in untouched)
+        steps.record(replace(results[node], loaded=loaded_by(before[node])) for node in untouched)
         due = [
             node
             for node in untouched
@@ -154,11 +151,10 @@ class BatchRunner:
         lacks_controls = bool(batch.controls) and not controls
         if is_too_late or lacks_controls or self._defers_atypical_node(due, sound, before):
             due = []  # A later batch takes them.
-        self._record(replace(results[node], wave=batch.wave) for node in due)
-        new = self._rollout.courses[self._sku].new
-        failures = steps.hook(Hook.APPLY, begun + due, new, lambda: not self._steering.holds_back())
+        steps.record(replace(results[node], wave=batch.wave) for node in due)
+        failures = steps.run(Hook.APPLY, begun + due, self._steering.holds_back)
         begun = [node for node in batch.nodes if steps.has_begun(node, Hook.APPLY)]
-        self._record(
+        steps.record(
             results[node].after(NodeEvent.PASSED_OVER, wave=None)
             for node in batch.nodes
             if node in sound and node not in begun
@@ -169,8 +165,10 @@ class BatchRunner:
             after = steps.measure("after", to_measure, switched=applied)
             self._judge(batch, steps, before, after, failures)
 
-    def _leave_out(self, batch: Batch, before: Visits, refused: Mapping[str, str]) -> None:
-        """Records the nodes that were not reserved, or gave no sound baseline.
+    def _not_usable(
+        self, batch: Batch, before: Visits, refused: Mapping[str, str]
+    ) -> list[NodeResult]:
+        """Returns the results of the nodes that were not reserved, or gave no sound baseline.
 
         A control that was merely not to be had keeps its status, and others serve before it.
         """
@@ -184,7 +182,7 @@ class BatchRunner:
         results += [
             self._left_out(node, visit) for node, visit in before.items() if faults_of(visit)
         ]
-        self._record(result for result in results if result.node not in not_had)
+        return [result for result in results if result.node not in not_had]
 
     def _left_out(self, node: str, faulty: Visit) -> NodeResult:
         result = unusable(node, faulty)
@@ -264,14 +262,14 @@ class BatchRunner:
             stale = not faults_of(after[node]) and loads_the_same(before[node], after[node])
             result = node_result(node, verdicts[node], after[node], stale)
             results[node] = replace(result, wave=batch.wave)
-        self._record(result for result in results.values() if result.status in UPGRADED)
+        steps.record(result for result in results.values() if result.status in UPGRADED)
         failing = {
             node: result for node, result in results.items() if result.status not in UPGRADED
         }
         if failing:
             # The reason tells the hooks why, and puts these first if a rollback takes over.
             known = self._rollout.nodes[self._sku]
-            self._record(replace(known[node], reason=failing[node].reason) for node in failing)
+            steps.record(replace(known[node], reason=failing[node].reason) for node in failing)
             failures = steps.roll_back(list(failing))
             self._verify(batch, steps, failing, list(differences.controls), verdicts, failures)
 
@@ -297,7 +295,7 @@ class BatchRunner:
         back = [node for node in results if node not in self._rollout.hooks.changed]
         before = self._journal.visits(batch.origin, "before")
         after = self._journal.visits(batch.number, "after")
-        query = StackQuery(self._sku, self._plan, self._journal, self._access)
+        query = steps.query
         switched = {node: query.switch_back(node).as_other for node in back}
         restored = steps.measure("restored", back + controls if back else [], switched)
         evidence = self._updated_evidence()
@@ -336,7 +334,7 @@ class BatchRunner:
                 NodeEvent.BETTER_WITHOUT if was_harmed else NodeEvent.NO_BETTER_WITHOUT
             )
 
-        self._record(final_result(node, result) for node, result in results.items())
+        steps.record(final_result(node, result) for node, result in results.items())
 
 
 def _stack_in(visit: Visit | None) -> str | None:

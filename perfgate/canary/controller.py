@@ -9,17 +9,17 @@ from datetime import timedelta
 
 from perfgate.canary.batches import BatchRunner
 from perfgate.canary.decision import Ruling, doubt, go, halt, stop
-from perfgate.canary.entries import NO_BATCH, Approved, Batch, Decided, Found, Soaking, Steered
+from perfgate.canary.entries import Approved, Batch, Decided, Found, Soaking, Steered
 from perfgate.canary.journal import RolloutJournal
 from perfgate.canary.query_stacks import StackQuery
 from perfgate.canary.rollback import Rollback
 from perfgate.canary.steering import Action, Order, Steering
+from perfgate.canary.steps import Steps
 from perfgate.canary.verdict import FAILED, UPGRADED, Decision, NodeResult, Status
 from perfgate.canary.waves import SMALL_WAVES, Choice, most_in_doubt, next_batch
 from perfgate.canary.words import in_words
 from perfgate.commands import Cancelled
 from perfgate.fleet.access import NodeAccess
-from perfgate.fleet.change import NodeChanger
 from perfgate.fleet.journal import FINISHED
 from perfgate.fleet.node_states import Hook
 from perfgate.judge.error_rates import sku_alpha
@@ -263,14 +263,8 @@ class Controller:
         rollout = self._rollout
         batches = [batch for batch in rollout.open_batches if batch.sku == sku]
         at_work = {node for batch in batches for node in batch.everyone}
-        changer = NodeChanger(self._plan, sku, self._access, self._hooks, self._journal.record)
-
-        def release(node: str) -> None:
-            changer.run(Hook.RELEASE, node, rollout.stack_on(sku, node), NO_BATCH)
-
-        self._access.each(
-            release, sorted(self._hooks.reserved & rollout.nodes[sku].keys() - at_work)
-        )
+        reserved = sorted(self._hooks.reserved & rollout.nodes[sku].keys() - at_work)
+        Steps(sku, self._plan, self._journal, self._access).run(Hook.RELEASE, reserved)
         for batch in batches:
             self._runners[sku].run(batch)
 

@@ -12,7 +12,6 @@ from perfgate.model.units import count, some
 from perfgate.model.verdict import Metric
 from perfgate.scrubber.digests import hide_in_name, same
 
-NO_BATCH = -1  # A hook that belongs to no batch has this number.
 Phase = Literal["before", "after", "restored"]
 BatchKind = Literal["change", "recheck", "undo"]
 _DOING = {"change": "changing", "recheck": "measuring again", "undo": "measuring the recovery of"}

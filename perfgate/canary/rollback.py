@@ -6,16 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from perfgate.canary.batches import BatchRunner
-from perfgate.canary.entries import NO_BATCH, Batch, Found
+from perfgate.canary.entries import Batch, Found
 from perfgate.canary.journal import RolloutJournal
-from perfgate.canary.query_stacks import StackQuery
-from perfgate.canary.steps import record_results
-from perfgate.canary.verdict import UNKNOWN, UPGRADED, NodeEvent, NodeResult, Status
-from perfgate.canary.words import in_words
+from perfgate.canary.steps import Steps
+from perfgate.canary.verdict import UPGRADED, NodeResult, Status
 from perfgate.fleet.access import NodeAccess
-from perfgate.fleet.change import NodeChanger
-from perfgate.fleet.node_states import Hook, NodeState
-from perfgate.model.findings import Outcome
 from perfgate.model.fleet_reason import NO_ROOM, FleetReason
 from perfgate.model.plan import Plan
 from perfgate.model.units import some
@@ -49,7 +44,7 @@ class Rollback:
         self._rollout = rollout = journal.rollout
         self._hooks = rollout.hooks
         self._sku_of = {node: sku for sku, nodes in rollout.nodes.items() for node in nodes}
-        self._queries = {sku: StackQuery(sku, plan, journal, access) for sku in runners}
+        self._steps = {sku: Steps(sku, plan, journal, access) for sku in rollout.courses}
 
     def run(self, asks_all: bool = False, in_doubt: Collection[str] = ()) -> bool:
         """Tells whether all are back. With `asks_all`, no node is taken on the journal's word."""
@@ -71,25 +66,14 @@ class Rollback:
             unproved.update(self._hooks.drained.intersection(rollout.origins(sku)))
         return not unproved
 
+    def _steps_for(self, node: str) -> Steps:
+        return self._steps[self._sku_of[node]]
+
     def _result(self, node: str) -> NodeResult:
-        return self._rollout.nodes[self._sku_of[node]][node]
-
-    def _record(self, result: NodeResult) -> None:
-        record_results(self._journal, self._access, self._sku_of[result.node], [result])
-
-    def _changer(self, node: str) -> NodeChanger:
-        sku = self._sku_of[node]
-        return NodeChanger(self._plan, sku, self._access, self._hooks, self._journal.record)
-
-    def _hook(self, hook: Hook, node: str, message: str = "") -> str | None:
-        sku = self._sku_of[node]
-        stack = self._rollout.courses[sku].old
-        if hook in (Hook.RESERVE, Hook.RELEASE):
-            stack = self._rollout.stack_on(sku, node)
-        return self._changer(node).run(hook, node, stack, NO_BATCH, message)
+        return self._steps_for(node).result(node)
 
     def _release(self, nodes: Iterable[str]) -> None:
-        self._access.each(lambda node: self._hook(Hook.RELEASE, node), sorted(nodes))
+        self._access.each(lambda node: self._steps_for(node).release(node), sorted(nodes))
 
     def _back_and_reserved(self) -> set[str]:
         nodes = {node for node in self._hooks.reserved if self._sku_of[node] in self._runners}
@@ -98,10 +82,10 @@ class Rollback:
     def _ask_all_but(self, taken: Collection[str], in_doubt: Collection[str]) -> list[str]:
         """Returns the nodes that show the new stack, or may have had it and do not show the old."""
         suspects = []
-        for sku, query in self._queries.items():
+        for sku in self._runners:
             course = self._rollout.courses[sku]
             touched = {*self._rollout.switched, *in_doubt}
-            answers = query.ask([node for node in course.nodes if node not in taken])
+            answers = self._steps[sku].query.ask([n for n in course.nodes if n not in taken])
             for node, found in answers.items():
                 stack = found.stack if isinstance(found, Found) else None
                 is_news = isinstance(found, Found) and found.loaded != self._result(node).loaded
@@ -162,11 +146,11 @@ class Rollback:
         def work(_: int) -> None:
             node = None
             while node := next_node(node):
-                self._put_back(node, stay_reserved)
+                self._steps_for(node).put_back(node, self._with_image, stay_reserved)
 
         self._access.each(work, range(len(pending)))
         for node in pending:
-            self._record(replace(self._result(node), reason=NO_ROOM))
+            self._steps_for(node).record([replace(self._result(node), reason=NO_ROOM)])
         return left.union(pending)
 
     def _unchanged_nodes_of_other_skus(self) -> set[str]:
@@ -178,51 +162,6 @@ class Rollback:
             if node in self._hooks.reserved
             and self._result(node).status in (Status.WAITING, *UPGRADED)
         }
-
-    def _put_back(self, node: str, stay_reserved: bool) -> None:
-        """Rolls the node back, even if it cannot be reserved, as the stack may do harm."""
-        state = self._hooks.state(node)
-        if not state.is_held or state.is_drained:
-            self._hook(Hook.RESERVE, node)
-        was = self._result(node)
-        loaded, problem = self._switch(node)
-        if problem:
-            self._record(
-                was.after(
-                    NodeEvent.NOT_BACK, reason=problem, recovery=Outcome.BROKEN, loaded=loaded
-                )
-            )
-        else:
-            event = NodeEvent.BACK if node in self._rollout.switched else NodeEvent.NEVER_SWITCHED
-            self._record(self._result(node).after(event, reason=None, recovery=None, loaded=loaded))
-        state = self._hooks.state(node)
-        # A node that merely does not answer, and that nothing was done to now, is not drained.
-        if problem and state is not NodeState.RESERVED and state.allows(Hook.DRAIN):
-            self._hook(Hook.DRAIN, node, in_words(problem))
-        elif not state.is_drained and (problem or not stay_reserved):
-            self._hook(Hook.RELEASE, node)
-
-    def _switch(self, node: str) -> tuple[str, FleetReason | None]:
-        """Returns what the node then has loaded, and why it is not shown to be back."""
-        sku, state = self._sku_of[node], self._hooks.state(node)
-        query, changer = self._queries[sku], self._changer(node)
-        why, old = in_words(self._rollout.decided[sku].reason), self._rollout.courses[sku].old
-        shown, failure = None, None
-        if not state.is_changed or state.is_drained:  # It may be back already.
-            shown = changer.prove(node, query.switch_back(node), waits=False)
-            if found := query.found(node, shown):
-                self._journal.record(found)
-        if not (shown and shown.stack == old) and self._hooks.state(node).allows(Hook.ROLLBACK):
-            shown, failure = None, self._hook(Hook.ROLLBACK, node, why)
-        if self._with_image:
-            image_failure = self._hook(Hook.ROLLBACK_IMAGE, node, why)
-            failure = failure or image_failure
-        shown = shown or changer.prove(node, query.switch_back(node), waits=not failure)
-        found = query.found(node, shown)
-        if found and found.stack != old:
-            self._journal.record(found)
-        problem = FleetReason.quote(failure) if failure else query.why_not_back(shown)
-        return found.loaded if found else UNKNOWN, problem
 
     def _measure(self, sku: str) -> None:
         """Compares each node that is back with its baseline, as far as `max_out` has room."""

@@ -1,18 +1,18 @@
 """The one way to change a node: reserve, apply, prove, roll back, and release or drain.
 
-`NodeChanger` runs single steps, which the canary arranges in batches. `HeldNode` arranges them for
-a job that loads one stack after another on one node. Each hook is journalled before it starts, and
+`NodeChanger` has the steps. `HeldNode` takes one node through them, for a bisect or a switchback,
+and `canary/steps.py` takes a rollout's nodes. Each hook is journalled before it starts, and
 runs only where the table in `node_states.py` allows it. The journal is only a memory: whether a
 node has a stack is always settled by asking the node, in `proof.py`.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
 from perfgate.fleet.access import NodeAccess
-from perfgate.fleet.node_states import Hook, Hooked, HookLog, NodeState
+from perfgate.fleet.node_states import NO_BATCH, Hook, Hooked, HookLog, NodeState
 from perfgate.fleet.proof import Shown, Switch, identify, is_pinned, loads_the_same
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Fault, Trait
@@ -44,34 +44,33 @@ def known_good_stack(plan: Plan, sku: Sku, other_than: str | None = None) -> str
     return promoted.stack
 
 
+@dataclass(frozen=True)
 class NodeChanger:
     """Runs and journals hooks on the nodes of one SKU, and waits for a node to load a stack.
 
-    `record` must put an entry into the journal, and add it to `log`.
+    A `batch` starts over after a kill, so a hook that has ended in it is not repeated.
     """
 
-    def __init__(
-        self,
-        plan: Plan,
-        sku: str,
-        access: NodeAccess,
-        log: HookLog,
-        record: Callable[[Hooked], None],
-    ) -> None:
-        self.plan = plan
-        self.sku = sku
-        self.access = access
-        self.log = log
-        self.record = record
+    plan: Plan
+    sku: str
+    access: NodeAccess
+    log: HookLog
+    record: Callable[[Hooked], None]  # It must put an entry into the journal, and add it to `log`.
+    batch: int = NO_BATCH
 
-    def run(
-        self, hook: Hook, node: str, stack: str, batch: int = 0, message: str = ""
-    ) -> str | None:
+    def in_batch(self, hook: Hook, node: str) -> Hooked | None:
+        """Returns the hook's newest entry, if it has begun on the node in this batch."""
+        return None if self.batch == NO_BATCH else self.log.in_batch(self.batch, node, hook)
+
+    def run(self, hook: Hook, node: str, stack: str, message: str = "") -> str | None:
         """Runs the hook, unless the node's state forbids it. Returns how it failed."""
+        earlier = self.in_batch(hook, node)
+        if earlier and not _is_due_again(earlier):
+            return earlier.detail if earlier.state == "failed" else None
         if not self.log.state(node).allows(hook):
             return None
         is_absent = hook not in self.plan.canary.hooks
-        started = Hooked(batch, node, hook, "started", stack=stack, is_absent=is_absent)
+        started = Hooked(self.batch, node, hook, "started", stack=stack, is_absent=is_absent)
         self.record(started)
         self.access.status(f"running the {hook} hook on {node}")
         failure = self.access.hook(hook, self.sku, node, stack, message)
@@ -79,15 +78,6 @@ class NodeChanger:
         if failure:
             self.access.note(f"{self.sku}: {node}: {failure}")
         return failure
-
-    def run_once(
-        self, hook: Hook, node: str, stack: str, batch: int, message: str = ""
-    ) -> str | None:
-        """Like `run`, for a batch that starts over after a kill: what has ended is not repeated."""
-        earlier = self.log.in_batch(batch, node, hook)
-        if earlier and not _is_due_again(earlier):
-            return earlier.detail if earlier.state == "failed" else None
-        return self.run(hook, node, stack, batch, message)
 
     def closing_hook(self, node: str, is_fit: bool) -> Hook:
         """Returns the hook that ends a node's turn. Only one that is out of service is drained."""
@@ -119,7 +109,8 @@ def _is_due_again(earlier: Hooked) -> bool:
     if earlier.state == "started":
         # An apply that a kill cut off may have happened. What the node has loaded will tell.
         return earlier.hook is not Hook.APPLY
-    return earlier.state == "failed" and earlier.hook is Hook.RELEASE
+    # The rollback of another SKU may have released a reserved node, as it needed the room.
+    return (earlier.hook, earlier.state) in ((Hook.RELEASE, "failed"), (Hook.RESERVE, "done"))
 
 
 def _may_still_come_up(proof: Visit, earlier: Visit | None) -> bool:
@@ -209,7 +200,7 @@ class HeldNode:
 
     def _run(self, hook: Hook, stack: str, message: str | None = None) -> str | None:
         def run(node: str) -> str | None:
-            return self._changer.run(hook, node, stack, message=message or "")
+            return self._changer.run(hook, node, stack, message or "")
 
         return self._changer.access.each(run, [self.name])[0]
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+NO_BATCH = -1  # A hook that belongs to none of a canary's batches has this number.
+
 
 class Hook(StrEnum):
     """One of the user's commands that moves a node from one state to another."""
@@ -21,7 +23,7 @@ class Hook(StrEnum):
 class Hooked:
     """A journal entry that says that a hook has started on a node, or how it ended."""
 
-    batch: int  # The canary's batch. A job that holds one node has no use for it.
+    batch: int
     node: str
     hook: Hook
     state: Literal["started", "done", "failed"]
