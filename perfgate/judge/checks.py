@@ -178,6 +178,8 @@ def _checks_of(
         # A policy or a waiver for the median covers a program's every number.
         names = {metric, "median"} if kind_of(metric).stays_equal else {metric}
         if rules.metrics is None or not names.isdisjoint(rules.metrics):
+            if kind_of(metric).is_optional:
+                names.add("median")
             covering = [
                 waiver
                 for waiver in waivers

@@ -59,13 +59,14 @@ def asked_of(
     beyond_api: frozenset[str] = frozenset()
     if before and after and before.device.api != after.device.api:
         beyond_api = asked.optional.difference(metrics_in(candidate))
-    kept = {}
+    kept, given = {}, metrics_in(candidate)
     for name, summary in baseline.benchmarks.items():
         if any(is_below(name, program) for program in asked.programs):
             if not globs or matches(name, *globs):
                 kept[name] = summary
         elif name in asked.benchmarks and name not in beyond_api:
-            metrics = asked.benchmarks[name] or summary.levels
+            # A GPU has metrics beyond those that are asked of every device.
+            metrics = {*(asked.benchmarks[name] or summary.levels), *given.get(name, ())}
             levels = {
                 metric: of_metric
                 for metric, of_metric in summary.levels.items()
@@ -93,7 +94,7 @@ def to_judge(baseline: Reference, candidate: Measurement) -> list[Benchmark]:
     common = [
         _with_magnitude(result.benchmark, baseline)
         for result in candidate.results
-        if result.benchmark.name in earlier
+        if result.benchmark.name in earlier and not is_outdated(baseline, result.benchmark)
     ]
     if are_revisions(baseline, candidate):
         return common  # The change under test may be to what a benchmark states.
@@ -103,6 +104,11 @@ def to_judge(baseline: Reference, candidate: Measurement) -> list[Benchmark]:
         )
         for benchmark in common
     ]
+
+
+def is_outdated(baseline: Reference, benchmark: Benchmark) -> bool:
+    """Returns whether stored numbers are from before the benchmark's level was settled."""
+    return isinstance(baseline, Baseline) and baseline.edition < benchmark.settled_in
 
 
 def _with_magnitude(benchmark: Benchmark, baseline: Reference) -> Benchmark:

@@ -6,6 +6,7 @@ from datetime import date
 from fnmatch import fnmatchcase
 
 from perfgate.judge.checks import applies
+from perfgate.judge.expected import is_outdated
 from perfgate.judge.outputs import sampled_outputs
 from perfgate.judge.setbacks import setbacks
 from perfgate.model.baseline import Baseline
@@ -206,6 +207,9 @@ def _new_benchmarks(baseline: Reference, candidate: Measurement) -> Iterator[Fin
         return
     for benchmark in (result.benchmark for result in candidate.results):
         name = benchmark.name
+        if name in before and is_outdated(baseline, benchmark):
+            message = f"{name}: its stored level depends on its pace, so only its results count"
+            yield Finding(Code.NEW_BENCHMARK, message, benchmark=name)
         # A program that failed stands in place of its numbers.
         if name in before or any(is_below(known, name) for known in before):
             continue

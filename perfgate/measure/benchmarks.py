@@ -59,7 +59,7 @@ def select(
     A `!GLOB` then leaves some out.
     The default suite is as that `edition` of the catalog had it.
     """
-    shipped = built_in(device, room)
+    shipped = built_in(device, room, sku.edition or EDITION)
     known = [*shipped, *plan.benchmarks]
     names = [benchmark.name for benchmark in known]
     for name, variant in sku.variants.items():

@@ -16,7 +16,7 @@ from perfgate.model.benchmark import Benchmark, matches, split_globs
 from perfgate.model.errors import InputError, suggest
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import LACKS, Device
-from perfgate.model.metrics import is_metric, series_of
+from perfgate.model.metrics import is_metric, kind_of, series_of
 from perfgate.model.plan import Plan, Sku
 from perfgate.model.units import some
 from perfgate.model.workloads import WorkTrait
@@ -166,15 +166,19 @@ def fit_to_trial(
     """Returns a pair's benchmarks as they are reported, and a note if a gauge lacks a signal.
 
     Each program gives way to its numbers, and each gauge's metrics become those that it gave.
+    The device's own time is gated only where the API gave it.
     """
     fitted, unavailable = [], set()
     for benchmark in _with_numbers(benchmarks, tried.numbers, selection.globs):
-        given = tried.gauge_series.get(benchmark.name, set())
+        given = tried.series.get(benchmark.name, set())
         metrics = [metric for metric in benchmark.metrics if series_of(metric) in given]
-        metrics += sorted(name for name in given if is_metric(name) and name not in metrics)
-        if metrics:
+        if benchmark.is_gauge:
+            metrics += sorted(name for name in given if is_metric(name) and name not in metrics)
+        if metrics and benchmark.is_gauge:
             unavailable |= {m.rpartition("_")[0] for m in benchmark.metrics if m not in metrics}
-            benchmark = replace(benchmark, metrics=tuple(metrics))
+        elif metrics:
+            metrics = [m for m in benchmark.metrics if m in metrics or not kind_of(m).is_optional]
+        benchmark = replace(benchmark, metrics=tuple(metrics or benchmark.metrics))
         if machine := reserved.sku.machine:
             allocation = candidate.ready.stack.allocation
             benchmark = informed(machine, benchmark, reserved.device_count, allocation)

@@ -67,7 +67,6 @@ def pace_of(benchmark: Benchmark, call: float, check: float, tuning: Tuning) -> 
         return Pace(blocks=1, calls=1, warm_ups=1, check_every=check_every)
     warm_ups = min(round(tuning.warm_up_seconds / call + 1), MOST_CALLS)
     if call > LONGEST_BLOCK:
-        # A process's first build is slower than its second, so builds always get just one.
         blocks = round(LONGEST_ROUND / call) if benchmark.has_tail else 1
         blocks = min(max(blocks, 1), tuning.blocks)
         return Pace(blocks, calls=1, warm_ups=0, check_every=check_every)

@@ -1,7 +1,7 @@
 """A selection is the part of a plan that runs, and where. It is checked before any measuring."""
 
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -146,6 +146,18 @@ def with_full_memory(selection: Selection) -> Selection:
         name: replace(sku, suites=(*sku.suites, FILLING_SUITE)) if "default" in sku.suites else sku
         for name, sku in selection.plan.skus.items()
     }
+    return _with_skus(selection, skus)
+
+
+def with_editions(selection: Selection, editions: Mapping[str, int]) -> Selection:
+    """Gives these SKUs the sizes of an earlier edition of the catalog, as their baselines have."""
+    skus = {
+        name: replace(sku, edition=editions.get(name)) for name, sku in selection.plan.skus.items()
+    }
+    return _with_skus(selection, skus)
+
+
+def _with_skus(selection: Selection, skus: dict[str, Sku]) -> Selection:
     chosen = tuple(skus[sku.name] for sku in selection.skus)
     return replace(selection, plan=replace(selection.plan, skus=skus), skus=chosen)
 
@@ -243,7 +255,7 @@ def definition_of(
     # Built-in benchmarks that came later stay out too, or an upgrade of perfgate would end the job.
     chosen = [
         benchmark
-        for benchmark in select(plan, sku, globs, edition=1)
+        for benchmark in select(plan, replace(sku, edition=1), globs, edition=1)
         if benchmark.name not in LATER_NAMES
     ]
     later = identity_of(stacks) + (sku.device.pci_id or "")

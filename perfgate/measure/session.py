@@ -126,7 +126,8 @@ class Session:
 
         def measurement(side: Side, benchmarks: Sequence[Benchmark]) -> Measurement:
             measured = side.measurement(self.target, benchmarks)
-            return replace(measured, devices=self.device_count, edition=EDITION)
+            edition = self._reserved.sku.edition or EDITION
+            return replace(measured, devices=self.device_count, edition=edition)
 
         candidates = {
             contender: replace(

@@ -34,7 +34,7 @@ class TrialResult:
     """What the trial has learnt about each of one pair's benchmarks, by its name."""
 
     paces: dict[str, Pace] = field(default_factory=dict)
-    gauge_series: dict[str, set[str]] = field(default_factory=dict)  # A gauge gave these.
+    series: dict[str, set[str]] = field(default_factory=dict)  # A block gave these.
     numbers: dict[str, list[Benchmark]] = field(default_factory=dict)  # A program gave these.
 
 
@@ -43,7 +43,7 @@ class _Cost(NamedTuple):
     cores: float
     check_seconds: float
     may_duet: bool
-    gauge_series: set[str]
+    series: set[str]
 
 
 def run_trial(
@@ -75,10 +75,8 @@ def run_trial(
     for benchmark in tried:
         name, by_side = benchmark.name, costs[benchmark.name]
         for candidate, result in results.items():
-            given = [
-                by_side[side].gauge_series for side in (pool.baseline, candidate) if side in by_side
-            ]
-            result.gauge_series[name] = set().union(*given)
+            given = [by_side[side].series for side in (pool.baseline, candidate) if side in by_side]
+            result.series[name] = set().union(*given)
         live = [s for s in results if s.version_of(benchmark) and pool.is_live(benchmark, s)]
         if live and benchmark.is_program:
             on_benchmark(name)
@@ -160,17 +158,16 @@ def _try_on(
     return costs
 
 
-def _time_call(side: Side, benchmark: Benchmark, gauge_series: set[str]) -> tuple[float, float]:
+def _time_call(side: Side, benchmark: Benchmark, series: set[str]) -> tuple[float, float]:
     """Returns the seconds that one call takes, and the cores that it keeps busy meanwhile.
 
-    It adds the series of a gauge to `gauge_series`.
+    It adds the series that a block gives to `series`.
     """
 
     def cost_of(calls: int) -> tuple[float, float]:
         cpu, start = side.cpu_seconds(), time.perf_counter()
         samples = side.time_block(benchmark, calls, warm_ups=0, series=["latency"])
-        if benchmark.is_gauge:
-            gauge_series.update(samples)
+        series.update(samples)
         seconds = time.perf_counter() - start
         return seconds / calls, (side.cpu_seconds() - cpu) / seconds
 

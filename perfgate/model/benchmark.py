@@ -114,6 +114,7 @@ class Benchmark:
         default_factory=dict
     )  # Of each part of `identity` that is hidden.
     edition: int = 1  # A baseline of an earlier edition of the catalog need not have it.
+    settled_in: int = 1  # Before this edition, its level depended on its pace or its neighbours.
     # The tolerance of a number that must stay equal is a share of this size.
     magnitude: float = 0.0
     # A built-in kernel has a source for each API that it is written for, and `source` is the first.

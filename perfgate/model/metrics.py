@@ -56,6 +56,7 @@ class Kind:
     is_main: bool = False  # Most slowdowns move it, so it gets more alpha and is shown first.
     may_spin: bool = False  # A few processes that keep a core busy make it worse.
     stays_equal: bool = False  # It is one of the two ways in which a program's result can move.
+    is_optional: bool = False  # Only some APIs give it. It is a part of the median.
     # A rate is sampled as the time of a call. This gives the work of that call, and the unit.
     work: "Callable[[Benchmark], tuple[int, str]] | None" = None
 
@@ -75,7 +76,7 @@ class Kind:
     @property
     def is_gauge(self) -> bool:
         """Whether it is read once a round, where the others come from many timed calls."""
-        return not (self.is_latency or self.work or self.stays_equal)
+        return not (self.series in TIME_SERIES or self.work or self.stays_equal)
 
     @property
     def tolerates_bytes(self) -> bool:
@@ -88,6 +89,7 @@ _EQUAL = replace(_NEAR_ZERO, unit="", series=EQUAL_SERIES, stays_equal=True)
 _BY_NAME = {
     "median": Kind(estimator=MEDIAN, series="latency", leads=True, is_main=True),
     "p99": Kind(rule="p99_tolerance", estimator=Estimator(0.99), series="latency"),
+    "device_time": Kind(estimator=MEDIAN, series="device_time", is_optional=True),
     "throughput": Kind(rule="throughput_tolerance", work=lambda benchmark: benchmark.rate),
     "cpu": Kind("cores", "cpu_tolerance", LINEAR, leads=True, may_spin=True),
     "largest": Kind("B", sign=-1, leads=True),
@@ -105,7 +107,6 @@ _BY_ENDING = {
 # These can have a limit, but are not compared with a baseline.
 LIMIT_ONLY = {
     "queue_wait": Kind(estimator=MEDIAN),
-    "device_time": Kind(estimator=MEDIAN),
     "bandwidth": Kind(series="throughput", work=lambda benchmark: (benchmark.bytes_moved, "B/s")),
     "flops": Kind(series="throughput", work=lambda benchmark: (benchmark.flops, "FLOP/s")),
 }

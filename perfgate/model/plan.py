@@ -113,6 +113,7 @@ class Sku:
     resources: dict[str, int] = field(default_factory=dict)  # The scheduler is asked for these.
     place: Place | None = None
     benchmarks: tuple[str, ...] = ("*",)  # These globs pick among the user's own.
+    edition: int | None = None  # Its stored baselines have this edition of the catalog's sizes.
 
     @property
     def has_device(self) -> bool:

@@ -202,8 +202,8 @@ class Worker:
         checking = timed(workload.check)[1] / 1e9 if check else 0.0
         outputs = [asdict(output) for output in workload.first_outputs()]
         self._places_threads = pin and self._device.type == "cpu"
+        workload.settle()
         if self._places_threads and workload.may_pin:
-            workload.block(0, 2, ())  # Drivers start their threads on first use.
             self._pinner.spread()
         return {"check_seconds": checking, "note": workload.note, "outputs": outputs}
 

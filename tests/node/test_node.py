@@ -12,7 +12,7 @@ from perfgate.measure import devices, process
 from perfgate.measure.benchmarks import select
 from perfgate.model.fingerprint import Device
 from perfgate.model.plan import DeviceSelector, Plan, Sku
-from perfgate.node.benchmarks.catalog import built_in
+from perfgate.node.benchmarks.catalog import DEFAULT_SUITE, built_in
 from perfgate.node.benchmarks.workload import WrongResult, expect, seeded
 from perfgate.node.probes.host import device_model, loaded_modules
 from perfgate.node.threads import Pinner
@@ -88,14 +88,14 @@ def test_sizes_follow_the_device_and_not_its_reserved_memory():
             * 4
         )
 
-    assert stream(H100) == 128 << 20
+    assert stream(H100) == 4 << 30
     assert stream(replace(H100, limits=LIMITS | {"global_mem_size": 512 << 20})) == 32 << 20
     assert built_in(replace(H100, limits=LIMITS | {"global_mem_size": 79 << 30})) == built_in(H100)
 
 
 def test_the_default_suite_has_every_line_and_gates_what_it_should():
     chosen = select(Plan(Path("m.yaml"), {}, {}), Sku("s", DeviceSelector("cpu")))
-    assert len(chosen) == 19
+    assert len(chosen) == len(DEFAULT_SUITE)
     assert {b.name.partition(".")[0] for b in chosen} == {
         "launch",
         "kernel",
@@ -107,7 +107,8 @@ def test_the_default_suite_has_every_line_and_gates_what_it_should():
     only_median = {b.name for b in chosen if b.metrics == ("median",)}
     assert only_median == {"build.cold", "kernel.builtins", "launch.endurance", "transfer.blocking"}
     moving = [b for b in chosen if b.bytes_moved and b.name not in only_median]
-    assert all(b.metrics == ("median", "p99", "throughput") for b in moving)
+    assert all("throughput" in b.metrics for b in moving)
+    assert [b.name for b in moving if "p99" not in b.metrics] == ["kernel.bandwidth"]
 
 
 def test_inputs_are_seeded_and_never_zero():

@@ -28,6 +28,7 @@ class Build(Staged):
     """A workload around a small kernel whose output depends on a salt in its source."""
 
     may_pin = False  # A compiler's own threads and processes would inherit the one core.
+    settling_calls = 1  # A process's first build also loads the compiler.
 
     def set_up(self) -> None:
         self.out = self.upload(np.zeros(_ITEMS, np.uint32))

@@ -57,6 +57,9 @@ class Builtins(Elementwise):
         self.calls = _CALL.findall(kernel_source("builtins"))
         return [seeded(self.items, np.float32), np.zeros(self.items * len(self.calls), np.float32)]
 
+    def layout(self, index: int) -> tuple[int, int]:
+        return len(self.calls) if index else 1, self.repeats
+
     def check(self) -> None:
         self._expect_rows(self.output(1), relaxed=bool(self.benchmark.options))
         if "source" not in self.rig.device.abilities or self.rig.device.api == "cuda":

@@ -20,6 +20,7 @@ DEFAULT_SUITE = (
     "kernel.stream-int",
     "kernel.stream-size-local",
     "kernel.stream-varied",
+    "kernel.bandwidth",
     "kernel.fma",
     "kernel.matmul",
     "kernel.reduce",
@@ -42,9 +43,14 @@ _JOINED_IN = {
     "kernel.private": 2,
     "transfer.blocking": 2,
     NEARLY_FULL: 2,
+    "kernel.bandwidth": 3,
 }
 EDITION = max(_JOINED_IN.values())
-LATER_NAMES = _JOINED_IN.keys() - {"kernel.private"}  # The first edition had none of these at all.
+# The first edition had none of these at all.
+LATER_NAMES = _JOINED_IN.keys() - {"kernel.private", "kernel.bandwidth"}
+# From this edition on, a GPU's kernels take a millisecond, and no level depends on its pace.
+_SETTLED = 3
+_TILE = 2**18  # The host makes and checks the data of this many items. A larger grid repeats them.
 FILLING_SUITE = "filling"  # A canary adds it by itself, so no matrix names it.
 SUITE_PREFIXES = {
     "launch": "launch.",
@@ -67,9 +73,13 @@ def power_of_two(at_most: float) -> int:
 
 
 class Sizes:
-    """The sizes for one device. They are rounded, so that every driver leads to the same ones."""
+    """The sizes for one device. They are rounded, so that every driver leads to the same ones.
 
-    def __init__(self, device: Device, room: Room) -> None:
+    With `in_bulk`, a GPU's kernels go through a sixteenth of its memory. That exceeds any cache
+    and, since bandwidth grows with capacity, takes a millisecond or more.
+    """
+
+    def __init__(self, device: Device, room: Room, in_bulk: bool = False) -> None:
         self.is_cpu = device.type == "cpu"
         self.is_unified = self.is_cpu or bool(device.unified)
         self.units = power_of_two(device.compute_units)
@@ -81,9 +91,13 @@ class Sizes:
         allocated = device.limits.get("max_mem_alloc_size", 2**30)
         bound = device.limits.get("maxStorageBufferRange", allocated)
         self.largest = power_of_two(min(allocated, bound, nominal / 16))
-        # Vulkan promises 65,535 work-groups. What a driver allows beyond that may change.
-        has_few_groups = "maxComputeWorkGroupCount.x" in device.limits
-        self._most_items = 2**15 * self.group if has_few_groups else 2**32
+        self.bulk = 0  # These are the bytes of a kernel's largest buffer.
+        if in_bulk and not self.is_cpu:
+            self.bulk = min(self.largest, self.units << 27, 2**33) // (4 if self.is_unified else 1)
+        # Vulkan promises 65,535 work-groups. A driver allows either about that, or billions.
+        groups = device.limits.get("maxComputeWorkGroupCount.x")
+        has_few_groups = groups and not (self.bulk and groups > 2**30)
+        self._most_items = 2**15 * self.group if has_few_groups else 2**30  # An int counts them.
 
         # Ten units are allocated at once. Sixteen times as much must fit into the host.
         wanted = 2**23 if self.is_unified else 2**27
@@ -98,20 +112,39 @@ class Sizes:
             min(spare, 2**27) if self.is_unified and memory > spare else spare
         )
 
-    def items(self, per_cpu_core: int, per_gpu_unit: int, item_bytes: int = 4) -> int:
-        """Returns 2 to the given power of items for each compute unit, as far as they fit."""
+    def items(
+        self, per_cpu_core: int, per_gpu_unit: int, item_bytes: int = 4, weight: int = 1
+    ) -> int:
+        """Returns 2 to the given power of items for each compute unit, as far as they fit.
+
+        In bulk they fill the buffer, or less if an item takes `weight` times as long as its bytes.
+        """
+        if self.bulk:
+            return min(self.bulk // (item_bytes * weight), self._most_items)
         wanted = self.units << (per_cpu_core if self.is_cpu else per_gpu_unit)
         return min(wanted, self._most_items, min(self.largest, 2**27) // item_bytes)
 
+    def items_in(self, size: int, item_bytes: int) -> int:
+        """Returns how many items fill a buffer of that size, or else of the size in bulk."""
+        return min((self.bulk or min(self.largest, size)) // item_bytes, self._most_items)
 
-def built_in(device: Device, room: Room = ANY_ROOM) -> list[Benchmark]:
-    sizes = Sizes(device, room)
-    kernels = {kernel.name: kernel for kernel in _kernels(sizes)}
-    stream, reflect = kernels["kernel.stream-size-local"], kernels["kernel.stream-varied"]
-    every = [*_launch(sizes), *kernels.values(), *_transfers(sizes), _blocking_copies()]
-    every += [*_allocation(), *_builds()]
+    def fitted(self, kernel: Benchmark) -> Benchmark:
+        """Returns a kernel in bulk with its data repeated, and the device's own time gated."""
+        if not self.bulk:
+            return kernel
+        params = kernel.params | {"repeats": max(math.prod(kernel.params["global"]) // _TILE, 1)}
+        return replace(kernel, params=params, metrics=(*kernel.metrics, "device_time"))
+
+
+def built_in(device: Device, room: Room = ANY_ROOM, edition: int = EDITION) -> list[Benchmark]:
+    """Returns every built-in benchmark, with the sizes that this edition gave it on the device."""
+    sizes, bulk = Sizes(device, room), Sizes(device, room, in_bulk=edition >= _SETTLED)
+    light = {kernel.name: kernel for kernel in _kernels(sizes, edition)}
+    stream, reflect = light["kernel.stream-size-local"], light["kernel.stream-varied"]
+    every = [*_launch(sizes), *map(bulk.fitted, _kernels(bulk, edition))]
+    every += [*_transfers(bulk), _blocking_copies(), *_allocation(), *_builds()]
     every += [*_memory(sizes), _soak(sizes, stream), _nearly_full(sizes, reflect)]
-    every.append(_endurance(sizes))  # The trial goes in this order, so it follows all other work.
+    every.append(bulk.fitted(_endurance(bulk)))  # It follows all other work in the trial.
     return [replace(entry, edition=_JOINED_IN.get(entry.name, 1)) for entry in every]
 
 
@@ -134,7 +167,7 @@ def _kernel(
 
 
 def _fma(sizes: Sizes, name: str) -> Benchmark:
-    items, steps = sizes.items(10, 13, 4 * sizes.width), 64
+    items, steps = sizes.items(10, 13, 4 * sizes.width, weight=8), 64
     defines = {"vector": f"float{sizes.width}", "width": sizes.width, "steps": steps}
     group = [min(sizes.group, 64)] if sizes.is_cpu else [sizes.group]
     flops = 2 * 8 * steps * sizes.width * items
@@ -170,7 +203,25 @@ def _endurance(sizes: Sizes) -> Benchmark:
     return with_kernel(Benchmark("launch.endurance", "endurance", ("median",), params), "reflect")
 
 
-def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
+def _bandwidth(sizes: Sizes, edition: int) -> Benchmark:
+    # A CPU takes milliseconds for what exceeds its caches, so it has no time for a p99.
+    is_brief = sizes.is_cpu and edition >= _SETTLED
+    reads, item_bytes = 16, 256
+    items = sizes.items_in(min(sizes.units << 25, 2**28) if is_brief else 2**28, item_bytes)
+    kernel = _kernel(
+        "kernel.bandwidth",
+        "bandwidth",
+        "bandwidth",
+        [items],
+        group=[sizes.group],
+        defines={"reads": reads},
+        bytes_moved=(item_bytes + 4) * items,
+    )
+    brief = replace(kernel, metrics=("median", "throughput"), params=kernel.params | {"burst": 2})
+    return brief if is_brief else kernel
+
+
+def _kernels(sizes: Sizes, edition: int) -> Iterator[Benchmark]:
     group = sizes.group
     items = sizes.items(19, 18)
     for label, index in (("int", "int"), ("size", "size_t")):
@@ -190,21 +241,10 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
         "kernel.stream-varied", "reflect", "reflect", [items], group=[group], bytes_moved=8 * items
     )
 
-    size, reads = min(sizes.largest, 2**28), 16
-    items, defines = size // (16 * reads), {"reads": reads}
-    moved = size + 4 * items
-    yield _kernel(
-        "kernel.bandwidth",
-        "bandwidth",
-        "bandwidth",
-        [items],
-        group=[group],
-        defines=defines,
-        bytes_moved=moved,
-    )
+    yield _bandwidth(sizes, edition)
 
-    size = min(sizes.largest, 2**30)
-    items = size // (4 * sizes.width * reads)
+    reads, item_bytes = 16, 64 * sizes.width
+    items = sizes.items_in(2**30, item_bytes)
     yield _kernel(
         "kernel.bandwidth-large",
         "sweep",
@@ -212,21 +252,24 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
         [items],
         group=[group],
         defines={"vector": f"float{sizes.width}", "width": sizes.width, "reads": reads},
-        bytes_moved=size + 4 * items,
+        bytes_moved=(item_bytes + 4) * items,
     )
 
     yield _fma(sizes, "kernel.fma")
 
-    side, tile = power_of_two(math.sqrt(sizes.items(13, 13))), power_of_two(math.sqrt(group))
+    items, tile = sizes.items(13, 13, weight=16), power_of_two(math.sqrt(group))
+    # In bulk the first matrix is tall, since a square one beyond the caches would take too long.
+    side = max(power_of_two(math.sqrt(items >> 8 if sizes.bulk else items)), tile)
+    rows = items // side if sizes.bulk else side
     yield _kernel(
         "kernel.matmul",
         "matmul",
         "matmul",
-        [side, side],
+        [side, rows],
         group=[tile, tile],
         defines={"tile": tile},
-        bytes_moved=12 * side**2,
-        flops=2 * side**3,
+        bytes_moved=4 * side * (2 * rows + side),
+        flops=2 * rows * side**2,
     )
 
     items = sizes.items(15, 17)
@@ -240,7 +283,7 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
         bytes_moved=4 * items,
     )
 
-    items = sizes.items(12, 14)
+    items = sizes.items(12, 14, weight=4)
     yield _kernel(
         "kernel.atomics",
         "atomics",
@@ -254,13 +297,15 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
     yield _kernel("kernel.math", "math", "math", [items], bytes_moved=8 * items)
 
     # Its check is what it is for, so its median is enough.
-    builtins = _kernel("kernel.builtins", "builtins", "builtins", [sizes.items(9, 11)])
+    builtins = _kernel("kernel.builtins", "builtins", "builtins", [sizes.items(9, 11, weight=64)])
     yield replace(builtins, metrics=("median",))
 
-    side = power_of_two(math.sqrt(sizes.items(17, 17, 8)))
-    yield _kernel("kernel.stencil", "stencil", "stencil", [side, side], bytes_moved=8 * side**2)
+    items = sizes.items(17, 17, 8)
+    side = power_of_two(math.sqrt(items))
+    rows = items // side if sizes.bulk else side
+    yield _kernel("kernel.stencil", "stencil", "stencil", [side, rows], bytes_moved=8 * side * rows)
 
-    items = sizes.items(10, 11)
+    items = sizes.items(10, 11, weight=32)
     yield _kernel(
         "kernel.private",
         "private",
@@ -273,7 +318,7 @@ def _kernels(sizes: Sizes) -> Iterator[Benchmark]:
 
 
 def _transfers(sizes: Sizes) -> Iterator[Benchmark]:
-    large = min(sizes.largest, 2**20 if sizes.is_cpu else 2**24)
+    large = min(sizes.largest, 2**20 if sizes.is_cpu else 2**26 if sizes.bulk else 2**24)
     for direction in ("to device", "to host"):
         for suffix, size, copies, pinned in (
             ("", large, 1, False),
@@ -311,7 +356,7 @@ def _builds() -> Iterator[Benchmark]:
         ("build.binary", "binary-load", ("binaries",)),
     ):
         benchmark = Benchmark(name, workload, ("median",), {"kernel": "salted"}, needs=needs)
-        yield with_kernel(benchmark, "build")
+        yield replace(with_kernel(benchmark, "build"), settled_in=_SETTLED)
 
 
 def _gauged(sizes: Sizes, ending: str, *signals: str) -> tuple[str, ...]:

@@ -5,20 +5,73 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from perfgate.node.benchmarks.workload import Launched, expect, seeded
+from perfgate.node.backends.base import Handle
+from perfgate.node.benchmarks.workload import Launched, WrongResult, expect, seeded
 
 
 class Elementwise(Launched):
-    """A kernel whose buffers are sized by its number of work-items."""
+    """A kernel whose buffers are sized by its number of work-items.
+
+    A GPU's buffers hold gigabytes. So the host has the data of only `items` of them, a tile, which
+    the buffers repeat. Every repeat must then give the same output.
+    """
+
+    @property
+    def repeats(self) -> int:
+        return int(self.params.get("repeats", 1))
 
     @property
     def items(self) -> int:
-        return int(math.prod(self.params["global"]))
+        return int(math.prod(self.params["global"])) // self.repeats
+
+    def layout(self, index: int) -> tuple[int, int]:
+        """Returns into how many rows an argument's tile is cut, and how often each is repeated."""
+        return 1, self.repeats
+
+    def buffer_for(self, index: int) -> Handle:
+        tile, (rows, repeats) = self.inputs[index], self.layout(index)
+        if repeats == 1:
+            return self.upload(tile)
+        size, context = tile.nbytes * repeats, self.context
+        self.bytes_to_device += size
+        buffer = context.allocate(size)
+        if not tile.any():
+            self.run(context.filler(buffer, 0, size))
+            return buffer
+        pinned = context.pinned(tile.nbytes).view(tile.dtype)
+        pinned[:] = tile
+        for number, row in enumerate(pinned.reshape(rows, -1)):
+            for place in range(number * repeats, (number + 1) * repeats):
+                self.run(context.writer(buffer, row, place * row.nbytes))
+        return buffer
+
+    def output(self, index: int) -> NDArray[Any]:
+        tile, (rows, repeats) = self.inputs[index], self.layout(index)
+        if repeats == 1:
+            return super().output(index)
+        self.run(self.submit)
+        self.bytes_to_host += tile.nbytes * repeats
+        first = np.empty_like(tile).reshape(rows, -1)
+        row = self.context.pinned(first[0].nbytes).view(tile.dtype)
+        for place in range(rows * repeats):
+            self.run(self.context.reader(row, self.bound[index], place * row.nbytes))
+            if place % repeats == 0:
+                first[place // repeats] = row
+            elif (differs := row.view(np.uint32) != first[place // repeats].view(np.uint32)).any():
+                at = int(differs.argmax())
+                raise WrongResult(
+                    f"element {place * row.size + at} is {row[at]}, "
+                    f"and another of the same input is {first[place // repeats, at]}"
+                )
+        return first.ravel()
 
 
 class Stream(Elementwise):
     """A kernel that scales one buffer in place."""
+
+    settling_calls = 26  # By then its data are constant, which some cards compress.
 
     def arguments(self) -> Sequence[Any]:
         return [seeded(self.items, np.float32)]
@@ -29,6 +82,8 @@ class Stream(Elementwise):
 
 class Reflect(Stream):
     """A kernel that changes one buffer in place, and leaves its values as varied as they were."""
+
+    settling_calls = 2
 
     def check(self) -> None:
         expect(self.output(0), 2 - self.inputs[0], 1e-6)
@@ -53,6 +108,9 @@ class Bandwidth(Elementwise):
         size = self.items * self.params["reads"] * 4
         return [seeded(size, np.float32), np.zeros(self.items, np.float32)]
 
+    def layout(self, index: int) -> tuple[int, int]:
+        return 1 if index else self.params["reads"], self.repeats
+
     def check(self) -> None:
         streams = self.inputs[0].reshape(self.params["reads"], self.items, -1)
         expect(self.output(1), streams.sum(axis=0).sum(axis=1), 1e-4)
@@ -75,14 +133,18 @@ class Fma(Elementwise):
 
 
 class Matmul(Elementwise):
-    """A kernel that multiplies two square matrices in tiles."""
+    """A kernel that multiplies a matrix by a square one, in blocks of local memory."""
 
     def arguments(self) -> Sequence[Any]:
-        a, b = (seeded(self.items, np.float32, stream) for stream in (0, 1))
-        return [a, b, np.zeros_like(a), np.uint32(self.params["global"][0])]
+        side = self.params["global"][0]
+        a, b = seeded(self.items, np.float32), seeded(side**2, np.float32, stream=1)
+        return [a, b, np.zeros_like(a), np.uint32(side)]
+
+    def layout(self, index: int) -> tuple[int, int]:
+        return 1, 1 if index == 1 else self.repeats
 
     def check(self) -> None:
-        a, b = (matrix.reshape(self.params["global"]) for matrix in self.inputs[:2])
+        a, b = (matrix.reshape(-1, self.params["global"][0]) for matrix in self.inputs[:2])
         expect(self.output(2), a @ b, 1e-4)
 
 
@@ -103,9 +165,12 @@ class Atomics(Elementwise):
     def arguments(self) -> Sequence[Any]:
         return [seeded(self.items, np.uint32), np.zeros(self.params["bins"], np.uint32)]
 
+    def layout(self, index: int) -> tuple[int, int]:
+        return 1, 1 if index else self.repeats
+
     def check(self) -> None:
         bins = self.params["bins"]
-        expect(self.output(1), np.bincount(self.inputs[0] % bins, minlength=bins))
+        expect(self.output(1), np.bincount(self.inputs[0] % bins, minlength=bins) * self.repeats)
 
 
 class Math(Elementwise):
@@ -124,11 +189,16 @@ class Stencil(Elementwise):
     """A kernel that applies a five-point stencil to a grid."""
 
     def arguments(self) -> Sequence[Any]:
-        width, height = self.params["global"]
-        return [seeded((width + 2) * (height + 2), np.float32), np.zeros(self.items, np.float32)]
+        width = self.params["global"][0]
+        cells = (width + 2) * (self.items // width)
+        return [seeded(cells, np.float32), np.zeros(self.items, np.float32)]
+
+    def layout(self, index: int) -> tuple[int, int]:
+        return 1, self.repeats if index else self.repeats + 1  # The last repeat is the border.
 
     def check(self) -> None:
-        grid = self.inputs[0].reshape(self.params["global"][1] + 2, -1)
+        tile = self.inputs[0].reshape(-1, self.params["global"][0] + 2)
+        grid = np.concatenate([tile, tile[:2]])
         around = grid[1:-1, :-2] + grid[1:-1, 2:] + grid[:-2, 1:-1] + grid[2:, 1:-1]
         expect(self.output(1), 0.5 * grid[1:-1, 1:-1] + 0.125 * around, 1e-5)
 

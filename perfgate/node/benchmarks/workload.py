@@ -128,6 +128,7 @@ class Workload(ABC):
     """A benchmark that is set up on a device, and can be checked and measured."""
 
     may_pin = True
+    settling_calls = 2  # Drivers start threads, compile and load at the first calls.
     note: tuple[Code, str] | None = None  # It says what a workload chose, where it had a choice.
 
     def __init__(self, rig: Rig, benchmark: Benchmark) -> None:
@@ -149,6 +150,11 @@ class Workload(ABC):
     @abstractmethod
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         """Measures the wanted series, after some untimed calls."""
+
+    def settle(self) -> None:
+        """Makes the first calls untimed, so that a level is the same at any pace and place."""
+        if not self.benchmark.is_gauge:
+            self.block(0, self.settling_calls, ())
 
     def may_duet(self) -> bool:
         """Whether a call is one thread's computing, so that it can share a core and read true."""
@@ -248,7 +254,10 @@ class Launched(Queued):
     def set_up(self) -> None:
         self.program = self.programs.get(self.benchmark.source, self.benchmark.options)
         self.inputs = self.arguments()
-        self.bound = [self.upload(a) if isinstance(a, np.ndarray) else a for a in self.inputs]
+        self.bound = [
+            self.buffer_for(index) if isinstance(argument, np.ndarray) else argument
+            for index, argument in enumerate(self.inputs)
+        ]
         self.submit = self.context.launcher(
             self.program,
             self.params["kernel"],
@@ -256,6 +265,9 @@ class Launched(Queued):
             self.params["global"],
             self.params.get("local"),
         )
+
+    def buffer_for(self, index: int) -> Handle:
+        return self.upload(self.inputs[index])
 
     def described(self) -> Setup:
         return replace(
