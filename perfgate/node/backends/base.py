@@ -181,6 +181,39 @@ class Context(ABC):
         """Returns the address of some code in the library that serves this device."""
         return None
 
+    # Each of the rest is called only if the device lists the ability that it names.
+
+    def graph(self, commands: Sequence[Submit]) -> Submit:
+        """Records the commands without running them, and returns a replay of all in their order.
+
+        They are this context's launches, or its `copier`s if it runs no kernels. A replay is
+        finished before the next. The ability is `graphs`.
+        """
+        raise Unsupported("this backend records no graphs")
+
+    def pointer_query(self, buffer: Handle) -> Callable[[], object]:
+        """Returns a call that asks the driver about the buffer. The ability is `queries`."""
+        raise Unsupported("this backend has no queries")
+
+    def event_query(self, buffer: Handle) -> Callable[[], object]:
+        """Returns a call that asks whether some finished work is done. The ability is `queries`.
+
+        That work may be a fill of the buffer's first four bytes.
+        """
+        raise Unsupported("this backend has no queries")
+
+    def register(self, array: NDArray[Any]) -> Handle:
+        """Registers the host's memory until `release`. The ability is `host-registration`."""
+        raise Unsupported("this backend registers no host memory")
+
+    def allocate_as(self, kind: str, size: int) -> Handle:
+        """Allocates a buffer of a kind, which is also the ability.
+
+        `mapped-memory` was mapped into an address space, and `exported-memory` has a handle for
+        another process. `managed-memory` migrates by itself, and `pooled-memory` is from a pool.
+        """
+        raise Unsupported(f"this backend has no {kind}")
+
 
 class Backend(ABC):
     """A driver API. It is made inside a worker, and must not load its driver before that."""
@@ -197,6 +230,14 @@ class Backend(ABC):
     @abstractmethod
     def open(self, index: int, shared: bool = False) -> Context:
         """Opens a new context. A shared one spans all of that driver's devices."""
+
+    def open_all(self, indices: Sequence[int]) -> list[Context]:
+        """Opens these devices so that each context `reaches` what it can of the others.
+
+        It is called only for devices with the ability `peers`, in a process that has opened none.
+        """
+        first = self.open(indices[0], shared=True)
+        return [first, *map(first.sibling, indices[1:])]
 
 
 def check_arguments(kernel: str, takes: int, args: Sequence[Any]) -> None:
