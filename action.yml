@@ -30,24 +30,33 @@ runs:
       env:
         EXTRAS: ${{ inputs.extras }}
       run: |
+        cards=$(grep -lsE '^0x(03|12)' /sys/bus/pci/devices/*/class | sed 's/class$/device/' | xargs -r cat | sort -u || true)
+        echo "cards=$(cksum <<<"$cards" | cut -d' ' -f1)" >>"$GITHUB_OUTPUT"
+        echo "runner=$(cksum <<<"$RUNNER_NAME" | cut -d' ' -f1)" >>"$GITHUB_OUTPUT"
         cd "$RUNNER_TEMP"
         uv venv --quiet --clear --no-project --python ">=3.11,<3.15" perfgate
         uv pip install --quiet --python perfgate "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
-    - uses: actions/cache/restore@v4
+    - uses: actions/cache/restore@v5
       id: stacks
       with:
         path: ${{ runner.temp }}/perfgate-cache/stacks
-        key: perfgate-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles(inputs.matrix) }}
-        restore-keys: perfgate-${{ runner.os }}-${{ runner.arch }}-
+        key: perfgate-stacks/${{ runner.os }}-${{ runner.arch }}/${{ inputs.artifact }}/${{ hashFiles(inputs.matrix) }}
+        restore-keys: |
+          perfgate-stacks/${{ runner.os }}-${{ runner.arch }}/${{ inputs.artifact }}/
+          perfgate-stacks/${{ runner.os }}-${{ runner.arch }}/
     # `baseline accept` keeps a copy of the driver, which the gate of a later job duels with.
-    - uses: actions/cache/restore@v4
+    # Other nodes keep other drivers, so this runner's own come first, and then those of like cards.
+    - uses: actions/cache/restore@v5
       id: drivers
       with:
         path: ${{ runner.temp }}/perfgate-cache/drivers
-        key: perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-${{ github.run_id }}
-        restore-keys: perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-
+        key: perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-${{ steps.install.outputs.cards }}-${{ steps.install.outputs.runner }}-${{ github.run_id }}
+        restore-keys: |
+          perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-${{ steps.install.outputs.cards }}-${{ steps.install.outputs.runner }}-
+          perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-${{ steps.install.outputs.cards }}-
+          perfgate-drivers-${{ runner.os }}-${{ runner.arch }}-
     # Each job carries its own results on, so that jobs which run side by side lose none.
-    - uses: actions/cache/restore@v4
+    - uses: actions/cache/restore@v5
       id: results
       with:
         path: perfgate-results
@@ -81,12 +90,12 @@ runs:
         if [ "$(kept)" != "$before" ]; then echo "kept=$(kept | cksum | cut -d' ' -f1)" >>"$GITHUB_OUTPUT"; fi
         exit "$code"
     # A red result matters most, since without it the grid would show the pass before it.
-    - uses: actions/cache/save@v4
+    - uses: actions/cache/save@v5
       if: ${{ always() && steps.run.outputs.results }}
       with:
         path: perfgate-results
         key: ${{ steps.results.outputs.cache-primary-key }}-${{ steps.run.outputs.results }}
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v7
       if: ${{ always() }}
       with:
         if-no-files-found: ignore
@@ -94,17 +103,17 @@ runs:
         path: perfgate-results
         retention-days: 14
     # A red build is the one that is run again, so it saves its stacks too.
-    - uses: actions/cache/save@v4
+    - uses: actions/cache/save@v5
       if: ${{ !cancelled() && steps.stacks.outputs.cache-hit != 'true' }}
       with:
         path: ${{ runner.temp }}/perfgate-cache/stacks
         key: ${{ steps.stacks.outputs.cache-primary-key }}
-    - uses: actions/cache/save@v4
+    - uses: actions/cache/save@v5
       if: ${{ !cancelled() && steps.run.outputs.kept }}
       with:
         path: ${{ runner.temp }}/perfgate-cache/drivers
         key: ${{ steps.drivers.outputs.cache-primary-key }}-${{ steps.run.outputs.kept }}
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v7
       if: ${{ !cancelled() }}
       with:
         if-no-files-found: ignore

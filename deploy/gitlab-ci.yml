@@ -9,10 +9,11 @@
     PERFGATE_RESULTS_LIMIT: 100MB
     GIT_DEPTH: "0"    # for --against
   cache:
-    - key: {prefix: perfgate, files: [matrix.yaml]}
+    - key: {prefix: perfgate-$CI_JOB_NAME_SLUG, files: [matrix.yaml]}
       paths: [.perfgate-cache/stacks]
       when: always
-    - key: perfgate-drivers   # `baseline accept` keeps these for the gate of a later job
+    - key: perfgate-drivers-$CI_RUNNER_ID   # `baseline accept` keeps these for a later gate on this runner
+      fallback_keys: [perfgate-drivers]
       paths: [.perfgate-cache/drivers]
       when: always
     - key: perfgate-results-$CI_JOB_NAME_SLUG   # jobs that run side by side each carry their own
@@ -22,7 +23,14 @@
     - tools=$(mktemp -d)
     - python3 -m venv "$tools"
     - '"$tools/bin/pip" install --quiet "${PERFGATE_SOURCE:?name a git URL or a wheel of perfgate}"'
-    - eval "set -- $PERFGATE_ARGS"; case "$* " in "init "* | "baseline "* | *" --out"[\ =]*) ;; *) set -- "$@" --out reports/latest ;; esac
+    - |
+      eval "set -- $PERFGATE_ARGS"
+      # A command gets --out only if it has that flag, and was not given it.
+      case "$* " in
+      *" --out"[\ =]* | *" -o"*) ;;
+      "selftest "*) set -- "$@" --out reports/latest/selftest.json ;;
+      *) case $("$tools/bin/perfgate" "$@" --help 2>/dev/null || true) in *"--out DIR"*) set -- "$@" --out reports/latest ;; esac ;;
+      esac
     - '"$tools/bin/perfgate" "$@"'
   artifacts:
     when: always

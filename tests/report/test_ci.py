@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -232,3 +233,40 @@ def test_the_templates_save_a_red_result_and_build_the_site_from_it(project):
     cells = json.loads((project.folder / site / "grid.json").read_text())["cells"]
     assert [cell["outcome"] for cell in cells] == ["untested", "regression"]
     assert (project.folder / site / cells[1]["report"]).exists()
+
+
+@pytest.mark.parametrize(
+    ("args", "added"),
+    [
+        ("doctor", ""),
+        ("baseline accept", ""),
+        ("gate", " --out reports/latest"),
+        ("gate --out=own", ""),
+        ("selftest", " --out reports/latest/selftest.json"),
+    ],
+)
+@pytest.mark.slow
+def test_gitlabs_template_gives_out_only_to_a_command_that_has_it(args, added):
+    job = YAML(typ="safe").load(ROOT / "deploy/gitlab-ci.yml")[".perfgate"]
+    env = os.environ | {"PERFGATE_ARGS": args, "tools": str(Path(sys.executable).parent.parent)}
+    script = job["script"][-2] + 'echo "$*"'
+    assert subprocess.check_output(["sh", "-ec", script], env=env, text=True) == f"{args}{added}\n"
+
+
+def test_no_node_replaces_the_kept_drivers_of_another_in_the_cache():
+    steps = {step.get("id"): step.get("with") for step in action()["runs"]["steps"]}
+    own, alike, _ = steps["drivers"]["restore-keys"].splitlines()
+    assert steps["drivers"]["key"].startswith(own)
+    assert ("outputs.runner" in own, "outputs.cards" in alike) == (True, True)
+    assert "inputs.artifact" in steps["stacks"]["key"]
+    stacks, drivers, _ = YAML(typ="safe").load(ROOT / "deploy/gitlab-ci.yml")[".perfgate"]["cache"]
+    assert ("$CI_RUNNER_ID" in drivers["key"], "$CI_JOB" in stacks["key"]["prefix"]) == (True, True)
+
+
+def test_no_action_is_of_a_release_for_node_20():
+    first = {"checkout": 5, "cache": 5, "upload-artifact": 6, "download-artifact": 7}
+    first |= {"upload-pages-artifact": 5, "deploy-pages": 5, "setup-uv": 7}
+    text = (ROOT / "action.yml").read_text() + (ROOT / "docs/ci.md").read_text()
+    used = re.findall(r"uses: [\w-]+/([\w-]+)\S*@v(\d+)", text)
+    assert {name for name, major in used if int(major) < first[name]} == set()
+    assert {name for name, _ in used} == first.keys()
