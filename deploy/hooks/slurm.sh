@@ -1,10 +1,11 @@
 #!/bin/sh
 # The canary's reserve, release and drain hooks for Slurm. They need an operator's rights there.
 #
-#   slurm.sh reserve|release|drain [RESERVATION]
+#   slurm.sh reserve|release|drain|reboot [RESERVATION]
 #
 # All reserved nodes are in one reservation, named perfgate by default, so that the transport can
 # have `options: [--reservation=perfgate]`. Other users' jobs run to their end, and none starts.
+# `reboot` is for an apply or rollback hook, and needs a RebootProgram in slurm.conf.
 set -eu
 action=${1:-} name=${2:-perfgate} node=${PERFGATE_NODE:?perfgate sets it for a hook}
 lock=${PERFGATE_LOCKS:-/tmp/perfgate-locks}
@@ -40,6 +41,11 @@ reason() {
     sinfo --noheader --Node --nodes="$node" --format=%E
 }
 
+field() {
+    shown=$(scontrol --oneliner show node "$node") || exit
+    echo "$shown" | grep -o " $1=[^ ]*" | head -n 1
+}
+
 case $action in
 reserve)
     why=$(reason)
@@ -69,8 +75,23 @@ drain)
     esac
     edit remove
     ;;
+reboot)
+    # Slurm marks a node DOWN that reboots behind its back. RESUME would lift someone else's drain.
+    booted=$(field BootTime)
+    case $(reason) in
+    none* | perfgate:*) scontrol reboot nextstate=RESUME "$node" ;;
+    *) scontrol reboot "$node" ;;
+    esac
+    while state=$(field State) || exit; echo "$state" | grep -q REBOOT; do
+        sleep "${POLL_SECONDS:-10}"
+    done
+    if echo "$state" | grep -q '=DOWN' || [ "$(field BootTime)" = "$booted" ]; then
+        echo "$node has not come back from its reboot: $(reason)" >&2
+        exit 1
+    fi
+    ;;
 *)
-    echo "usage: slurm.sh reserve|release|drain [RESERVATION]" >&2
+    echo "usage: slurm.sh reserve|release|drain|reboot [RESERVATION]" >&2
     exit 2
     ;;
 esac
