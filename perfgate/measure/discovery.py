@@ -1,5 +1,6 @@
 """Discovery finds each way in which this node's own drivers reach its devices."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,15 +14,21 @@ from perfgate.model.fingerprint import Device
 from perfgate.model.plan import Stack
 from perfgate.model.policy import SkuPolicy
 from perfgate.node.probes.cards import cards
+from perfgate.node.probes.files import ROOT
 from perfgate.progress import Progress
 
 INSTALLED = Stack("installed")
 _APIS = {"NVIDIA": "cuda", "Intel": "level_zero"}
 # A container often has a driver's library and no .icd file. A bare name is left to the linker.
 _INTEL_FOLDERS = ("usr/lib/*-linux-gnu", "usr/lib64", "usr/lib", "usr/local/lib")
+# From 7.14 on, ROCm has it in lib/opencl. A path with no release in it outlasts an upgrade.
+_ROCM_FOLDERS = (
+    "rocm/lib", "rocm/lib/opencl", "rocm/core/lib/opencl", "rocm/core-?/lib/opencl",
+    "rocm*/core-*/lib/opencl", "rocm*/lib", "rocm*/lib/opencl",
+)  # fmt: skip
 _OPENCL_LIBRARIES = {
     "NVIDIA": ("libnvidia-opencl.so.1",),
-    "AMD": ("/opt/rocm/lib/libamdocl64.so", "/opt/rocm*/lib/libamdocl64.so", "libamdocl64.so"),
+    "AMD": (*(f"/opt/{folder}/libamdocl64.so" for folder in _ROCM_FOLDERS), "libamdocl64.so"),
     "Intel": tuple(f"/{folder}/intel-opencl/libigdrcl.so" for folder in _INTEL_FOLDERS),
 }
 
@@ -56,7 +63,7 @@ def discover(progress: Progress, also: Sequence[str] = ()) -> list[Attempt]:
     for vendor in sorted(vendors or ["NVIDIA"]):
         if any(device.type != "cpu" and is_from(vendor, device) for device in attempts[0].devices):
             continue
-        for library in _libraries(vendor):
+        for library in dict.fromkeys(_libraries(vendor)):
             (attempt,) = _try([Stack(f"{vendor.lower()}-opencl", icd=library)], progress)
             if attempt.devices:
                 attempts.append(attempt)
@@ -64,12 +71,16 @@ def discover(progress: Progress, also: Sequence[str] = ()) -> list[Attempt]:
     return attempts
 
 
-def _libraries(vendor: str) -> Iterator[str]:
+def _libraries(vendor: str, root: Path = ROOT) -> Iterator[str]:
     for name in _OPENCL_LIBRARIES[vendor]:
         if name.startswith("/"):
-            yield from map(str, sorted(Path("/").glob(name[1:]), reverse=True))
+            yield from sorted(map(str, root.glob(name[1:])), key=_numbers_in, reverse=True)
         else:
             yield name
+
+
+def _numbers_in(path: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", path)]
 
 
 def _try(stacks: Sequence[Stack], progress: Progress) -> list[Attempt]:

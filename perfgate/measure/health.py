@@ -80,7 +80,9 @@ class CardWatch:
                 error for error in logged if not (self._has_xids and error.startswith("Xid"))
             ]
         return [
-            self._fault(error) for error in dict.fromkeys(errors) if error != health.HARMLESS_XID
+            self._fault(error)
+            for error in dict.fromkeys(errors)
+            if error not in health.IGNORED_XIDS
         ]
 
     def _fault(self, error: str) -> Fault:

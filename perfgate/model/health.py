@@ -21,8 +21,12 @@ COUNTERS = {
     "ecc_corrected": ("corrected ECC error", False),
 }
 # NVIDIA's Xid catalog puts these down to the hardware. Any other may be the driver's doing.
-_HARDWARE_XIDS = {f"Xid {number}" for number in (48, 54, 63, 64, 74, 79, 92, 94, 95, 140)}
-HARMLESS_XID = "Xid 45"  # It is logged when a process with an open context is killed.
+_NVLINK_5_XIDS = range(144, 151)
+_HARDWARE_XIDS = {f"Xid {n}" for n in (48, 54, 63, 64, 74, 79, 92, 94, 95, 140, *_NVLINK_5_XIDS)}
+# 45 is logged when a process with an open context is killed. 154 follows another Xid, and only
+# repeats the recovery action, which is read from the card.
+IGNORED_XIDS = ("Xid 45", "Xid 154")
+_IMEX = "Restart nvidia-imex on the nodes of its NVLink domain, and read its log."
 
 
 def is_of_hardware(error: str) -> bool:
@@ -45,7 +49,7 @@ def troubles(card: Card) -> Iterator[Checkup]:
         means = "The driver cannot reach the card."
         yield Checkup("GPU", Health.FAIL, card["error"], means, _REBOOT)
     if action := card.get("recovery_action"):
-        remedy = _REBOOT if "reboot" in action.lower() else _RESET
+        remedy = _REBOOT if "reboot" in action.lower() else _IMEX if "IMEX" in action else _RESET
         saw = f"the driver asks for recovery ({action})"
         yield Checkup("recovery", Health.FAIL, saw, "Work on it may fail until then.", remedy)
     if card.get("remap_failed"):

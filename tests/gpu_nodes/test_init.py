@@ -78,7 +78,7 @@ def test_the_doctor_the_probe_and_the_gate_see_one_environment(project, on_node,
 
 def test_the_doctor_reads_health_and_the_kernel_log(project, on_node):
     node = on_node(H100, R580, cards=4, FIELD230_0=1, REMAP_FAILED_1=1, LOST_2=1, FIELD82_3=94)
-    node.set(RETIREMENT_PENDING_3=1, FIELD59_3=2)
+    node.set(RETIREMENT_PENDING_3=1, FIELD162_3=2)
     lines = [f"4,1,1,-;NVRM: Xid (PCI:0000:5d:00): {xid}, pid=1\n" for xid in (45, 31)]
     node.write("dev/stand-in/kmsg", "".join(lines))
     checks = project("doctor", "--json").verdict["checks"]

@@ -239,7 +239,7 @@ NODE, KMSG = "/dev/stand-in/node", "/dev/kmsg"
     [
         (
             (H100, R580),
-            {NODE: "UNCORRECTED=1\nFIELD230=2\nFIELD59=3\nFIELD52=7\nLANES=8\nFIELD82=95\n"},
+            {NODE: "UNCORRECTED=1\nFIELD230=2\nFIELD162=3\nFIELD161=7\nLANES=8\nFIELD82=95\n"},
             [
                 "recovery (Reboot)",
                 "1 new uncorrected ECC error",

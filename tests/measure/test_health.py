@@ -81,3 +81,18 @@ def test_a_run_that_heat_held_back_is_no_baseline(tmp_path):
     with pytest.raises(InputError, match="throttled in most"):
         accept(tmp_path, throttled(Throttle.HEAT), False)
     assert accept(tmp_path, throttled(Throttle.POWER), False)
+
+
+@pytest.mark.parametrize(
+    ("xids", "codes"),
+    [
+        ([31, 154], ["device-error"]),
+        ([144, 150, 154], ["card-unhealthy"] * 2),
+        ([45], []),
+    ],
+)
+def test_nvlinks_xids_are_the_cards_and_one_that_follows_blames_nobody(
+    watch, monkeypatch, xids, codes
+):
+    monkeypatch.setattr(Telemetry, "new_xids", lambda _: [f"Xid {xid}" for xid in xids])
+    assert [fault.code for fault in watch(IDLE).new_errors()] == codes

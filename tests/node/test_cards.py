@@ -1,17 +1,21 @@
 """What the doctor and the telemetry read of GPUs: made-up sysfs trees, and a stand-in NVML."""
 
+import re
 from contextlib import closing
 
+import pynvml
 import pytest
 
 from perfgate.doctor.checks import bus, container, host, service
 from perfgate.doctor.checks.health import check_card
 from perfgate.doctor.saved import saved_cards
 from perfgate.matrix.machines import find_machine
-from perfgate.measure import telemetry
+from perfgate.measure import discovery, telemetry
 from perfgate.model.fingerprint import Device
+from perfgate.model.health import troubles
 from perfgate.model.profile import Throttle
 from perfgate.node.probes.cards import cards, read_card, read_link
+from perfgate.node.probes.nvml import _RECOVERY_ACTIONS
 from perfgate.node.probes.processor import Processor
 from tests.conftest import SHARED, with_samples
 from tests.node.test_probes import tree
@@ -111,6 +115,17 @@ def test_a_container_without_its_device_nodes_cores_or_module(tmp_path):
     assert (stale.health, "bound to no driver" in unbound.saw) == ("fail", True)
 
 
+def test_rocms_library_is_found_without_an_icd_file_and_the_newest_first(tmp_path):
+    def first_found():
+        return next(discovery._libraries("AMD", tmp_path)).removeprefix(f"{tmp_path}/opt/")
+
+    folders = ("rocm-7.2.0/lib", "rocm/core-7.9/lib/opencl", "rocm/core-7.14/lib/opencl")
+    tree(tmp_path, {f"opt/{folder}/libamdocl64.so": "" for folder in folders})
+    assert first_found() == "rocm/core-7.14/lib/opencl/libamdocl64.so"
+    (tmp_path / "opt/rocm/lib").symlink_to("core-7.14/lib")
+    assert first_found() == "rocm/lib/opencl/libamdocl64.so"
+
+
 def test_a_busy_host(tmp_path):
     files = {f"proc/{pid}/comm": "clang-17" for pid in range(1, 600)}
     files["sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"] = "powersave"
@@ -177,6 +192,39 @@ def test_an_nvidia_card(nvml, bits, throttle):
     device = Device("H100", "gpu", "NVIDIA", "", "", None, 1, pci=PCI)
     with closing(telemetry.Telemetry(device)) as sensors:
         assert sensors.sense().items() > expected.items()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"arch": 7, "field38": 3, "field52": 4, "field59": 2},
+        {"arch": 9, "field163": 3, "field161": 4, "field162": 2},
+        {"arch": 10, "field208": 3, "field221": 4, "field215": 2},
+    ],
+)
+def test_nvlinks_errors_are_counted_on_ampere_hopper_and_blackwell(nvml, fields):
+    card = nvml(field91=18, **fields).read(PCI, whole=True)
+    assert (card["nvlink_errors"], card["nvlink_recoveries"]) == (7, 2)
+
+
+def test_each_recovery_action_of_nvml_has_its_name_and_remedy():
+    named = {
+        re.sub("^(GPU|NODE)_", "", name.removeprefix("NVML_GPU_RECOVERY_ACTION_")): value
+        for name, value in vars(pynvml).items()
+        if name.startswith("NVML_GPU_RECOVERY_ACTION_") and value
+    }
+    ours = {name.upper().replace(" ", "_"): n for n, name in enumerate(_RECOVERY_ACTIONS) if n}
+    assert ours == named
+    remedies = [next(troubles({"recovery_action": name})).remedy for name in _RECOVERY_ACTIONS[5:]]
+    assert [remedy.split()[0] for remedy in remedies] == ["Restart", "Drain", "Reboot"]
+
+
+def test_an_mi300s_errors_and_its_set_clock(tmp_path):
+    files = {"ras/aca_umc": "ue: 1\nce: 7\nde: 2", "pp_dpm_sclk": "0: 500Mhz\n1: 1893Mhz *"}
+    files["pp_od_clk_voltage"] = "OD_SCLK:\n0: 500Mhz\n1: 1900Mhz\nOD_MCLK:\n0: 900Mhz\n1: 1300Mhz"
+    plug(tmp_path, "0x1002", files)
+    card = read_card(PCI, True, tmp_path)
+    assert (card["ecc_uncorrected"], card["ecc_corrected"], card["clock_limit"]) == (3, 7, 1.9e9)
 
 
 def test_nvml_that_refuses_or_hangs(nvml, monkeypatch):

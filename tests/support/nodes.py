@@ -25,7 +25,7 @@ HEALTHY_H100 = {
     "FIELD82": 41, "MEMORY_MAX": 95, "POWER": 72000, "LIMIT": 700000, "DEFAULT": 700000,
     "REASONS": 0, "CORRECTED": 0, "UNCORRECTED": 0, "REMAPPED": 0, "USED": 0, "UTILISATION": 0,
     "LANES": 16, "MAX_LANES": 16, "RX": 0, "TX": 0, "FABRIC": 3, "PERSISTENCE": 1, "EXCLUSIVE": 0,
-    "FIELD38": 0, "FIELD45": 0, "FIELD52": 0, "FIELD59": 0, "FIELD230": 0,
+    "ARCH": 9, "FIELD91": 18, "FIELD230": 0,
 }  # fmt: skip
 
 
@@ -153,7 +153,7 @@ class Node:
             files |= {"hwmon/hwmon0/temp2_input": 41000, "hwmon/hwmon0/temp2_crit": 100000}
             device_files = [f"dri/renderD{128 + number}"]
         if module == "amdgpu":
-            files |= {"ras/umc_err_count": "ue: 0\nce: 0", "mem_info_vram_used": 297_000_000}
+            files |= {"ras/aca_umc": "ue: 0\nce: 0\nde: 0", "mem_info_vram_used": 297_000_000}
             device_files.append("kfd")
             # KFD lists the two CPUs first.
             properties = f"simd_count 1216\nlocation_id 0\ndomain {int(address[:4], 16)}\n"

@@ -60,6 +60,7 @@ int nvmlDeviceGetUUID(intptr_t instance, char *said, unsigned size) {
 #define BY_KIND(Function, name) int nvmlDeviceGet##Function(intptr_t card, int kind, unsigned *it) { return get32(card, name, it); }
 BY_KIND(ClockInfo, kind == 1 ? "SM_CLOCK" : kind == 2 ? "MEM_CLOCK" : "NONE")
 BY_KIND(MaxClockInfo, "MAX_CLOCK")
+BY_KIND(ApplicationsClock, kind == 1 ? "APPLICATION_CLOCK" : "NONE")
 BY_KIND(Temperature, "TEMP")
 BY_KIND(TemperatureThreshold, kind == 1 ? "SLOWDOWN_TEMP" : kind == 2 ? "MEMORY_MAX" : "NONE")
 BY_KIND(PcieThroughput, kind ? "RX" : "TX")
@@ -98,12 +99,26 @@ int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t card, unsigned *count, wide
     return process ? *process = pid, get(card, "USED", process + 1) : INSUFFICIENT_SIZE;
 }
 
+// Hopper (ARCH 9) counts NVLink's errors in fields 161 to 163, and Blackwell (10) in 201 to 222.
+// On both, the older totals succeed and give zero. Only the link BAD_LINK has errors.
+static int get_field(intptr_t card, Field *it, const char *name) {
+    int status = get(card, name, &it->value), arch = setting("ARCH", 0);
+    int of_arch = it->id >= 161 && it->id <= 163 ? 9 : it->id >= 201 && it->id <= 222 ? 10 : 0;
+    int is_total = it->id == 38 || it->id == 45 || it->id == 52 || it->id == 59;
+    if (status == LOST) return status;
+    if (is_total && arch >= 9) return it->value = 0;
+    if (!of_arch) return status;
+    if (arch != of_arch || it->scope >= setting("FIELD91", 0)) return NOT_SUPPORTED;
+    if (it->scope != setting("BAD_LINK", 17)) it->value = 0;
+    return 0;
+}
+
 // The setting FIELD82 is the field of that id in nvml.h.
 int nvmlDeviceGetFieldValues(intptr_t card, int count, Field *fields) {
     char name[32];
     for (Field *it = fields; it < fields + count; it++) {
         snprintf(name, sizeof name, "FIELD%u", it->id);
-        it->type = 3, it->status = get(card, name, &it->value);
+        it->type = 3, it->status = get_field(card, it, name);
     }
     return 0;
 }

@@ -9,8 +9,8 @@ from pathlib import Path
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.health import (
     COUNTERS,
-    HARMLESS_XID,
     HOT_WITHIN,
+    IGNORED_XIDS,
     Card,
     hot_memory,
     narrow_link,
@@ -156,7 +156,7 @@ def check_kernel_log(cards: Collection[str], root: Path = ROOT) -> Iterator[Chec
     for pci in cards:
         try:
             with closing(KernelLog(from_boot=True, root=root)) as log:
-                errors = Counter(error for error in log.errors(pci) if error != HARMLESS_XID)
+                errors = Counter(error for error in log.errors(pci) if error not in IGNORED_XIDS)
         except OSError as error:
             yield Checkup(topic, Health.UNAVAILABLE, f"/dev/kmsg: {error.strerror}")
             return

@@ -1,9 +1,10 @@
 """Reads an NVIDIA card through NVML."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 from perfgate.model.health import limit_from_margin
@@ -12,7 +13,22 @@ from perfgate.model.profile import Throttle
 # Idle, sync boost and display clocks are reasons too, and slow nothing down.
 REASONS = {0x2: Throttle.SETTING, 0x4: Throttle.POWER, 0x20: Throttle.HEAT, 0x40: Throttle.HEAT}
 REASONS |= {0x8: Throttle.HARDWARE, 0x80: Throttle.HARDWARE}
-_RECOVERY_ACTIONS = ("", "Reset", "Reboot", "Drain P2P", "Drain and Reset")
+_RECOVERY_ACTIONS = (
+    "", "Reset", "Reboot", "Drain P2P", "Drain and Reset",
+    "Recover IMEX Domain", "Bus Reset", "System Reboot",
+)  # fmt: skip
+# Each generation counts in fields of its own: the card's totals up to Ampere, and then each link's
+# on Hopper and on Blackwell. Another generation's fields fail, or succeed and give zero.
+_NVLINK_ERRORS = (
+    ("CRC_FLIT_ERROR_COUNT_TOTAL", "CRC_DATA_ERROR_COUNT_TOTAL", "REPLAY_ERROR_COUNT_TOTAL"),
+    ("ERROR_DL_CRC", "ERROR_DL_REPLAY"),
+    ("COUNT_RCV_ERRORS", "COUNT_SYMBOL_ERRORS", "COUNT_LOCAL_LINK_INTEGRITY_ERRORS"),
+)
+_NVLINK_RECOVERIES = (
+    ("RECOVERY_ERROR_COUNT_TOTAL",),
+    ("ERROR_DL_RECOVERY",),
+    ("COUNT_LINK_RECOVERY_EVENTS",),
+)
 _FABRIC_STATES = {1: "Not Started", 2: "In Progress"}
 _VALUE_NAMES = (
     "dVal",
@@ -65,7 +81,28 @@ def _field(card: Any, name: str) -> Any:
     (field,) = _ask(card, "FieldValues", [getattr(pynvml, f"NVML_FI_DEV_{name}")])
     if field.nvmlReturn:
         raise pynvml.NVMLError(field.nvmlReturn)
+    return _value_of(field)
+
+
+def _value_of(field: Any) -> Any:
     return getattr(field.value, _VALUE_NAMES[field.valueType])
+
+
+def _nvlink_count(card: Any, generations: Sequence[Sequence[str]]) -> int | None:
+    """Returns the sum over the card's links, from the fields of the generation that counts most."""
+    import pynvml as ml
+
+    counts, links = [], 0
+    with suppress(ml.NVMLError_NotSupported):
+        links = _field(card, "NVLINK_LINK_COUNT")
+    for names, scopes in zip(generations, (1, links, links), strict=True):
+        # An older binding lacks the newer fields.
+        ids = filter(None, (getattr(ml, f"NVML_FI_DEV_NVLINK_{name}", None) for name in names))
+        asked = list(product(ids, range(scopes)))
+        fields = _ask(card, "FieldValues", asked) if asked else ()
+        if values := [_value_of(field) for field in fields if not field.nvmlReturn]:
+            counts.append(sum(values))
+    return max(counts, default=None)
 
 
 def _sensors(card: Any) -> Queries:
@@ -98,6 +135,9 @@ def _settings(card: Any) -> Queries:
         ("temperature_limit", by_margin),
         ("memory_temperature_limit", lambda: threshold(ml.NVML_TEMPERATURE_THRESHOLD_MEM_MAX)),
         ("max_clock", lambda: ask("MaxClockInfo", ml.NVML_CLOCK_SM) * 1e6),
+        ("clock_limit", lambda: ask("MaxClockInfo", ml.NVML_CLOCK_SM) * 1e6),
+        ("application_clock", lambda: ask("ApplicationsClock", ml.NVML_CLOCK_SM) * 1e6),
+        ("application_memory_clock", lambda: ask("ApplicationsClock", ml.NVML_CLOCK_MEM) * 1e6),
         ("max_link_width", lambda: ask("MaxPcieLinkWidth")),
         ("power_limit", lambda: ask("EnforcedPowerLimit") / 1e3),
         ("default_power_limit", lambda: ask("PowerManagementDefaultLimit") / 1e3),
@@ -114,9 +154,6 @@ def _errors(card: Any) -> Queries:
 
     def ecc(kind: int) -> Any:
         return ask("TotalEccErrors", kind, ml.NVML_VOLATILE_ECC)
-
-    def nvlink(*kinds: str) -> int:
-        return sum(field(f"NVLINK_{kind}_ERROR_COUNT_TOTAL") for kind in kinds)
 
     def recovery_action() -> str:
         action = field("GET_GPU_RECOVERY_ACTION")
@@ -137,8 +174,8 @@ def _errors(card: Any) -> Queries:
         ("remap_failed", lambda: bool(ask("RemappedRows")[3])),
         ("pages_retired", lambda: field("RETIRED_SBE") + field("RETIRED_DBE")),
         ("retirement_pending", lambda: bool(ask("RetiredPagesPendingStatus"))),
-        ("nvlink_errors", lambda: nvlink("CRC_FLIT", "CRC_DATA", "REPLAY")),
-        ("nvlink_recoveries", lambda: nvlink("RECOVERY")),
+        ("nvlink_errors", lambda: _nvlink_count(card, _NVLINK_ERRORS)),
+        ("nvlink_recoveries", lambda: _nvlink_count(card, _NVLINK_RECOVERIES)),
         ("recovery_action", recovery_action),
         ("recovery_action", lambda: "Reset" if field("RESET_STATUS") else ""),
         ("fabric_problem", fabric_problem),

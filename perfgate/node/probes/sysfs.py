@@ -38,7 +38,9 @@ def read_card(card: Path, whole: bool) -> dict[str, Any]:
     if whole:
         levels = re.findall(r"(?i)(\d+)mhz", read(card / "pp_dpm_sclk") or "")
         highest = number(*files(f"{_XE}/rp0_freq", f"{_I915}/rps_RP0_freq_mhz"), scale=1e6)
-        errors = dict(re.findall(r"(ue|ce): (\d+)", read(card / "ras/umc_err_count") or ""))
+        ceilings = files(f"{_XE}/max_freq", f"{_I915}/rps_max_freq_mhz")
+        counted = read(card / "ras/aca_umc") or read(card / "ras/umc_err_count") or ""
+        errors = {kind: int(found) for kind, found in re.findall(r"(ue|ce|de): (\d+)", counted)}
         bad_pages = read(card / "ras/gpu_vram_bad_pages")
         limits = (path.with_name(path.name.replace("input", "crit")) for path in heat)
         readings |= {
@@ -47,10 +49,13 @@ def read_card(card: Path, whole: bool) -> dict[str, Any]:
             "utilisation": number(card / "gpu_busy_percent", scale=0.01),
             "pages_retired": None if bad_pages is None else len(bad_pages.splitlines()),
             "max_clock": highest or max((int(level) * 1e6 for level in levels), default=None),
+            "clock_limit": number(*ceilings, scale=1e6) or _amdgpu_clock_limit(card),
+            "performance_level": read(card / "power_dpm_force_performance_level"),
             "power_limit": monitor("power1_cap", "power1_max", scale=1e-6),
             "default_power_limit": monitor("power1_cap_default", "power1_rated_max", scale=1e-6),
-            "ecc_corrected": int(errors["ce"]) if "ce" in errors else None,
-            "ecc_uncorrected": int(errors["ue"]) if "ue" in errors else None,
+            "ecc_corrected": errors.get("ce"),
+            # A deferred error is an uncorrected one that nothing has read yet.
+            "ecc_uncorrected": errors["ue"] + errors.get("de", 0) if "ue" in errors else None,
             "memory_used": number(card / "mem_info_vram_used"),
             "firmware": read(card / "vbios_version"),
         }
@@ -59,6 +64,13 @@ def read_card(card: Path, whole: bool) -> dict[str, Any]:
             received, sent, size = map(int, traffic.groups())
             readings |= {"pcie_received": received * size, "pcie_sent": sent * size}
     return known(readings)
+
+
+def _amdgpu_clock_limit(card: Path) -> float | None:
+    """Returns the highest clock that is set. `pp_dpm_sclk` mixes the current one into its list."""
+    ranges = read(card / "pp_od_clk_voltage") or ""
+    levels = re.search(r"(?i)(?:OD_SCLK|GFXCLK):(?:\s+\d: +(\d+)mhz.*)+", ranges)
+    return int(levels[1]) * 1e6 if levels else None
 
 
 def _from_energy(card: Path) -> float | None:
