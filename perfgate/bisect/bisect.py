@@ -23,6 +23,7 @@ from perfgate.fleet.access import NodeAccess
 from perfgate.fleet.change import HeldNode, NodeChanger
 from perfgate.fleet.journal import FINISHED
 from perfgate.fleet.node_states import Hook, HookLog
+from perfgate.measure.duration import CHANGE_SECONDS, duel_seconds
 from perfgate.measure.selection import Selection, selection_of
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Plan
@@ -137,6 +138,7 @@ def bisect(
         if asked.on_system:
             node = _held_node(selection, journal, brief)
             measure = SystemStacks(node, selection, journal, brief).compare
+        progress.expect(_seconds_left(selection, journal))
         search = Search(selection, journal, measure, brief)
         try:
             found = search.find_release()
@@ -153,6 +155,14 @@ def bisect(
             raise
         journal.record(FINISHED)
         return found
+
+
+def _seconds_left(selection: Selection, journal: BisectJournal) -> float:
+    """Returns about how long the comparisons take: that of the two ends, and then the steps."""
+    asked = journal.asked
+    steps = len(asked.stacks) if asked.sweep else 1 + steps_left(0, len(asked.stacks) - 1)
+    each = duel_seconds(selection, asked.sku) + (CHANGE_SECONDS if asked.on_system else 0)
+    return max(steps - len(journal.trials), 1) * each
 
 
 def abort(plan: Plan, folder: Path, progress: Progress) -> str | None:

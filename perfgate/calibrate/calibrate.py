@@ -32,6 +32,9 @@ class SelfDuel(Job[BothSides]):
     def stacks(self) -> tuple[str, ...]:
         return (self.stack, self.stack)
 
+    def seconds(self, selection: Selection) -> float:
+        return super().seconds(selection) + selection.plan.policy.of(self.sku).budget
+
     def perform(self, selection: Selection, progress: Progress) -> list[BothSides]:
         measured = on_each_device(selection, self.sku, self.stacks, _spend_budget, progress)
         return [(first, second) for first, second in measured]

@@ -14,15 +14,16 @@ from perfgate.canary.waves import next_batch
 from perfgate.canary.words import MOST_NAMES
 from perfgate.fleet.node_states import Hook, Hooked
 from perfgate.measure.benchmarks import select
+from perfgate.measure.duration import CHANGE_SECONDS
 from perfgate.measure.runner import RUN_ROUNDS
 from perfgate.model.fleet import HOOKS, Canary
 from perfgate.model.plan import Plan
-from perfgate.model.units import count, some
+from perfgate.model.units import count, format_duration, some
 from perfgate.report.document import Document, Line, Tone
 from perfgate.report.json import dump
 
 # These seconds are guesses, for a rollout that has not yet timed its own steps.
-_HOOK_SECONDS = {Hook.RESERVE: 60.0, Hook.APPLY: 300.0, Hook.RELEASE: 5.0}
+_HOOK_SECONDS = {Hook.RESERVE: 60.0, Hook.APPLY: CHANGE_SECONDS, Hook.RELEASE: 5.0}
 _RUN_START, _ROUND_START, _BENCHMARK = 3.0, 0.5, 0.06
 
 
@@ -51,10 +52,6 @@ class Outlook:
     @property
     def node_hours(self) -> float:
         return sum(sku.node_seconds for sku in self.skus) / 3600
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{max(seconds / 60, 1):.0f} min"
 
 
 def _lines_of(sku: SkuOutlook) -> Iterator[str]:
@@ -89,7 +86,7 @@ def _plan_lines(outlook: Outlook, canary: Canary, remark: str | None) -> Iterato
     if all(sku.is_timed for sku in outlook.skus):
         basis = "That is by the times of this rollout's batches so far."
     yield Line(
-        f"Estimated duration: {_duration(outlook.seconds)}, with {outlook.node_hours:.2f} "
+        f"Estimated duration: {format_duration(outlook.seconds)}, with {outlook.node_hours:.2f} "
         f"node-hours out of service. {basis}"
     )
     if remark:

@@ -12,32 +12,21 @@ from perfgate.model.errors import InputError
 from perfgate.progress import Progress
 
 POLL = 0.25
-QUIET = 60.0  # The log is never silent for more seconds than this.
 BEAT = 30.0  # The heartbeat and the report are never older than this.
 _LEAST_PAUSE, _IDLE_FACTOR = 2.0, 20  # Reporting takes a small share of the controller's time.
 
 
 class Logbook(Progress):
-    """Puts the time before each note, and remembers what is going on."""
+    """Puts the time before each note."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._doing = "starting"
-        self._since = self._last_note = time.monotonic()
 
     def note(self, text: str) -> None:
-        self._last_note = time.monotonic()
         self._progress.note(f"{datetime.now(UTC):%H:%M:%S}Z {text}")
 
     def status(self, text: str, done: float | None = None) -> None:
-        if text != self._doing:
-            self._doing, self._since = text, time.monotonic()
         self._progress.status(text, done)
-
-    def break_silence(self) -> None:
-        now = time.monotonic()
-        if now - self._last_note >= QUIET:
-            self.note(f"still {self._doing}, for {now - self._since:.0f} s now")
 
 
 @contextmanager
@@ -54,7 +43,6 @@ def monitored(
     def watch() -> None:
         reported, last, pause, complaint = None, -BEAT, 0.0, None
         while not over.wait(POLL):
-            log.break_silence()
             try:
                 order = steering.order()
                 if order and order.action is Action.YIELD:

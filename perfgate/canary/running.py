@@ -8,6 +8,7 @@ from pathlib import Path
 
 from perfgate.canary.controller import Controller
 from perfgate.canary.entries import Atypical, Begun, Requested
+from perfgate.canary.forecast import forecast
 from perfgate.canary.journal import RolloutJournal, read_rollout
 from perfgate.canary.monitor import Logbook, monitored
 from perfgate.canary.rollout import open_journal, refuse_to_forget
@@ -80,6 +81,8 @@ def roll_out(
         refuse_held(siblings, nodes, made_by)
         if earlier := read_rollout(state):
             refuse_to_forget(earlier, requests, state, made_by)
+        outlook = forecast(plan, earlier or Rollout(begun), requests, atypical)
+        outlets.progress.expect(outlook.seconds)
         journal = open_journal(state, begun, requests)
         if journal.rollout.batches:
             log.note(f"going on with the rollout in {state}")

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from perfgate.cli.options import DEFAULT_MATRIX
 from perfgate.model.plan import Plan
-from perfgate.progress import Progress
+from perfgate.progress import Progress, keeping_time
 from perfgate.report.document import Document, Tone
 from perfgate.report.next_steps import Invocation
 from perfgate.report.terminal import render_body, render_ending, styled
@@ -79,12 +79,13 @@ class _TerminalProgress(Progress):
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """Prints notes on stderr, and a status line too if that is a terminal."""
+    """Prints notes and the time on stderr, and a status line too if that is a terminal."""
     # A thread that refreshed the line would take a core from the benchmarks.
     live = Live(console=console(stderr=True), auto_refresh=False, transient=True)
     if sys.stderr.isatty():
         live.start()
     try:
-        yield _TerminalProgress(live)
+        with keeping_time(_TerminalProgress(live)) as shown:
+            yield shown
     finally:
         live.stop()

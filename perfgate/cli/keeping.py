@@ -50,6 +50,9 @@ class GateKeeping(Progress):
     def status(self, text: str, done: float | None = None) -> None:
         self._shown.status(text, done)
 
+    def expect(self, seconds: float) -> None:
+        self._shown.expect(seconds)
+
     def regression(self, sku: str, stack: str, baseline: str | None) -> None:
         self._keeper.keep_regression(self._kind, self._scope, sku, stack, baseline)
 

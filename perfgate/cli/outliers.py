@@ -10,6 +10,7 @@ from perfgate.cli.selection import Skus
 from perfgate.store.reports import OUTLIER_FILES
 
 OUTLIERS_OUT = Path("reports/outliers")
+_FILE_SECONDS = 0.05  # Reading and comparing a node's result takes about this long.
 
 
 def outliers(
@@ -27,8 +28,10 @@ def outliers(
     from perfgate.store.owned import OwnedFolder
 
     OwnedFolder(out).check(*OUTLIER_FILES)
-    survey = survey_folder(folder, common.plan_if_any(matrix), skus or (), globs or ())
-    page = report.publish_survey(out, survey, common.invocation())
+    with common.progress() as progress:
+        progress.expect(_FILE_SECONDS * sum(1 for _ in folder.rglob("*")))
+        survey = survey_folder(folder, common.plan_if_any(matrix), skus or (), globs or ())
+        page = report.publish_survey(out, survey, common.invocation())
     json = report.render_survey_json(survey) if as_json else None
     common.conclude(report.survey_document(survey), json, page)
     raise Exit(survey.exit_code)

@@ -1,5 +1,6 @@
 """The dispatcher has each SKU's job done, on this host or on each of the SKU's nodes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +35,15 @@ def split_of(selection: Selection, sku: str) -> Split:
     return Split(len(selection.skus), len(selection.nodes.get(sku) or ["here"]))
 
 
+def seconds_of(selection: Selection, jobs: Sequence[Job[R]]) -> float:
+    """Returns about how long the jobs take, where `fleet.parallel` nodes work at once."""
+    at_once = selection.transport.fleet.parallel if selection.transport else 1
+    return sum(
+        job.seconds(selection) * math.ceil(len(selection.nodes.get(job.sku, ["here"])) / at_once)
+        for job in jobs
+    )
+
+
 def dispatch(selection: Selection, jobs: Sequence[Job[R]], progress: Progress) -> Dispatched[R]:
     """Has each job done on its nodes. An error on another node becomes that node's result.
 
@@ -43,6 +53,7 @@ def dispatch(selection: Selection, jobs: Sequence[Job[R]], progress: Progress) -
     here = [job for job in jobs if job.sku not in selection.nodes]
     if not selection.has_several_pairs:
         install([stacks[name] for job in here for name in job.stacks], progress)
+    progress.expect(seconds_of(selection, jobs))
     results: list[R] = []
     for job in here:
         try:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
+from perfgate.measure.duration import session_seconds
 from perfgate.measure.selection import Selection
 from perfgate.model.errors import InputError, StackError
 from perfgate.model.findings import Code, Fault
@@ -35,6 +36,10 @@ class Job(ABC, Generic[Result_co]):
     @abstractmethod
     def perform(self, selection: Selection, progress: Progress) -> Sequence[Result_co]:
         """Does the job on this host."""
+
+    def seconds(self, selection: Selection) -> float:
+        """Returns about how long the job takes on one node."""
+        return session_seconds(selection, self.sku)
 
     @abstractmethod
     def failed(self, fault: Fault) -> Result_co:

@@ -10,6 +10,7 @@ from perfgate.fleet.job import Job
 from perfgate.judge.checks import Check, first_look_of, plan_checks
 from perfgate.judge.device import Judgement, Terms, judge_device
 from perfgate.judge.error_rates import stops
+from perfgate.measure.duration import duel_seconds
 from perfgate.measure.kept.copies import find_copy, kept_folder
 from perfgate.measure.kept.keep import alone, under_copy, with_stack
 from perfgate.measure.round import Contender
@@ -55,6 +56,9 @@ class Duel(Job[BothSides]):
     def _baseline_name(self) -> str:
         """The baseline, as the verdict calls it."""
         return self.baseline
+
+    def seconds(self, selection: Selection) -> float:
+        return duel_seconds(selection, self.sku, len(self.stacks))
 
     def perform(self, selection: Selection, progress: Progress) -> list[BothSides]:
         faults = {

@@ -10,7 +10,7 @@ from perfgate.measure.selection import this_host
 from perfgate.model.errors import InputError, Place
 from perfgate.model.fingerprint import Device
 from perfgate.model.units import some
-from perfgate.node.probes.cards import cards
+from perfgate.node.probes.cards import cards, start_allowance
 from perfgate.progress import Progress
 from perfgate.store.files import write_atomically
 from perfgate.store.owned import check_output_file
@@ -23,6 +23,7 @@ def init(path: Path, force: bool, progress: Progress) -> list[Device]:
         raise InputError("it exists already", "Pass --force to replace it.", Place(str(path)))
     schema = path.parent / SCHEMA_FILE
     check_output_file(schema, is_schema)
+    progress.expect(start_allowance())
     attempts = discover(progress)
     skus = starter_skus([(attempt.stack, attempt.devices) for attempt in attempts])
     devices = [device for sku in skus for device in sku.devices]

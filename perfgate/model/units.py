@@ -137,6 +137,13 @@ def format_size(size: float) -> str:
     return f"{round(size) / scale:.4g} {name}"
 
 
+def format_duration(seconds: float) -> str:
+    """Returns a span of time as people say it: 40 s, 12 min or 1.5 h."""
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def some(names: Sequence[str], most: int = 4) -> str:
     more = f" and {count(len(names) - most, 'other')}" if len(names) > most else ""
     return ", ".join(names[:most]) + more

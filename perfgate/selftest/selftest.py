@@ -31,6 +31,7 @@ from perfgate.store.recognition import is_selftest
 from perfgate.version import __version__
 
 SECONDS = 450.0  # This leaves half a minute of the eight for ending a driver that hangs.
+_SUBJECT_SECONDS = 120.0  # One API on one model of device takes about this long.
 _MOST_LOGS = 20
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b")
 
@@ -42,6 +43,7 @@ def run_selftest(out: Path, progress: Progress) -> Record:
     checks = list(_of_backends(attempts))
     found = starter_skus([(attempt.stack, attempt.devices) for attempt in attempts])
     subjects = [Subject(starter, Brief(progress)) for starter in found]
+    progress.expect(min(_SUBJECT_SECONDS * len(subjects), SECONDS))
     for number, subject in enumerate(subjects):
         share = (start + SECONDS - time.monotonic()) / (len(subjects) - number)
         of_subject = _of_subject(subject, time.monotonic() + share, progress)

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,6 @@ from perfgate.canary.journal import RolloutJournal, read_rollout
 from perfgate.canary.verdict import UNKNOWN
 from perfgate.model.findings import Code
 from perfgate.model.fleet import Wave
-from perfgate.progress import Progress
 from tests.canary.test_canary import cut_off_rollouts, fleet, statuses
 from tests.conftest import ROOT, wait_for
 from tests.support.fleet import LOADED, MemoryJournal
@@ -173,8 +171,10 @@ def test_a_controller_that_is_signalled_says_so_and_how_to_undo_it(site):
 
 
 def test_while_a_hook_runs_the_page_the_heartbeat_and_the_log_go_on(site, monkeypatch):
-    for name, value in {"POLL": 0.01, "QUIET": 0.05, "BEAT": 0.05}.items():
+    for name, value in {"POLL": 0.01, "BEAT": 0.05}.items():
         monkeypatch.setattr(monitor, name, value)
+    for name, value in {"QUIET": 0.02, "_GRACE": 0}.items():
+        monkeypatch.setattr(f"perfgate.progress.{name}", value)
     metrics, beats, pages = site.folder / "reports/canary/metrics.prom", set(), []
 
     def has_beaten_thrice():
@@ -190,24 +190,12 @@ def test_while_a_hook_runs_the_page_the_heartbeat_and_the_log_go_on(site, monkey
     at_hook(site, "apply", "a1", watch)
     done = site.run(f"{APPLY} --node a1")
     monkeypatch.undo()
-    assert re.search(r"(?m)^\d\d:\d\d:\d\dZ still running the apply hook on a1, for", done.err)
+    assert re.search(r"(?m)^this should take about \d+ min$", done.err)
+    assert re.search(r"(?m)^still at work after .* to go: running the apply hook on a1", done.err)
     assert 'http-equiv="refresh"' in pages[0] and "wave 1: changing a1" in pages[0]
     assert "refresh" not in metrics.with_name("report.html").read_text()
     for name in re.findall(r"perfgate_canary_\w+", (ROOT / "deploy/alerts.yaml").read_text()):
         assert f"\n{name}" in metrics.read_text()
-
-
-def test_the_log_breaks_its_silence_after_a_minute_and_no_sooner(monkeypatch):
-    notes, now, progress = [], [0.0], Progress()
-    progress.note = notes.append
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    log = monitor.Logbook(progress)
-    log.status("measuring a1")
-    for now[0] in range(0, 150, 10):
-        log.break_silence()
-    assert [note[10:] for note in notes] == [
-        f"still measuring a1, for {s} s now" for s in (60, 120)
-    ]
 
 
 def test_the_plan_guesses_its_cost_and_then_takes_it_from_the_journal(tmp_path):

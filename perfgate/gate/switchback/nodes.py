@@ -27,6 +27,8 @@ from perfgate.gate.switchback.switchback import (
     run_order,
     terms_of,
 )
+from perfgate.measure.duration import CHANGE_SECONDS, session_seconds
+from perfgate.measure.runner import RUN_ROUNDS
 from perfgate.measure.selection import (
     Selection,
     definition_of,
@@ -232,6 +234,8 @@ def _run_courses(
     begun, pairs = journal.begun, list[Pair]()
     run = replace(new_run(selection), started=begun.started, left_out=selection.left_out)
     for number, course in enumerate(begun.courses):
+        one_run = session_seconds(selection, course.sku, selection.plan.canary.rounds or RUN_ROUNDS)
+        progress.expect(len(course.order) * (CHANGE_SECONDS / 2 + one_run))  # Two runs a change.
         switch = _switchback_of(selection, journal, course, run, progress)
         node_pairs = switch.run(journal.runs(number), partial(journal.save_run, number))
         if has_regressed := switch.has_regressed(node_pairs):

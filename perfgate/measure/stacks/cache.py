@@ -38,6 +38,7 @@ from perfgate.store.locks import locked
 MANIFEST = "perfgate-stack.json"
 MANIFEST_VERSION = 1
 DEFAULT_LIMIT = "20GiB"
+_INSTALL_SECONDS = 30.0  # A driver of some hundred MB is fetched and unpacked in about this time.
 _MOST_LISTED = 3
 _SALT = ".salt"  # It keeps a folder's name from testing a guess of a password in a URL.
 _STAGING = ".part"
@@ -240,6 +241,7 @@ def _install(stack: Stack, prefix: Path, progress: Progress) -> Installed:
         requested = tuple(map(hide, stack.requested))
         listed = f" ({', '.join(requested)})" if len(requested) <= _MOST_LISTED else ""
         progress.note(f"installing {stack.name}{listed}")
+        progress.expect(_INSTALL_SECONDS)
         staging = _beside(prefix, _STAGING)
         if prefix.is_symlink() or staging.is_symlink():
             link = prefix if prefix.is_symlink() else staging
