@@ -130,6 +130,8 @@ def _run() -> int:
         from perfgate.report.words import for_log
 
         typer.echo("error: " + for_log(str(error)).replace("\n", "\n  "), err=True)
+        if error.to_paste:
+            typer.echo(for_log(error.to_paste), err=True)
         return SKIP if isinstance(error, StackError) and _is_git_bisect() else _EXIT_BAD_INPUT
     except Exception:
         import traceback

@@ -17,6 +17,7 @@ from perfgate.cli.selection import SelectionFlags, selection_flags
 if TYPE_CHECKING:
     from perfgate.model.baseline import Baseline
     from perfgate.model.plan import Plan
+    from perfgate.model.target import Target
 
 app = Typer(
     help="Keep the stored baselines under baselines/.", no_args_is_help=True, rich_markup_mode=None
@@ -40,6 +41,7 @@ def accept(
     """Add runs to the baselines of their devices, and keep the driver that they measured."""
     from perfgate.cli import common
     from perfgate.gate import baselines
+    from perfgate.gate.baseline_tables import methods_in_words
     from perfgate.gate.baselines import keep_drivers
     from perfgate.model.errors import InputError
     from perfgate.readers.results import load_run
@@ -51,18 +53,20 @@ def accept(
     if files and (rounds or selects or (stack and not has_choice)):
         problem = "flags such as --sku, -k and --budget are for measuring, not for run files"
         raise InputError(problem, "Leave out either them or the files.")
-    kept: list[str] = []
+    kept: dict[Target, str] = {}
     with common.progress() as progress:
         if files:
             loaded = {file: baselines.of_stack(run, file, stack) for file, run in loaded.items()}
-            accepted = baselines.accept(plan.baselines, loaded, replace, progress)
+            accepted = baselines.accept(
+                plan.baselines, loaded, replace, progress, plan.policy.waivers
+            )
         else:
             chosen = flags.select(plan)
             accepted = baselines.measure_and_accept(chosen, stack, runs, rounds, replace, progress)
             if keep:
                 accepted, kept = keep_drivers(chosen, stack, accepted, progress)
     _report(accepted, plan, widen)
-    for sentence in kept:
+    for sentence in methods_in_words(accepted.values(), kept):
         common.say(sentence)
 
 

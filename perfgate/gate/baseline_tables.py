@@ -1,14 +1,16 @@
 """The documents that show stored baselines, and which tolerances they can hold."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from perfgate.judge.checks import Check
 from perfgate.judge.holdable import Holdable, holdable_tolerances
+from perfgate.measure.kept.keep import is_tied_to_module
 from perfgate.model.baseline import Baseline
 from perfgate.model.facts import facts_of
 from perfgate.model.metrics import kind_of
 from perfgate.model.policy import Policy
+from perfgate.model.target import Target
 from perfgate.model.units import count, format_percent, format_value
 from perfgate.report.document import Document, Line, Section, Table
 
@@ -36,6 +38,7 @@ def details(title: str, baseline: Baseline, policy: Policy) -> Document:
     about = [", ".join(f"{key} {facts.get(key)}" for key in ("device", "driver", "OS kernel"))]
     if baseline.kept_driver:
         about.append(f"kept driver {baseline.kept_driver}")
+    about += [f"not gated: {fault.benchmark} ({fault.code})" for fault in baseline.faults]
     holdable = {
         (limit.check.benchmark.name, limit.check.metric): limit
         for limit in holdable_tolerances(baseline, policy)
@@ -65,6 +68,27 @@ def details(title: str, baseline: Baseline, policy: Policy) -> Document:
     header = ("benchmark", "metric", "level", "drift between runs", "runs", "can hold", "widened")
     title = f"{title}: {count(len(baseline.runs), 'run')}"
     return Document([Section(title, [*map(Line, about), Table(header, rows, header[2:])])])
+
+
+def methods_in_words(baselines: Iterable[Baseline], copies: Mapping[Target, str]) -> Iterator[str]:
+    """Says for each node how a later gate will decide. `copies` says what became of its copy."""
+    for node, baseline in {b.target.whole_node: b for b in baselines}.items():
+        loaded = baseline.fingerprint
+        if loaded and is_tied_to_module(loaded):
+            said = (
+                "the stored numbers will decide the gate. No copy of the driver is kept, since "
+                "NVIDIA's libraries cannot run under another kernel module"
+            )
+        elif baseline.kept_driver:
+            said = (
+                "the gate will duel with the kept driver, at the policy's tolerances. If the OS "
+                "kernel, a module or the firmware changes too, the stored numbers must also pass"
+            )
+        else:
+            said = "the stored numbers will decide the gate"
+        if copy := copies.get(node):
+            yield f"{node}: {copy}."
+        yield f"{node}: {said}."
 
 
 def holdable_in_words(holdable: Sequence[Holdable], is_written: bool) -> str | None:

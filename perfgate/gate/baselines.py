@@ -1,9 +1,12 @@
 """`baseline accept` stores runs as baselines. Nothing else ever changes one."""
 
+import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 from perfgate.fleet.dispatch import dispatch, run_stack
@@ -11,18 +14,24 @@ from perfgate.fleet.jobs import KeepDriver
 from perfgate.judge.circumstances import is_braked
 from perfgate.judge.expected import Expected, audit
 from perfgate.judge.gates import incomparable, loaded_alike, run_findings
+from perfgate.judge.known_faults import is_waivable, unwaived, without
 from perfgate.judge.pairing import Baselines
 from perfgate.judge.summaries import merge, summarise
-from perfgate.measure.kept.keep import is_of_node
+from perfgate.measure.kept.keep import is_of_node, is_tied_to_module
 from perfgate.measure.selection import Selection, stack_name
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place, suggest
+from perfgate.model.findings import Fault
 from perfgate.model.pair import serial_of
+from perfgate.model.policy import Waiver
 from perfgate.model.run import Measurement, Run, Target
 from perfgate.progress import Progress
 from perfgate.readers.results import load_result, refuse_several_candidates
 from perfgate.store.baselines import baseline_path, read_baselines, write_baselines
 from perfgate.store.files import write_failure
+
+_WAIVED_FOR = timedelta(days=90)
+_PLAIN = re.compile(r"\w[\w ./-]*")  # YAML needs no quotes around this.
 
 
 def measure_and_accept(
@@ -34,11 +43,12 @@ def measure_and_accept(
     progress: Progress,
 ) -> dict[Path, Baseline]:
     measured: dict[str, Run] = {}
+    folder, waivers = selection.plan.baselines, selection.plan.policy.waivers
     for number in range(1, runs + 1):
         progress.note(f"run {number} of {runs}")
         measured[f"run {number}"] = run_stack(selection, stack, rounds, progress)
-        _joined(selection.plan.baselines, measured, replace)  # A refusal need not wait for all.
-    return accept(selection.plan.baselines, measured, replace, progress)
+        _joined(folder, measured, replace, waivers)  # A refusal need not wait for all.
+    return accept(folder, measured, replace, progress, waivers)
 
 
 def of_stack(run: Run, file: str, stack: str | None) -> Run:
@@ -58,10 +68,14 @@ def of_stack(run: Run, file: str, stack: str | None) -> Run:
 
 
 def accept(
-    folder: Path, runs: Mapping[str, Run], replace: bool, progress: Progress | None = None
+    folder: Path,
+    runs: Mapping[str, Run],
+    replace: bool,
+    progress: Progress | None = None,
+    waivers: Sequence[Waiver] = (),
 ) -> dict[Path, Baseline]:
     """Adds the runs, each under a name for messages. All are stored, or none."""
-    accepted = _joined(folder, runs, replace)
+    accepted = _joined(folder, runs, replace, waivers)
     superseded = _superseded(folder, runs, accepted, replace)
     write_baselines(folder, accepted.values())
     for path, why in superseded.items():
@@ -74,8 +88,11 @@ def accept(
     return accepted
 
 
-def _joined(folder: Path, runs: Mapping[str, Run], replace: bool) -> dict[Path, Baseline]:
+def _joined(
+    folder: Path, runs: Mapping[str, Run], replace: bool, waivers: Sequence[Waiver]
+) -> dict[Path, Baseline]:
     """Returns each device's baseline with these runs. Its file follows the card to a new place."""
+    _refuse_faults(runs, waivers)
     accepted: dict[Path, Baseline] = {}
     stored: dict[Path, Baseline] = {}
     if not replace:
@@ -116,7 +133,56 @@ def _refuse_to_join(
         raise InputError(f"it cannot join {path}: {difference}", remedy, Place(name))
 
 
+def _refuse_faults(runs: Mapping[str, Run], waivers: Sequence[Waiver]) -> None:
+    """Refuses runs with faults that no waiver covers, and names them all with their remedies."""
+    now = datetime.now(UTC).date()
+    said: dict[object, tuple[str, str]] = {}
+    offered: dict[object, str] = {}
+    remedies = {}
+    for name, run in runs.items():
+        for device in run.measurements:
+            for fault in unwaived(device, waivers, now):
+                sku, key = device.target.sku, (fault.benchmark, fault.code)
+                what = " / ".join(filter(None, (str(device.target), fault.benchmark)))
+                said.setdefault((sku, *key), (name, f"{fault.code}: {what}: {fault.message}"))
+                if is_waivable(fault):
+                    offered.setdefault((sku, *key), _waiver_text(device, fault, now + _WAIVED_FOR))
+                else:
+                    remedies[fault.code] = fault.code.remedy
+    if not said:
+        return
+    names, lines = zip(*said.values(), strict=True)
+    problem = "this cannot be a baseline:" + ("\n" if len(lines) > 1 else " ") + "\n".join(lines)
+    steps, pasted = list(remedies.values()), ""
+    if offered:
+        where = "to the `waivers` of the matrix" if waivers else "to the end of the matrix"
+        steps += [f"To acknowledge the driver's faults and gate the rest, add this {where}:"]
+        pasted = "\n".join(["waivers:"] * (not waivers) + list(offered.values()))
+    raise InputError(problem, "\n".join(steps), Place(names[0]), pasted)
+
+
+def _waiver_text(device: Measurement, fault: Fault, expires: date) -> str:
+    """Returns the line of YAML that acknowledges the fault."""
+    version = device.fingerprint.device.driver if device.fingerprint else ""
+    fields = {
+        "benchmark": fault.benchmark,
+        "fault": fault.code,
+        "sku": device.target.sku,
+        "expires": expires.isoformat(),
+        "reason": f"driver {version} has it too" if version else "the baseline has it too",
+    }
+    spelt = (
+        f"{key}: {value if _PLAIN.fullmatch(value) else json.dumps(value, ensure_ascii=False)}"
+        for key, value in fields.items()
+        if value
+    )
+    return f"  - {{{', '.join(spelt)}}}"
+
+
 def _summaries(name: str, run: Run) -> list[Baseline]:
+    """Returns a baseline for each device of a run whose faults are all waived."""
+    faults = [tuple(replace(f, log="") for f in device.faults) for device in run.measurements]
+    run = replace(run, measurements=tuple(without(m, m.faults) for m in run.measurements))
     if findings := run_findings(run):
         problem = f"this cannot be a baseline: {findings[0].code}: {findings[0].message}"
         raise InputError(problem, findings[0].remedy, Place(name))
@@ -128,7 +194,10 @@ def _summaries(name: str, run: Run) -> list[Baseline]:
         problem = f"this cannot be a baseline: {braked.target} was throttled in most of its turns"
         remedy = "A slower driver would pass against it. Run `perfgate doctor`, and measure again."
         raise InputError(problem, remedy, Place(name))
-    return [summarise(measurement, run.started) for measurement in run.measurements]
+    return [
+        replace(summarise(device, run.started), faults=known)
+        for device, known in zip(run.measurements, faults, strict=True)
+    ]
 
 
 def _refuse_fewer_devices(
@@ -211,28 +280,31 @@ def _differences(earlier: Baseline, new: Baseline) -> Iterator[str]:
 
 def keep_drivers(
     selection: Selection, stack: str | None, accepted: Mapping[Path, Baseline], progress: Progress
-) -> tuple[dict[Path, Baseline], list[str]]:
-    """Names each node's copy in its baselines. Returns those, and a sentence for each node.
+) -> tuple[dict[Path, Baseline], dict[Target, str]]:
+    """Names each node's copy in its baselines. Returns those, and what became of each node's copy.
 
     A driver that cannot be kept is no error, since the stored numbers still serve.
     """
     names = {sku.name: stack_name(sku, "candidate", stack, "--stack") for sku in selection.skus}
+    to_copy = {
+        baseline.target.sku
+        for baseline in accepted.values()
+        if baseline.fingerprint and not is_tied_to_module(baseline.fingerprint)
+    }
     jobs = [
         KeepDriver(sku, name)
         for sku, name in names.items()
-        if is_of_node(selection.plan.stack(name)) and selection.plan.skus[sku].has_device
+        if is_of_node(selection.plan.stack(name))
+        and selection.plan.skus[sku].has_device
+        and sku in to_copy
     ]
-    copies, said = {}, []
+    copies, said = {}, {}
     for proof in dispatch(selection, jobs, progress).results:
         if proof.stack and proof.stack.kept:
             copies[proof.target] = proof.stack.kept
-            said += [f"{proof.target}: {note.message}." for note in proof.notes]
+            said[proof.target] = "; ".join(note.message for note in proof.notes)
         else:
-            why = proof.faults[0].message.rstrip(".")
-            said.append(
-                f"{proof.target}: the driver is not kept, so a gate has only the stored "
-                f"numbers: {why}."
-            )
+            said[proof.target] = f"the driver is not kept: {proof.faults[0].message.rstrip('.')}"
     baselines = {
         path: replace(
             baseline, kept_driver=copies.get(baseline.target.whole_node, baseline.kept_driver)

@@ -18,8 +18,9 @@ from perfgate.judge.backstop import with_backstop
 from perfgate.judge.coverage import changes_to_both_sides, is_beyond_duel
 from perfgate.judge.device import Terms, judge_device
 from perfgate.judge.expected import asked_of
+from perfgate.judge.known_faults import is_among
 from perfgate.judge.pairing import Baselines
-from perfgate.measure.kept.keep import is_of_node
+from perfgate.measure.kept.keep import is_of_node, is_tied_to_module
 from perfgate.measure.runner import RUN_ROUNDS, why_unusable
 from perfgate.measure.selection import Selection
 from perfgate.model.baseline import Baseline
@@ -44,8 +45,14 @@ class StoredSku:
 
     @property
     def _kept(self) -> list[Baseline]:
-        having = [baseline for baseline in self.baselines if baseline.kept_driver]
-        return sorted(having, key=lambda one: one.newest, reverse=True)
+        # An earlier release also kept NVIDIA's libraries, which no upgrade leaves runnable.
+        having = [
+            baseline
+            for baseline in self.baselines
+            if baseline.kept_driver
+            and not (baseline.fingerprint and is_tied_to_module(baseline.fingerprint))
+        ]
+        return sorted(having, key=lambda baseline: baseline.newest, reverse=True)
 
     @property
     def copies(self) -> tuple[str, ...]:
@@ -138,7 +145,8 @@ def _why_no_duel(pairs: Sequence[Pair], baselines: Sequence[Baseline | None]) ->
     for pair, baseline in zip(pairs, baselines, strict=True):
         kept = pair.baseline
         assert isinstance(kept, Measurement)
-        for fault in kept.faults:
+        known = baseline.faults if baseline else ()
+        for fault in (fault for fault in kept.faults if not is_among(fault, known)):
             is_missing = fault.code is Code.DRIVER_NOT_KEPT
             yield fault.message if is_missing else f"the kept driver fails now ({fault.message})"
         loaded, stored = kept.fingerprint, baseline and baseline.fingerprint

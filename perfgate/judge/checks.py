@@ -184,6 +184,7 @@ def _checks_of(
                 waiver
                 for waiver in waivers
                 if waiver.benchmark
+                and not waiver.fault
                 and matches(benchmark.name, waiver.benchmark)
                 and any(fnmatchcase(name, waiver.metric) for name in names)
             ]

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
+from perfgate.judge.known_faults import is_among, is_spoilt
 from perfgate.model.baseline import QUANTILES, Baseline, Summary
 from perfgate.model.closeness import of_all_runs
 from perfgate.model.metrics import LARGEST_PROCESS, TIME_SERIES
@@ -83,4 +84,8 @@ def merge(old: Baseline, new: Baseline) -> Baseline:
         benchmarks[name] = replace(summary, levels=levels, tolerances=written | summary.tolerances)
     kept = new.kept_driver or old.kept_driver
     runs, edition = old.runs + new.runs, min(old.edition, new.edition)
-    return replace(new, runs=runs, benchmarks=benchmarks, kept_driver=kept, edition=edition)
+    faults = old.faults + tuple(fault for fault in new.faults if not is_among(fault, old.faults))
+    benchmarks = {name: held for name, held in benchmarks.items() if not is_spoilt(name, faults)}
+    return replace(
+        new, faults=faults, runs=runs, benchmarks=benchmarks, kept_driver=kept, edition=edition
+    )

@@ -78,4 +78,5 @@ def terms_definition(plan: Plan, sku: Sku) -> str:
 
 def waiver_definition(waiver: Waiver) -> str:
     """Returns a digest of a waiver, which stays the same when it is renewed or reworded."""
-    return digest_of((waiver.benchmark, waiver.metric, waiver.ceiling, waiver.capability))
+    covered = waiver.benchmark, waiver.metric, waiver.ceiling, waiver.capability
+    return digest_of((*covered, waiver.fault) if waiver.fault else covered)

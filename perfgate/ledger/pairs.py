@@ -199,6 +199,7 @@ def _waivers_of(
             waiver
             for waiver in waivers
             if waiver.benchmark
+            and not waiver.fault
             and matches(metric.benchmark, waiver.benchmark)
             and fnmatchcase(metric.metric, waiver.metric)
         ]
@@ -211,6 +212,13 @@ def _waivers_of(
             if fnmatchcase(str(finding.capability), waiver.capability or "")
         ]
         for finding in findings
+        if finding.capability
+    ]
+    covering += [
+        [waiver]
+        for waiver in waivers
+        for finding in findings
+        if waiver.fault and finding.benchmark and matches(finding.benchmark, str(waiver.benchmark))
     ]
     return [max(fitting, key=lambda waiver: waiver.ceiling or 0) for fitting in covering if fitting]
 

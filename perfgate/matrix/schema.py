@@ -291,7 +291,7 @@ class SkuSection(Section):
 
 
 class WaiverSection(Section):
-    """An accepted regression: a `benchmark` with a `ceiling`, or a `capability`."""
+    """What is accepted: a `benchmark` with a `ceiling` or a `fault`, or a `capability`."""
 
     reason: Word
     expires: Annotated[date, BeforeValidator(str)]
@@ -300,6 +300,8 @@ class WaiverSection(Section):
     metric: MetricName | None = None
     ceiling: Ceiling | None = None
     capability: Word | None = None
+    fault: Annotated[Word, LOWER] | None = None
+    """A finding, such as wrong-result, that the baseline's driver has in this benchmark."""
 
 
 class FleetSection(Section):

@@ -21,6 +21,7 @@ from perfgate.matrix.schema import (
 )
 from perfgate.matrix.values import Section, shell_operator_in
 from perfgate.model.errors import InputError, Place, suggest
+from perfgate.model.findings import Code, Trait
 from perfgate.model.fleet import Canary, Fleet, NodeQuery
 from perfgate.model.metrics import kind_of
 from perfgate.model.package_file import PACKAGE_KINDS, PackageFile
@@ -133,11 +134,15 @@ def build_policy(document: Document, matrix: Matrix) -> Policy:
 
 def _waiver(document: Document, matrix: Matrix, index: int, section: WaiverSection) -> Waiver:
     location = ("waivers", index)
-    slowdown = section.benchmark and section.ceiling and not section.capability
-    loss = section.capability and not (section.benchmark or section.ceiling or section.metric)
-    if not slowdown and not loss:
-        remedy = "Give it a `benchmark` and a `ceiling`, or else a `capability`."
+    keys = section.model_dump(exclude_none=True).keys() - {"reason", "expires", "sku"}
+    slowdown = section.ceiling and keys - {"metric"} == {"benchmark", "ceiling"}
+    if not slowdown and keys not in ({"capability"}, {"benchmark", "fault"}):
+        remedy = "Give it a `benchmark` with a `ceiling` or a `fault`, or else a `capability`."
         raise document.error(location, "this waiver does not say what it accepts", remedy)
+    waivable = [code.value for code in Code if code.has(Trait.WAIVABLE)]
+    if section.fault and section.fault not in waivable:
+        problem = f"'{section.fault}' is no fault that a waiver can cover"
+        raise document.error((*location, "fault"), problem, suggest(section.fault, waivable))
     in_bytes = kind_of(section.metric or "median").tolerates_bytes
     if slowdown and in_bytes != document.spellings[*location, "ceiling"].strip().endswith("B"):
         remedy = "Give a size for one `metric` that is a leak or a footprint, else a percentage."

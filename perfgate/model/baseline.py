@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from statistics import fmean
 
+from perfgate.model.findings import Fault
 from perfgate.model.fingerprint import Fingerprint, StackRecord
 from perfgate.model.levels import Level, Levels
 from perfgate.model.metrics import EQUAL
@@ -50,6 +51,7 @@ class Baseline:
     edition: int = 1  # Its first run was measured with this edition of the catalog.
     # Each command's results state this work, such as a model or the ranks.
     work: dict[str, dict[str, str]] = field(default_factory=dict)
+    faults: tuple[Fault, ...] = ()  # Waivers acknowledged these. Their benchmarks have no levels.
 
     @property
     def levels(self) -> Levels:

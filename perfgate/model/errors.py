@@ -19,14 +19,20 @@ class Place:
 
 
 class InputError(Exception):
-    """Something the user can put right: what is wrong, what to do, and where."""
+    """Something the user can put right: what is wrong, what to do, and where.
 
-    def __init__(self, problem: str, remedy: str, place: Place | None = None) -> None:
+    `to_paste` ends the message, and is shown with its own indentation.
+    """
+
+    def __init__(
+        self, problem: str, remedy: str, place: Place | None = None, to_paste: str = ""
+    ) -> None:
         problem, remedy = hide(problem), hide(remedy)
         super().__init__(problem, remedy, place)
         self.problem = problem
         self.remedy = remedy
         self.place = place
+        self.to_paste = hide(to_paste)
 
     def __str__(self) -> str:
         where = f"{self.place}: " if self.place else ""

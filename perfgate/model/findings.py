@@ -53,6 +53,7 @@ class Trait(Flag):
     SEE_DOCTOR = auto()  # The report's next step is `perfgate doctor`.
     NAMES_NODE = auto()  # It is shown with its node's name, even where there is one node.
     IN_HEADLINE = auto()  # Even as a note, it is said in the verdict's first sentence.
+    WAIVABLE = auto()  # A waiver may acknowledge it in one benchmark of the baseline's driver.
     NEEDS_NO_ACTION = auto()  # As a note, it is printed without its remedy.
 
 
@@ -127,35 +128,35 @@ class Code(StrEnum):
     BUILD_FAILED = Row(
         "build-failed",
         "Read the log. A kernel that only one SKU cannot build may have `variants`.",
-        Trait.SKIPS_COMMIT,
+        Trait.SKIPS_COMMIT | Trait.WAIVABLE,
         doctor_remedy="Read the log, and check the variables that add build options.",
     )
     WRONG_RESULT = Row(
         "wrong-result",
         "Do not ship this. For a driver's vendor, run `perfgate bundle`.",
-        Trait.INTERMITTENT,
+        Trait.INTERMITTENT | Trait.WAIVABLE,
     )
     DRIVER_ERROR = Row(
         "driver-error",
         "Repeat it alone with -k. For your own kernel, check `args` and `local`.",
-        Trait.INTERMITTENT | Trait.ENDS_WORKER,
+        Trait.INTERMITTENT | Trait.ENDS_WORKER | Trait.WAIVABLE,
     )
     BENCHMARK_FAILED = Row(
         "benchmark-failed",
         "Read what it said, and run it by hand under that stack.",
-        Trait.SKIPS_COMMIT,
+        Trait.SKIPS_COMMIT | Trait.WAIVABLE,
     )
     CRASH = Row(
         "crash",
         "Repeat it alone with -k, and read the driver's output.",
-        Trait.INTERMITTENT | Trait.ENDS_WORKER,
+        Trait.INTERMITTENT | Trait.ENDS_WORKER | Trait.WAIVABLE,
         doctor_means="The driver crashed, and so will any program that uses it.",
         doctor_remedy="Install the driver again; to find which one, point OCL_ICD_VENDORS at each.",
     )
     HANG = Row(
         "hang",
         "Repeat it alone with -k. If it is only slow, raise `policy.timeout`.",
-        Trait.INTERMITTENT | Trait.ENDS_WORKER | Trait.HANGS_NODE,
+        Trait.INTERMITTENT | Trait.ENDS_WORKER | Trait.HANGS_NODE | Trait.WAIVABLE,
         doctor_means="The driver hangs, and so will any program that uses it.",
         doctor_remedy="Read `dmesg`, and reset the device or the node.",
     )
@@ -187,6 +188,11 @@ class Code(StrEnum):
         " see docs/applications.md.",
         Trait.UNSOUND | Trait.VOIDS_DEVICE | Trait.TRANSIENT | Trait.SEE_DOCTOR,
         doctor_means="The node does not run the stack that the matrix says.",
+    )
+    UPGRADE_UNFINISHED = Row(
+        "upgrade-unfinished",
+        "Finish the upgrade as its message says, and run the same command again.",
+        Trait.UNSOUND | Trait.VOIDS_DEVICE | Trait.TRANSIENT | Trait.NAMES_NODE,
     )
     SAME_DRIVER = Row(
         "same-driver",
@@ -437,6 +443,11 @@ class Code(StrEnum):
         "sku-left-out", "Gate it on a node that it applies to.", Trait.NEEDS_NO_ACTION
     )
     WAIVED = Row("waived", "Remove the waiver once the driver is fixed.", Trait.NEEDS_NO_ACTION)
+    FAULT_MENDED = Row(
+        "fault-mended",
+        "Make this driver the baseline to gate those times too, and then remove the waiver.",
+        Trait.IN_HEADLINE,
+    )
     WAIVER_EXPIRED = Row("waiver-expired", "Remove it, or renew it with a later `expires`.")
 
 
@@ -473,6 +484,7 @@ class Finding:
     def remedy(self) -> str:
         if self.code is Code.WRONG_RESULT and self.outcome is Outcome.BROKEN:
             return (
-                "No side is known to be right. Check your own reference, or try another baseline."
+                "The baseline is not known to compute it rightly either. Check any reference of "
+                "your own or, to gate the rest, add a waiver with `fault: wrong-result`."
             )
         return self.code.remedy

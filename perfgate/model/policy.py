@@ -76,7 +76,7 @@ def _for_overheads(layer: Rules | Override) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Waiver:
-    """An accepted regression: a slowdown up to a ceiling, or a lost capability."""
+    """An accepted slowdown up to a ceiling, lost capability, or fault of the baseline's driver."""
 
     reason: str
     expires: date
@@ -85,6 +85,7 @@ class Waiver:
     metric: str = "*"
     ceiling: float | None = None
     capability: str | None = None
+    fault: str | None = None  # This is the code of a finding.
 
 
 @dataclass(frozen=True)

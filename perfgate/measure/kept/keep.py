@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from perfgate.judge.known_faults import unwaived
+from perfgate.measure.devices import is_from
 from perfgate.measure.kept import copies
 from perfgate.measure.kept.entry import entry_libraries
 from perfgate.measure.kept.files import driver_files, of_driver
@@ -12,7 +14,7 @@ from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import Library
+from perfgate.model.fingerprint import Fingerprint, Library
 from perfgate.model.plan import Expect, FoundDriver, Stack
 from perfgate.model.run import Measurement
 from perfgate.model.units import count, some
@@ -26,6 +28,15 @@ class _NotKept(Exception):
 def is_of_node(stack: Stack) -> bool:
     """Whether the stack runs a driver of the node's, which an upgrade would replace."""
     return not (stack.requested or stack.launcher)
+
+
+def is_tied_to_module(loaded: Fingerprint) -> bool:
+    """Returns whether the driver runs under only one release of its module, as NVIDIA's does.
+
+    NVIDIA's `cuda-compat` is made to run over other releases.
+    """
+    is_compat = "compat" in Path(loaded.driver_path or "").parent.name
+    return is_from("NVIDIA", loaded.device) and "nvidia" in loaded.modules and not is_compat
 
 
 def with_stack(selection: Selection, key: str, stack: Stack) -> Selection:
@@ -69,6 +80,7 @@ def alone(selection: Selection, sku: str, stack: Stack) -> Stack:
 def keep_driver(selection: Selection, sku: str, stack: Stack, progress: Progress) -> Measurement:
     """Returns what a trial under the copy loaded, or else a fault that says why there is none."""
     progress.note(f"{sku}: keeping a copy of the driver, and proving it")
+    selection = replace(selection, most_devices=1)
     try:
         return _keep(selection, sku, alone(selection, sku, stack), progress)
     except InputError as error:
@@ -107,7 +119,7 @@ def _keep(selection: Selection, sku: str, stack: Stack, progress: Progress) -> M
     said = f"a copy of driver {installed.fingerprint.device.driver} is kept in {folder / name}"
     if others := copies.other_copies(folder, name):
         said += f"; delete {some(others)} beside it once no baseline needs that"
-    return replace(proof, results=(), notes=(Fault(Code.KEPT_DRIVER, said),))
+    return replace(proof, results=(), faults=(), notes=(Fault(Code.KEPT_DRIVER, said),))
 
 
 def _measure(
@@ -129,7 +141,8 @@ def _trial(
 ) -> tuple[Measurement, list[Library]]:
     """Runs and checks every benchmark once, so that the driver loads all that it will."""
     devices = _measure(selection, sku, stack, Session.trial, progress)
-    if faults := [fault for measurement in devices for fault in measurement.faults]:
+    waivers = selection.plan.policy.waivers
+    if faults := [fault for device in devices for fault in unwaived(device, waivers, today=None)]:
         where = f" in {faults[0].benchmark}" if faults[0].benchmark else ""
         raise _NotKept(f"{what} fails{where}: {faults[0].message}")
     loaded = {
