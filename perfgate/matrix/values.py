@@ -182,14 +182,15 @@ Dtype = Literal[
     "float16", "float32", "float64",
 ]  # fmt: skip
 Suite = Literal[
-    "default", "full", "launch", "kernels", "transfers", "allocation", "build", "memory", "soak"
-]
+    "default", "full", "launch", "kernels", "transfers", "allocation", "build", "memory", "soak",
+    "ai", "compile",
+]  # fmt: skip
 MetricName = Annotated[str, LOWER, AfterValidator(_known_metric)]
 BackendName = Annotated[
     str,
     LOWER,
     AfterValidator(lambda name: name.replace("-", "_")),
-    text_schema("opencl", "sycl", "level_zero", "cuda", "vulkan"),
+    text_schema("opencl", "sycl", "level_zero", "cuda", "vulkan", "torch"),
 ]
 
 

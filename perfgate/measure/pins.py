@@ -10,7 +10,7 @@ from perfgate.model.fingerprint import HOST, Device, Fingerprint, Library
 from perfgate.model.plan import Expect, Sku
 from perfgate.node.probes.libraries import path_matches
 
-_PINNED = ("driver", "compiler", "runtime")
+_PINNED = ("driver", "compiler", "runtime", "framework")
 
 
 def pin_faults(ready: ReadyStack, loaded: Fingerprint, complete: bool = False) -> list[Fault]:

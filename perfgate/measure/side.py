@@ -1,6 +1,6 @@
 """A side is one stack on one device: the baseline or the candidate, or a stack measured alone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -14,15 +14,18 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.model.binaries import STRINGS, unpack
 from perfgate.model.closeness import seen_again
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import Device, Fingerprint, Library
+from perfgate.model.fingerprint import TORCH, Device, Fingerprint, Library
 from perfgate.model.plan import DeviceSelector
-from perfgate.model.profile import Output, Setup
+from perfgate.model.profile import Bits, Output, Setup
 from perfgate.model.run import Measurement, Result, Series, Target
+from perfgate.model.workloads import WorkTrait
 from perfgate.node.benchmarks.own import LATER_CALLS
-from perfgate.node.benchmarks.workload import Samples
+from perfgate.node.benchmarks.workload import CHECKSUMS, Samples
 from perfgate.node.probes.libraries import describe, role_of
 from perfgate.node.sources import for_api
 from perfgate.scrubber.text import hide, is_distinctive
+
+_COMPILE_TIMEOUTS = 10  # A cold `torch.compile` may take as long as so many timeouts.
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Side:
         self._numbers: dict[str, Benchmark | None] = {}
         self._setups: dict[str, Setup] = {}
         self._binaries: dict[str, str] = {}
+        self._checksums: dict[str, Counter[int]] = defaultdict(Counter)
         self._blocks: dict[str, list[tuple[int, int, Block]]] = defaultdict(list)
 
     # The worker
@@ -112,6 +116,10 @@ class Side:
         assert version
         # More than two compilers at once may have to share the cores.
         timeout = self._timeout_for(benchmark) * max(sides / 2, 1)
+        # With torch, the user's function may well be compiled on its first call.
+        is_torch = self.spec.ready.stack.backend == TORCH
+        if benchmark.has(WorkTrait.COMPILES) or (is_torch and benchmark.has(WorkTrait.FUNCTION)):
+            timeout *= _COMPILE_TIMEOUTS
         fields = asdict(self._as_run(version))
         self._worker.process.send("prepare", timeout, benchmark=fields, check=check, pin=pin)
 
@@ -124,9 +132,10 @@ class Side:
     ) -> Samples:
         """Times the prepared benchmark. The samples are in billionths of their unit."""
         timeout = self._timeout_for(benchmark)
-        samples: Samples = self._worker.process.ask(
+        samples: dict[str, list[Any]] = self._worker.process.ask(
             "block", timeout, calls=calls, warm_ups=warm_ups, wanted=list(series)
         )
+        self._checksums[benchmark.name].update(samples.pop(CHECKSUMS, ()))
         return samples
 
     def cpu_seconds(self) -> float:
@@ -183,6 +192,7 @@ class Side:
         fields = self._worker.process.ask("describe", LATER_CALLS * self.timeout)
         if (binary := fields.pop("binary")) and not self._shows_secret(unpack(binary)):
             self._binaries[benchmark] = binary
+        self._checksums[benchmark].update(fields.pop(CHECKSUMS))
         outputs = _outputs(fields["outputs"])
         if earlier := self._setups.get(benchmark):
             outputs = seen_again(earlier.outputs, outputs)
@@ -269,11 +279,13 @@ class Side:
         )
 
     def _result(self, benchmark: Benchmark) -> Result:
-        blocks = self._blocks[benchmark.name]
+        blocks, setup = self._blocks[benchmark.name], self._setups.get(benchmark.name)
+        if setup and (checksums := self._checksums[benchmark.name]):
+            setup = replace(setup, bits=Bits.of(checksums))
         return Result(
             self._as_run(benchmark),
             _series([(r, n, block.samples) for r, n, block in blocks]),
-            self._setups.get(benchmark.name),
+            setup,
             _series([(r, n, block.telemetry) for r, n, block in blocks]),
             binary=self._binaries.get(benchmark.name),
         )

@@ -17,7 +17,7 @@ from perfgate.progress import Progress
 from perfgate.store.files import write_atomically
 
 START_TIMEOUT = 120.0  # A launcher may have to pull an image.
-_BINDINGS = {"sycl": "dpctl", "cuda": "cuda-bindings and nvidia-cuda-nvrtc"}
+_BINDINGS = {"sycl": "dpctl", "cuda": "cuda-bindings and nvidia-cuda-nvrtc", "torch": "torch"}
 _START_UPS = 3  # Every wait is longer by so many of the driver's start-ups.
 _MOST_DIGESTS = 1000
 
@@ -112,6 +112,8 @@ class StackWorker:
         binding = _BINDINGS.get(self.ready.stack.backend)
         if binding and error.cause is Cause.MODULE_MISSING:
             message += f"; add {binding} to the stack's `pip`"
+        if "Unknown option: -P" in error.fault.log:
+            message = f"the worker needs Python 3.11 or later, and {self.ready.python} is older"
         return Fault(Code.WORKER_FAILED, message, log=error.fault.log)
 
     def open(self, index: int, peer: int | None = None) -> None:

@@ -94,6 +94,8 @@ def of_all_runs(setups: Sequence[Setup | None]) -> Setup | None:
     for setup in earlier:
         if last and setup and last.keeps_outputs and setup.keeps_outputs:
             last = replace(last, outputs=seen_again(last.outputs, setup.outputs))
+        if last and setup and last.bits and setup.bits:
+            last = replace(last, bits=last.bits.joined(setup.bits))
     return last
 
 

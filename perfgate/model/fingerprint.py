@@ -15,9 +15,15 @@ LACKS = {
     "shaders": "runs no GLSL or SPIR-V shaders",
     "binaries": "gives no program binaries",
     "event-times": "gives no queue times",
+    "torch": "is not `backend: torch`",
+    "bf16": "has no bf16 on this device",
+    "fp16": "has no fp16 on this device",
+    "tf32": "has no TF32 on this device",
+    "fp8": "has no fp8 on this device",
 }
 ABILITIES = ("kernels", "source", "binaries", "event-times")  # These are OpenCL's.
 HOST = "host"  # This stands for the API of a SKU that runs only commands.
+TORCH = "torch"  # This is a backend, its devices' API, and the ability to run tensors.
 # Packages on PYTHONPATH may lie in any folder, so the places within their wheels count too.
 _OF_PYTHON = re.compile(r"/(site|dist)-packages/|/pyopencl[/.]|/nvidia/(cu\d+|cuda_nvrtc)/lib/")
 
@@ -67,7 +73,7 @@ class Device:
         return f"{'MIG' if self.is_mig else 'GPU'}-{UUID(self.uuid)}"
 
 
-Role = Literal["driver", "compiler", "runtime", "loader", "preloaded", "support"]
+Role = Literal["driver", "compiler", "runtime", "framework", "loader", "preloaded", "support"]
 
 
 @dataclass(frozen=True)
@@ -84,8 +90,8 @@ class Library:
 
     @property
     def is_of_python(self) -> bool:
-        """Whether it came with a Python package, such as a binding, and not with the driver."""
-        return bool(_OF_PYTHON.search(self.path)) and self.role != "driver"
+        """Whether it came with a Python package, such as a binding, and is not under test."""
+        return bool(_OF_PYTHON.search(self.path)) and self.role not in ("driver", "framework")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The details that are recorded beside a benchmark's samples, to say why it changed."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import Any
@@ -67,6 +68,26 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Bits:
+    """How far a benchmark's results were the same, bit for bit."""
+
+    checksum: int  # Most of them had this one.
+    results: int
+    others: int  # So many had another.
+
+    @classmethod
+    def of(cls, counts: Counter[int]) -> "Bits":
+        ((checksum, most),) = counts.most_common(1)
+        return cls(checksum, counts.total(), counts.total() - most)
+
+    def joined(self, other: "Bits") -> "Bits":
+        """Returns the bits of the results of two runs."""
+        fewer, more = sorted((self, other), key=lambda bits: bits.results - bits.others)
+        others = fewer.others if fewer.checksum == more.checksum else fewer.results
+        return Bits(more.checksum, self.results + other.results, more.others + others)
+
+
+@dataclass(frozen=True)
 class Setup:
     """The facts that the trial learned about a benchmark's build, arguments and outputs."""
 
@@ -79,6 +100,7 @@ class Setup:
     outputs: tuple[Output, ...] = ()  # Only the user's own, without a reference, keeps any.
     idle_cores: float | None = None  # Only `launch.endurance` reads it, after its long haul.
     keeps_outputs: bool | None = None  # It is None where the release that stored it did not say.
+    bits: Bits | None = None  # A benchmark has these if it compares every result with its first.
 
 
 @dataclass(frozen=True)

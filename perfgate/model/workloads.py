@@ -25,6 +25,8 @@ class WorkTrait(Flag):
     HOST_COST = auto()  # It reads how much of the host's memory a byte on the device takes.
     FRESH_PROCESS = auto()  # It must be the first that its worker runs.
     SECOND_CONTEXT = auto()  # It opens contexts beside the worker's own.
+    TENSORS = auto()  # It runs torch's operations, all on its own device.
+    COMPILES = auto()  # Setting it up may take minutes, with a cold cache.
     OVERHEAD = auto()  # Its time is the host's, which a reboot shifts far more than a card's.
 
 
@@ -58,6 +60,11 @@ _WORKLOADS = {
     "largest": Row("capacity:Largest"),
     "soak": Row("capacity:Soak"),
     "nearly-full": Row("capacity:NearlyFull"),
+    "gemm": Row("ai:Gemm", WorkTrait.TENSORS),
+    "attention": Row("ai:Attention", WorkTrait.TENSORS),
+    "convolution": Row("ai:Convolution", WorkTrait.TENSORS),
+    "transformer": Row("ai:Transformer", WorkTrait.TENSORS),
+    "compiled": Row("ai:CompiledTransformer", WorkTrait.TENSORS | WorkTrait.COMPILES),
     "user": Row("own:OwnKernel"),
     "python": Row("own:OwnFunction", WorkTrait.FUNCTION),
     "command": Row(None, WorkTrait.COMMAND),

@@ -15,12 +15,16 @@ _REPEATS = 3
 def plant(fault: str, context: Context) -> None:
     """Plants a fault in the context.
 
-    A slowdown repeats each launch and upload. A wrong result spoils a value in each upload.
+    A slowdown repeats each launch, upload and operation of torch's. A wrong result spoils a value
+    in each upload, and in what each operation gives.
     """
+    has_operations = hasattr(context, "operation")
     if fault == SLOWDOWN:
-        for name in ("launcher", "writer"):
+        for name in ("launcher", "writer", *["operation"] * has_operations):
             setattr(context, name, _repeating(getattr(context, name)))
         return
+    if has_operations:
+        context.operation = _spoiling  # type: ignore[attr-defined]
     writer = context.writer
 
     def spoiling(buffer: Handle, array: NDArray[Any], offset: int = 0) -> Submit:
@@ -29,6 +33,15 @@ def plant(fault: str, context: Context) -> None:
         return writer(buffer, spoilt, offset)
 
     context.writer = spoiling  # type: ignore[method-assign]
+
+
+def _spoiling(call: Submit) -> Submit:
+    def spoilt() -> Handle:
+        results = call()
+        results[0][(0,) * results[0].ndim] += 1000
+        return results
+
+    return spoilt
 
 
 def _repeating(bind: Callable[..., Submit]) -> Callable[..., Submit]:

@@ -28,7 +28,7 @@ def of_driver(libraries: Iterable[Library]) -> list[Library]:
     return [
         library
         for library in libraries
-        if library.role not in ("loader", "preloaded")
+        if library.role not in ("loader", "preloaded", "framework")
         and not library.is_of_python
         and not _OF_SYSTEM.match(library.name)
     ]

@@ -63,16 +63,12 @@ def _execute(
     return output, side.spec.ready.command.scrub(said).strip()
 
 
-def _python(side: Side) -> str:
-    return side.spec.ready.stack.python or sys.executable
-
-
 def _filled(side: Side, words: Sequence[str]) -> list[str]:
     ready = side.spec.ready
     values = {
         "{results}": str(ready.scratch / _RESULTS),
         "{device}": str(side.spec.index),
-        "{python}": _python(side),
+        "{python}": side.spec.ready.python,
         "{prefix}": with_prefix("{prefix}", ready.installed),
     }
     return [re.sub("|".join(values), lambda match: values[match[0]], word) for word in words]
@@ -99,7 +95,7 @@ def _run(side: Side, program: Benchmark) -> Ran:
         file.unlink(missing_ok=True)
     timeout = program.own.timeout or side.timeout
     sums_memory = [] if program.params["read"] else ["--memory"]
-    watch = [_python(side), "-IS", str(_STOPWATCH), *sums_memory, str(report)]
+    watch = [side.spec.ready.python, "-IS", str(_STOPWATCH), *sums_memory, str(report)]
     argv = [*watch, *_argv(side, program)]
     trace = proof.tracing(side.spec.ready)["LD_DEBUG_OUTPUT"]  # The stopwatch turns the log on.
     output, log = _execute(side, program, argv, timeout, None, LD_DEBUG_OUTPUT=trace)

@@ -12,11 +12,12 @@ from perfgate.measure.plugins import BACKENDS, PROBES, declared_apis, plugins
 from perfgate.measure.process import Command
 from perfgate.measure.stacks.cache import Installed, bytecode_folder
 from perfgate.measure.stacks.drivers import Drivers, apis_of, find_drivers
+from perfgate.measure.stacks.installers import conda_needs
 from perfgate.model.errors import InputError, suggest
 from perfgate.model.fingerprint import HOST, StackRecord, Unpacking
 from perfgate.model.plan import Stack
 from perfgate.node import bootstrap
-from perfgate.node.apis.base import Roles, roles_of
+from perfgate.node.apis.base import DriverApi, Roles, roles_of
 from perfgate.scrubber.digests import hide_in_name, seal
 from perfgate.scrubber.records import remember_all
 from perfgate.scrubber.text import hide, hide_output, hide_variable, hide_words, remember_variables
@@ -37,7 +38,8 @@ _UNLISTED_FOLDERS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib")
 # The keys of these caches ignore the environment, so one side could get the other's binary.
 COMPILE_CACHES = (
     "XDG_CACHE_HOME", "POCL_CACHE_DIR", "NEO_CACHE_DIR", "SYCL_CACHE_DIR", "CUDA_CACHE_PATH",
-    "AMD_COMGR_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "TMPDIR",
+    "AMD_COMGR_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR",
+    "MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "TMPDIR",
 )  # fmt: skip
 BOOTSTRAP = Path(bootstrap.__file__)
 _ON_HOST = "perfgate.node.backends.host:Host"
@@ -67,7 +69,12 @@ class ReadyStack:
 
     @cached_property
     def roles(self) -> Roles:
-        return roles_of(self.drivers.apis.values())
+        framework = self.drivers.apis.get(self.stack.backend, DriverApi()).framework
+        return {"framework": framework, **roles_of(self.drivers.apis.values())}
+
+    @property
+    def python(self) -> str:
+        return _python_of(self.stack, self.installed) or sys.executable
 
     def on_host(self) -> "ReadyStack":
         return make_ready(replace(self.stack, is_on_host=True), self.installed, self.scratch)
@@ -173,13 +180,20 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
     program_env = _environment(stack, installed, drivers, scratch, for_worker=False)
     for folder in reversed(installed.program_folders if installed else []):
         _prepend(program_env, "PATH", folder)
-    argv = (*stack.launcher, stack.python or sys.executable, "-P", str(BOOTSTRAP))
+    argv = (*stack.launcher, _python_of(stack, installed) or sys.executable, "-P", str(BOOTSTRAP))
     remember_all(stack)
     remember_variables(env)
     passed_on = [env[name] for name in stack.pass_env if name in env]
     command = Command(argv, env, partial(hide_output, also=passed_on))
     greeting = greeting_of(stack, installed)
     return ReadyStack(stack, installed, drivers, scratch, command, greeting, program_env)
+
+
+def _python_of(stack: Stack, installed: Installed | None) -> str | None:
+    """Returns the stack's own interpreter, if it has one. Others use perfgate's."""
+    if installed and conda_needs(stack):
+        return str(installed.prefix / "bin/python")
+    return stack.python
 
 
 def _environment(
@@ -189,7 +203,8 @@ def _environment(
     for name, api in drivers.apis.items():
         if stack.found or name not in drivers.by_api:
             inherited += [*api.pointers, *api.variables]
-    env = {name: os.environ[name] for name in inherited if name in os.environ}
+    env = dict(drivers.apis.get(stack.backend, DriverApi()).defaults)
+    env |= {name: os.environ[name] for name in inherited if name in os.environ}
     env |= dict.fromkeys(COMPILE_CACHES, str(scratch))
     env |= {
         "PYOPENCL_NO_CACHE": "1",
@@ -202,8 +217,13 @@ def _environment(
     pointing = _pointing(stack, drivers, scratch, for_worker)
     env |= pointing | {name: with_prefix(value, installed) for name, value in stack.env.items()}
     add_unlisted_folders(env)
-    if not stack.python:
+    if not (python := _python_of(stack, installed)):
         _add_own_packages(env)
+    elif "/" in python and (folder := Path(python).parent) not in map(Path, os.defpath.split(":")):
+        env.setdefault("PATH", os.defpath)
+        (_append if "PATH" in stack.env else _prepend)(env, "PATH", folder)
+    if python != stack.python:
+        env["PYTHONNOUSERSITE"] = "1"  # The packages in ~/.local would come before conda's.
     if stack.found:
         # The stack's own variables may lead to other drivers, or to the one that was copied.
         for name in drivers.by_api.keys() & drivers.apis.keys():
@@ -276,8 +296,8 @@ def _add_own_packages(env: dict[str, str]) -> None:
             _append(env, "PYTHONPATH", str(folder))
 
 
-def _append(env: dict[str, str], variable: str, folder: str) -> None:
-    env[variable] = os.pathsep.join(filter(None, [env.get(variable), folder]))
+def _append(env: dict[str, str], variable: str, folder: str | Path) -> None:
+    env[variable] = os.pathsep.join(filter(None, [env.get(variable), str(folder)]))
 
 
 def _prepend(env: dict[str, str], variable: str, folder: Path) -> None:

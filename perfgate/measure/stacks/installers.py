@@ -95,11 +95,18 @@ def packages_of(stack: Stack) -> dict[str | None, str]:
 
 
 def conda_specs(stack: Stack) -> list[str]:
-    """Returns the stack's own, and the loaders that its drivers need and do not declare."""
+    """Returns the stack's own, and what its drivers and its workers need and do not declare."""
     named = packages_of(stack) if stack.conda else {}
     of_drivers = {k: v for api in declared_apis().values() for k, v in api.loader_packages.items()}
     loaders = {loader for package, loader in of_drivers.items() if package in named}
-    return [*stack.conda, *sorted(loaders - named.keys())]
+    needs = [spec for spec in conda_needs(stack) if package_of(spec, conda=True) not in named]
+    return [*stack.conda, *sorted(loaders - named.keys()), *needs]
+
+
+def conda_needs(stack: Stack) -> tuple[str, ...]:
+    """Returns what a conda stack needs to run its own workers, if its backend is to run in it."""
+    api = declared_apis().get(stack.backend) if stack.conda and not stack.python else None
+    return api.conda_needs if api else ()
 
 
 def install_pip(stack: Stack, prefix: Path, downloads: Path, progress: Progress) -> dict[str, str]:

@@ -34,6 +34,10 @@ class DriverApi:
     variables: tuple[str, ...] = ()  # These also belong to the node's own driver.
     loader_packages: ClassVar[Mapping[str, str]] = {}  # A driver's conda package lacks its loader.
     over: tuple[str, ...] = ()  # A backend with no drivers of its own runs on those of these APIs.
+    # A framework's backend loads these libraries, which are under test as much as the driver.
+    framework: tuple[str, ...] = ()
+    conda_needs: tuple[str, ...] = ()  # With these, a conda stack's own Python runs the workers.
+    defaults: ClassVar[Mapping[str, str]] = {}  # Its workers get these variables, unless set.
 
     def runs_over(self, env: Mapping[str, str]) -> tuple[str, ...]:
         """Returns those of `over` that these variables allow, with the preferred one first."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from ctypes import addressof, byref, c_uint8, c_uint32, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -261,3 +261,17 @@ class _Queue:
 def _finish(queues: Iterable[_Queue]) -> None:
     for queue in queues:
         queue.finish()
+
+
+def with_addresses(devices: list[Device], runs_over: Callable[[Device], bool]) -> list[Device]:
+    """Returns another backend's devices with their PCI addresses, which SYCL does not give.
+
+    Level Zero does, where it lists the same GPUs as those that run over it.
+    """
+    ours = [n for n, device in enumerate(devices) if runs_over(device)]
+    with suppress(DriverMissing):
+        theirs = [d for d in LevelZero(Options()).devices() if d.type == "gpu"] if ours else []
+        if [devices[n].name for n in ours] == [device.name for device in theirs]:
+            for n, same in zip(ours, theirs, strict=True):
+                devices[n] = replace(devices[n], pci=same.pci, uuid=same.uuid, unified=same.unified)
+    return devices

@@ -26,7 +26,7 @@ from perfgate.node.backends.base import (
     Submit,
     check_arguments,
 )
-from perfgate.node.backends.level_zero import LevelZero
+from perfgate.node.backends.level_zero import with_addresses
 from perfgate.node.sources import shipped_spirv
 
 LIMITS = ("global_mem_size", "local_mem_size", "max_mem_alloc_size", "max_work_group_size")
@@ -67,7 +67,10 @@ class Sycl(Backend):
         # A GPU is listed under both backends. SYCL itself prefers Level Zero.
         native = {d.name for d in listed if d.backend.name == "level_zero"}
         self._devices = [d for d in listed if d.backend.name != "opencl" or d.name not in native]
-        self._described = _with_addresses([_describe(d, options.spirv) for d in self._devices])
+        self._described = with_addresses(
+            [_describe(device, options.spirv) for device in self._devices],
+            lambda device: device.api == "sycl over level_zero",
+        )
 
     def devices(self) -> list[Device]:
         return self._described
@@ -106,20 +109,6 @@ def _describe(device: Any, spirv: bool) -> Device:
         unified=device.is_cpu or None,
         caveat=None if over == "opencl" else f"sycl over {over} has never met a real driver",
     )
-
-
-def _with_addresses(devices: list[Device]) -> list[Device]:
-    """Returns the devices with their PCI addresses. dpctl gives no PCI address.
-
-    Level Zero does, where it lists the same GPUs.
-    """
-    ours = [n for n, device in enumerate(devices) if device.api == "sycl over level_zero"]
-    with suppress(DriverMissing):
-        theirs = [d for d in LevelZero(Options()).devices() if d.type == "gpu"] if ours else []
-        if [devices[n].name for n in ours] == [device.name for device in theirs]:
-            for n, same in zip(ours, theirs, strict=True):
-                devices[n] = replace(devices[n], pci=same.pci, uuid=same.uuid, unified=same.unified)
-    return devices
 
 
 @dataclass

@@ -52,6 +52,8 @@ _WORTH_CONFIRMING = 1.0  # A build of more seconds is timed twice, since it may 
 
 @contextmanager
 def blamed_on(own: Own, drivers: tuple[type[Exception], ...]) -> Iterator[None]:
+    # torch raises a plain RuntimeError for a wrong shape too, so that tells nothing of the driver.
+    drivers = tuple(kind for kind in drivers if kind is not RuntimeError)
     passed_on: tuple[type[Exception], ...] = (OwnError, WrongResult, MemoryError, *drivers)
     try:
         yield

@@ -1,0 +1,92 @@
+"""Lists the benchmarks that run through torch, sized for a device. It imports no torch.
+
+On a GPU each call takes a millisecond or more, and its data does not fit the caches. Never change
+a size, since the stored baselines that ran it would refuse to compare.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from perfgate.model.benchmark import Benchmark
+from perfgate.model.fingerprint import TORCH, Device
+from perfgate.node.benchmarks.catalog import power_of_two
+
+# These globs pick each suite from this catalog. `default` adds what else the backend can run.
+AI_SUITES = {
+    "default": ("gemm.bf16", "gemm.bf16-thin", "attention.forward", "train.transformer"),
+    "ai": ("gemm.*", "attention.*", "train.*", "!train.compiled"),
+    "compile": ("train.compiled",),
+    "full": ("gemm.*", "attention.*", "train.*"),
+}
+_BYTES = {"bf16": 2, "fp16": 2, "tf32": 4, "fp32": 4, "fp8": 1}
+_THIN_ROWS = 16  # A server decodes one token for each of so many requests.
+_LARGE = 30 * 2**30  # A card with this much memory is of a data centre, and gets more work.
+
+
+def ai_benchmarks(device: Device) -> list[Benchmark]:
+    return [*_gemms(device), *_attention(device), *_training(device)]
+
+
+def _for(device: Device, cpu: Any, gpu: Any, large_gpu: Any) -> Any:
+    if device.type == "cpu":
+        return cpu
+    return large_gpu if device.limits.get("global_mem_size", 0) >= _LARGE else gpu
+
+
+def _benchmark(name: str, workload: str, precision: str, **params: Any) -> Benchmark:
+    needs = (TORCH,) if precision == "fp32" else (TORCH, precision)
+    params = {"precision": precision, **params, "burst": 1}
+    return Benchmark(name, workload, ("median", "throughput"), params, needs=needs)
+
+
+def _gemms(device: Device) -> Iterator[Benchmark]:
+    cores = power_of_two(device.compute_units)
+    for precision, size in _BYTES.items():
+        # A CPU that lacks a type multiplies it some ten times slower.
+        is_native = size == 4 or f"native-{precision}" in device.abilities
+        on_cpu = (384 if is_native else 128) * power_of_two(cores ** (1 / 3))
+        on_gpus = {"fp32": (4096, 6144), "tf32": (6144, 8192)}.get(precision, (8192, 12288))
+        side = _for(device, on_cpu, *on_gpus)
+        square = _benchmark(f"gemm.{precision}", "gemm", precision, shape=[side] * 3, layers=1)
+        yield replace(square, flops=2 * side**3)
+
+        # Reading the weights bounds it, so its rate is in bytes.
+        columns, inner = _for(device, (2 * on_cpu, 2 * on_cpu), (16384, 8192), (16384, 8192))
+        layers = _for(device, 1, 2**30 // (columns * inner * size), 2**33 // (columns * inner * size))
+        shape = [_THIN_ROWS, columns, inner]
+        thin = _benchmark(f"gemm.{precision}-thin", "gemm", precision, shape=shape, layers=layers)
+        yield replace(thin, bytes_moved=layers * columns * inner * size)
+
+
+def _of_networks(device: Device) -> str:
+    """Returns the precision in which jobs on this device run a network."""
+    if device.type == "cpu":
+        return "fp32"
+    return "bf16" if "bf16" in device.abilities else "fp16"
+
+
+def _attention(device: Device) -> Iterator[Benchmark]:
+    # A shape is the batch, the heads, the tokens and the width of a head.
+    shape = _for(device, [1, 4, 256, 64], [2, 32, 4096, 128], [4, 32, 8192, 128])
+    forward = 2 * math.prod(shape) * shape[2]  # The mask halves its two products.
+    for name, backward in (("attention.forward", False), ("attention.backward", True)):
+        entry = _benchmark(name, "attention", _of_networks(device), shape=shape, backward=backward)
+        # As is the custom, the backward pass counts with the product that it computes again.
+        yield replace(entry, flops=forward * 7 // 2 if backward else forward)
+
+
+def _training(device: Device) -> Iterator[Benchmark]:
+    precision = _of_networks(device)
+    shape = _for(device, [2, 64, 128], [2, 1024, 2048], [8, 1024, 2048])
+    batch, tokens, width = shape
+    heads, layers = _for(device, (4, 1), (16, 2), (16, 2))
+    flops = 3 * layers * batch * tokens * (24 * width**2 + 2 * tokens * width)
+    for name, workload in (("train.transformer", "transformer"), ("train.compiled", "compiled")):
+        entry = _benchmark(name, workload, precision, shape=shape, heads=heads, layers=layers)
+        yield replace(entry, flops=flops)
+
+    shape = _for(device, [2, 32, 28, 28], [32, 256, 56, 56], [192, 256, 56, 56])
+    entry = _benchmark("train.convolution", "convolution", precision, shape=shape)
+    yield replace(entry, flops=3 * 2 * 9 * shape[1] * math.prod(shape))
