@@ -121,8 +121,12 @@ def measure(role: str, side: dict[str, Any], scratch: Path) -> None:
     except WrongResult as error:
         print(f"{role}: wrong result: {error}", flush=True)
         worker.prepare(dict(benchmark), check=False, pin=True)
-    if binary := worker.describe()["binary"]:
-        Path(f"{role}.bin").write_bytes(unpack(binary))
+    described = worker.describe()
+    if described["binary"]:
+        Path(f"{role}.bin").write_bytes(unpack(described["binary"]))
+    if bits := described["bits"]:
+        said = "{others} of {results} results differ from the rest, of checksum {checksum:08x}"
+        print(f"{role}: {said.format(**bits)}")
     kept: dict[str, Any] = {}
     if (file := outputs_file(scratch, benchmark["name"])).exists():
         outputs = np.load(file)
@@ -155,6 +159,10 @@ def main() -> None:
         try:
             measure(role, sides[role], Path(scratch))
         except Exception as error:
+            from perfgate.node.benchmarks.workload import WrongResult
+
+            if isinstance(error, WrongResult):  # Some benchmarks check each of their calls.
+                sys.exit(f"{role}: wrong result: {error}")
             print(getattr(error, "log", ""), file=sys.stderr)  # It is the compiler's, if any.
             raise
 

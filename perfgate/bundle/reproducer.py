@@ -24,7 +24,7 @@ from perfgate.measure.stacks.drivers import apis_of
 from perfgate.measure.tools import shader_tools
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
-from perfgate.model.fingerprint import HOST, Device, StackRecord
+from perfgate.model.fingerprint import HOST, TORCH, Device, StackRecord
 from perfgate.model.metrics import series_of
 from perfgate.model.pair import Pair, Reference
 from perfgate.model.run import Result
@@ -119,6 +119,8 @@ def runs_both(sides: Mapping[str, Reference]) -> bool:
         return True
     if good.backend == HOST:
         return all(stack.installer or stack.unpacking or stack.drivers for stack in (good, bad))
+    if good.backend == TORCH and (good.packages != bad.packages or not good.has_settings_of(bad)):
+        return True
     if not (good.driver and bad.driver):
         return False
     ran_apart = isinstance(sides["good"], Baseline) or bool(sides["good"].switchback)
@@ -220,6 +222,14 @@ def _commands(program: Benchmark) -> list[list[str]]:
     return [[values.get(word, word) for word in command] for command in commands]
 
 
+def _own_python(stack: StackRecord) -> str | None:
+    """Returns the quoted interpreter that has the stack's torch, unless pip installs that."""
+    if stack.backend != TORCH or stack.installer == "pip":
+        return None
+    default = "{prefix}/bin/python" if stack.installer == "conda" else "python3"
+    return _quoted(without_digest(stack.settings.get("python") or default))
+
+
 def _run_script(
     sides: Mapping[str, Reference], stacks: Mapping[str, StackRecord], commands: list[list[str]]
 ) -> str:
@@ -246,6 +256,7 @@ def _run_script(
     return environment.get_template("run.sh.j2").render(
         stacks=stacks,
         variables=variables,
+        pythons={role: _own_python(stack) for role, stack in stacks.items()},
         manifests=manifests,
         bindings={"numpy": ["numpy"]} | bindings,
         copy=kept and copy_folder(kept),

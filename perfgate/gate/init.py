@@ -8,7 +8,7 @@ from perfgate.matrix.starter import SCHEMA_FILE, starter_matrix, starter_skus
 from perfgate.measure.discovery import Attempt, discover, has_failed, unreached_cards
 from perfgate.measure.selection import this_host
 from perfgate.model.errors import InputError, Place
-from perfgate.model.fingerprint import Device
+from perfgate.model.fingerprint import TORCH, Device
 from perfgate.model.units import some
 from perfgate.node.probes.cards import cards, start_allowance
 from perfgate.progress import Progress
@@ -34,6 +34,11 @@ def init(path: Path, force: bool, progress: Progress) -> list[Device]:
             progress.note(f"there is no SKU for {attempt.stack.backend}: {attempt.problem}")
         for pci, vendor in unreached_cards(attempts).items():
             progress.note(f"no driver lists the {vendor} GPU {pci}, so it is not gated")
+    if all(sku.stack.backend != TORCH for sku in skus):
+        progress.note(
+            "to gate matrix products and collectives too, put a Python with PyTorch for this "
+            "node on the PATH, and run `perfgate init --force`; or see docs/pytorch.md"
+        )
     matrix = starter_matrix(skus, this_host())
     write_atomically({path: matrix.encode(), schema: json_schema().encode()})
     return devices

@@ -8,6 +8,7 @@ from perfgate.model.findings import Code, Finding, Outcome, Trait
 from perfgate.model.pair import Reference, is_same_card
 from perfgate.model.profile import Throttle
 from perfgate.model.run import Ints, Measurement
+from perfgate.model.units import some
 
 _UNFAIR_SHARE = 0.5  # A brake on so many more of the baseline's turns moves its median.
 
@@ -25,7 +26,28 @@ def other_place(baseline: Reference, candidate: Measurement) -> Iterator[Finding
         yield Finding(Code.CONFOUNDER, f"the place differs: {before}, then {after}")
 
 
+def _changed_libraries(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
+    """Yields a note that names each of a framework's libraries that is not the baseline's."""
+    before, after = baseline.fingerprint, candidate.fingerprint
+    if not before or not after:
+        return
+    old, new = (
+        {lib.name.partition(".so")[0]: lib.sha256 for lib in libraries if lib.role == "framework"}
+        for libraries in (before.libraries, after.libraries)
+    )
+    changes = [
+        f"{name} went from {version} to {after.runtime[name]}"
+        for name, version in before.runtime.items()
+        if after.runtime.get(name, version) != version
+    ]
+    if files := sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
+        changes.append(f"the files of {some(files)} differ")
+    if old and new and changes:
+        yield Finding(Code.LIBRARY_CHANGED, "; ".join(changes))
+
+
 def circumstances(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
+    yield from _changed_libraries(baseline, candidate)
     before, after = baseline.context, candidate.context
     is_said = any(fault.code.has(Trait.UNLIKE_SIDES) for fault in candidate.faults)
     for key, earlier in before.items():

@@ -8,6 +8,7 @@ from datetime import date
 
 import numpy as np
 
+from perfgate.judge.bits import visits_with_card_faults
 from perfgate.judge.checks import Check
 from perfgate.judge.expected import Expected, as_baseline, audit
 from perfgate.judge.gates import hard_gates
@@ -155,7 +156,7 @@ def differences_between(
 ) -> Differences:
     changed = {
         node: _node_change(before[node], visit, checks, policy, today)
-        for node, visit in after.items()
+        for node, visit in visits_with_card_faults(after).items()
         if before.get(node) and not (node in controls and faults_of(before[node] + visit))
     }
     sound = {

@@ -5,6 +5,7 @@ The bounds are so far beyond any noise that these need no rounds.
 
 from collections.abc import Iterator
 
+from perfgate.judge.bits import changed_bits
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Reference
@@ -17,11 +18,13 @@ SPIN_CORES = 0.25
 
 def is_judged(result: Result) -> bool:
     """Whether any hard gate reads this result's setup."""
-    return bool(result.benchmark.own or (result.setup and result.setup.idle_cores is not None))
+    setup = result.setup or Setup()
+    return bool(result.benchmark.own or setup.bits or setup.idle_cores is not None)
 
 
 def setbacks(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     earlier = _setups(baseline)
+    yield from changed_bits(earlier, candidate)
     for result in candidate.results:
         name = result.benchmark.name
         before, after = earlier.get(name), result.setup

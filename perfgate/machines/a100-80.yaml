@@ -11,3 +11,7 @@ links:
     via: PCIe 4 x16
     bandwidth: {value: 31.5GB/s, source: "16 lanes at 16 GT/s, coded 128b/130b"}
 fp32: {value: 19.5TFLOP/s, source: "deviceQuery's 6,912 cores at 1,410 MHz, two FLOPs a clock"}
+matrix:  # dense, without sparsity
+  bf16: {value: 312TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}
+  fp16: {value: 312TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}
+  tf32: {value: 156TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}

@@ -11,3 +11,8 @@ links:
     via: PCIe 5 x16
     bandwidth: {value: 63GB/s, source: "16 lanes at 32 GT/s, coded 128b/130b"}
 fp32: 67TFLOP/s  # unverified
+matrix:  # dense, without sparsity
+  bf16: {value: 989TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}
+  fp16: {value: 989TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}
+  tf32: {value: 494.5TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}
+  fp8: {value: 1979TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}

@@ -11,3 +11,8 @@ links:
     via: PCIe 5 x16
     bandwidth: {value: 63GB/s, source: "16 lanes at 32 GT/s, coded 128b/130b"}
 fp32: {value: 163.4TFLOP/s, source: "ROCm documentation, AMD Instinct MI300 series microarchitecture"}
+matrix:  # dense, without sparsity
+  bf16: {value: 1300TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}
+  fp16: {value: 1300TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}
+  tf32: {value: 653.7TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}
+  fp8: {value: 2600TFLOP/s, source: "https://github.com/stas00/ml-engineering, compute/accelerator"}

@@ -86,7 +86,8 @@ def mismatches(
 
 def _peak(machine: Machine, benchmark: Benchmark, devices: int) -> Figure | None:
     if benchmark.flops:
-        return machine.fp32
+        precision = benchmark.params.get("precision", "fp32")
+        return machine.fp32 if precision == "fp32" else machine.matrix.get(precision)
     if end := _far_end(machine, benchmark):
         link: Link | None = machine.link(end)
         return link.bandwidth if link else None

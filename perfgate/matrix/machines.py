@@ -55,6 +55,7 @@ class _MachineFile(Section):
     spaces: dict[Name, _Space] = {}
     links: list[_Link] = []
     fp32: Annotated[_Compute, _BARE] | None = None
+    matrix: dict[Literal["bf16", "fp16", "tf32", "fp8"], Annotated[_Compute, _BARE]] = {}
 
 
 def machine_files(folder: Path) -> dict[str, Path]:
@@ -116,6 +117,7 @@ def _on_top_of(base: Machine, file: _MachineFile, name: str) -> Machine:
         spaces=tuple(spaces.values()),
         links=tuple(links.values()),
         fp32=_figure(file.fp32) or base.fp32,
+        matrix=base.matrix | {k: Figure(round(v.value), v.source) for k, v in file.matrix.items()},
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from perfgate.matrix.hosts import Host
-from perfgate.model.fingerprint import Device
+from perfgate.model.fingerprint import TORCH, Device
 from perfgate.model.plan import DeviceSelector, Stack
 
 SCHEMA_FILE = "matrix.schema.json"
@@ -123,6 +123,8 @@ def _stack_line(stack: Stack) -> str:
     settings = [f"icd: {_quoted(stack.icd)}"] if stack.icd else []
     if stack.backend != "opencl":
         settings.append(f"backend: {stack.backend}")
+    if stack.python:
+        settings.append(f"python: {_quoted(stack.python)}")
     return f"  {stack.name}: {{{', '.join(settings)}}}"
 
 
@@ -137,8 +139,11 @@ def _sku_lines(sku: StarterSku) -> list[str]:
         *lines,
         "    baseline: stored              # from `perfgate baseline accept`; or a stack",
         f"    candidate: {sku.stack.name}",
-        "    suites: [default]             # or full",
-        "    # requires: [cl_khr_fp64]",
+        *(
+            ["    suites: [default, ai]"]
+            if sku.stack.backend == TORCH
+            else ["    suites: [default]             # or full", "    # requires: [cl_khr_fp64]"]
+        ),
         '    # nodes: ["gpu[01-40]"]       # elsewhere this SKU is left out',
     ]
 

@@ -1,16 +1,19 @@
 """Discovery finds each way in which this node's own drivers reach its devices."""
 
+import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from perfgate.commands import execute
 from perfgate.measure.devices import is_from
 from perfgate.measure.process import Cause, WorkerFault
 from perfgate.measure.survey import ready_stacks
 from perfgate.measure.worker import StackWorker, running
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import Device
+from perfgate.model.fingerprint import TORCH, Device
 from perfgate.model.plan import Stack
 from perfgate.model.policy import SkuPolicy
 from perfgate.node.probes.cards import cards
@@ -19,6 +22,9 @@ from perfgate.progress import Progress
 
 INSTALLED = Stack("installed")
 _APIS = {"NVIDIA": "cuda", "Intel": "level_zero"}
+# It finds torch without importing it, and not in the current folder.
+_HAS_TORCH = "import importlib.util as u, sys; del sys.path[0]; sys.exit(not u.find_spec('torch'))"
+_ASK_SECONDS = 20.0
 # A container often has a driver's library and no .icd file. A bare name is left to the linker.
 _INTEL_FOLDERS = ("usr/lib/*-linux-gnu", "usr/lib64", "usr/lib", "usr/local/lib")
 # From 7.14 on, ROCm has it in lib/opencl. A path with no release in it outlasts an upgrade.
@@ -46,11 +52,13 @@ class Attempt:
     def problem(self) -> str:
         if self.lacks_binding and (extra := self.stack.backend) in ("cuda", "sycl"):
             return f"its bindings are not installed; install perfgate with the extra `{extra}`"
+        if self.stack.backend == TORCH and self.devices:
+            return f"the torch of {self.stack.python or sys.executable} lists no GPU"
         return self.fault.message if self.fault else "no driver lists a device"
 
 
 def discover(progress: Progress, also: Sequence[str] = ()) -> list[Attempt]:
-    """Tries OpenCL, Vulkan, the API of each vendor on the bus, and the backends named in `also`.
+    """Tries OpenCL, Vulkan, torch, the API of each vendor on the bus, and the backends in `also`.
 
     Where the loader knows no OpenCL driver for a vendor's cards, it tries the usual libraries.
     """
@@ -68,7 +76,24 @@ def discover(progress: Progress, also: Sequence[str] = ()) -> list[Attempt]:
             if attempt.devices:
                 attempts.append(attempt)
                 break
-    return attempts
+    return attempts + _with_torch(progress)
+
+
+def _with_torch(progress: Progress) -> list[Attempt]:
+    """Tries each Python on the PATH that has torch, and then perfgate's, until one has a GPU.
+
+    Returns the best attempt, or none if no Python has torch.
+    """
+    pythons = [Path(folder, "python3").absolute() for folder in os.get_exec_path()]
+    by_folder = {path.parent.resolve(): str(path) for path in pythons if os.access(path, os.X_OK)}
+    by_folder.pop(Path(sys.executable).parent.resolve(), None)
+    attempts = []
+    for python in (*by_folder.values(), None):
+        if not execute([python or sys.executable, "-c", _HAS_TORCH], _ASK_SECONDS).failure:
+            attempts += _try([Stack(TORCH, backend=TORCH, python=python)], progress)
+            if any(device.type != "cpu" for device in attempts[-1].devices):
+                return attempts[-1:]
+    return sorted(attempts, key=lambda attempt: not attempt.devices)[:1]
 
 
 def _libraries(vendor: str, root: Path = ROOT) -> Iterator[str]:
@@ -115,4 +140,6 @@ def has_failed(attempt: Attempt) -> bool:
     """Whether a worker or a driver broke down, as opposed to there being no driver."""
     absent = (Code.DEVICE_MISSING, Code.NOT_SUPPORTED)
     is_optional = attempt.lacks_binding and attempt.stack.backend != INSTALLED.backend
+    if attempt.stack.backend == TORCH:  # A Python on the PATH may be too old, or lack numpy.
+        is_optional = bool(attempt.fault and attempt.fault.code is Code.WORKER_FAILED)
     return bool(attempt.fault and attempt.fault.code not in absent and not is_optional)

@@ -16,11 +16,11 @@ from perfgate.model.closeness import seen_again
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import TORCH, Device, Fingerprint, Library
 from perfgate.model.plan import DeviceSelector
-from perfgate.model.profile import Bits, Output, Setup
+from perfgate.model.profile import CHECKSUMS, REPEAT_SECONDS, Bits, Output, Setup
 from perfgate.model.run import Measurement, Result, Series, Target
 from perfgate.model.workloads import WorkTrait
 from perfgate.node.benchmarks.own import LATER_CALLS
-from perfgate.node.benchmarks.workload import CHECKSUMS, Samples
+from perfgate.node.benchmarks.workload import Samples
 from perfgate.node.probes.libraries import describe, role_of
 from perfgate.node.sources import for_api
 from perfgate.scrubber.text import hide, is_distinctive
@@ -189,10 +189,10 @@ class Side:
 
     def take_setup(self, benchmark: str) -> None:
         """Records how the prepared benchmark was built and launched, and what it gives."""
-        fields = self._worker.process.ask("describe", LATER_CALLS * self.timeout)
+        repeating = REPEAT_SECONDS if self.spec.ready.stack.backend == TORCH else 0
+        fields = self._worker.process.ask("describe", LATER_CALLS * self.timeout + repeating)
         if (binary := fields.pop("binary")) and not self._shows_secret(unpack(binary)):
             self._binaries[benchmark] = binary
-        self._checksums[benchmark].update(fields.pop(CHECKSUMS))
         outputs = _outputs(fields["outputs"])
         if earlier := self._setups.get(benchmark):
             outputs = seen_again(earlier.outputs, outputs)
@@ -201,6 +201,7 @@ class Side:
             build_log=self.spec.ready.command.scrub(fields["build_log"]),
             arguments=tuple(fields["arguments"]),
             outputs=outputs,
+            bits=fields["bits"] and Bits(**fields["bits"]),
         )
 
     def _shows_secret(self, binary: bytes) -> bool:
@@ -280,8 +281,8 @@ class Side:
 
     def _result(self, benchmark: Benchmark) -> Result:
         blocks, setup = self._blocks[benchmark.name], self._setups.get(benchmark.name)
-        if setup and (checksums := self._checksums[benchmark.name]):
-            setup = replace(setup, bits=Bits.of(checksums))
+        if setup and setup.bits and (checksums := self._checksums[benchmark.name]):
+            setup = replace(setup, bits=setup.bits.joined(Bits.of(checksums)))
         return Result(
             self._as_run(benchmark),
             _series([(r, n, block.samples) for r, n, block in blocks]),

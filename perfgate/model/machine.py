@@ -1,6 +1,6 @@
 """The contents of a machine file: memory spaces, the links between them, and peaks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 HOST = "host"  # Every machine has this space.
@@ -44,6 +44,7 @@ class Machine:
     spaces: tuple[Space, ...]
     links: tuple[Link, ...]
     fp32: Figure | None = None
+    matrix: dict[str, Figure] = field(default_factory=dict)  # Its dense peak in each precision.
 
     @property
     def memory(self) -> Space:

@@ -67,6 +67,10 @@ class Output:
         return not self.varies or (is_noisy and not (self.nans or self.infinities))
 
 
+CHECKSUMS = "checksums"  # Under this name, a block may also give the checksum of each result.
+REPEAT_SECONDS = 10.0  # The trial compares a benchmark's results for at most so long.
+
+
 @dataclass(frozen=True)
 class Bits:
     """How far a benchmark's results were the same, bit for bit."""

@@ -16,6 +16,8 @@ def _figures(machine: Machine) -> Iterator[tuple[str, Figure | None, str]]:
     for link in machine.links:
         yield f"{' to '.join(link.between)}, by {link.via}", link.bandwidth, "B/s"
     yield "FP32 peak", machine.fp32, "FLOP/s"
+    for precision, peak in machine.matrix.items():
+        yield f"dense {precision} matrix peak", peak, "FLOP/s"
 
 
 def _cell(figure: Figure | None, unit: str) -> str:

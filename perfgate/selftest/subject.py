@@ -19,12 +19,14 @@ from perfgate.measure.session import Session
 from perfgate.measure.telemetry import Telemetry
 from perfgate.model.checkup import Health
 from perfgate.model.findings import Code, Fault, Outcome, Trait
+from perfgate.model.fingerprint import TORCH
 from perfgate.model.health import troubles
 from perfgate.model.plan import Plan, Sku
 from perfgate.model.policy import Policy, Rules, SkuPolicy
 from perfgate.model.run import Measurement
 from perfgate.model.units import format_percent, format_value
 from perfgate.model.verdict import Verdict
+from perfgate.model.workloads import WorkTrait
 from perfgate.node.planting import SLOWDOWN, WRONG_RESULT
 from perfgate.progress import Progress
 from perfgate.selftest.record import Check, CheckOutcome
@@ -34,6 +36,7 @@ _SUITES = ("full", "soak", "filling")
 _RULES = Rules(tolerance=0.1, metrics=("median",))
 _TIMEOUT, _LONGEST_DUEL = 20.0, 60.0
 _AGAINST_PEAK = ("kernel.bandwidth-large", "kernel.fma", "transfer.to-device-pinned")
+_TORCH_AGAINST_PEAK = ("gemm.fp16", "gemm.fp16-thin")  # Every GPU of torch's has this type.
 _PEAK_ROUNDS = 3
 _LEAST_SHARE = 0.5  # A benchmark that reaches less of the peak may not be bound by it.
 _SENSORS = ("clock", "temperature", "power")
@@ -70,6 +73,8 @@ class Subject:
         """Runs each benchmark once, and compares its output with numpy's."""
         whole = self._selection((), seconds)
         every = [b for b in whole.benchmarks_of(self.name) if b.fills == filling]
+        # A cold compile would take the time of all the others.
+        every = [b for b in every if not b.has(WorkTrait.COMPILES)]
         exclusive = self.device.exclusive or bool(self.readings.get("exclusive"))
         beyond = set().union(*beyond_device(every, self.device, exclusive).values())
         selection = replace(whole, globs=tuple(b.name for b in every if b.name not in beyond))
@@ -96,6 +101,7 @@ class Subject:
 
     def clean_duel(self, seconds: float) -> list[Check]:
         kernels = ["launch.empty", "kernel.fma"] if self._has_kernels else []
+        kernels += self._victim if self.device.api == TORCH else []
         verdict = self._duel([*kernels, "transfer.to-device"], seconds)
         is_right = verdict.outcome is Outcome.PASS
         return [_judged("clean duel", is_right, "a driver against itself", verdict)]
@@ -103,6 +109,8 @@ class Subject:
     @property
     def _victim(self) -> list[str]:
         """The benchmark that a fault is planted in."""
+        if self.device.api == TORCH:
+            return ["gemm.fp32"]
         return ["kernel.fma" if self._has_kernels else "transfer.to-device"]
 
     def planted_slowdown(self, seconds: float) -> list[Check]:
@@ -147,6 +155,7 @@ class Subject:
             session.measure(dict.fromkeys(session.contenders, wanted), until=_PEAK_ROUNDS)
 
         names = [name for name in _AGAINST_PEAK if self._has_kernels or "transfer" in name]
+        names += _TORCH_AGAINST_PEAK if self.device.api == TORCH else ()
         selection = self._selection(names, seconds)
         (first,), *_ = on_each_device(selection, self.name, ["first"], measure, self._progress)
         checks = [_failed("share of peak", fault) for fault in first.faults]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from perfgate.canary.before_after import unusable
 from perfgate.canary.outliers.model import Gap, Outlier, Spread, Survey
 from perfgate.canary.words import in_words
+from perfgate.judge.bits import visits_with_card_faults
 from perfgate.judge.checks import Check, plan_checks
 from perfgate.judge.differences import LEVEL, Visits, table_of
 from perfgate.judge.error_rates import groups_alphas, metric_alphas, outlier_alphas
@@ -37,6 +38,7 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
 
     A device is named if it differs by more than chance explains, and than the tolerance.
     """
+    visits = visits_with_card_faults(visits)
     gaps = [
         Gap(sku, n, in_words(bad.reason))
         for n, visit in visits.items()

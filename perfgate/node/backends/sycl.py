@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -19,7 +19,6 @@ from perfgate.node.backends.base import (
     Backend,
     BuildError,
     Context,
-    DriverMissing,
     Handle,
     LocalMemory,
     Options,

@@ -92,6 +92,17 @@ class Training(TensorWorkload):
 class Convolution(Training):
     """A workload that trains a convolution of 3 by 3, as in the middle of a ResNet."""
 
+    is_tuned = bool(torch.version.hip)
+
+    def compute(self) -> list[Tensor]:
+        """Keeps MIOpen from kernels that do not repeat, which it may pick on one side only."""
+        before = torch.backends.cudnn.deterministic
+        torch.backends.cudnn.deterministic = self.is_tuned
+        try:
+            return super().compute()
+        finally:
+            torch.backends.cudnn.deterministic = before
+
     def make_inputs(self) -> list[Tensor]:
         shape = self.params["shape"]
         filters = self.random(shape[1], shape[1], 3, 3, scale=1 / math.sqrt(9 * shape[1]))
@@ -137,6 +148,8 @@ class Transformer(Training):
 
 class CompiledTransformer(Transformer):
     """The same step through `torch.compile`. Later rounds find it in the side's own cache."""
+
+    is_tuned = True
 
     def set_up(self) -> None:
         from torch._dynamo.exc import TorchDynamoException

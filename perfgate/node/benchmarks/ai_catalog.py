@@ -54,7 +54,9 @@ def _gemms(device: Device) -> Iterator[Benchmark]:
 
         # Reading the weights bounds it, so its rate is in bytes.
         columns, inner = _for(device, (2 * on_cpu, 2 * on_cpu), (16384, 8192), (16384, 8192))
-        layers = _for(device, 1, 2**30 // (columns * inner * size), 2**33 // (columns * inner * size))
+        layers = _for(
+            device, 1, 2**30 // (columns * inner * size), 2**33 // (columns * inner * size)
+        )
         shape = [_THIN_ROWS, columns, inner]
         thin = _benchmark(f"gemm.{precision}-thin", "gemm", precision, shape=shape, layers=layers)
         yield replace(thin, bytes_moved=layers * columns * inner * size)

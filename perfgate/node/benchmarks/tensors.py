@@ -4,6 +4,7 @@ import math
 import statistics
 import zlib
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -13,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from perfgate.node.benchmarks.workload import CHECKSUMS, SEED, Samples, Workload, WrongResult
+from perfgate.model.profile import CHECKSUMS, REPEAT_SECONDS, Bits, Setup
+from perfgate.node.benchmarks.workload import SEED, Samples, Workload, WrongResult
 
 if TYPE_CHECKING:
     from perfgate.node.backends.pytorch import TorchContext
@@ -25,7 +27,7 @@ _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "tf32": "float32", "fp32": "fl
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PERIOD = 262_139  # It is a prime, so that no two rows of a matrix are alike.
 # So many results in a row show a fault that spoils one in a hundred, 19 times in 20.
-_REPEATS, _REPEAT_SECONDS = 300, 15.0
+_REPEATS = 300
 
 
 @cache
@@ -96,6 +98,8 @@ class TensorWorkload(Workload):
 
     context: "TorchContext"
     depth = 1  # The errors of so many operations add up in a result.
+    # It picks its kernels by timing them, so its bits need repeat only within one process.
+    is_tuned = False
 
     @abstractmethod
     def make_inputs(self) -> list[Tensor]: ...
@@ -118,7 +122,8 @@ class TensorWorkload(Workload):
         self._call = self.context.operation(self.compute)
         with _matmul_precision(self.precision == "tf32"):
             self._first = self._call()
-        self._checksum = self._checked(self._first)
+        checksum = self._checked(self._first)
+        self._checksum = 0 if self.is_tuned else checksum
 
     def random(self, *shape: int, scale: float = 1.0) -> Tensor:
         """Returns a new input, in the benchmark's precision."""
@@ -169,9 +174,10 @@ class TensorWorkload(Workload):
             result.zero_()  # The next call gets this memory, and must write all of it.
         return took, checksum
 
-    def repeated(self) -> list[int]:
-        checksums, end = [self._checksum], monotonic() + _REPEAT_SECONDS
+    def described(self) -> Setup:
+        """Compares many results of one process, for a fault that a short round would miss."""
+        checksums, end = [self._checksum], monotonic() + REPEAT_SECONDS
         with _matmul_precision(self.precision == "tf32"):
             while len(checksums) < _REPEATS and monotonic() < end:
                 checksums.append(self._timed()[1])
-        return checksums
+        return Setup(bits=Bits.of(Counter(checksums)))
