@@ -239,6 +239,7 @@ class OwnFunction(Queued):
     """A workload whose set-up is the user's function, which returns what to time and a check."""
 
     one_event = False
+    settling_calls = 1  # The call that gives its outputs has come before.
 
     def set_up(self) -> None:
         assert self.benchmark.own
