@@ -16,6 +16,7 @@ from perfgate.ledger import definitions, files
 from perfgate.ledger.files import UNKNOWN, UNSETTLED, digest_on_disk
 from perfgate.ledger.folder import Ledger
 from perfgate.measure.stacks.packages.sources import local_paths, sha256_of
+from perfgate.model.fingerprint import setup_changes
 from perfgate.model.plan import STORED, Expect, Plan, Sku, Stack
 from perfgate.model.record import Loaded, PairResult, Record
 from perfgate.model.units import format_percent, some
@@ -204,6 +205,9 @@ class Present:
                     yield f"the stack has since loaded another {some(changed, 2)}"
                 elif seen is of_stack and now.system != then.system:
                     yield f"a kernel module or the firmware of {node} has changed"
+                elif seen is of_stack and (parts := setup_changes(then.setup, now.setup)):
+                    names = [part.partition(".")[0] for part in parts]
+                    yield f"the setup of {node} has changed ({some(names, 2)})"
             if follows_host and self._is_here(node, then):
                 for path, digest in then.on_disk.items():
                     if self._on_disk(path) != digest:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from perfgate.history.lines import Point
 from perfgate.history.model import DriverChange
+from perfgate.model.facts import changed_facts
 from perfgate.model.record import Column
 from perfgate.model.units import count, some
 from perfgate.scrubber.digests import differing, without_digest
@@ -13,6 +14,7 @@ _MOST_FACTS = 6
 _MOST_CLAUSES = 3
 # These are the facts of the driver and the system, each with its name in a sentence.
 _OF_DRIVER = {
+    "ROCm": "ROCm",
     "driver": "the driver",
     "OS kernel": "the OS kernel",
     "firmware": "the firmware",
@@ -29,7 +31,7 @@ def differences(before: Point, after: Point, columns: tuple[Column, Column]) -> 
         column.identity | point.sheet.facts | _node(point)
         for column, point in zip(columns, (before, after), strict=True)
     )
-    keys = differing(old, new)
+    keys = changed_facts(old, new)
     said = [hide(f"{key} {old.get(key, 'none')} to {new.get(key, 'none')}") for key in keys]
     if len(said) > _MOST_FACTS:
         said[_MOST_FACTS:] = [f"and {len(said) - _MOST_FACTS} more"]
@@ -45,7 +47,7 @@ def driver_change(before: Point, after: Point) -> DriverChange | None:
     old, new = before.sheet.facts, after.sheet.facts
     if before.sheet.stack == after.sheet.stack and (old is new or old == new):
         return None
-    keys = differing(old, new)
+    keys = changed_facts(old, new)
     said = [(new.get(k), _moved(_OF_DRIVER[k], k, old, new)) for k in _OF_DRIVER if k in keys]
     stacks = before.sheet.stack, after.sheet.stack
     if all(stacks) and stacks[0] != stacks[1]:
@@ -73,7 +75,7 @@ def cause(before: Point, after: Point, columns: tuple[Column, Column], moved_hos
         clauses.append(f"the host went from {before.host} to {after.host}")
     elif before.sheet.card and after.sheet.card and before.sheet.card != after.sheet.card:
         clauses.append("it is another card")
-    keys = [key for key in differing(old, new) if key not in _OF_HOST]
+    keys = [key for key in changed_facts(old, new) if key not in _OF_HOST]
     if change := driver_change(before, after):
         clauses += change.clauses
         keys = [key for key in keys if key in _OF_CODE]

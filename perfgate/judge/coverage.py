@@ -10,7 +10,7 @@ from dataclasses import replace
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.fingerprint import HOST, Fingerprint
+from perfgate.model.fingerprint import COMMAND_LINE, HOST, Fingerprint, setup_changes
 from perfgate.model.pair import Pair, Reference
 from perfgate.model.run import Measurement
 from perfgate.model.units import some
@@ -42,6 +42,23 @@ def _system_changes(before: Fingerprint, after: Fingerprint) -> Iterator[str]:
     for what, old, new in pairs:
         if old != new:
             yield f"{what} went from {old or 'none'} to {new or 'none'}"
+    if change := setup_change(before, after):
+        yield change
+
+
+def setup_change(before: Fingerprint, after: Fingerprint) -> str:
+    """Says what has changed that no version shows, if anything has."""
+    said = []
+    for name in setup_changes(before.setup, after.setup):
+        old, new = before.setup[name], after.setup[name]
+        if name == COMMAND_LINE:
+            old, new = _words_only_in(old, new), _words_only_in(new, old)
+        said.append(f"the {name} went from {old or 'none'} to {new or 'none'}")
+    return some(said) if said else ""
+
+
+def _words_only_in(line: str, other: str) -> str:
+    return " ".join(word for word in line.split() if word not in other.split())
 
 
 def _has_other_settings(before: Reference, after: Reference) -> bool:
@@ -86,7 +103,7 @@ def _driver_change(
     before, after = baseline.fingerprint, candidate.fingerprint
     if not before or not after:
         return None
-    old, new = before.device.driver, after.device.driver
+    old, new = before.driver_label, after.driver_label
     changes = list(_system_changes(before, after))
     if _has_other_settings(baseline, candidate):
         changes.append("the stack's settings changed")

@@ -1,6 +1,7 @@
 """Digests of the files behind a result: packages, stored baselines, and what each node loaded."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -104,14 +105,34 @@ def digest_on_disk(path: str) -> str | None:
 def loaded_by_node(measurements: Iterable[Measurement]) -> dict[str, Loaded]:
     """Returns what each node's first device loaded, but for a kept copy or a missed pin."""
     found: dict[str, Loaded] = {}
+    setups: dict[str, list[dict[str, str]]] = defaultdict(list)
     for measurement in measurements:
         node, is_copy = measurement.target.node, measurement.stack and measurement.stack.kept
         is_other = is_copy or any(fault.code is Code.PIN_MISMATCH for fault in measurement.faults)
-        if node and node not in found and measurement.fingerprint and not is_other:
-            found[node] = _loaded(measurement.fingerprint, is_here=node == host_name())
+        if node and measurement.fingerprint and not is_other:
+            setups[node].append(measurement.fingerprint.setup)
+            if node not in found:
+                found[node] = _loaded(measurement.fingerprint, is_here=node == host_name())
         if node and node in found and (card := serial_of(measurement)):
             found[node] = replace(found[node], cards=(*found[node].cards, card))
-    return found
+    return {node: replace(found[node], setup=_setup_digests(setups[node])) for node in found}
+
+
+def _setup_digests(setups: Iterable[dict[str, str]]) -> dict[str, str]:
+    """Returns a digest of the values that each fact of the setup has on a node's devices.
+
+    A module's many parameters share one. Its key tells which of them could be read.
+    """
+    parts: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for setup in setups:
+        for name, value in setup.items():
+            parts[name.partition(".")[0]].add((name, value))
+    digests = {}
+    for part, facts in parts.items():
+        names = sorted({name for name, _ in facts})
+        key = part if names == [part] else f"{part}.{digest_of(names)[:8]}"
+        digests[key] = digest_of(sorted(facts))[:8]
+    return digests
 
 
 def _loaded(fingerprint: Fingerprint, is_here: bool) -> Loaded:

@@ -58,6 +58,10 @@ class CardWatch:
         return card, tenants
 
     @property
+    def settings(self) -> dict[str, str]:
+        return health.settings_of(self._before)
+
+    @property
     def has_busy_tenants(self) -> bool:
         return _may_compute(self._before, self.tenants)
 

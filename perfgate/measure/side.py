@@ -69,11 +69,14 @@ class Side:
     A method that talks to the worker raises `WorkerFault` if the request fails.
     """
 
-    def __init__(self, spec: SideSpec, worker: StackWorker) -> None:
+    def __init__(
+        self, spec: SideSpec, worker: StackWorker, card_settings: Mapping[str, str] | None = None
+    ) -> None:
         self.spec = spec
         self.used: dict[str, Used] = {}
         self.work: dict[str, dict[str, str]] = {}
         self._worker = worker
+        self._card_settings = dict(card_settings or {})
         self._faults = list(spec.faults)
         self._notes = list(spec.notes)
         if spec.ready.fell_back:
@@ -163,7 +166,10 @@ class Side:
             libraries.update(self._fingerprint.libraries)
         in_order = sorted(libraries, key=lambda library: library.path)
         of_programs = self._fingerprint.of_programs if self._fingerprint else ()
-        self._fingerprint = replace(now, libraries=tuple(in_order), of_programs=of_programs)
+        setup = self._card_settings | now.setup
+        self._fingerprint = replace(
+            now, libraries=tuple(in_order), of_programs=of_programs, setup=setup
+        )
         return self._fingerprint
 
     def describe(self, paths: Collection[str]) -> list[Library]:

@@ -1,10 +1,13 @@
 """Lists what is known of each side's stack, so that reports can show what differs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from perfgate.model.fingerprint import HOST
 from perfgate.model.pair import Pair, Reference
-from perfgate.scrubber.digests import same
+from perfgate.scrubber.digests import differing, same
+
+_OF_SETUP = "node's "
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ def facts_of(side: Reference | None) -> dict[str, str]:
         facts |= {"OpenCL C": device.opencl_c} if device.opencl_c else {}
         facts |= {f"module {name}": version for name, version in loaded.modules.items()}
         facts |= {"firmware": loaded.firmware} if loaded.firmware else {}
+        facts |= {"ROCm": loaded.rocm} if loaded.rocm else {}
         facts |= {f"system package {name}": v for name, v in loaded.packages.items()}
     if side and side.stack:
         facts |= {"revision": side.stack.revision} if side.stack.revision else {}
@@ -51,10 +55,24 @@ def facts_of(side: Reference | None) -> dict[str, str]:
             digest = f"sha256 {library.sha256[:12]}" if library.sha256 else "present"
             facts[f"program's {kind} {library.name.partition('.so')[0]}"] = digest
         facts |= loaded.runtime
+        facts |= {f"{_OF_SETUP}{name}": value for name, value in loaded.setup.items()}
         facts |= dict.fromkeys(loaded.device.extensions, "present")
     return facts
 
 
+def _is_unknown(name: str, before: Mapping[str, str], after: Mapping[str, str]) -> bool:
+    """Returns whether this is a fact that an earlier release, or another user, could not read."""
+    return name.startswith((_OF_SETUP, "ROCm")) and (name in before) != (name in after)
+
+
+def changed_facts(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    return [name for name in differing(before, after) if not _is_unknown(name, before, after)]
+
+
 def stack_facts(pair: Pair) -> list[Fact]:
     before, after = facts_of(pair.baseline), facts_of(pair.candidate)
-    return [Fact(name, before.get(name), after.get(name)) for name in before | after]
+    return [
+        Fact(name, before.get(name), after.get(name))
+        for name in before | after
+        if not (before and after and _is_unknown(name, before, after))
+    ]

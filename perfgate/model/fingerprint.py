@@ -1,6 +1,7 @@
 """The record of what a worker really found and loaded."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 from uuid import UUID
@@ -24,6 +25,7 @@ LACKS = {
 ABILITIES = ("kernels", "source", "binaries", "event-times")  # These are OpenCL's.
 HOST = "host"  # This stands for the API of a SKU that runs only commands.
 TORCH = "torch"  # This is a backend, its devices' API, and the ability to run tensors.
+COMMAND_LINE = "kernel command line"  # It is one fact of a fingerprint's setup.
 # Packages on PYTHONPATH may lie in any folder, so the places within their wheels count too.
 _OF_PYTHON = re.compile(r"/(site|dist)-packages/|/pyopencl[/.]|/nvidia/(cu\d+|cuda_nvrtc)/lib/")
 
@@ -110,6 +112,27 @@ class Fingerprint:
     driver_path: str | None = None  # This library serves the device.
     # The user's programs loaded these drivers, and these files of the stack.
     of_programs: tuple[Library, ...] = ()
+    # These show in no version: the modules' builds and parameters, the card's other firmware, its
+    # power limit and set clocks, and the kernel's command line.
+    setup: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def rocm(self) -> str | None:
+        """ROCm's release, which its driver's version does not tell."""
+        path = self.driver_path or ""
+        if named := re.search(r"/libamdocl64\.so\.\d+\.\d+\.(\d+)(\d\d)(\d\d)\b", path):
+            return ".".join(str(int(part)) for part in named.groups())
+        named = re.search(r"/core-(\d+\.[\d.]+)/lib/opencl/libamdocl64\.", path)
+        return named[1] if named else None
+
+    @property
+    def driver_label(self) -> str:
+        return f"ROCm {self.rocm}, {self.device.driver}" if self.rocm else self.device.driver
+
+
+def setup_changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """Returns the facts that differ. One that a side did not record is unknown, and no change."""
+    return [name for name, value in before.items() if after.get(name, value) != value]
 
 
 @dataclass(frozen=True)

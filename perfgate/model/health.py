@@ -26,7 +26,23 @@ _HARDWARE_XIDS = {f"Xid {n}" for n in (48, 54, 63, 64, 74, 79, 92, 94, 95, 140, 
 # 45 is logged when a process with an open context is killed. 154 follows another Xid, and only
 # repeats the recovery action, which is read from the card.
 IGNORED_XIDS = ("Xid 45", "Xid 154")
+_SETTINGS = {
+    "power_limit": (1, "W"),
+    "clock_limit": (1e6, "MHz"),
+    "application_clock": (1e6, "MHz"),
+    "application_memory_clock": (1e6, "MHz"),
+    "performance_level": (1, ""),
+}
 _IMEX = "Restart nvidia-imex on the nodes of its NVLink domain, and read its log."
+
+
+def settings_of(card: Card) -> dict[str, str]:
+    """Returns what the card is set to, in words. None of it moves with the load."""
+    return {
+        key.replace("_", " "): f"{card[key] / scale:g} {unit}" if unit else card[key]
+        for key, (scale, unit) in _SETTINGS.items()
+        if key in card
+    }
 
 
 def is_of_hardware(error: str) -> bool:

@@ -67,6 +67,7 @@ class Loaded:
     system: str  # This is a digest of its kernel modules and firmware.
     libraries: dict[str, str]  # The keys are names.
     on_disk: dict[str, str] = field(default_factory=dict)  # These paths were the host's own.
+    setup: dict[str, str] = field(default_factory=dict)  # Each part of it has a digest.
     cards: tuple[str, ...] = ()  # These UUIDs tell the node under any name.
 
 

@@ -200,7 +200,7 @@ def _names(pairs: tuple[Pair, ...], made_by: Invocation) -> tuple[str, str]:
         if command == "compare" and len(files) == 2 and not any(f[:1] == "-" for f in files):
             return files[0], files[1]
     elif before.stack.name == after.stack.name and before.fingerprint and after.fingerprint:
-        old, new = before.fingerprint.device.driver, after.fingerprint.device.driver
+        old, new = before.fingerprint.driver_label, after.fingerprint.driver_label
         if old and new and old != new:
             return f"{_label(before)} ({old})", f"{_label(after)} ({new})"
     return _label(before), _label(after)
