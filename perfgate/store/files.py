@@ -19,15 +19,12 @@ from perfgate.model.units import format_size
 
 AGAIN = "Copy it again from where it was made, or measure again."
 MOST_BYTES = 2**31  # The limit of a file, once it is decompressed.
-# Measurements shrink about tenfold, and the wordiest JSON sixtyfold. What shrinks more than this is
-# repetitive, and a file may hold only so much of that, or a small one could fill the memory.
+# Measurements shrink about tenfold, and the wordiest JSON sixtyfold. No stretch of a file may have
+# shrunk more than this, or a small file could fill the memory.
 MOST_PACKED = 150
-MOST_REPETITIVE = 2**26
-# These count as so many bytes more: a row or an object costs memory, and a space measures nothing.
-_ITEM_BYTES = {b"\n": 20, b"{": 50, b"[": 50, b" ": 3}
+_STRETCH = 2**25
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_CHUNK = 2**22
-_SMALL = 2**18
+_CHUNK = 2**16
 _ENCODINGS = (
     "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
     "utf-32", "utf-32-le", "utf-32-be", "cp1252",
@@ -49,15 +46,12 @@ def read_bytes(path: Path, if_missing: str = "Check the path.", most: int = MOST
                 raise InputError("this is a device", "Name a file.", place)
             if status.st_size > most:
                 raise _too_large(format_size(most), place)
-            size = _SMALL // 4 if 0 < status.st_size < _SMALL else _CHUNK
-            content = _at_most(iter(partial(file.read, size), b""), most)
+            content = _at_most(iter(partial(file.read, _CHUNK), b""), most)
     except OSError as error:
         remedy = if_missing if isinstance(error, FileNotFoundError) else "Name a readable file."
         raise InputError(f"cannot read it: {error.strerror}", remedy, place) from None
     if content is None:
         raise _too_large(format_size(most), place)
-    if unpacked := _small_gzip(content, min(most, _SMALL)):
-        return unpacked
     for magic, opener in _OPENERS.items():
         if content.startswith(magic):
             unpacked = _at_most(_decompressed(content, opener, place), most)
@@ -65,16 +59,6 @@ def read_bytes(path: Path, if_missing: str = "Check the path.", most: int = MOST
                 raise _too_large(f"{format_size(most)}, once it is decompressed", place)
             return unpacked
     return content
-
-
-def _small_gzip(content: bytes, most: int) -> bytes | None:
-    """Decompresses a small, sound file in one call, since a history reads thousands of them."""
-    if len(content) < most and content.startswith(b"\x1f\x8b"):
-        stream = zlib.decompressobj(wbits=31)
-        with suppress(zlib.error):
-            unpacked = stream.decompress(content, most)
-            return unpacked if stream.eof and not stream.unused_data else None
-    return None
 
 
 def start_of_large(path: Path, size: int) -> bytes | None:
@@ -101,32 +85,24 @@ def _at_most(chunks: Iterable[bytes], most: int) -> bytes | None:
     return content.getvalue()
 
 
-class _Trickle(io.BytesIO):
-    """Bytes that are given out in small pieces, so that `tell` shows how many were needed."""
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        return super().read(min(size, 4096) if size and size > 0 else size)
-
-
 def _decompressed(
     content: bytes, opener: Callable[[IO[bytes]], Any], place: Place
 ) -> Iterator[bytes]:
-    """Yields the content's chunks, each checked as it comes so that a bomb is refused early."""
-    packed, position, repetitive = _Trickle(content), 0, 0
+    """Yields the content's chunks, and refuses a bomb before it has filled the memory."""
+    packed, position = io.BytesIO(content), 0
     try:
         with opener(packed) as file:
             while chunk := file.read(_CHUNK):
-                if len(chunk) > MOST_PACKED * (packed.tell() - position):
-                    repetitive += len(chunk)
-                    repetitive += sum(n * chunk.count(mark) for mark, n in _ITEM_BYTES.items())
-                if repetitive > MOST_REPETITIVE:
+                yield chunk
+                if file.tell() % _STRETCH:
+                    continue
+                if MOST_PACKED * (packed.tell() - position) < _STRETCH:
                     raise InputError(
                         "once it is decompressed, it is too repetitive to be measurements",
                         "Check that it is the right file. If it is, decompress it first.",
                         place,
                     )
                 position = packed.tell()
-                yield chunk
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError):
         problem = f"the compressed file is cut off or damaged ({len(content):,} bytes)"
         raise InputError(problem, AGAIN, place) from None
