@@ -11,7 +11,6 @@ import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from common import table
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from perfgate.canary.before_after import judge_fleet
-from perfgate.canary.report import render_fleet_html, render_fleet_json
+from perfgate.canary.report import FleetReport, render_fleet_json
 from perfgate.canary.verdict import FleetVerdict
 from perfgate.judge.error_rates import Split
 from perfgate.model.policy import Policy
@@ -92,7 +91,7 @@ def speed(args):
         start = time.perf_counter()
         sku = judge_fleet("a", list(nodes), *sides, (), Policy(), Split(), 0.1, None)
         verdict = FleetVerdict((sku,), 0.01, 0.05)
-        page = render_fleet_html(verdict, datetime.now(UTC), Invocation())
+        page = FleetReport(verdict, Invocation()).render_html()
         render_fleet_json(verdict)
         assert sku.decision == "go"
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -2,8 +2,9 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from textwrap import shorten
 from typing import TypeVar
@@ -116,31 +117,6 @@ def error_rates(found: Bisection) -> str:
     )
 
 
-def bisect_document(found: Bisection, at: datetime, made_by: Invocation) -> Document:
-    rows = [
-        (
-            point.stack,
-            Tag(point.mark, _MARKS[point.mark]),
-            words.change(point.metric) if point.metric else "",
-            words.interval(point.metric) if point.metric else "",
-            shorten(point.reason, 100),
-        )
-        for point in in_time_order(found, found.points)
-    ]
-    releases = in_time_order(found, found.asked.stacks)
-    bundle = shlex.join(["perfgate", "bundle", str(made_by.out)])
-    return Document(
-        [Table(("stack", "", "change", "interval", ""), rows, ("change", "interval"))],
-        outcome=Tag(found.outcome, _TONES.get(found.outcome, Tone.STRONG)),
-        headline=found.reason,
-        title=f"Bisect: {found.outcome}",
-        subject=f"{releases[0]} to {releases[-1]} on {found.asked.sku} · {at:%Y-%m-%d %H:%M} UTC",
-        error_rates="" if found.outcome is BisectOutcome.BROKEN else error_rates(found),
-        summary=[Line(text, label, Tone.STRONG) for label, text in findings_of(found)],
-        steps=[document.Step("write the vendor's report", bundle)] if found.first_bad else [],
-    )
-
-
 def render_bisect_json(found: Bisection) -> str:
     return dump("bisect", vars(found) | {"exit_code": found.exit_code})
 
@@ -159,37 +135,61 @@ def _rows(found: Bisection) -> list[Point | list[str]]:
     return rows
 
 
-def render_bisect_html(
-    found: Bisection, at: datetime, made_by: Invocation, has_pair: bool = True
-) -> str:
-    metrics = [point.metric for point in found.points if point.metric]
-    return render_page(
-        "bisect.html",
-        bisect_document(found, at, made_by),
-        str(made_by),
-        found=found,
-        has_pair=has_pair,
-        trial_line=trial_line,
-        tones=_MARKS,
-        rows=_rows(found),
-        plotted=next(iter(metrics), None),
-        axis=plots.ChangeAxis([metric for metric in metrics if metric.change is not None]),
-        started=at,
-    )
+@dataclass(frozen=True)
+class BisectReport:
+    """A bisect's answer in words, worked out once for all that shows it."""
 
+    found: Bisection
+    made_by: Invocation
+    at: datetime = field(default_factory=partial(datetime.now, UTC))
 
-def publish_bisect(
-    out: Path, found: Bisection, made_by: Invocation, keep: Keep | None = None
-) -> Path:
-    page = partial(render_bisect_html, found, datetime.now(UTC), made_by)
+    @cached_property
+    def document(self) -> Document:
+        found, at = self.found, self.at
+        rows = [
+            (
+                point.stack,
+                Tag(point.mark, _MARKS[point.mark]),
+                words.change(point.metric) if point.metric else "",
+                words.interval(point.metric) if point.metric else "",
+                shorten(point.reason, 100),
+            )
+            for point in in_time_order(found, found.points)
+        ]
+        releases = in_time_order(found, found.asked.stacks)
+        bundle = shlex.join(["perfgate", "bundle", str(self.made_by.out)])
+        return Document(
+            [Table(("stack", "", "change", "interval", ""), rows, ("change", "interval"))],
+            outcome=Tag(found.outcome, _TONES.get(found.outcome, Tone.STRONG)),
+            headline=found.reason,
+            title=f"Bisect: {found.outcome}",
+            subject=f"{releases[0]} to {releases[-1]} on {found.asked.sku} · {at:%Y-%m-%d %H:%M} UTC",
+            error_rates="" if found.outcome is BisectOutcome.BROKEN else error_rates(found),
+            summary=[Line(text, label, Tone.STRONG) for label, text in findings_of(found)],
+            steps=[document.Step("write the vendor's report", bundle)] if found.first_bad else [],
+        )
 
-    def keep_without_pair(files: Files) -> None:
-        """Keeps the report, without its link to the pair.
+    def render_html(self, has_pair: bool = True) -> str:
+        found = self.found
+        metrics = [point.metric for point in found.points if point.metric]
+        return render_page(
+            "bisect.html",
+            self.document,
+            str(self.made_by),
+            found=found,
+            has_pair=has_pair,
+            trial_line=trial_line,
+            tones=_MARKS,
+            rows=_rows(found),
+            plotted=next(iter(metrics), None),
+            axis=plots.ChangeAxis([metric for metric in metrics if metric.change is not None]),
+            started=self.at,
+        )
 
-        The kept page has no folder of the pair beside it to link to.
-        """
-        if keep:
-            keep({**files, REPORT: page(has_pair=False)})
+    def publish(self, out: Path, keep: Keep | None = None) -> Path:
+        def keep_without_pair(files: Files) -> None:
+            if keep:  # The kept page has no folder of the pair beside it to link to.
+                keep({**files, REPORT: self.render_html(has_pair=False)})
 
-    files = {BISECT: render_bisect_json(found), REPORT: page()}
-    return write_report(out, files, keep=keep_without_pair)
+        files = {BISECT: render_bisect_json(self.found), REPORT: self.render_html()}
+        return write_report(out, files, keep=keep_without_pair)

@@ -1,11 +1,10 @@
 """The report of a canary: its document, its page, and what CI and Prometheus read."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -51,26 +50,6 @@ _RECOVERIES = {
 }
 MOST_MOMENTS = 300  # The timeline shows the newest.
 MOST_CELLS = 100_000  # All heat maps together have no more. The worst nodes come first.
-
-
-def fleet_document(verdict: FleetVerdict, at: datetime, made_by: Invocation) -> Document:
-    control = verdict.control
-    decisions = [sku.decision for sku in verdict.skus]
-    counts = ", ".join(f"{decisions.count(d)} {d.upper()}" for d in Decision if d in decisions)
-    is_running = control and control.state is not ControllerState.FINISHED
-    return Document(
-        [_sku_line(sku, with_stacks=control is not None) for sku in verdict.skus],
-        outcome=Tag(verdict.decision, TONES[verdict.decision]),
-        headline=f"{counts} of {count(len(decisions), 'SKU')}",
-        title=f"Canary: {verdict.decision.upper()}",
-        subject=" · ".join(filter(None, (_stacks(verdict), f"{at:%Y-%m-%d %H:%M} UTC"))),
-        error_rates=(
-            f"a false STOP in at most {format_percent(verdict.false_alarm)} of rollouts, "
-            f"a false GO in at most {format_percent(verdict.false_pass)} for each metric"
-        ),
-        summary=[_controller_line(control)] if control and is_running else [],
-        steps=[Step(*step) for step in fleet_steps(verdict, made_by)],
-    )
 
 
 def _stacks(verdict: FleetVerdict) -> str:
@@ -294,42 +273,66 @@ def _shade(cell: Cell) -> str:
     return {-1: "b", 0: "", 1: "w", 2: "ww"}[halves]
 
 
-def render_fleet_html(verdict: FleetVerdict, at: datetime, made_by: Invocation) -> str:
-    document = fleet_document(verdict, at, made_by)
-    worst_first = sorted(verdict.skus, key=lambda sku: list(Decision).index(sku.decision))
-    return render_page(
-        "fleet.html",
-        document,
-        str(made_by),
-        verdict=replace(verdict, skus=tuple(worst_first)),
-        started=at,
-        tones=TONES,
-        control=verdict.control,
-        moments=verdict.control.timeline[::-1][:MOST_MOMENTS] if verdict.control else (),
-        tally=tally,
-        troubled=troubled,
-        alike=alike,
-        recovery=recovery,
-        stacks_in=stacks_in,
-        benchmarks_of=_benchmarks,
-        waves_of=_waves,
-        rows_of=lambda sku: _heat_map_rows(sku, MOST_CELLS // len(verdict.skus)),
-        text=change_of,
-        in_words=in_words,
-        why_decided=why_decided,
-        shade=_shade,
-    )
+@dataclass(frozen=True)
+class FleetReport:
+    """A fleet's verdict in words, worked out once for all that shows it."""
 
+    verdict: FleetVerdict
+    made_by: Invocation
+    at: datetime = field(default_factory=partial(datetime.now, UTC))
 
-def publish_fleet(
-    out: Path, verdict: FleetVerdict, made_by: Invocation, keep: Keep | None = None
-) -> Path:
-    now = datetime.now(UTC)
-    files: dict[str, str | bytes] = {
-        "canary.json": render_fleet_json(verdict),
-        REPORT: render_fleet_html(verdict, now, made_by),
-        JUNIT: render_junit(cases_of_fleet(verdict), verdict.exit_code),
-        SUMMARY: within(render_markdown(fleet_document(verdict, now, made_by))),
-        METRICS: render_fleet_prometheus(verdict, time.time()),
-    }
-    return write_report(out, files, keep=keep)
+    @cached_property
+    def document(self) -> Document:
+        verdict, at, control = self.verdict, self.at, self.verdict.control
+        decisions = [sku.decision for sku in verdict.skus]
+        counts = ", ".join(f"{decisions.count(d)} {d.upper()}" for d in Decision if d in decisions)
+        is_running = control and control.state is not ControllerState.FINISHED
+        return Document(
+            [_sku_line(sku, with_stacks=control is not None) for sku in verdict.skus],
+            outcome=Tag(verdict.decision, TONES[verdict.decision]),
+            headline=f"{counts} of {count(len(decisions), 'SKU')}",
+            title=f"Canary: {verdict.decision.upper()}",
+            subject=" · ".join(filter(None, (_stacks(verdict), f"{at:%Y-%m-%d %H:%M} UTC"))),
+            error_rates=(
+                f"a false STOP in at most {format_percent(verdict.false_alarm)} of rollouts, "
+                f"a false GO in at most {format_percent(verdict.false_pass)} for each metric"
+            ),
+            summary=[_controller_line(control)] if control and is_running else [],
+            steps=[Step(*step) for step in fleet_steps(verdict, self.made_by)],
+        )
+
+    def render_html(self) -> str:
+        verdict = self.verdict
+        worst_first = sorted(verdict.skus, key=lambda sku: list(Decision).index(sku.decision))
+        return render_page(
+            "fleet.html",
+            self.document,
+            str(self.made_by),
+            verdict=replace(verdict, skus=tuple(worst_first)),
+            started=self.at,
+            tones=TONES,
+            control=verdict.control,
+            moments=verdict.control.timeline[::-1][:MOST_MOMENTS] if verdict.control else (),
+            tally=tally,
+            troubled=troubled,
+            alike=alike,
+            recovery=recovery,
+            stacks_in=stacks_in,
+            benchmarks_of=_benchmarks,
+            waves_of=_waves,
+            rows_of=lambda sku: _heat_map_rows(sku, MOST_CELLS // len(verdict.skus)),
+            text=change_of,
+            in_words=in_words,
+            why_decided=why_decided,
+            shade=_shade,
+        )
+
+    def publish(self, out: Path, keep: Keep | None = None) -> Path:
+        files: dict[str, str | bytes] = {
+            "canary.json": render_fleet_json(self.verdict),
+            REPORT: self.render_html(),
+            JUNIT: render_junit(cases_of_fleet(self.verdict), self.verdict.exit_code),
+            SUMMARY: within(render_markdown(self.document)),
+            METRICS: render_fleet_prometheus(self.verdict, self.at.timestamp()),
+        }
+        return write_report(out, files, keep=keep)

@@ -1,6 +1,5 @@
 """Defines the commands `bisect` and `bundle`."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -49,7 +48,8 @@ def bisect(
     What no flag gives comes from the last gate: its failing benchmarks, and the releases between
     its two stacks. After an interruption, the same command goes on where it was.
     """
-    from perfgate.bisect import bisect, question, report
+    from perfgate.bisect import bisect, question
+    from perfgate.bisect.report import BisectReport, render_bisect_json
     from perfgate.cli import common, keeping
     from perfgate.store.owned import OwnedFolder
 
@@ -81,10 +81,9 @@ def bisect(
     with common.progress() as progress:
         selection, asked = question.question(plan, given, gate, progress)
         found = bisect.bisect(selection, asked, out, component, progress)
-    made_by = common.invocation(flags.matrix, out)
-    page = report.publish_bisect(out, found, made_by, keeping.of_bisect(plan, selection, found))
-    document = report.bisect_document(found, datetime.now(UTC), made_by)
-    common.conclude(document, report.render_bisect_json(found) if as_json else None, page)
+    report = BisectReport(found, common.invocation(flags.matrix, out))
+    page = report.publish(out, keeping.of_bisect(plan, selection, found))
+    common.conclude(report.document, render_bisect_json(found) if as_json else None, page)
     raise Exit(found.exit_code)
 
 

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -67,19 +66,14 @@ def _finish(
     code: int | None = None,
     keep: "Keep | None" = None,
 ) -> None:
-    from perfgate.canary.report import (
-        cases_of_fleet,
-        fleet_document,
-        publish_fleet,
-        render_fleet_json,
-    )
+    from perfgate.canary.report import FleetReport, cases_of_fleet, render_fleet_json
     from perfgate.cli import common
     from perfgate.cli.github import tell_github
 
-    page = publish_fleet(out, verdict, made_by, keep)
-    document = fleet_document(verdict, datetime.now(UTC), made_by)
-    tell_github(document, verdict.exit_code, partial(cases_of_fleet, verdict))
-    common.conclude(document, render_fleet_json(verdict) if as_json else None, page)
+    report = FleetReport(verdict, made_by)
+    page = report.publish(out, keep)
+    tell_github(report.document, verdict.exit_code, partial(cases_of_fleet, verdict))
+    common.conclude(report.document, render_fleet_json(verdict) if as_json else None, page)
     raise Exit(verdict.exit_code if code is None else code)
 
 
@@ -91,7 +85,7 @@ def _outlets(
 
     If a rollback takes over, the command leaves the report to it and exits with `code`.
     """
-    from perfgate.canary.report import publish_fleet, render_fleet_json
+    from perfgate.canary.report import FleetReport, render_fleet_json
     from perfgate.canary.running import Outlets, TakenOver
     from perfgate.cli import common
     from perfgate.store.owned import OwnedFolder
@@ -99,7 +93,7 @@ def _outlets(
     def publish(verdict: "FleetVerdict") -> None:
         if kept:
             kept.so_far(verdict)
-        publish_fleet(out, verdict, made_by)
+        FleetReport(verdict, made_by).publish(out)
 
     OwnedFolder(out).prepare(*CANARY_FILES)
     try:

@@ -24,9 +24,9 @@ def history(
 ) -> None:
     """Find steps and slow drift over many runs, and plot them."""
     from perfgate.cli import common
-    from perfgate.history import report, words
     from perfgate.history.history import history, history_beside
-    from perfgate.history.page import publish_history
+    from perfgate.history.page import HistoryReport
+    from perfgate.history.report import render_history_json
     from perfgate.store.owned import OwnedFolder
 
     OwnedFolder(out).check(*HISTORY_FILES)
@@ -36,9 +36,9 @@ def history(
         found = history(paths, globs or (), policy)
     else:
         found = history_beside(matrix or DEFAULT_MATRIX, globs or (), policy)
-    page = publish_history(out, found, common.invocation())
-    document = report.history_document(found, words.events(found))
-    common.conclude(document, report.render_history_json(found) if as_json else None, page)
+    report = HistoryReport(found, common.invocation())
+    page = report.publish(out)
+    common.conclude(report.document, render_history_json(found) if as_json else None, page)
 
 
 def export(

@@ -8,7 +8,7 @@ from pathlib import Path
 from perfgate.history.lines import Point
 from perfgate.history.model import MIN_RUNS, Entry, History
 from perfgate.history.order import Ordered, in_order
-from perfgate.history.page import render_history_html
+from perfgate.history.page import HistoryReport
 from perfgate.history.sources import Source, Sources, sheets_of
 from perfgate.history.trends import trends
 from perfgate.ledger.folder import Entry as KeptResult
@@ -154,4 +154,4 @@ def render_kept_history(
     def address(file: str) -> str | None:
         return link(entries[file]) if file in entries else None
 
-    return render_history_html(found, made_by or Invocation(), address, home)
+    return HistoryReport(found, made_by or Invocation()).render_html(address, home)

@@ -67,42 +67,6 @@ def _dots(run: Callable[[int], tuple[str, str]], drawn: Chart) -> Markup:
     return Markup("".join(parts))
 
 
-def render_history_html(
-    history: History, made_by: Invocation, link: Link = lambda _: None, home: str | None = None
-) -> str:
-    @cache
-    def run(number: int) -> tuple[str, str]:
-        """Returns its name and its address, both fit for HTML."""
-        texts = words.run_in_words(history, number), link(history.runs[number].file) or ""
-        name, address = (Markup.escape(hide(text)) for text in texts)
-        return name, address
-
-    events = words.events(history)
-    trends = _charted(history, events)
-    numbers = {trend: number for number, trend in enumerate(trends, start=1)}
-    most_dots = min(MOST_DOTS // max(len(trends), 1), 400)
-    return render_page(
-        "history.html",
-        history_document(history, events),
-        str(made_by),
-        history=history,
-        trend_words=words,
-        events=events[:MOST_EVENTS],
-        more_events=len(events[MOST_EVENTS:]),
-        standing=[event for event in events if event.stands],
-        most_moves=MOST_MOVES,
-        charts=[chart_of(history, trend, most_dots) for trend in trends],
-        chart_number=numbers.get,
-        move_of=words.Move,
-        frame=chart,
-        dots=partial(_dots, run),
-        address=lambda number: run(number)[1],
-        listed=range(len(history.runs))[: -MOST_RUNS - 1 : -1],
-        home=home,
-        started=None,
-    )
-
-
 def _addresses(out: Path) -> Link:
     """Gives the way from the page to a run's report, or to its file if it has none."""
     way_to = cache(lambda folder: os.path.relpath(folder.resolve(), out.resolve()))
@@ -119,6 +83,50 @@ def _addresses(out: Path) -> Link:
     return address
 
 
-def publish_history(out: Path, history: History, made_by: Invocation) -> Path:
-    page = render_history_html(history, made_by, _addresses(out))
-    return write_report(out, {HISTORY: render_history_json(history, MOST_POINTS), REPORT: page})
+class HistoryReport:
+    """A history in words, worked out once for all that shows it."""
+
+    def __init__(self, history: History, made_by: Invocation) -> None:
+        self._history = history
+        self._made_by = made_by
+        self._events = words.events(history)
+        self.document = history_document(history, self._events)
+
+    def render_html(self, link: Link = lambda _: None, home: str | None = None) -> str:
+        history, events = self._history, self._events
+
+        @cache
+        def run(number: int) -> tuple[str, str]:
+            """Returns its name and its address, both fit for HTML."""
+            texts = words.run_in_words(history, number), link(history.runs[number].file) or ""
+            name, address = (Markup.escape(hide(text)) for text in texts)
+            return name, address
+
+        trends = _charted(history, events)
+        numbers = {trend: number for number, trend in enumerate(trends, start=1)}
+        most_dots = min(MOST_DOTS // max(len(trends), 1), 400)
+        return render_page(
+            "history.html",
+            self.document,
+            str(self._made_by),
+            history=history,
+            trend_words=words,
+            events=events[:MOST_EVENTS],
+            more_events=len(events[MOST_EVENTS:]),
+            standing=[event for event in events if event.stands],
+            most_moves=MOST_MOVES,
+            charts=[chart_of(history, trend, most_dots) for trend in trends],
+            chart_number=numbers.get,
+            move_of=words.Move,
+            frame=chart,
+            dots=partial(_dots, run),
+            address=lambda number: run(number)[1],
+            listed=range(len(history.runs))[: -MOST_RUNS - 1 : -1],
+            home=home,
+            started=None,
+        )
+
+    def publish(self, out: Path) -> Path:
+        page = self.render_html(_addresses(out))
+        json = render_history_json(self._history, MOST_POINTS)
+        return write_report(out, {HISTORY: json, REPORT: page})

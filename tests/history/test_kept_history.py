@@ -10,7 +10,7 @@ from functools import reduce
 import pytest
 
 from perfgate.history.history import history, history_beside, render_kept_history
-from perfgate.history.page import publish_history, render_history_html
+from perfgate.history.page import HistoryReport
 from perfgate.history.report import render_history_json
 from perfgate.judge.summaries import merge, summarise
 from perfgate.ledger import folder as ledger
@@ -69,7 +69,7 @@ def _beside_the_matrix(monkeypatch):
 @pytest.fixture(scope="module")
 def page_file(site):
     found = history([site / ledger.FOLDER, site / "baselines"], (), None)
-    return publish_history(site / "reports/my history", found, Invocation(("history",)))
+    return HistoryReport(found, Invocation(("history",))).publish(site / "reports/my history")
 
 
 def test_stored_baselines_and_gates_are_one_line_with_a_driver_change(site):
@@ -196,5 +196,5 @@ def test_no_label_is_clipped_whatever_the_unit_and_users_text_stays_text(browser
         ]
     ]  # fmt: skip
     found = replace(found, trends=(*found.trends, *odd), left_out=(HOSTILE,))
-    html = render_history_html(found, Invocation(), lambda _: HOSTILE)
+    html = HistoryReport(found, Invocation()).render_html(lambda _: HOSTILE)
     assert ("<img" in html, unreadable(browser, html)) == (False, [])

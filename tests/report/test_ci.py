@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
-from perfgate.canary.report import publish_fleet
+from perfgate.canary.report import FleetReport
 from perfgate.report.next_steps import Invocation
 from tests.canary.test_canary import fleet
 from tests.conftest import ROOT, installed
@@ -110,7 +110,7 @@ def test_the_shell_completes_commands():
 
 def test_a_canary_has_the_same_files(tmp_path):
     harmed = {f"b{n}": {"harm": 1.25} for n in range(1, 13)}
-    publish_fleet(tmp_path, fleet(12, "ab", **harmed).roll_out(), Invocation())
+    FleetReport(fleet(12, "ab", **harmed).roll_out(), Invocation()).publish(tmp_path)
     (suite,) = JUnitXml.fromfile(str(tmp_path / "junit.xml"))
     assert [(case.name, case.is_passed) for case in suite] == [
         ("rollout", True),

@@ -7,8 +7,8 @@ import pytest
 
 import perfgate
 from perfgate.bisect.bisection import Bisection
-from perfgate.bisect.report import render_bisect_html
-from perfgate.canary.report import render_fleet_html
+from perfgate.bisect.report import BisectReport
+from perfgate.canary.report import FleetReport
 from perfgate.gate.compare import compare_results
 from perfgate.gate.report import GateReport
 from perfgate.model.findings import Code, Fault
@@ -94,7 +94,7 @@ def test_the_fleet_page_leads_with_the_worst_sku_and_names_its_nodes(browser, wi
     verdict = world.roll_out()
     verdict = replace(verdict, skus=(replace(verdict.skus[0], notes=(HOSTILE,)), verdict.skus[1]))
     page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
-    page.set_content(render_fleet_html(verdict, TODAY, Invocation(("canary", "--apply"))))
+    page.set_content(FleetReport(verdict, Invocation(("canary", "--apply")), TODAY).render_html())
 
     assert page.locator("script[src], img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -141,7 +141,7 @@ def test_the_bisect_page_plots_each_measured_release(browser, width, scheme):
     found = documents.load(Bisection, FIXTURES / "bisect-1/bisect.json")
     page = opened(
         browser,
-        render_bisect_html(replace(found, reason=HOSTILE), TODAY, Invocation()),
+        BisectReport(replace(found, reason=HOSTILE), Invocation(), TODAY).render_html(),
         width,
         scheme,
     )

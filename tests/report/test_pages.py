@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from perfgate.bisect.bisection import Bisection
-from perfgate.bisect.report import render_bisect_html
+from perfgate.bisect.report import BisectReport
 from perfgate.canary.outliers.finding import survey_sku
 from perfgate.canary.outliers.report import render_survey_html
-from perfgate.canary.report import render_fleet_html
+from perfgate.canary.report import FleetReport
 from perfgate.gate.compare import compare_results
 from perfgate.gate.report import GateReport
 from perfgate.model.policy import Policy
@@ -101,7 +101,7 @@ def test_only_the_verdict_of_an_inconclusive_page_is_amber_and_every_unit_fits(b
 
 def test_the_canary_page_is_filtered_and_stays_so_when_it_reloads(browser, tmp_path):
     verdict = fleet(6, "ab", **{f"b{n}": {"harm": 1.25} for n in range(1, 7)}).roll_out()
-    html = render_fleet_html(verdict, TODAY, GATE)
+    html = FleetReport(verdict, GATE, TODAY).render_html()
     path = tmp_path / "report.html"
     path.write_text(html.replace("<style>", '<meta http-equiv="refresh" content="900"><style>'))
     with opened(browser, path) as page:
@@ -136,7 +136,7 @@ def test_the_outliers_page_gathers_a_nodes_devices(browser):
 
 def test_the_bisect_page_is_filtered_and_fits_long_names(browser):
     found = documents.load(Bisection, FIXTURES / "bisect-1/bisect.json")
-    with opened(browser, render_bisect_html(found, TODAY, GATE)) as page:
+    with opened(browser, BisectReport(found, GATE, TODAY).render_html()) as page:
         for _ in widths(page):
             with sorted_by(page, "table", "change"):
                 assert shown(page, "tbody th")[0] == "2025.0.0"
@@ -144,4 +144,4 @@ def test_the_bisect_page_is_filtered_and_fits_long_names(browser):
             page.get_by_label("Release").fill("2026")
             assert shown(page, "tbody th") == ["2026.2.1"]
     long = replace(found, reason="x" * 200)
-    assert unreadable(browser, render_bisect_html(long, TODAY, GATE), scripts=False) == []
+    assert unreadable(browser, BisectReport(long, GATE, TODAY).render_html(), scripts=False) == []

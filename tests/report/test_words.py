@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 from typer.testing import CliRunner
 
-from perfgate.canary.report import cases_of_fleet, fleet_document, render_fleet_json
+from perfgate.canary.report import FleetReport, cases_of_fleet, render_fleet_json
 from perfgate.canary.verdict import Decision, FleetVerdict, NodeResult, SkuResult, Status
 from perfgate.canary.words import why_decided
 from perfgate.cli.app import app
@@ -204,7 +204,7 @@ def test_a_canary_words_a_rate_as_a_rate():
     verdict = canary(
         Decision.STOP, FleetReason(Because.HARMS, nodes=("n1", "n2"), cause=slower), *nodes
     )
-    summary = markdown.render_markdown(fleet_document(verdict, GATE.started, GATE))
+    summary = markdown.render_markdown(FleetReport(verdict, GATE).document)
     assert "harmed n1, n2: llm median 20.0% slower" in "".join(summary)
     assert cases_of_fleet(verdict)[0].message == "STOP: it harms n1, n2: llm median 20.0% slower"
     assert '"reason": "llm median 20.0% slower"' in render_fleet_json(verdict)
