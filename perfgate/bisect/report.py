@@ -145,7 +145,7 @@ class BisectReport:
 
     @cached_property
     def document(self) -> Document:
-        found, at = self.found, self.at
+        found, at = self.found, f"{self.at:%Y-%m-%d %H:%M} UTC"
         rows = [
             (
                 point.stack,
@@ -163,7 +163,7 @@ class BisectReport:
             outcome=Tag(found.outcome, _TONES.get(found.outcome, Tone.STRONG)),
             headline=found.reason,
             title=f"Bisect: {found.outcome}",
-            subject=f"{releases[0]} to {releases[-1]} on {found.asked.sku} · {at:%Y-%m-%d %H:%M} UTC",
+            subject=f"{releases[0]} to {releases[-1]} on {found.asked.sku} · {at}",
             error_rates="" if found.outcome is BisectOutcome.BROKEN else error_rates(found),
             summary=[Line(text, label, Tone.STRONG) for label, text in findings_of(found)],
             steps=[document.Step("write the vendor's report", bundle)] if found.first_bad else [],

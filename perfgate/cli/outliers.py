@@ -22,8 +22,8 @@ def outliers(
     as_json: Json = False,
 ) -> None:
     """Name the nodes and devices that differ from their peers. Exits 1 if there are any."""
-    from perfgate.canary.outliers import report
     from perfgate.canary.outliers.folder import survey_folder
+    from perfgate.canary.outliers.report import SurveyReport, render_survey_json
     from perfgate.cli import common
     from perfgate.store.owned import OwnedFolder
 
@@ -31,7 +31,7 @@ def outliers(
     with common.progress() as progress:
         progress.expect(_FILE_SECONDS * sum(1 for _ in folder.rglob("*")))
         survey = survey_folder(folder, common.plan_if_any(matrix), skus or (), globs or ())
-        page = report.publish_survey(out, survey, common.invocation())
-    json = report.render_survey_json(survey) if as_json else None
-    common.conclude(report.survey_document(survey), json, page)
+        report = SurveyReport(survey, common.invocation())
+    page = report.publish(out)
+    common.conclude(report.document, render_survey_json(survey) if as_json else None, page)
     raise Exit(survey.exit_code)

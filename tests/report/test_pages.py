@@ -8,7 +8,7 @@ import numpy as np
 from perfgate.bisect.bisection import Bisection
 from perfgate.bisect.report import BisectReport
 from perfgate.canary.outliers.finding import survey_sku
-from perfgate.canary.outliers.report import render_survey_html
+from perfgate.canary.outliers.report import SurveyReport
 from perfgate.canary.report import FleetReport
 from perfgate.gate.compare import compare_results
 from perfgate.gate.report import GateReport
@@ -123,7 +123,7 @@ def test_the_outliers_page_gathers_a_nodes_devices(browser):
     times[0] *= 1.3
     times[1, 0], times[2, 0] = 0.8, 3
     survey = survey_sku("a", visits_of({f"n{n}": own for n, own in enumerate(times)}), Policy())
-    with opened(browser, render_survey_html(survey, GATE)) as page:
+    with opened(browser, SurveyReport(survey, GATE).render_html()) as page:
         assert "3.0× slower on n2" in page.inner_text("header")
         for _ in widths(page):
             with sorted_by(page, "table", "change"):

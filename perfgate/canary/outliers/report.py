@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from perfgate.canary.outliers.model import Outlier, Spread, Survey
@@ -93,26 +94,6 @@ def remarks(survey: Survey) -> Iterator[str]:
     yield from survey.notes
 
 
-def survey_document(survey: Survey) -> Document:
-    groups, parts = grouped(survey.outliers), list[Line | Table]()
-    if groups:
-        caption = "the report and --json name the rest" if groups[_MOST_ROWS:] else ""
-        parts.append(Table(HEADER, list(map(cells, groups[:_MOST_ROWS])), NUMBERS, caption=caption))
-    skus = {spread.sku for spread in survey.spreads} | {gap.sku for gap in survey.not_compared}
-    return Document(
-        [*parts, *map(Line, remarks(survey))],
-        outcome=Tag("", _TONES[survey.exit_code]),
-        headline=headline(survey),
-        title="Outliers",
-        subject=f"{some(sorted(skus))} · compared {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        error_rates=(
-            "where devices scatter normally, any is named by chance in at most "
-            f"{format_percent(survey.false_alarm)} of fleets"
-        ),
-        summary=[Line(worst(survey), "worst", Tone.STRONG)] if groups else [],
-    )
-
-
 def render_survey_json(survey: Survey) -> str:
     spreads = [
         {key: value for key, value in vars(spread).items() if key != "changes"}
@@ -157,30 +138,60 @@ def _strip(spread: Spread, outliers: list[Outlier]) -> _Strip:
     )
 
 
-def render_survey_html(survey: Survey, made_by: Invocation) -> str:
-    named = defaultdict(list)
-    for outlier in survey.outliers:
-        named[outlier.sku, outlier.benchmark, outlier.metric].append(outlier)
-    rows = [
-        (spread, named[spread.sku, spread.benchmark, spread.metric]) for spread in survey.spreads
-    ]
-    rows.sort(key=lambda pair: -abs(pair[1][0].change) if pair[1] else 0)
-    return render_page(
-        "outliers.html",
-        survey_document(survey),
-        str(made_by),
-        survey=survey,
-        header=HEADER,
-        numbers=NUMBERS,
-        cells=cells,
-        remarks=remarks(survey),
-        groups=grouped(survey.outliers),
-        most_rows=_MOST_ROWS_OF_PAGE,
-        strips=[_strip(spread, outliers) for spread, outliers in rows[:MOST_PLOTS]],
-        started=None,
-    )
+class SurveyReport:
+    """A survey in words, worked out once for all that shows it."""
 
+    def __init__(self, survey: Survey, made_by: Invocation) -> None:
+        self._survey = survey
+        self._made_by = made_by
+        self._groups = grouped(survey.outliers)
 
-def publish_survey(out: Path, survey: Survey, made_by: Invocation) -> Path:
-    page = render_survey_html(survey, made_by)
-    return write_report(out, {OUTLIERS: render_survey_json(survey), REPORT: page})
+    @cached_property
+    def document(self) -> Document:
+        survey, groups, parts = self._survey, self._groups, list[Line | Table]()
+        if groups:
+            caption = "the report and --json name the rest" if groups[_MOST_ROWS:] else ""
+            parts.append(
+                Table(HEADER, list(map(cells, groups[:_MOST_ROWS])), NUMBERS, caption=caption)
+            )
+        skus = {spread.sku for spread in survey.spreads} | {gap.sku for gap in survey.not_compared}
+        return Document(
+            [*parts, *map(Line, remarks(survey))],
+            outcome=Tag("", _TONES[survey.exit_code]),
+            headline=headline(survey),
+            title="Outliers",
+            subject=f"{some(sorted(skus))} · compared {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+            error_rates=(
+                "where devices scatter normally, any is named by chance in at most "
+                f"{format_percent(survey.false_alarm)} of fleets"
+            ),
+            summary=[Line(worst(survey), "worst", Tone.STRONG)] if groups else [],
+        )
+
+    def render_html(self) -> str:
+        survey, named = self._survey, defaultdict(list)
+        for outlier in survey.outliers:
+            named[outlier.sku, outlier.benchmark, outlier.metric].append(outlier)
+        rows = [
+            (spread, named[spread.sku, spread.benchmark, spread.metric])
+            for spread in survey.spreads
+        ]
+        rows.sort(key=lambda pair: -abs(pair[1][0].change) if pair[1] else 0)
+        return render_page(
+            "outliers.html",
+            self.document,
+            str(self._made_by),
+            survey=survey,
+            header=HEADER,
+            numbers=NUMBERS,
+            cells=cells,
+            remarks=remarks(survey),
+            groups=self._groups,
+            most_rows=_MOST_ROWS_OF_PAGE,
+            strips=[_strip(spread, outliers) for spread, outliers in rows[:MOST_PLOTS]],
+            started=None,
+        )
+
+    def publish(self, out: Path) -> Path:
+        files = {OUTLIERS: render_survey_json(self._survey), REPORT: self.render_html()}
+        return write_report(out, files)
