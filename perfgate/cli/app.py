@@ -18,12 +18,11 @@ from perfgate.cli import (
     grid,
     judging,
     machines,
-    outliers,
     records,
     setup,
     stacks,
 )
-from perfgate.cli.repeats import StrictGroup
+from perfgate.cli.flags import StrictGroup
 from perfgate.cli.streams import forgive_failures, stdout_failure
 from perfgate.cli.withdrawal import withdraw_verdict
 from perfgate.model.errors import InputError, StackError
@@ -52,7 +51,7 @@ for command in (
     doctor.selftest,
     records.history,
     records.export,
-    outliers.outliers,
+    canary.outliers,
     judging.calibrate,
     setup.schema,
 ):

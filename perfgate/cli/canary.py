@@ -1,4 +1,4 @@
-"""Defines `canary` with its subcommands, and the agent that runs on a node."""
+"""Defines `canary` with its subcommands, `outliers`, and the agent that runs on a node."""
 
 import sys
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from typer import Argument, Context, Exit, Option, Typer
 from perfgate.cli.options import (
     CANARY_OUT,
     DEFAULT_MATRIX,
+    OUTLIERS_OUT,
     WATCH_OUT,
     Candidate,
     Globs,
@@ -24,7 +25,14 @@ from perfgate.cli.options import (
 )
 from perfgate.cli.selection import SelectionFlags, Skus, selection_flags
 from perfgate.model.errors import InputError
-from perfgate.store.reports import CANARY_FILES, GATE_FILES, JOURNALS, METRICS, ROLLOUT
+from perfgate.store.reports import (
+    CANARY_FILES,
+    GATE_FILES,
+    JOURNALS,
+    METRICS,
+    OUTLIER_FILES,
+    ROLLOUT,
+)
 
 if TYPE_CHECKING:
     from perfgate.canary.running import Outlets
@@ -39,6 +47,7 @@ State = Annotated[
     Path | None, Option(metavar="DIR", help="The journal's; else rollout/ beside the matrix.")
 ]
 Apply = Annotated[bool, Option("--apply", help="Do it. Without this, nothing changes.")]
+_FILE_SECONDS = 0.05  # Reading and comparing a node's result takes about this long.
 
 
 class RollbackTarget(StrEnum):
@@ -328,3 +337,27 @@ def agent(request: Annotated[Path | None, Argument(help="Else stdin.")] = None) 
 
     end_with_reader(sys.stdout.fileno())
     sys.stdout.buffer.write(serve(read_bytes(request) if request else sys.stdin.buffer.read()))
+
+
+def outliers(
+    folder: Annotated[Path, Argument(help="One result file for each node, named after it.")],
+    skus: Skus = None,
+    globs: Globs = None,
+    matrix: OptionalMatrix = None,
+    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = OUTLIERS_OUT,
+    as_json: Json = False,
+) -> None:
+    """Name the nodes and devices that differ from their peers. Exits 1 if there are any."""
+    from perfgate.canary.outliers.folder import survey_folder
+    from perfgate.canary.outliers.report import SurveyReport, render_survey_json
+    from perfgate.cli import common
+    from perfgate.store.owned import OwnedFolder
+
+    OwnedFolder(out).check(*OUTLIER_FILES)
+    with common.progress() as progress:
+        progress.expect(_FILE_SECONDS * sum(1 for _ in folder.rglob("*")))
+        survey = survey_folder(folder, common.plan_if_any(matrix), skus or (), globs or ())
+        report = SurveyReport(survey, common.invocation())
+        page = report.publish(out)
+    common.conclude(report.document, render_survey_json(survey) if as_json else None, page)
+    raise Exit(survey.exit_code)

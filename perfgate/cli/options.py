@@ -12,6 +12,7 @@ BISECT_OUT = Path("reports/bisect")
 CANARY_OUT = Path("reports/canary")
 GRID_OUT = Path("reports/grid")
 HISTORY_OUT = Path("reports/history")
+OUTLIERS_OUT = Path("reports/outliers")
 WATCH_OUT = Path("reports/watch")
 
 Matrix = Annotated[Path, Option("-m", "--matrix", metavar="FILE", help="The matrix.")]

@@ -8,11 +8,10 @@ before typer can refuse the others.
 import re
 import time
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
-from perfgate.cli.options import CANARY_OUT, HISTORY_OUT, WATCH_OUT
-from perfgate.cli.outliers import OUTLIERS_OUT
+from perfgate.cli.flags import values_by_flag
+from perfgate.cli.options import CANARY_OUT, HISTORY_OUT, OUTLIERS_OUT, WATCH_OUT
 from perfgate.store import reports
 
 # The default folder of each command, and the files that hold its verdict. A bisect is not here:
@@ -41,40 +40,20 @@ def withdraw_verdict(words: Sequence[str], failed: bool = False) -> None:
         command = next((word for word in words if word in _VERDICTS), "")
     if command not in _VERDICTS or _NO_VERDICT.intersection(words):
         return
+    values = values_by_flag(words)
     if command == "canary":
-        if _subcommand(words) in _ORDERS:
+        subcommand = next(iter(words[words.index("canary") + 1 :]), None)
+        if subcommand in _ORDERS or (not failed and _CANARY_REPORTERS.isdisjoint(words)):
             return
-        if not failed and _CANARY_REPORTERS.isdisjoint(words):
-            return
-        if _is_watch(words):
+        if subcommand == "watch" or values["--prometheus"]:  # A folder or SKU may be named so too.
             command = "canary watch"
     from perfgate.store.owned import OwnedFolder
 
     default, names = _VERDICTS[command]
-    if out := _path_after("--out", words) or default:
+    if out := Path(values["--out"][-1]) if values["--out"] else default:
         OwnedFolder(out).remove(*names)
-    if command == "canary watch" and (metrics := _path_after("--prometheus", words)):
-        _withdraw_passes(metrics)
-
-
-def _is_watch(words: Sequence[str]) -> bool:
-    """Tells the subcommand `watch` from a folder or a SKU of that name."""
-    return _subcommand(words) == "watch" or _path_after("--prometheus", words) is not None
-
-
-def _subcommand(words: Sequence[str]) -> str | None:
-    return next(iter(words[words.index("canary") + 1 :]), None)
-
-
-def _path_after(flag: str, words: Sequence[str]) -> Path | None:
-    """Returns the flag's last value, which is the one that typer takes."""
-    path = None
-    for previous, word in pairwise(words):
-        if previous == flag:
-            path = Path(word)
-        elif word.startswith(f"{flag}="):
-            path = Path(word.partition("=")[2])
-    return path
+    if command == "canary watch" and values["--prometheus"]:
+        _withdraw_passes(Path(values["--prometheus"][-1]))
 
 
 def _withdraw_passes(path: Path) -> None:
