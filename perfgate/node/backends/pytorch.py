@@ -4,7 +4,7 @@ import ctypes
 import gc
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -113,7 +113,7 @@ def _describe_cuda(index: int) -> Device:
         uuid=str(card.uuid).replace("-", ""),
         pci=address.value.decode().lower(),
         api=TORCH,
-        abilities=(TORCH, "fp64", "fp16", *types),
+        abilities=(TORCH, "graphs", "peers", "fp64", "fp16", *types),
         unified=bool(card.is_integrated),
         caveat=CAVEAT,
     )
@@ -132,7 +132,7 @@ def _describe_xpu(index: int) -> Device:
         compute_units=card.max_compute_units,
         limits={"global_mem_size": card.total_memory},
         api=TORCH,
-        abilities=(TORCH, *types),
+        abilities=(TORCH, "peers", *types),
         caveat=CAVEAT,
     )
 
@@ -244,12 +244,19 @@ class TorchContext(Context):
     def copier(self, destination: Handle, source: Handle, size: int) -> Submit:
         return partial(destination[:size].copy_, source[:size], non_blocking=True)
 
+    def graph(self, commands: Sequence[Submit]) -> Submit:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=self._pool):
+            for command in commands:
+                command()
+        return lambda: graph.replay() or commands  # The commands keep their buffers alive.
+
     def sibling(self, index: int) -> Context:
         return TorchContext(self._places, index)
 
     def reaches(self, sibling: Context) -> bool:
         assert isinstance(sibling, TorchContext)
-        # torch.xpu has this function only since 2.9.
+        # Up to torch 2.9, torch.xpu lacks this function.
         can_access = getattr(self._api, "can_device_access_peer", None)
         return bool(can_access and can_access(self.place.index, sibling.place.index))
 

@@ -47,10 +47,10 @@ def _plain_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 
 def _step(network: Network, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Returns a network's output and each argument's gradient. The last input is the output's."""
+    """Returns a network's output and its arguments' gradients. The last input weights the loss."""
     arguments = [tensor.detach().requires_grad_() for tensor in inputs[:-1]]
     output = network(*arguments)
-    return [output.detach(), *torch.autograd.grad(output, arguments, inputs[-1])]
+    return [output.detach(), *torch.autograd.grad((output * inputs[-1]).sum(), arguments)]
 
 
 class Attention(TensorWorkload):

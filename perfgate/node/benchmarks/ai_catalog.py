@@ -54,9 +54,7 @@ def _gemms(device: Device) -> Iterator[Benchmark]:
 
         # Reading the weights bounds it, so its rate is in bytes.
         columns, inner = _for(device, (2 * on_cpu, 2 * on_cpu), (16384, 8192), (16384, 8192))
-        layers = _for(
-            device, 1, 2**30 // (columns * inner * size), 2**33 // (columns * inner * size)
-        )
+        layers = max(_for(device, 0, 2**30, 2**33) // (columns * inner * size), 1)
         shape = [_THIN_ROWS, columns, inner]
         thin = _benchmark(f"gemm.{precision}-thin", "gemm", precision, shape=shape, layers=layers)
         yield replace(thin, bytes_moved=layers * columns * inner * size)
@@ -71,7 +69,7 @@ def _of_networks(device: Device) -> str:
 
 def _attention(device: Device) -> Iterator[Benchmark]:
     # A shape is the batch, the heads, the tokens and the width of a head.
-    shape = _for(device, [1, 4, 256, 64], [2, 32, 4096, 128], [4, 32, 8192, 128])
+    shape = _for(device, [1, 2, 256, 64], [2, 32, 4096, 128], [4, 32, 8192, 128])
     forward = 2 * math.prod(shape) * shape[2]  # The mask halves its two products.
     for name, backward in (("attention.forward", False), ("attention.backward", True)):
         entry = _benchmark(name, "attention", _of_networks(device), shape=shape, backward=backward)
@@ -81,7 +79,7 @@ def _attention(device: Device) -> Iterator[Benchmark]:
 
 def _training(device: Device) -> Iterator[Benchmark]:
     precision = _of_networks(device)
-    shape = _for(device, [2, 64, 128], [2, 1024, 2048], [8, 1024, 2048])
+    shape = _for(device, [1, 64, 128], [2, 1024, 2048], [8, 1024, 2048])
     batch, tokens, width = shape
     heads, layers = _for(device, (4, 1), (16, 2), (16, 2))
     flops = 3 * layers * batch * tokens * (24 * width**2 + 2 * tokens * width)

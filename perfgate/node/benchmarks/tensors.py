@@ -1,13 +1,13 @@
 """What the workloads on torch share: random inputs, the check of a result, and its bits."""
 
 import math
-import statistics
 import zlib
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from statistics import median
 from time import monotonic, perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
@@ -124,6 +124,7 @@ class TensorWorkload(Workload):
             self._first = self._call()
         checksum = self._checked(self._first)
         self._checksum = 0 if self.is_tuned else checksum
+        self._unreported = [self._checksum]
 
     def random(self, *shape: int, scale: float = 1.0) -> Tensor:
         """Returns a new input, in the benchmark's precision."""
@@ -149,17 +150,22 @@ class TensorWorkload(Workload):
         return checksum_of(results)
 
     def check(self) -> None:
-        self.block(1, 0, ())
+        """Does nothing more, since every call is checked."""
 
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         """Times the calls. Each fills the device, so they give the throughput too."""
         with _matmul_precision(self.precision == "tf32"):
-            times, checksums = zip(*(self._timed() for _ in range(warm_ups + calls)), strict=True)
-        series = {"latency": times[warm_ups:], "throughput": [statistics.median(times[warm_ups:])]}
-        return {name: series[name] for name in wanted} | {CHECKSUMS: checksums}
+            timed = [self._timed() for _ in range(warm_ups + calls)][warm_ups:]
+        samples = {name: timed if name == "latency" else [median(timed)] for name in wanted}
+        # A block that wants nothing only warms up, and nobody reads its answer.
+        return samples | {CHECKSUMS: self._take_checksums()} if wanted else samples
 
-    def _timed(self) -> tuple[int, int]:
-        """Makes one call, and returns its nanoseconds and the checksum of its results."""
+    def _take_checksums(self) -> list[int]:
+        checksums, self._unreported = self._unreported, []
+        return checksums
+
+    def _timed(self) -> int:
+        """Makes one call, notes the checksum of its results, and returns its nanoseconds."""
         call, finish = self._call, self.context.finish
         finish()
         start = perf_counter_ns()
@@ -172,12 +178,13 @@ class TensorWorkload(Workload):
             checksum += checksum == self._checksum  # Two flipped bits may cancel in a sum.
         for result in results:
             result.zero_()  # The next call gets this memory, and must write all of it.
-        return took, checksum
+        self._unreported.append(checksum)
+        return took
 
     def described(self) -> Setup:
         """Compares many results of one process, for a fault that a short round would miss."""
-        checksums, end = [self._checksum], monotonic() + REPEAT_SECONDS
+        end = monotonic() + REPEAT_SECONDS
         with _matmul_precision(self.precision == "tf32"):
-            while len(checksums) < _REPEATS and monotonic() < end:
-                checksums.append(self._timed()[1])
-        return Setup(bits=Bits.of(Counter(checksums)))
+            while len(self._unreported) < _REPEATS and monotonic() < end:
+                self._timed()
+        return Setup(bits=Bits.of(Counter(self._take_checksums())))
