@@ -33,7 +33,9 @@ def grid(
             if pair.definition and pair.outcome is not Standing.UNTESTED:
                 kept[pair.sku, pair.stack].append((entry, pair))
     _refuse_unknown(plan, "SKU", skus, plan.skus, {sku for sku, _ in kept})
-    _refuse_unknown(plan, "stack", stacks, plan.stacks, {stack for _, stack in kept})
+    tested = {stack for _, stack in kept}
+    asked = [_stack_and_version(name, {*plan.stacks, *tested}) for name in stacks]
+    _refuse_unknown(plan, "stack", [stack for stack, _ in asked], plan.stacks, tested)
     present, promoted = Present(plan, ledger, now), read_known_good(plan.path.parent)
     baselines = {(pair.sku, pair.baseline) for of_cell in kept.values() for _, pair in of_cell}
     cells = []
@@ -41,25 +43,80 @@ def grid(
         sku = plan.skus.get(name)
         baseline = sku.baseline if sku else None
         known_good = promoted[name].stack if name in promoted else baseline
-        results = cache(partial(_results, kept, present, name))
+        results = cache(partial(_results, kept, present, plan, name))
         nodes = present.nodes_of(sku) if sku else ()
         row = Row(name, baseline, known_good, nodes, results, ledger.damaged, present)
-        for stack in dict.fromkeys(stacks or plan.stacks):
-            cell = row.cell(stack)
-            if cell.evidence:
-                cell = _explained(cell, cell.evidence, results(stack), present)
-            elif (name, stack) in baselines:
+        for stack, version in dict.fromkeys(asked or [(stack, None) for stack in plan.stacks]):
+            cell = _cell(row, stack, _is_installed(plan, stack))
+            if not cell.evidence and (name, stack) in baselines:
                 cell = replace(cell, notes=("it has only served as a baseline",))
+            of_stack = kept.get((name, stack), []) if _is_installed(plan, stack) else []
+            if version and version != cell.driver:
+                cell = _of_earlier_driver(row, stack, version, of_stack)
+            elif not asked:
+                versions = dict.fromkeys(_version(pair) for _, pair in of_stack)
+                earlier = [version for version in versions if version not in ("", cell.driver)]
+                cells += [_of_earlier_driver(row, stack, old, of_stack) for old in earlier]
             cells.append(cell)
-    retired = sorted({stack for _, stack in kept}.difference(plan.stacks, stacks))
+    retired = sorted(tested.difference(plan.stacks, stacks))
     return Grid(tuple(cells), now, len(ledger.entries), tuple(ledger.left_out), tuple(retired))
 
 
-def _results(kept: _Kept, present: Present, sku: str, stack: str) -> list[Evidence]:
-    return [
+def _stack_and_version(name: str, stacks: Collection[str]) -> tuple[str, str | None]:
+    stack, _, version = name.partition("@")
+    return (name, None) if name in stacks else (stack, version or None)
+
+
+def _is_installed(plan: Plan, name: str) -> bool:
+    """Returns whether the stack stands for whichever driver its nodes have."""
+    stack = plan.stacks.get(name)
+    return bool(stack and not stack.requested and not stack.expect.driver)
+
+
+def _results(kept: _Kept, present: Present, plan: Plan, sku: str, stack: str) -> list[Evidence]:
+    """Returns a stack's results, but for the stale ones of drivers that it has had before."""
+    results = [
         Evidence(entry, pair, present.why_stale(pair, entry.record))
         for entry, pair in completed(kept.get((sku, stack), []))
     ]
+    if not _is_installed(plan, stack):
+        return results
+    today = next(filter(None, (_drivers(result.pair) for result in reversed(results))), None)
+    return [
+        result
+        for result in results
+        if not (result.stale and today and (had := _drivers(result.pair)) and had.isdisjoint(today))
+    ]
+
+
+def _drivers(pair: PairResult) -> set[str]:
+    return {loaded.driver for loaded in pair.loaded.values() if loaded.driver}
+
+
+def _version(pair: PairResult) -> str:
+    """Returns the version of the driver that its nodes loaded, as far as that is known."""
+    return ", ".join(sorted(_drivers(pair)))
+
+
+def _cell(row: Row, stack: str, is_installed: bool) -> Cell:
+    cell = row.cell(stack)
+    if not (shown := cell.evidence):
+        return cell
+    cell = _explained(cell, shown, row.results(stack), row.present)
+    return replace(cell, driver=_version(shown.pair) or None) if is_installed else cell
+
+
+def _of_earlier_driver(
+    row: Row, stack: str, version: str, kept: Sequence[tuple[Entry, PairResult]]
+) -> Cell:
+    """Returns the cell of a driver that the nodes no longer have, which does not make it stale."""
+    results = [
+        Evidence(entry, pair, row.present.why_stale(replace(pair, loaded={}), entry.record))
+        for entry, pair in completed([found for found in kept if _version(found[1]) == version])
+    ]
+    of_version = replace(row, results=lambda name: results if name == stack else row.results(name))
+    cell = _cell(of_version, stack, is_installed=True)
+    return replace(cell, stack=f"{stack}@{version}", driver=version, is_known_good=False)
 
 
 def _refuse_unknown(

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from urllib.parse import quote
 
 from perfgate.ledger.folder import Entry
@@ -50,6 +51,9 @@ class Cell:
     notes: tuple[str, ...] = ()
     earlier_regression: str | None = None  # This note is too important to be folded away.
     proof: tuple[Evidence, ...] = ()  # These passes add up to a whole one.
+    # A stack that is whatever its nodes have installed gets a cell for each version of the driver.
+    # That of an earlier version is named `stack@version`.
+    driver: str | None = None
 
     @property
     def outcome(self) -> Standing:
@@ -86,12 +90,23 @@ class Grid:
     def skus(self) -> list[str]:
         return list(dict.fromkeys(cell.sku for cell in self.cells))
 
-    @property
+    @cached_property
     def stacks(self) -> list[str]:
-        return list(dict.fromkeys(cell.stack for cell in self.cells))
+        """The names of its columns. The versions of one stack stand together, with today's last."""
+        names: dict[str, dict[str, None]] = {}
+        for cell in self.cells:
+            names.setdefault(cell.stack.removesuffix(f"@{cell.driver}"), {})[cell.stack] = None
+        return [name for stack, of in names.items() for name in sorted(of, key=stack.__eq__)]
+
+    def heading(self, stack: str) -> str:
+        """Returns a column's name, with the driver's version if all of its cells have one."""
+        versions = {cell.driver for cell in self.cells if cell.stack == stack and cell.driver}
+        at_version = f"@{versions.pop()}" if len(versions) == 1 else ""
+        return stack.removesuffix(at_version) + at_version
 
     def row(self, sku: str) -> list[Cell]:
-        return [cell for cell in self.cells if cell.sku == sku]
+        cells = {cell.stack: cell for cell in self.cells if cell.sku == sku}
+        return [cells.get(stack) or Cell(sku, stack) for stack in self.stacks]
 
     @property
     def counts(self) -> Counter[Standing]:

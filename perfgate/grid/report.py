@@ -71,7 +71,8 @@ def facts(cell: Cell) -> list[str]:
         return []
     said = [f"against {shown.pair.baseline}"] if shown.pair.baseline else []
     said.append(f"{shown.started:%Y-%m-%d}")
-    return [*said, str(shown.pair.worst)] if shown.pair.worst else said
+    said += [str(shown.pair.worst)] if shown.pair.worst else []
+    return [*said, f"driver {cell.driver}"] if cell.driver else said
 
 
 def sentence(cell: Cell, whole: bool = True) -> Line:
@@ -97,7 +98,7 @@ def grid_document(grid: Grid, with_links: bool = False) -> Document:
         rows: list[Row] = [
             [sku, *(_tag(cell, with_links) for cell in grid.row(sku)[part])] for sku in grid.skus
         ]
-        parts.append(Table(["SKU", *grid.stacks[part]], rows))
+        parts.append(Table(["SKU", *map(grid.heading, grid.stacks[part])], rows))
     if any(cell.is_known_good for cell in grid.cells):
         parts.append(Line(f"{KNOWN_GOOD} marks a SKU's known-good stack.", tone=Tone.SOFT))
     tested = [cell for cell in grid.cells if cell.evidence]
@@ -121,6 +122,7 @@ def render_grid_json(grid: Grid, link: Callable[[Entry], str], whole: bool = Tru
         return {
             "sku": cell.sku,
             "stack": cell.stack,
+            "driver": cell.driver,
             "outcome": cell.outcome.value,
             "exit_code": EXIT_CODES[cell.answer(whole)],
             "known_good": cell.is_known_good,
