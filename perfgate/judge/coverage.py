@@ -88,13 +88,30 @@ def is_beyond_duel(benchmark: Benchmark) -> bool:
 
 
 def driver_changes(pairs: Sequence[Pair], is_expected: bool) -> list[Finding]:
-    """Names each device's two drivers, or says that it has one. That fails if two are expected."""
+    """Names each device's two drivers, or says that it has one.
+
+    A node fails if a change is expected and it has none.
+    """
     found = (
         (_driver_change(pair.references[0], pair.candidate, is_expected), pair.stack)
         for pair in pairs
         if pair.references and pair.candidate
     )
-    return [replace(finding, stack=stack) for finding, stack in found if finding]
+    findings = [replace(finding, stack=stack) for finding, stack in found if finding]
+    changes = [finding for finding in findings if not finding.outcome]
+    return [
+        replace(finding, outcome=None) if _is_expected_elsewhere(finding, changes) else finding
+        for finding in findings
+    ]
+
+
+def _is_expected_elsewhere(unchanged: Finding, changes: Sequence[Finding]) -> bool:
+    """Returns whether its node has changed. Each of a SKU's candidates must differ by itself."""
+    return bool(unchanged.outcome) and any(
+        change.node == unchanged.node
+        and (change.sku != unchanged.sku or change.stack == unchanged.stack)
+        for change in changes
+    )
 
 
 def _driver_change(

@@ -101,6 +101,8 @@ class CardWatch:
     def conclude(self, benchmarks: Sequence[Benchmark]) -> tuple[list[Fault], list[Fault]]:
         """Returns the troubles of the card that spoil these benchmarks, and then notes on it."""
         before, after = self._before, self._telemetry.whole_card()
+        if left := before.get("left_to_do") or after.get("left_to_do"):
+            return [Fault(Code.UPGRADE_UNFINISHED, left)], []
         known = {trouble.saw: trouble.health for trouble in health.troubles(before)}
         faults = [
             f"{trouble.saw}, since the run began"

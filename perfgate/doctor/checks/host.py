@@ -3,13 +3,11 @@
 import os
 import re
 import resource
-import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from perfgate.commands import execute
 from perfgate.measure.stacks.environment import COMPILE_CACHES
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.units import count, format_size
@@ -17,6 +15,7 @@ from perfgate.node.probes.cards import card_folder
 from perfgate.node.probes.files import ROOT, read
 from perfgate.node.probes.host import loaded_modules, system_packages
 from perfgate.node.probes.processor import ticks
+from perfgate.node.probes.upgrade import installed_module
 
 WATCH = 0.5  # The host's load is watched for this many seconds.
 _COMPILERS = re.compile(r"clang.*|cc1.*|ld(\..*)?|lld|llc|opt|ptxas|cicc|nvcc|ocloc|llvm-spirv")
@@ -117,18 +116,10 @@ def _governor(root: Path) -> Checkup:
     )
 
 
-def _on_disk(module: str, field: str) -> str | None:
-    program = shutil.which("modinfo", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
-    if program is None:
-        return None
-    output = execute([program, "--field", field, module], 20)
-    return output.stdout.decode(errors="replace").strip() or None
-
-
 def check_software(
     cards: Mapping[str, str],
     root: Path = ROOT,
-    on_disk: Callable[[str, str], str | None] = _on_disk,
+    on_disk: Callable[[str, str], str | None] = installed_module,
 ) -> Iterator[Checkup]:
     topic, modules = "kernel module", loaded_modules(root=root)
     for name, loaded in modules.items():

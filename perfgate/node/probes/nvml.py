@@ -9,6 +9,7 @@ from typing import Any
 
 from perfgate.model.health import limit_from_margin
 from perfgate.model.profile import Throttle
+from perfgate.node.probes import upgrade
 
 # Idle, sync boost and display clocks are reasons too, and slow nothing down.
 REASONS = {0x2: Throttle.SETTING, 0x4: Throttle.POWER, 0x20: Throttle.HEAT, 0x40: Throttle.HEAT}
@@ -66,7 +67,10 @@ def _failure(error: Any) -> dict[str, Any]:
     import pynvml
 
     fatal = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
-    return {"error": f"NVML: {error}", "unreachable": error.value in fatal}
+    reading = {"error": f"NVML: {error}", "unreachable": error.value in fatal}
+    if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
+        reading["left_to_do"] = upgrade.mismatch("libnvidia-ml", "NVML finds a version mismatch")
+    return reading
 
 
 def _ask(card: Any, name: str, *args: Any, **options: Any) -> Any:
