@@ -31,7 +31,7 @@ policy:
   overhead_tolerance: 25%
   overhead_p99_tolerance: 100%
   false_alarm: 1%                 # of clean gates
-  budget: 90s                     # of measuring, for each device
+  # budget: 5min                  # of measuring, for each device; the default can stretch
   # benchmarks:
   #   launch.empty: {tolerance: 10%, limits: [p99 under 200us]}
 """
