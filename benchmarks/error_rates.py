@@ -15,7 +15,7 @@ from scipy.special import ndtr
 
 from perfgate import compare
 from perfgate.judge.checks import plan_checks
-from perfgate.judge.methods.unpaired import Runs, pass_margins
+from perfgate.judge.methods.margins import Runs, margins, pool
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.levels import Level
 from perfgate.model.policy import Policy
@@ -117,7 +117,7 @@ def on_noisiest(drifts, seed):
     for repeats in (1, 5):
         entries = [Runs(c, row, row[0], repeats) for c, row in zip(checks, runs, strict=True)]
         spread = np.hypot(shared[-1], own[-1]) * np.sqrt(1 / repeats + 1 / 5)
-        chances.append(ndtr(-pass_margins(entries, None)[-1] / spread))
+        chances.append(ndtr(-margins(entries[-1], pool([entries])[0][-1]).if_uneven / spread))
     return chances
 
 
@@ -147,12 +147,12 @@ def main():
     parser.add_argument("--traces", type=Path)
     parser.add_argument("--suites", type=int, default=1000)
     args = parser.parse_args()
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor() as workers:
         if "recorded" in args.parts and args.traces:
             columns = []
             for sequential, rounds in ((False, 30), (True, 30), (True, 90)):
                 cases = enumerate(suites.windows(args.traces, rounds, 5))
-                results = list(pool.map(partial(on_recording, sequential), cases))
+                results = list(workers.map(partial(on_recording, sequential), cases))
                 columns.append(percents(list(result.values()) for result in results))
             header = ["recordings", "`compare`, 30 rounds", "`gate`, up to 30", "`gate`, up to 90"]
             table(header, zip(results[0], *columns, strict=True))
@@ -161,7 +161,7 @@ def main():
                 [
                     f"{change:.1%}",
                     count,
-                    *percents(pool.map(partial(on_simulation, change), range(count))),
+                    *percents(workers.map(partial(on_simulation, change), range(count))),
                 ]
                 for change, count in (
                     (0, args.suites),
@@ -178,7 +178,7 @@ def main():
                 [
                     name,
                     *percents(
-                        pool.map(partial(on_stored, shared), range(args.suites), chunksize=20)
+                        workers.map(partial(on_stored, shared), range(args.suites), chunksize=20)
                     ),
                 ]
                 for name, shared in DRIFTS.items()
@@ -194,14 +194,14 @@ def main():
         if "each" in args.parts:
             seeds = range(args.suites)
             rows = [
-                [name, *percents(pool.map(partial(on_noisiest, drifts), seeds, chunksize=50))]
+                [name, *percents(workers.map(partial(on_noisiest, drifts), seeds, chunksize=50))]
                 for name, drifts in UNLIKE_DRIFTS.items()
             ]
             table(["the drift of 12 metrics", "one run of the candidate", "five runs"], rows)
         if "few" in args.parts:
             seeds = range(args.suites)
             rows = [
-                [f"{drift:.0%}", *percents(pool.map(partial(on_few_runs, drift), seeds))]
+                [f"{drift:.0%}", *percents(workers.map(partial(on_few_runs, drift), seeds))]
                 for drift in (0.1, 0.2, 0.3)
             ]
             header = ["one benchmark: false alarms", "ninefold found"]

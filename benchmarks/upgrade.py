@@ -64,7 +64,7 @@ def under_new_kernel(folder, gates):
     older = replace(stored, fingerprint=replace(stored.fingerprint, os_kernel="older"))
     write_baselines(plan.baselines, [older])
     cases = {
-        "a harmless new OS kernel, under widened tolerances": widened(older, plan.policy),
+        "a harmless new OS kernel, under widened tolerances": widened([older], plan.policy)[0],
         "one that slows both sides by 25%": faster(older, 1.25),
         "one that slows both sides threefold": faster(older, 3),
     }

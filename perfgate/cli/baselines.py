@@ -1,10 +1,11 @@
 """The commands that store, widen and show baselines."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option, Typer, confirm
 
 from perfgate.cli.options import (
     DEFAULT_MATRIX,
@@ -65,41 +66,60 @@ def accept(
             accepted = baselines.measure_and_accept(chosen, stack, runs, rounds, replace, progress)
             if keep:
                 accepted, kept = keep_drivers(chosen, stack, accepted, progress)
-    _report(accepted, plan, widen)
+    _report(accepted, plan)
     for sentence in methods_in_words(accepted.values(), kept):
         common.say(sentence)
+    if widen:
+        _widen(list(accepted.values()), plan)
 
 
 @app.command()
 def widen(
-    sku: Annotated[str | None, Argument(help="Else all.")] = None, matrix: Matrix = DEFAULT_MATRIX
+    sku: Annotated[str | None, Argument(help="Else all.")] = None,
+    matrix: Matrix = DEFAULT_MATRIX,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what it would allow.")] = False,
 ) -> None:
-    """Write into each baseline the tolerances that its drift allows. No duel uses them."""
+    """Show the tolerances that each baseline's drift needs, and write them. No duel uses them."""
     from perfgate.measure.selection import read_plan
 
     plan = read_plan(matrix)
-    _report(_stored(plan.baselines, sku), plan, widen=True)
+    _widen(list(_stored(plan.baselines, sku).values()), plan, dry_run)
 
 
-def _report(baselines: "Mapping[Path, Baseline]", plan: "Plan", widen: bool) -> None:
+def _widen(baselines: "list[Baseline]", plan: "Plan", dry_run: bool = False) -> None:
+    """Shows what would be allowed, and writes it unless a user at a terminal declines."""
     from perfgate.cli import common
-    from perfgate.gate.baseline_tables import holdable_in_words
+    from perfgate.gate.baseline_tables import widening
     from perfgate.judge.holdable import holdable_tolerances, widened
-    from perfgate.model.units import count
-    from perfgate.stats.drift import MIN_RUNS
     from perfgate.store.baselines import write_baselines
 
-    if widen:
-        write_baselines(
-            plan.baselines, [widened(baseline, plan.policy) for baseline in baselines.values()]
-        )
+    holdable = holdable_tolerances(baselines, plan.policy)
+    common.show(widening(holdable))
+    is_wider = any(held.is_wider for held in holdable)
+    is_asked = is_wider and sys.stdin.isatty() and sys.stdout.isatty()
+    if dry_run or (is_asked and not confirm("Allow that?")):
+        common.say("Nothing is written. `perfgate baseline widen` writes these tolerances.")
+        return
+    write_baselines(plan.baselines, widened(baselines, plan.policy))
+    if is_wider:
+        common.say("These are now written into the baselines. A duel keeps the policy's.")
+
+
+def _report(baselines: "Mapping[Path, Baseline]", plan: "Plan") -> None:
+    from perfgate.cli import common
+    from perfgate.gate.baseline_tables import holdable_in_words
+    from perfgate.judge.holdable import holdable_tolerances
+    from perfgate.model.units import count
+    from perfgate.stats.drift import MIN_RUNS
+
+    holdable = holdable_tolerances(list(baselines.values()), plan.policy)
     for path, baseline in baselines.items():
         short = ", ".join(n for n in baseline.benchmarks if baseline.runs_of(n) < MIN_RUNS)
         line = f"{path} holds {count(len(baseline.runs), 'run')}."
         if short:
             line += f" It takes {MIN_RUNS} to measure drift, so by their numbers alone"
             line += f" these cannot pass yet: {short}."
-        if said := holdable_in_words(holdable_tolerances(baseline, plan.policy), widen):
+        if said := holdable_in_words([h for h in holdable if h.check.target == baseline.target]):
             line += f" {said}"
         common.say(line)
 
@@ -135,10 +155,12 @@ def show(
     """Show a SKU's stored levels, and their drift between runs."""
     from perfgate.cli import common
     from perfgate.gate.baseline_tables import details
+    from perfgate.judge.holdable import holdable_tolerances
     from perfgate.matrix.load import load_plan
     from perfgate.model.policy import Policy
 
     stored = _stored(matrix.parent / "baselines", sku)
     policy = load_plan(matrix).policy if matrix.exists() else Policy()
+    holdable = holdable_tolerances(list(stored.values()), policy)
     for path, baseline in stored.items():
-        common.show(details(str(path), baseline, policy))
+        common.show(details(str(path), baseline, holdable))

@@ -4,12 +4,11 @@ import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from perfgate.judge.checks import Check
-from perfgate.judge.holdable import Holdable, holdable_tolerances
+from perfgate.judge.holdable import Holdable
 from perfgate.measure.kept.keep import is_tied_to_module
 from perfgate.model.baseline import Baseline
 from perfgate.model.facts import facts_of
 from perfgate.model.metrics import kind_of
-from perfgate.model.policy import Policy
 from perfgate.model.target import Target
 from perfgate.model.units import count, format_percent, format_value
 from perfgate.report.document import Document, Line, Section, Table
@@ -33,7 +32,7 @@ def overview(baselines: Iterable[Baseline]) -> Document:
     return Document([Table(header, rows, ("benchmarks", "runs"))])
 
 
-def details(title: str, baseline: Baseline, policy: Policy) -> Document:
+def details(title: str, baseline: Baseline, held: Sequence[Holdable]) -> Document:
     facts = facts_of(baseline)
     about = [", ".join(f"{key} {facts.get(key)}" for key in ("device", "driver", "OS kernel"))]
     if baseline.kept_driver:
@@ -41,7 +40,8 @@ def details(title: str, baseline: Baseline, policy: Policy) -> Document:
     about += [f"not gated: {fault.benchmark} ({fault.code})" for fault in baseline.faults]
     holdable = {
         (limit.check.benchmark.name, limit.check.metric): limit
-        for limit in holdable_tolerances(baseline, policy)
+        for limit in held
+        if limit.check.target == baseline.target
     }
     rows = []
     for name, summary in baseline.benchmarks.items():
@@ -91,7 +91,7 @@ def methods_in_words(baselines: Iterable[Baseline], copies: Mapping[Target, str]
         yield f"{node}: {said}."
 
 
-def holdable_in_words(holdable: Sequence[Holdable], is_written: bool) -> str | None:
+def holdable_in_words(holdable: Sequence[Holdable]) -> str | None:
     """Says which tolerances a baseline's numbers can hold, unless its drift is unknown."""
     known = [limit for limit in holdable if limit.tolerance is not None]
     wider = [limit for limit in known if limit.is_wider]
@@ -105,13 +105,29 @@ def holdable_in_words(holdable: Sequence[Holdable], is_written: bool) -> str | N
         ends = min(of_metric, key=_tolerance), max(of_metric, key=_tolerance)
         sizes = dict.fromkeys(_shown(limit.check, _tolerance(limit)) for limit in ends)
         needs.append(f"{metric.replace('_', ' ')} {' to '.join(sizes)}")
-    said = (
-        f"Its runs drift so much that {len(wider)} of {count(len(known), 'metric')} cannot hold "
-        f"the policy's tolerance by the stored numbers. They can hold: {', '.join(needs)}."
+    return (
+        f"Its runs vary so much that stored numbers cannot hold {len(wider)} of "
+        f"{count(len(known), 'metric')} to the policy's tolerance. "
+        f"They can hold: {', '.join(needs)}."
     )
-    if is_written:
-        return f"{said} Those are now written into it. A duel keeps the policy's."
-    return f"{said} To allow that much where no duel can decide, run `perfgate baseline widen`."
+
+
+def widening(holdable: Sequence[Holdable]) -> Document:
+    """Lists what `baseline widen` would allow, with each metric's widest over a SKU's cards."""
+    widest = {
+        (held.check.target.sku or "", held.check.benchmark.name, held.check.metric): held
+        for held in sorted(holdable, key=_tolerance)
+        if held.is_wider
+    }
+    if not widest:
+        return Document([Line("No metric with three runs or more needs a wider tolerance.")])
+    rows = [
+        (*name, _shown(held.check, held.check.tolerance), _shown(held.check, _tolerance(held)))
+        for name, held in sorted(widest.items())
+    ]
+    header = ("sku", "benchmark", "metric", "the policy allows", "widened")
+    warning = "Once widened, a driver that is worse by up to that much may pass by stored numbers."
+    return Document([Table(header, rows, header[3:]), Line(warning)])
 
 
 def _tolerance(holdable: Holdable) -> float:

@@ -14,9 +14,9 @@ from perfgate.fleet.dispatch import Dispatched, dispatch, split_of
 from perfgate.fleet.job import Job
 from perfgate.fleet.jobs import FindDevices, RunStack
 from perfgate.gate.duel import named
-from perfgate.judge.backstop import with_backstop
+from perfgate.judge.backstop import with_backstops
 from perfgate.judge.coverage import changes_to_both_sides, is_beyond_duel
-from perfgate.judge.device import Terms, judge_device
+from perfgate.judge.device import Terms, judge_devices
 from perfgate.judge.expected import asked_of
 from perfgate.judge.known_faults import is_among
 from perfgate.judge.pairing import Baselines
@@ -122,7 +122,7 @@ def pair_with_stored(
         split = replace(split, candidates=len(sku.stacks))
         backed = [_dueled(*both, split) for both in zip(of_node, baselines, strict=True)]
         pairs |= {(pair.target, stack): pair for pair in backed}
-        if not any(_needs_runs(pair, terms) for pair in backed):
+        if not _needs_runs(backed, terms):
             settled.add(place)
 
     left_out = dict(selection.left_out)
@@ -177,19 +177,21 @@ def _dueled(pair: Pair, baseline: Baseline | None, split: Split) -> Pair:
     return replace(pair, candidate=candidate, split=split, backstop=backstop)
 
 
-def _needs_runs(pair: Pair, terms: Terms) -> bool:
-    """Returns whether the candidate must also be run for the stored numbers.
+def _needs_runs(of_node: Sequence[Pair], terms: Terms) -> bool:
+    """Returns whether a node's candidate must also be run for the stored numbers.
 
     Once the duel rules out a pass, further runs would only cost time.
 
     A side of a duel may be slower than a stack by itself, so only such runs can blame the node.
     """
-    if not pair.backstop or (duel := judge_device(pair, terms)).has_failed:
-        return False
-    if pair.backstop.decides:
-        return True
-    metrics = with_backstop(duel, pair, terms).metrics
-    return any(metric.measured_worse for metric in metrics)
+    duels = judge_devices(of_node, terms)
+    return any(
+        pair.backstop.decides or any(metric.measured_worse for metric in joint.metrics)
+        for pair, duel, joint in zip(
+            of_node, duels, with_backstops(duels, of_node, terms), strict=True
+        )
+        if pair.backstop and not duel.has_failed
+    )
 
 
 def _run_alone(

@@ -1,7 +1,6 @@
-"""Judges one device: first the hard gates, and then each metric by the pair's method."""
+"""Judges devices: first the hard gates, and then each metric by the pair's method."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -12,7 +11,22 @@ from perfgate.judge.circumstances import circumstances, other_place
 from perfgate.judge.error_rates import rounds_to_show
 from perfgate.judge.expected import to_judge
 from perfgate.judge.gates import hard_gates, voids_device
-from perfgate.judge.methods import AllSeries, Estimating, Sides, limit, paired, switchback, unpaired
+from perfgate.judge.known_faults import settle_known_faults
+from perfgate.judge.methods import (
+    AllSeries,
+    Estimating,
+    Looks,
+    Sides,
+    limit,
+    paired,
+    switchback,
+    unpaired,
+)
+from perfgate.judge.methods.margins import (
+    BOOT_SPREAD_OF_CARD,
+    BOOT_SPREAD_OF_OVERHEAD,
+    GROSS_FACTOR,
+)
 from perfgate.judge.rule import judge_metric
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
@@ -29,7 +43,6 @@ _METHODS: dict[Method, Estimating] = {
     Method.SEQUENTIAL: paired.estimate,
     Method.PAIRED: paired.estimate,
     Method.SWITCHBACK: switchback.estimate,
-    Method.UNPAIRED: unpaired.estimate,
 }
 
 
@@ -57,38 +70,82 @@ class Judgement:
         return not outcomes.isdisjoint({Outcome.REGRESSION, Outcome.BROKEN})
 
 
+@dataclass(frozen=True)
+class _Open:
+    """A device whose hard gates are judged, and whose metrics come in one method after another."""
+
+    pair: Pair
+    findings: list[Finding]
+    sides: Sides
+    checks: list[Check]
+    metrics: dict[int, Metric]  # The keys are indexes of the checks.
+
+    def pending(self, *, limits: bool) -> dict[int, Check]:
+        """Returns the limits, or else the other checks, that have no metric yet."""
+        return {
+            index: check
+            for index, check in enumerate(self.checks)
+            if index not in self.metrics and bool(check.limit) == limits
+        }
+
+    def judge(self, checks: dict[int, Check], estimates: Sequence[Looks]) -> None:
+        for (index, check), looks in zip(checks.items(), estimates, strict=True):
+            self.metrics[index] = judge_metric(check, looks)
+
+
 def judge_device(pair: Pair, terms: Terms) -> Judgement:
-    findings = hard_gates(pair, terms.policy.waivers, terms.today)
+    return judge_devices([pair], terms)[0]
+
+
+def judge_devices(pairs: Sequence[Pair], terms: Terms) -> list[Judgement]:
+    """Returns each pair's judgement. Against earlier runs, like cards are evidence together."""
+    judged: dict[int, Judgement] = {}
+    waiting: dict[int, _Open] = {}
+    for number, whole in enumerate(pairs):
+        pair, findings = settle_known_faults(whole, terms.policy.waivers, terms.today)
+        findings += hard_gates(pair, terms.policy.waivers, terms.today)
+        if not (device := _opened(pair, findings, terms)):
+            judged[number] = Judgement(findings, [], [])
+            continue
+        for limits, estimate in ((True, limit.estimate), (False, _METHODS.get(pair.method))):
+            if estimate and (checks := device.pending(limits=limits)):
+                device.judge(checks, estimate(list(checks.values()), device.sides))
+        if pair.method.is_paired:
+            judged[number] = _closed(device)
+        else:
+            waiting[number] = device
+    asked = [(list(d.pending(limits=False).values()), d.sides) for d in waiting.values()]
+    for (number, device), estimates in zip(waiting.items(), unpaired.estimate(asked), strict=True):
+        device.judge(device.pending(limits=False), estimates)
+        judged[number] = _closed(device)
+    return [judged[number] for number in range(len(pairs))]
+
+
+def _opened(pair: Pair, findings: list[Finding], terms: Terms) -> _Open | None:
     baseline, candidate = pair.baseline, pair.candidate
     if baseline is None or candidate is None:
-        return Judgement(findings, [], [])
-    benchmarks = to_judge(baseline, candidate)
-    checks = plan_checks(pair.target, benchmarks, terms.policy, pair.split, terms.today)
+        return None
+    benchmarks, by_stored = to_judge(baseline, candidate), not pair.method.is_paired
+    checks = plan_checks(
+        pair.target, benchmarks, terms.policy, pair.split, terms.today, by_stored=by_stored
+    )
+    policy = terms.policy.of(candidate.target.sku)
     if isinstance(baseline, Baseline):
         checks = [_as_widened(check, baseline) for check in checks]
-
     first_look = first_look_of(checks) if checks and pair.method.is_sequential else None
-    policy = terms.policy.of(candidate.target.sku)
     after = _like_with_like(baseline, _series(candidate), pair.method)
     sides = Sides(baseline, candidate, _series(baseline), after, policy, first_look, terms.ended)
+    unjudged = (_without_estimate(check, sides, findings) for check in checks)
+    return _Open(pair, findings, sides, checks, {n: m for n, m in enumerate(unjudged) if m})
 
-    metrics: dict[int, Metric] = {}
-    by_method: dict[Estimating, list[int]] = defaultdict(list)
-    for index, check in enumerate(checks):
-        if unjudged := _without_estimate(check, sides, findings):
-            metrics[index] = unjudged
-        else:
-            by_method[limit.estimate if check.limit else _METHODS[pair.method]].append(index)
-    for estimate, indexes in by_method.items():
-        looks_by_check = estimate([checks[index] for index in indexes], sides)
-        for index, looks in zip(indexes, looks_by_check, strict=True):
-            metrics[index] = judge_metric(checks[index], looks)
-    ordered = [_with_peak(check, metrics[index]) for index, check in enumerate(checks)]
 
-    notes = list(_caveats(sides, pair.method, checks, ordered))
-    notes += circumstances(baseline, candidate)
-    findings += [replace(note, **vars(pair.target)) for note in notes]
-    return Judgement(findings, ordered, checks)
+def _closed(device: _Open) -> Judgement:
+    pair, sides, checks = device.pair, device.sides, device.checks
+    metrics = [_with_peak(check, device.metrics[index]) for index, check in enumerate(checks)]
+    notes = list(_caveats(sides, pair.method, checks, metrics))
+    notes += circumstances(sides.baseline, sides.candidate)
+    findings = [*device.findings, *(replace(note, **vars(pair.target)) for note in notes)]
+    return Judgement(findings, metrics, checks)
 
 
 def _as_widened(check: Check, baseline: Baseline) -> Check:
@@ -184,7 +241,7 @@ def _caveats(
     if any(m.rounds and m.limit is None and not m.confidence for m in metrics):
         message = (
             "drift between runs is unknown: no change is small enough to pass, and a regression "
-            f"assumes that runs differ by less than a factor of {unpaired.GROSS_FACTOR:g} "
+            f"assumes that runs differ by less than a factor of {GROSS_FACTOR:g} "
             "by themselves"
         )
         yield Finding(Code.DRIFT_UNKNOWN, message)
@@ -196,6 +253,42 @@ def _caveats(
             f"{spread} of spread between cards is added"
         )
         yield Finding(Code.OTHER_CARD, message)
+    yield from _overhead_tolerances(sides, checks)
+    if any(metric.confidence and metric.change is not None for metric in metrics):
+        yield from _assumed_boot(baseline, candidate)
+
+
+def _overhead_tolerances(sides: Sides, checks: list[Check]) -> Iterator[Finding]:
+    """Yields a note if the policy gave any overhead another tolerance than a duel would."""
+    given: dict[bool, set[float]] = {False: set(), True: set()}  # The key tells a tail.
+    for check in checks:
+        if check.benchmark.is_overhead and not check.limit:
+            name, rules_for = check.benchmark.name, sides.policy.rules_for
+            tolerance = rules_for(name, stored_overhead=True).tolerance_of(check.metric)
+            if tolerance != rules_for(name).tolerance_of(check.metric):
+                given[check.is_tail].add(tolerance)
+    sizes = [
+        f"{' or '.join(map(format_percent, sorted(given[is_tail])))} in {statistic}"
+        for is_tail, statistic in ((False, "a median or throughput"), (True, "a p99"))
+        if given[is_tail]
+    ]
+    if sizes:
+        message = (
+            f"stored numbers decide, so the host's overheads are allowed {', and '.join(sizes)}"
+        )
+        yield Finding(Code.OVERHEAD_TOLERANCE, message)
+
+
+def _assumed_boot(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
+    """Yields a note if the baseline is of one boot, which is not known to be the candidate's."""
+    boots = set(baseline.boots if isinstance(baseline, Baseline) else [baseline.boot]) or {None}
+    if baseline.fingerprint and len(boots) == 1 and (None in boots or candidate.boot not in boots):
+        message = (
+            f"the baseline {'is' if candidate.boot and None not in boots else 'may be'} from "
+            f"another boot; a shift between boots of {format_percent(BOOT_SPREAD_OF_CARD)} is "
+            f"assumed, and of {format_percent(BOOT_SPREAD_OF_OVERHEAD)} in the host's overheads"
+        )
+        yield Finding(Code.BOOT_ASSUMED, message)
 
 
 def _unmatched(before: AllSeries, after: AllSeries) -> Iterator[Finding]:

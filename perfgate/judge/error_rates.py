@@ -37,7 +37,8 @@ FIRST_PAIRS = 4
 # Stored baselines.
 _COMMON_DRIFT_SHARE = 0.3  # This goes to the drift that all of a device's metrics have in common.
 _POOLING_DISCOUNT = 0.85  # Pooling understates the drift of a metric that drifts more than others.
-_UNDECIDED_SUITES = 0.05  # Written tolerances leave this share of clean suites undecided.
+_AMONG_LIKE_CARDS = 3  # This multiplies `false_pass` for a card whose like cards' mean has passed.
+UNDECIDED_SUITES = 0.05  # Written tolerances leave this share of clean suites undecided.
 
 # The canary's three ways to a STOP: harmed nodes, the mean over nodes, and the count of failures.
 NODE_SHARE, MEAN_SHARE, _COUNT_SHARE = 0.25, 0.25, 0.5
@@ -157,6 +158,16 @@ def drift_alphas(alpha: float, pool_alpha: float) -> tuple[float, float]:
     return alpha * (1 - _COMMON_DRIFT_SHARE), pool_alpha * _COMMON_DRIFT_SHARE
 
 
+def like_cards_alpha(alpha: float, cards: int) -> float:
+    """Returns the part of `alpha` for like cards' mean, and that for each of them by itself."""
+    return alpha / 2 if cards > 1 else alpha
+
+
+def among_like_cards(false_pass: float) -> float:
+    """Returns the rate at which a card must pass by itself, beside the mean of its like cards."""
+    return min(false_pass * _AMONG_LIKE_CARDS, 0.5)
+
+
 def pooled_false_pass(false_pass: float) -> float:
     """Returns the rate at which to bound a drift that was estimated from a pool of metrics."""
     return false_pass * _POOLING_DISCOUNT
@@ -164,7 +175,7 @@ def pooled_false_pass(false_pass: float) -> float:
 
 def undecided_rate(metrics: int) -> float:
     """Returns how often each of so many clean metrics may miss a tolerance written for it."""
-    return _UNDECIDED_SUITES / metrics
+    return UNDECIDED_SUITES / metrics
 
 
 def _in_turn(number: int) -> float:

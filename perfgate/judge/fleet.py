@@ -23,7 +23,7 @@ from perfgate.judge.differences import (
     table_of,
 )
 from perfgate.judge.error_rates import device_alphas
-from perfgate.judge.methods.unpaired import GROSS_FACTOR
+from perfgate.judge.methods.margins import GROSS_FACTOR
 from perfgate.judge.rule import Estimate, around, decide, judge_metric
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Finding, Outcome

@@ -43,6 +43,7 @@ class Estimate(NamedTuple):
     rounds: int = 0
     samples: int = 0
     rounds_needed: int | None = None
+    cards: int = 1  # So many like cards ran each round, each in a process of its own.
     levels: Callable[[], ShownLevels] = lambda: (None, None)
     if_undecided: Reason | None = None
     if_decided: Reason | None = None
@@ -80,7 +81,7 @@ def outcome_of(check: Check, estimate: Estimate) -> tuple[Outcome, Reason | None
         return outcome, estimate.if_undecided
     if outcome is Outcome.REGRESSION:
         return outcome, Reason(Why.MISSES_LIMIT) if check.limit else estimate.if_decided
-    if doubt := check.too_few_processes(estimate.rounds) or estimate.doubt():
+    if doubt := check.too_few_processes(estimate.rounds * estimate.cards) or estimate.doubt():
         return Outcome.INCONCLUSIVE, doubt
     return outcome, estimate.if_decided
 
@@ -108,15 +109,18 @@ def judge_metric(check: Check, looks: Iterable[Estimate]) -> Metric:
     return metric.with_change(estimate.change, shown.low, shown.high)
 
 
-def weaker_part(duel: Metric, stored: Metric, stored_decides: bool) -> Metric:
-    """Returns the judgement that counts, of a duel's and that of the stored numbers behind it."""
+def weaker_part(duel: Metric, stored: Metric, stored_decides: bool, widened: float) -> Metric:
+    """Returns the judgement that counts, of a duel's and that of the stored numbers behind it.
+
+    `widened` is the tolerance that the user had written into the baseline, or else 0.
+    """
     if stored.limit is not None:
         return duel  # A limit needs no baseline, so the duel has judged it.
     is_worse = stored.outcome.rank < duel.outcome.rank
     if stored_decides:
         # A pass is only as good as its weaker part.
         is_wider = (stored.tolerance or 0) > (duel.tolerance or 0)
-        counts = is_worse or (is_wider and _is_within(duel, stored.tolerance or 0))
+        counts = is_worse or (is_wider and _is_within(duel, widened))
     else:
         # A tail, or a level near zero, differs too much between a duel and a run by itself.
         counts = is_worse and stored.measured_worse and stored.kind.is_steady

@@ -1,13 +1,15 @@
 """The one verdict over all devices: the expected list, then each device, then the worst of all."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from datetime import date
+from functools import cache
 from typing import Literal, TypeVar
 
-from perfgate.judge.backstop import with_backstop
-from perfgate.judge.device import Terms, judge_device
+from perfgate.judge.backstop import with_backstops
+from perfgate.judge.bits import pairs_with_card_faults
+from perfgate.judge.device import Terms, judge_devices
 from perfgate.judge.diagnosis import diagnose
 from perfgate.judge.error_rates import with_splits
 from perfgate.judge.expected import as_baseline, audit
@@ -32,13 +34,14 @@ def judge_suite(
 
     `known` are findings of the caller's own, which count like any other.
     """
-    policy, pairs = terms.policy, with_splits(_named(pairs))
+    policy, pairs = terms.policy, with_splits(pairs_with_card_faults(_named(pairs)))
     findings = list(known)
     metrics: list[Metric] = []
     diagnoses: list[Diagnosis] = []
     by_pair: dict[tuple[str | None, str | None], list[Pair]] = defaultdict(list)
-    for pair in pairs:
-        judged = with_backstop(judge_device(pair, terms), pair, terms)
+    judgements = with_backstops(judge_devices(pairs, terms), pairs, terms)
+    overheads = {c.benchmark.name for j in judgements for c in j.checks if c.benchmark.is_overhead}
+    for pair, judged in zip(pairs, judgements, strict=True):
         findings += _of_stack(judged.findings, pair.stack)
         metrics += _of_stack(judged.metrics, pair.stack)
         diagnoses += _of_stack(diagnose(pair, judged.metrics), pair.stack)
@@ -46,10 +49,10 @@ def judge_suite(
     for (_, stack), of_pair in by_pair.items():
         findings += _of_stack(_shortfalls(of_pair), stack)
     if all(pair.split.candidates == 1 for pair in pairs):
-        findings += _widened(metrics, policy)
+        findings += _widened(metrics, policy, overheads)
     else:
         for sku, stack in by_pair:
-            findings += _of_pair_alone(sku, stack, findings, metrics, policy)
+            findings += _of_pair_alone(sku, stack, findings, metrics, policy, overheads)
     if not metrics and not any(finding.outcome for finding in findings):
         findings.append(Finding(Code.NOTHING_RAN, "nothing was measured", Outcome.BROKEN))
     findings += _notes(left_out, policy, terms.today)
@@ -110,10 +113,11 @@ def _of_pair_alone(
     findings: Sequence[Finding],
     metrics: Sequence[Metric],
     policy: Policy,
+    overheads: Set[str],
 ) -> list[Finding]:
     """Returns the findings that would be about the whole verdict if this pair were the only one."""
     of_pair = [metric for metric in metrics if (metric.sku, metric.stack) == (sku, stack)]
-    found = _widened(of_pair, policy)
+    found = _widened(of_pair, policy, overheads)
     if not of_pair and not any(f.outcome for f in findings if (f.sku, f.stack) == (sku, stack)):
         found.append(Finding(Code.NOTHING_RAN, "nothing was measured", Outcome.BROKEN))
     return [replace(finding, sku=sku, stack=stack) for finding in found]
@@ -172,16 +176,23 @@ def _severity(metric: Metric) -> float:
     return metric.change or Rules().tolerance * (metric.difference or 0) / allowed
 
 
-def _widened(metrics: Sequence[Metric], policy: Policy) -> list[Finding]:
+def _widened(metrics: Sequence[Metric], policy: Policy, overheads: Set[str]) -> list[Finding]:
     """Returns a note on the metrics that passed under a wider tolerance than the policy's."""
+
+    @cache
+    def widest(sku: str | None, benchmark: str, metric: str) -> float:
+        return max(
+            policy.of(sku).rules_for(benchmark, stored_overhead=stored).tolerance_of(metric)
+            for stored in {False, benchmark in overheads}
+        )
+
     widened = [
         metric
         for metric in metrics
         if metric.outcome in (Outcome.PASS, Outcome.IMPROVED)
         and not metric.kind.stays_equal  # Its tolerance is in its own unit.
         and metric.tolerance
-        and metric.tolerance
-        > policy.of(metric.sku).rules_for(metric.benchmark).tolerance_of(metric.metric)
+        and metric.tolerance > widest(metric.sku, metric.benchmark, metric.metric)
     ]
     if not widened:
         return []

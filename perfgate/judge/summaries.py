@@ -26,6 +26,7 @@ def summarise(measurement: Measurement, started: datetime | None) -> Baseline:
         context=measurement.context,
         work=measurement.work,
         edition=measurement.edition,
+        boots=(measurement.boot,),
     )
 
 
@@ -35,6 +36,7 @@ def _summary(result: Result) -> Summary:
     quantiles = np.quantile(latency.values, QUANTILES).tolist() if latency else ()
     identity, unit = result.benchmark.identity, result.benchmark.unit
     summary = Summary(identity, levels, tuple(quantiles), profile_of(result), unit)
+    summary = replace(summary, workload=result.benchmark.workload)
     if largest := result.series.get(LARGEST_PROCESS):
         return replace(summary, largest_process=level(largest, "median"))
     return summary
@@ -86,6 +88,6 @@ def merge(old: Baseline, new: Baseline) -> Baseline:
     runs, edition = old.runs + new.runs, min(old.edition, new.edition)
     faults = old.faults + tuple(fault for fault in new.faults if not is_among(fault, old.faults))
     benchmarks = {name: held for name, held in benchmarks.items() if not is_spoilt(name, faults)}
-    return replace(
-        new, faults=faults, runs=runs, benchmarks=benchmarks, kept_driver=kept, edition=edition
-    )
+    boots = tuple(boot for part in (old, new) for boot in part.boots or [None] * len(part.runs))
+    merged = replace(new, faults=faults, runs=runs, boots=boots, benchmarks=benchmarks)
+    return replace(merged, kept_driver=kept, edition=edition)

@@ -21,6 +21,7 @@ from perfgate.model.run import Measurement, Result, Series, Target
 from perfgate.model.workloads import WorkTrait
 from perfgate.node.benchmarks.own import LATER_CALLS
 from perfgate.node.benchmarks.workload import Samples
+from perfgate.node.probes.host import boot
 from perfgate.node.probes.libraries import describe, role_of
 from perfgate.node.sources import for_api
 from perfgate.scrubber.text import hide, is_distinctive
@@ -283,6 +284,7 @@ class Side:
             notes=tuple(self._notes),
             granted=self.spec.granted,
             work=self.work,
+            boot=boot(),
         )
 
     def _result(self, benchmark: Benchmark) -> Result:

@@ -1,5 +1,6 @@
 """A stored baseline: several separate runs of one device, reduced to what judging needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from statistics import fmean
@@ -25,6 +26,7 @@ class Summary:
     tolerances: dict[str, float] = field(default_factory=dict)
     # A peak memory without this level of the newest run is itself that of the largest process.
     largest_process: Level | None = None
+    workload: str = ""  # Older baselines have none.
 
     @property
     def magnitude(self) -> float:
@@ -52,6 +54,18 @@ class Baseline:
     # Each command's results state this work, such as a model or the ranks.
     work: dict[str, dict[str, str]] = field(default_factory=dict)
     faults: tuple[Fault, ...] = ()  # Waivers acknowledged these. Their benchmarks have no levels.
+    boots: tuple[str | None, ...] = ()  # Each run has one. Older baselines have none.
+
+    def boots_of(self, levels: Sequence[Level]) -> tuple[str | None, ...]:
+        """Returns the boot of each of a metric's levels, or None where that is unknown.
+
+        Another tool's results say nothing of their node, and get none at all.
+        """
+        if not self.fingerprint:
+            return ()
+        if len(levels) == len(self.boots):
+            return self.boots
+        return (self.boots[0] if len(set(self.boots)) == 1 else None,) * len(levels)
 
     @property
     def levels(self) -> Levels:

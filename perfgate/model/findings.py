@@ -136,6 +136,12 @@ class Code(StrEnum):
         "Do not ship this. For a driver's vendor, run `perfgate bundle`.",
         Trait.INTERMITTENT | Trait.WAIVABLE,
     )
+    NOT_REPEATABLE = Row(
+        "not-repeatable",
+        "Do not ship this: it may corrupt data silently. Repeat the gate on another card, to tell"
+        " the stack from the hardware.",
+        Trait.INTERMITTENT,
+    )
     DRIVER_ERROR = Row(
         "driver-error",
         "Repeat it alone with -k. For your own kernel, check `args` and `local`.",
@@ -222,6 +228,12 @@ class Code(StrEnum):
         "card-unhealthy",
         "Run `perfgate doctor`, and mend the card or gate on another.",
         Trait.UNSOUND | Trait.SEE_DOCTOR,
+    )
+    CARD_DISAGREES = Row(
+        "card-disagrees",
+        "The card is at fault, and not the stack. Take it out of service, and run its vendor's"
+        " diagnostics.",
+        Trait.UNSOUND | Trait.NAMES_NODE,
     )
     MEMORY_SHORT = Row(
         "memory-short",
@@ -388,6 +400,16 @@ class Code(StrEnum):
         "`baseline widen` wrote them, and `baseline accept --replace` drops them.",
         Trait.IN_HEADLINE | Trait.NEEDS_NO_ACTION,
     )
+    OVERHEAD_TOLERANCE = Row(
+        "overhead-tolerance",
+        "The matrix sets these. A duel or a switchback holds the overheads as it does all else.",
+        Trait.NEEDS_NO_ACTION,
+    )
+    BOOT_ASSUMED = Row(
+        "boot-assumed",
+        "To measure it, run `perfgate baseline accept --runs 1` after a reboot of the old driver.",
+        Trait.NEEDS_NO_ACTION,
+    )
     OTHER_CARD = Row("other-card", "Accept a baseline on this card for a sharper verdict.")
     OTHER_ALLOCATOR = Row(
         "other-allocator",
@@ -423,6 +445,12 @@ class Code(StrEnum):
     ABOVE_PEAK = Row("above-peak", "A cache serves it, the timer is wrong, or the machine file is.")
     CONFOUNDER = Row(
         "confounder", "Unless that is the change under test, measure again without it."
+    )
+    BITS_CHANGED = Row(
+        "bits-changed", "Tell the teams that need it: their earlier runs will not repeat exactly."
+    )
+    LIBRARY_CHANGED = Row(
+        "library-changed", "Look at these first if a benchmark changed.", Trait.NEEDS_NO_ACTION
     )
     OUTPUT_UNCHECKED = Row(
         "output-unchecked",

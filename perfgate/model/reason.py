@@ -30,6 +30,7 @@ class Why(StrEnum):
     NOISY_RUNS = "noisy-runs"
     NOISY_NODES = "noisy-nodes"
     DRIFT = "drift"
+    REBOOT = "reboot"
     AT_CEILING = "at-ceiling"
     MAY_BE_BETTER = "may-be-better"
     # The interval is no bound on the change.
@@ -43,6 +44,7 @@ class Why(StrEnum):
     # These say how a metric was decided.
     LARGE_CHANGE = "large-change"
     CLOSEST_RUNS = "closest-runs"
+    LIKE_CARDS = "like-cards"
     MISSES_LIMIT = "misses-limit"
     STORED_NUMBERS = "stored-numbers"
 
@@ -58,6 +60,7 @@ _BOUNDED = frozenset(
         Why.NOISY_RUNS,
         Why.NOISY_NODES,
         Why.DRIFT,
+        Why.REBOOT,
         Why.AT_CEILING,
         Why.MAY_BE_BETTER,
     ]
@@ -70,7 +73,7 @@ class Reason:
 
     code: Why
     change: float | None = None  # The change that could hide, or that unknown drift could explain.
-    count: int = 0  # The samples, rounds, pairs of runs or spinning processes that there are.
+    count: int = 0  # The samples, rounds, pairs of runs, cards or spinning processes.
     needed: int = 0  # How many of them it takes in all.
     fault: Code | None = None
     by_stored: bool = False  # It is about the stored numbers that stand behind a duel.

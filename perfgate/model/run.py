@@ -144,6 +144,7 @@ class Measurement:
     # Each command's results state this work, such as a model or the ranks.
     work: dict[str, dict[str, str]] = field(default_factory=dict)
     backstop: Backstop | None = None  # With it, a duel's run files give the gate's verdict again.
+    boot: str | None = None  # It is the same until the node reboots, which is no change of it.
 
     def without_binaries(self) -> "Measurement":
         results = tuple(replace(result, binary=None) for result in self.results)

@@ -9,11 +9,14 @@ from pathlib import Path
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Outcome, Trait
 from perfgate.model.pair import Comparison, Pair
+from perfgate.model.reason import Why
 from perfgate.model.run import Measurement
-from perfgate.model.verdict import Cause, PairOutcome
+from perfgate.model.verdict import Cause, PairOutcome, Verdict
+from perfgate.report.words import is_beyond_tolerance
 from perfgate.store.reports import LATEST
 
 _RESERVE = 1.5  # The rounds that a metric asks for would decide it only about half of the time.
+_MOST_WIDENED = 0.3  # Where more than this could hide, wider tolerances leave no useful gate.
 _BLIND_GROWTH = 2  # A limit, for one, does not say how many rounds it needs.
 
 
@@ -109,14 +112,26 @@ def next_steps(
             steps.append(("change the node more often", again))
         elif seconds := _budget_needed(comparison):
             steps.append(("measure for longer", made_by.again(*only, "--budget", f"{seconds}s")))
-        if any(_has_stored_numbers(pair) for pair in comparison.pairs):
-            purpose = "allow for the drift between runs, with wider tolerances"
+        if any(map(_has_stored_numbers, comparison.pairs)) and _is_only_drift(verdict):
+            purpose = "see which wider tolerances would allow for the drift between runs"
             # More rounds do nothing against drift.
             needs_rounds = any(metric.rounds_needed for metric in verdict.metrics)
-            widen = made_by.command("baseline", "widen", *sku[1:])
+            widen = made_by.command("baseline", "widen", *sku[1:], "--dry-run")
             steps.insert(len(steps) if needs_rounds else 0, (purpose, widen))
-        steps.append(("see what this node's noise allows", made_by.command("calibrate", *sku)))
+        if live:
+            steps.append(("see what this node's noise allows", made_by.command("calibrate", *sku)))
     return steps
+
+
+def _is_only_drift(verdict: Verdict) -> bool:
+    """Whether drift leaves metrics open, and wider tolerances would hide nothing that is seen.
+
+    They would if a metric reads worse than its tolerance, or if they had to be far wider.
+    """
+    undecided = [metric for metric in verdict.metrics if metric.outcome is Outcome.INCONCLUSIVE]
+    drifting = [m for m in undecided if m.reason and m.reason.code in (Why.DRIFT, Why.UNEVEN_DRIFT)]
+    is_far = any((m.high or 0) > _MOST_WIDENED for m in drifting if m.kind.is_steady)
+    return bool(drifting) and not is_far and not any(map(is_beyond_tolerance, undecided))
 
 
 def _budget_needed(comparison: Comparison) -> int:

@@ -61,6 +61,7 @@ _REASONS = {
     Why.NOISY_RUNS: "{hidden} could hide in {pairs} of runs; more changes would decide",
     Why.NOISY_NODES: "{hidden} could hide",
     Why.DRIFT: "{hidden} could hide in the drift; more baseline runs, or a duel, would decide",
+    Why.REBOOT: "{hidden} could hide in the shift between boots",
     Why.AT_CEILING: "{hidden} could hide; the change is right at the waiver's ceiling",
     Why.MAY_BE_BETTER: "it may have improved, which takes more rounds to show",
     Why.NEAR_LIMIT: "not shown to be on either side of {limit}; it takes more rounds",
@@ -75,6 +76,7 @@ _REASONS = {
     Why.LARGE_CHANGE: "shown early, assuming that equal sides differ twofold "
     "in at most one round of ten",
     Why.CLOSEST_RUNS: "shown by the runs of the two sides that lie closest together",
+    Why.LIKE_CARDS: "shown by the mean of {count} like cards",
     Why.MISSES_LIMIT: "misses {limit}",
     Why.STORED_NUMBERS: "by the stored numbers",
 }
@@ -84,6 +86,7 @@ _TOO_WIDE = {
     Why.NOISY_RUNS: "too much noise for so few changes of the node",
     Why.NOISY_NODES: "too much noise for so few nodes",
     Why.DRIFT: "too much drift between runs",
+    Why.REBOOT: "a reboot shifts the host's overheads too much",
     Why.AT_CEILING: "too close to a waiver's ceiling",
 }
 _SIGNALS = {"rss": "RSS", "system": "MemAvailable", "drm": "DRM fdinfo", "heap": "malloc's count"}
@@ -215,10 +218,14 @@ def what_happened(metric: Metric) -> str:
     if metric.change is None or not words.is_speed:
         fell = (metric.candidate or 0) < (metric.baseline or 0)
         return f"{subject} {'fell' if fell else 'rose'} from {before} to {after}"
-    size = words.size(metric.change).replace("×", " times")
-    if size.endswith("%") and words.moved(metric.change) >= 0.1:
-        size = f"{words.moved(metric.change):.0%}"
-    return f"{subject} is {size} {words.word(metric.change)} ({before} to {after})"
+    return f"{subject} is {_speed_size(metric)} {words.word(metric.change)} ({before} to {after})"
+
+
+def _speed_size(metric: Metric) -> str:
+    words, moved = direction(metric), metric.change or 0.0
+    size = words.size(moved).replace("×", " times")
+    is_large = size.endswith("%") and words.moved(moved) >= 0.1
+    return f"{words.moved(moved):.0%}" if is_large else size
 
 
 def is_bounded(metric: Metric) -> bool:
@@ -298,16 +305,31 @@ def _what_decided(verdict: Verdict) -> str:
         forgiven = " (exit 0, as `on_inconclusive: warn` asks)" if verdict.exit_code == 0 else ""
         return "; ".join(said) + forgiven
     slower = worsened(verdict)
-    said = [what_happened(group[0]) + _on_which_node(group[0], verdict) for group in slower[:1]]
+    said = [_on_its_devices(group, verdict) for group in slower[:1]]
     if causes:
         said.insert(0 if causes[0].comes_first else 1, causes[0].summary)
     more = len(slower[1:]) + len(causes[1:])
     return "; ".join(said) + (f", with {count(more, 'more failure')}" if more else "")
 
 
-def _on_which_node(metric: Metric, verdict: Verdict) -> str:
-    nodes = {other.node for other in verdict.metrics if other.sku == metric.sku}
-    return f" on {metric.node}" if len(nodes) > 1 and metric.node else ""
+def _on_its_devices(group: Sequence[Metric], verdict: Verdict) -> str:
+    """Says what happened to one metric, in one clause for all the cards of a node that share it."""
+    worst = group[0]
+    targets = {other.target for other in verdict.metrics if other.sku == worst.sku}
+    if len({target.node for target in targets}) > 1:
+        return what_happened(worst) + (f" on {worst.node}" if worst.node else "")
+    if len(targets) == 1:
+        return what_happened(worst)
+    if len(group) == 1:
+        return f"{what_happened(worst)} on {worst.device}"
+    cards = f"all {len(group)}" if len(group) == len(targets) else f"{len(group)} of {len(targets)}"
+    if worst.change is None or worst.limit is not None or not direction(worst).is_speed:
+        return f"{what_happened(worst)} on {worst.device}, and is worse on {cards} cards"
+    ends = [_speed_size(metric) for metric in (min(group, key=lambda m: m.change or 0), worst)]
+    size = " to ".join(dict.fromkeys(ends))
+    if all(end.endswith("%") for end in ends):
+        size = size.replace("% to", " to")
+    return f"{cards} cards read {size} slower in {full_name(worst)}"
 
 
 def stopped_early(verdict: Verdict) -> str | None:
@@ -323,7 +345,7 @@ def stopped_early(verdict: Verdict) -> str | None:
     return None
 
 
-def _is_beyond_tolerance(metric: Metric) -> bool:
+def is_beyond_tolerance(metric: Metric) -> bool:
     size = metric.interval[0]
     return size is not None and metric.tolerance is not None and size > metric.tolerance
 
@@ -336,14 +358,14 @@ def open_questions(verdict: Verdict) -> Iterator[str]:
             reason = metric.reason
             by_reason[(reason.code, reason.fault) if reason else metric.note].append(metric)
     for metrics in by_reason.values():
-        first = next(filter(_is_beyond_tolerance, metrics), metrics[0])
+        first = next(filter(is_beyond_tolerance, metrics), metrics[0])
         name, code = full_name(first), first.reason.code if first.reason else None
         if code in _TOO_WIDE:
             said = f"{_TOO_WIDE[code]} to decide {names(metrics)}"
         else:
             others = len(set(map(full_name, metrics))) - 1
             said = f"{name}{f' and {others:,} more' if others else ''}: {note(first)}"
-        if _is_beyond_tolerance(first) and code is not Why.MAY_BE_DRIFT:
+        if is_beyond_tolerance(first) and code is not Why.MAY_BE_DRIFT:
             said += f"; {name} reads {change(first)}, with {allowed(first)} allowed"
         yield said
 
@@ -352,6 +374,11 @@ def remedy(verdict: Verdict, has_command: bool) -> str:
     """Returns the one thing to do, unless a command that measures for longer is that."""
     if any(finding.code is Code.DRIFT_UNKNOWN for finding in verdict.findings):
         return Code.DRIFT_UNKNOWN.remedy
+    if any(metric.reason and metric.reason.code is Why.REBOOT for metric in verdict.metrics):
+        return (
+            "Stored numbers cannot hold the host's overheads this tightly across a reboot. Under "
+            "`policy`, set `overhead_tolerance: 25%` and `overhead_p99_tolerance: 100%`, or more."
+        )
     if has_command:
         return ""
     if not any(m.rounds for m in verdict.metrics if m.outcome is Outcome.INCONCLUSIVE):

@@ -1,12 +1,14 @@
 """Student's t-interval for a mean."""
 
 import math
+from functools import lru_cache
 
 import scipy
 
 from perfgate.model.run import Floats
 
 
+@lru_cache(4096)
 def t_quantile(degrees: float, error_rate: float) -> float:
     return -float(scipy.special.stdtrit(degrees, error_rate))
 

@@ -127,7 +127,7 @@ def test_the_headline_states_the_bound_of_undecided_stored_numbers():
 
 
 def test_widened_tolerances_are_in_the_headline_and_leave_the_duel_sharp():
-    baseline = widened(stored(0.1), Policy())
+    baseline = widened([stored(0.1)], Policy())[0]
     verdict = gated(baseline, decides=NAMES, drift=0.1)
     assert (verdict.outcome, "under widened tolerances" in headline(verdict)) == ("pass", True)
     assert gated(baseline, candidate=1.1, decides=NAMES, drift=0.1).outcome == "regression"
@@ -150,7 +150,7 @@ def test_an_undecided_duel_that_reads_clean_holds_a_widened_tolerance(
     by_round = reads * np.exp(noise * np.linspace(-1, 1, 20)).reshape(20, 1, 1)
     samples = by_round * times(1, 20, 1, 10, 0.002, 0.005)
     candidate = measurement(*(result(name, samples, ("median",)) for name in NAMES))
-    baseline = widened(stored(0.1), Policy()) if widen else stored(0.002)
+    baseline = widened([stored(0.1)], Policy())[0] if widen else stored(0.002)
     backstop = Backstop(baseline, tuple(decides), measured(12))
     pair = Pair(measured(10), candidate, Method.PAIRED, backstop=backstop)
     verdict = judge_suite([pair], Terms(Policy()), {}).verdict
@@ -161,7 +161,7 @@ def test_an_undecided_duel_that_reads_clean_holds_a_widened_tolerance(
 def test_clean_runs_pass_the_tolerances_that_their_baseline_can_hold():
     outcomes = [
         judged(
-            [widened(stored(0.1, seed=seed), Policy())], run(measured(seed + 5, drift=0.1)), False
+            widened([stored(0.1, seed=seed)], Policy()), run(measured(seed + 5, drift=0.1)), False
         )
         for seed in range(0, 400, 10)
     ]
@@ -169,7 +169,7 @@ def test_clean_runs_pass_the_tolerances_that_their_baseline_can_hold():
 
 
 def test_a_steady_baseline_needs_no_wider_tolerance():
-    assert not any(one.is_wider for one in holdable_tolerances(stored(0.002), Policy()))
+    assert not any(one.is_wider for one in holdable_tolerances([stored(0.002)], Policy()))
 
 
 @pytest.mark.parametrize(("apart", "ratio"), [(timedelta(minutes=1), 0.61), (timedelta(days=1), 1)])

@@ -49,9 +49,9 @@ def fingerprint(digest="aa", model="PCI 10de:2330", modules=None, **device):
     )
 
 
-def measurement(*results, target=CARD, stack="old", pin=None, loaded=None, **more):
+def measurement(*results, target=CARD, stack="old", pin=None, loaded=None, boot="first", **more):
     return Measurement(
-        target, StackRecord(stack, pin or {}), loaded or fingerprint(), results, **more
+        target, StackRecord(stack, pin or {}), loaded or fingerprint(), results, boot=boot, **more
     )
 
 

@@ -17,7 +17,7 @@ from perfgate.judge.checks import Check, plan_checks
 from perfgate.judge.differences import LEVEL, Visits, table_of
 from perfgate.judge.error_rates import groups_alphas, metric_alphas, outlier_alphas
 from perfgate.judge.fleet import benchmarks_in
-from perfgate.judge.methods.unpaired import GROSS_FACTOR
+from perfgate.judge.methods.margins import GROSS_FACTOR
 from perfgate.judge.readings import loaded_by
 from perfgate.model.direction import direction_of
 from perfgate.model.pair import Split

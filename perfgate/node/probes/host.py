@@ -1,5 +1,6 @@
 """Reads the host's name, modules and packages, and the hardware behind a device."""
 
+import hashlib
 import platform
 import re
 import socket
@@ -15,6 +16,12 @@ GPU_MODULES = ("nvidia", "nvidia_uvm", "amdgpu", "xe", "i915", "nouveau")
 
 def host_name() -> str:
     return socket.gethostname()
+
+
+def boot(root: Path = ROOT) -> str | None:
+    """Returns a name for this boot of the kernel, which does not give its id away."""
+    boot_id = read(root / "proc/sys/kernel/random/boot_id")
+    return hashlib.sha256(boot_id.encode()).hexdigest()[:12] if boot_id else None
 
 
 def loaded_modules(also: Iterable[str] = (), root: Path = ROOT) -> dict[str, str]:
