@@ -17,7 +17,8 @@ from perfgate.measure.stacks import cache
 from perfgate.model.plan import Stack
 from perfgate.progress import Progress
 from perfgate.store.locks import locked
-from tests.support.forked import can_fork, run_forked
+from tests.support.fork_server import end_servers
+from tests.support.forked import WITH_FORKS, can_fork, run_forked
 from tests.support.nodes import Node, can_enter
 from tests.support.shim import (
     LEVEL_ZERO_HEADERS,
@@ -57,6 +58,11 @@ def pytest_sessionstart():
     # Commands must not talk to the CI that runs these tests.
     for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "PERFGATE_RESULTS"):
         os.environ.pop(name, None)
+
+
+def pytest_sessionfinish():
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        end_servers(kernel_cache())
 
 
 def pytest_addoption(parser):
@@ -173,8 +179,13 @@ class Project:
         matrix = {"version": 1, "stacks": stacks, "skus": {"cpu": cpu}} | top
         (self.folder / "matrix.yaml").write_text(json.dumps(matrix, indent=1, default=str))
 
-    def start(self, *args, **options):
-        argv = [sys.executable, "-m", "perfgate", *map(str, args)]
+    def start_afresh(self):
+        """From now on each worker and each agent starts as it does for users, and is no fork."""
+        self.env["PERFGATE_TEST_FRESH"] = "1"
+
+    def start(self, *args, forks=False, **options):
+        """Starts the command in a new interpreter. Its workers are new too, unless it `forks`."""
+        argv = [*(WITH_FORKS if forks else [sys.executable, "-m", "perfgate"]), *map(str, args)]
         argv = [*self.node.launcher, *argv] if self.node else argv
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(argv, cwd=self.folder, env=self.env, **pipes, **options)

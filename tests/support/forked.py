@@ -1,20 +1,117 @@
-"""Runs the perfgate command in a fork of a process that has already imported all of it.
+"""The perfgate command as a program of fork_server.py, whose workers and agents are forks too.
 
-The imports take longer than most commands of the tests. Each command still gets a process of its
-own, with its own arguments, variables, folder and streams.
+The imports take longer than most commands of the tests, and than most rounds. Each command and each
+worker still gets a process of its own, with its own arguments, variables, folder and streams.
 """
 
 import ctypes
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["tests.support.imported"])
+import perfgate
+from perfgate.children import CLIENT, Child
+from tests.support import fork_server
+from tests.support.fork_server import Fork, NoServer, for_command, for_worker, of_python
+from tests.support.shim import kernel_cache
+
+IDLE_SECONDS = 600
+# This is the command in a new interpreter, for a test that needs its process. Workers are forks.
+_IN_NEW_PYTHON = f"""import sys
+sys.path.append({fork_server.ROOT!r})
+from tests.support import forked
+forked.main(forked.kernel_cache(), sys.argv[1:], None)
+"""
+WITH_FORKS = [sys.executable, "-Pc", _IN_NEW_PYTHON]
 _CLONE_NEWUSER, _CLONE_NEWNS = 0x10000000, 0x20000
+
+
+def stand_in(kind, folder=None):
+    """Returns the words that start a forked `command` or `worker` from any process."""
+    return [sys.executable, "-IS", fork_server.__file__, folder or kernel_cache(), kind]
+
+
+def can_fork(env):
+    """Whether the variables that an interpreter reads as it starts are those of this one."""
+    return of_python(env) == of_python(os.environ)
+
+
+def run_forked(args, folder, env, timeout, mounts=None):
+    """Returns the command's exit code, stdout and stderr."""
+    with (
+        Path(os.devnull).open() as nothing,
+        tempfile.NamedTemporaryFile() as out,
+        tempfile.NamedTemporaryFile() as err,
+    ):
+        streams = [file.fileno() for file in (nothing, out, err)]
+        env = {name: str(value) for name, value in env.items()}
+        fork = Fork(*for_command(kernel_cache(), args, env, str(folder), streams, mounts))
+        try:
+            assert fork.wait(timeout) is not None, f"perfgate {args} has not ended"
+        finally:
+            fork.kill()
+        return fork.returncode, *(Path(file.name).read_text() for file in (out, err))
+
+
+class _WorkerArgv(tuple):
+    """A worker's command line, which knows the backend that the worker will be told to load."""
+
+    backend = ""
+
+
+class _ForkedWorker(Fork):
+    """What perfgate uses of a `Child`."""
+
+    def __init__(self, folder, backend, env, stderr):
+        (its_in, to_it), (from_it, its_out) = os.pipe(), os.pipe()
+        self.stdin, self.stdout = os.fdopen(to_it, "wb"), os.fdopen(from_it, "rb")
+        try:
+            super().__init__(*for_worker(folder, backend, env, [its_in, its_out, stderr.fileno()]))
+        finally:
+            os.close(its_in)
+            os.close(its_out)
+
+    def wait(self, timeout=None):
+        if super().wait(timeout) is None:
+            raise subprocess.TimeoutExpired("a worker", timeout)
+        return self.returncode
+
+
+def _start_worker(folder, argv, env, **options):
+    launcher, backend = list(argv[:-3]), getattr(argv, "backend", "")
+    if argv[-3] == sys.executable and argv[-1].endswith("/node/bootstrap.py"):
+        if launcher:  # The server that this starts must outlive it.
+            words = [*launcher, *stand_in("worker", folder), backend]
+            return Child(words, env, **options | {"lifetime": CLIENT})
+        with suppress(NoServer):
+            return _ForkedWorker(folder, backend, dict(env), options["stderr"])
+    return Child(argv, env, **options)
+
+
+def fork_children(folder):
+    """Makes forks of this process's workers, and of the local transport's agents."""
+    from perfgate.measure import process
+    from perfgate.measure.stacks import environment
+    from perfgate.transport import local
+
+    def ready_stack(*args, make=environment.ReadyStack, **fields):
+        ready = make(*args, **fields)
+        argv = _WorkerArgv(ready.command.argv)
+        argv.backend = ready.greeting["backend"]
+        return replace(ready, command=replace(ready.command, argv=argv))
+
+    def start_agent(argv, *args, execute=local.execute):
+        is_ours = argv[:3] == [sys.executable, "-Pm", "perfgate"]
+        return execute([*stand_in("command", folder), *argv[3:]] if is_ours else argv, *args)
+
+    environment.ReadyStack, local.execute = ready_stack, start_agent
+    process.Child = partial(_start_worker, folder)
 
 
 def _enter(mounts):
@@ -27,35 +124,30 @@ def _enter(mounts):
     subprocess.run(["sh", "-ec", f"mount --make-rprivate /\n{mounts}"], check=True)
 
 
-def _main(args, folder, env, streams, mounts):
+def load():
+    """Imports all that a command may need. No backend is among it."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    source = Path(perfgate.__file__).parent
+    for path in source.rglob("[!_]*.py"):
+        parts = path.relative_to(source.parent).with_suffix("").parts
+        if "backends" not in parts:
+            with suppress(ImportError):  # A workload may need a package that only its stack has.
+                import_module(".".join(parts))
+    for name in ("scipy.special", "scipy.optimize", "pandas"):
+        import_module(name)
+
+
+def main(folder, args, mounts):
     from perfgate.cli.app import main
 
-    os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(env)
-    for descriptor, path in enumerate([os.devnull, *streams]):
-        os.dup2(os.open(path, os.O_RDWR), descriptor)
+    tempfile.tempdir = None
     if mounts:
         _enter(mounts)
+    if not os.environ.get("PERFGATE_TEST_FRESH"):
+        fork_children(folder)
     sys.argv = ["perfgate", *args]
     main()
 
 
-def can_fork(env):
-    """Whether the variables that a process reads as it starts are those of this one."""
-    names = [name for name in {*env, *os.environ} if name.startswith(("PYTHON", "LD_", "LC_"))]
-    return all(env.get(name) == os.environ.get(name) for name in [*names, "LANG", "TZ"])
-
-
-def run_forked(args, folder, env, timeout, mounts=None):
-    """Returns the command's exit code, stdout and stderr."""
-    with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err:
-        streams = out.name, err.name
-        process = _FORKS.Process(target=_main, args=(args, folder, dict(env), streams, mounts))
-        process.start()
-        try:
-            process.join(timeout)
-            assert process.exitcode is not None, f"perfgate {args} has not ended"
-        finally:
-            process.kill()
-        return process.exitcode, *(Path(name).read_text() for name in streams)
+def ended(folder, args, mounts):
+    """A command leaves nothing for the server to do."""

@@ -46,8 +46,10 @@ def _scratch():
 
 
 def kernel_cache():
-    """Returns the folder of the stand-ins' compiled kernels, which child processes share."""
-    return os.environ.setdefault("PERFGATE_TEST_KERNELS", str(_scratch()))
+    """Returns the folder of compiled kernels and of the fork servers, which a test run shares."""
+    if "PERFGATE_TEST_KERNELS" not in os.environ:
+        os.environ["PERFGATE_TEST_KERNELS"] = str(_scratch())
+    return os.environ["PERFGATE_TEST_KERNELS"]
 
 
 @cache
