@@ -1,9 +1,6 @@
 """The recipes that need a GPU. They meet recorded output here, and never a GPU."""
 
-import re
-import runpy
 import shutil
-import sys
 
 import pytest
 
@@ -12,8 +9,6 @@ from perfgate.measure.process import WorkerFault
 from perfgate.measure.programs.numbers import Ran, numbers_of
 from tests.conftest import ROOT
 from tests.store.test_gpu_tools import text_of
-
-MATMUL = ROOT / "examples/pytorch/matmul.py"
 
 
 @pytest.fixture
@@ -52,19 +47,7 @@ def test_nvbandwidth_gives_each_link(programs):
     assert found["nvbandwidth/host_to_device_memcpy_ce/0-1"] == ("B/s", -1, [53e9])
 
 
-def test_pytorch_gives_each_line_as_a_sample(programs):
-    _, large = programs("pytorch")
-    found = numbers(large, "a warning\nbf16 640.500000 TFLOP/s\nbf16 650.000000 TFLOP/s\n")
-    assert found == {"matmul/n=8192/bf16": ("FLOP/s", -1, [640.5e12, 650e12])}
-
-
-def test_the_script_on_a_cpu_prints_rates_only_for_a_right_product(programs, monkeypatch, capsys):
-    torch = pytest.importorskip("torch")
-    monkeypatch.setattr(sys, "argv", ["matmul.py", "--size", "64", "--device", "cpu"])
-    runpy.run_path(str(MATMUL), run_name="__main__")
-    pattern = programs("pytorch")[0].params["read"]["bf16"]["pattern"]
-    assert len(re.findall(pattern, capsys.readouterr().out, re.MULTILINE)) == 20
-    monkeypatch.setattr(torch, "matmul", lambda a, b, out: out.fill_(1))
-    with pytest.raises(SystemExit, match="the product is wrong"):
-        runpy.run_path(str(MATMUL), run_name="__main__")
-    assert capsys.readouterr().out == ""
+def test_vllm_gives_its_tokens_a_second(programs):
+    (program,) = programs("vllm")
+    printed = "Throughput: 20.00 requests/s, 25600.00 total tokens/s, 5120.00 output tokens/s\n"
+    assert ("tokens/s", -1, [25600]) in numbers(program, printed).values()

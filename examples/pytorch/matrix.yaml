@@ -1,21 +1,7 @@
-# Compares two releases of PyTorch, each with its own cuBLAS, on a matrix product in bf16.
-# This recipe has met only recorded output, and its script has not run on a GPU.
-# Make the two environments, each with torch and numpy, and correct their paths.
+# Compares two releases of PyTorch on the CPU. docs/pytorch.md shows the same for a GPU.
 version: 1
-
 stacks:
-  old: {python: /opt/torch-old/bin/python}
-  new: {python: /opt/torch-new/bin/python}
-
+  torch-2.8: {backend: torch, conda: [python=3.12, pytorch-cpu=2.8.0]}
+  torch-2.9: {backend: torch, conda: [python=3.12, pytorch-cpu=2.9.1]}
 skus:
-  app: {baseline: old, candidate: new, suites: []}
-
-benchmarks:
-  matmul:
-    sweep: {n: [1024, 8192]}
-    command: "{python} matmul.py --size {n}"
-    read:
-      bf16: {pattern: '^bf16 ([\d.]+) TFLOP/s$', unit: TFLOP/s}
-    timeout: 2min
-
-policy: {budget: 30min}
+  cpu: {device: {type: cpu}, baseline: torch-2.8, candidate: torch-2.9, suites: [ai]}

@@ -50,4 +50,4 @@ def opened(wanted: dict[str, Any]) -> tuple[Context, OpenDevice]:
         raise InputError(f"this process does not see {wanted['id']}", "Run `perfgate doctor`.")
     index = found[wanted["id"] or next(iter(found))]
     context = backend.open(index)
-    return context, OpenDevice(listed[index], **context.native())
+    return context, context.for_user(listed[index])

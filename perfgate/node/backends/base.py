@@ -149,6 +149,10 @@ class Context(ABC):
         """Returns the binding's own `device`, `context` and `queue`, for the user's Python."""
         return {}
 
+    def for_user(self, info: Device) -> Any:
+        """Returns the device as the user's Python gets it, which is at least an `OpenDevice`."""
+        return OpenDevice(info, **self.native())
+
     def binary(self, program: Handle) -> bytes:
         return b""
 

@@ -194,6 +194,10 @@ def _bytes_of(array: NDArray[Any]) -> Any:
     return torch.from_numpy(array.reshape(-1).view(np.uint8))
 
 
+class _UserDevice(str):
+    """An `OpenDevice` that is also a text such as `cuda:0`, so that torch takes it as a device."""
+
+
 class TorchContext(Context):
     """One device of torch's. A buffer is a tensor of bytes."""
 
@@ -267,8 +271,14 @@ class TorchContext(Context):
         free, total = torch.cuda.mem_get_info(self.place)
         return int(total - free)
 
-    def native(self) -> dict[str, Any]:
-        return {"device": self.place, "queue": self._api.current_stream(self.place)}
+    def for_user(self, info: Device) -> Any:
+        """Also seeds torch, so that the user's random inputs are the same on both sides."""
+        self.trim()
+        torch.manual_seed(0)
+        device = _UserDevice(self.place)
+        vars(device).update(info=info, name=info.name, device=self.place, context=None)
+        vars(device).update(type=self.place.type, queue=self._api.current_stream(self.place))
+        return device
 
     def driver_address(self) -> int | None:
         if self.place.type != "cuda":

@@ -31,7 +31,7 @@ from perfgate.model.closeness import mismatch, seen_again, tolerances, with_spre
 from perfgate.model.fingerprint import Device
 from perfgate.model.profile import Output, Setup
 from perfgate.model.shaders import is_shader
-from perfgate.node.backends.base import LocalMemory, OpenDevice
+from perfgate.node.backends.base import LocalMemory
 from perfgate.node.benchmarks.build import new_salt
 from perfgate.node.benchmarks.returned import Part, is_lazy, parts_of, wait_for
 from perfgate.node.benchmarks.workload import (
@@ -244,9 +244,11 @@ class OwnFunction(Queued):
     def set_up(self) -> None:
         assert self.benchmark.own
         self.own = self.benchmark.own
-        self._device = OpenDevice(self.rig.device, **self.context.native())
+        self._device = self.context.for_user(self.rig.device)
         with blamed_on(self.own, self.rig.backend.errors):
-            made = function_of(self.own)(self._device, **self.params["parameters"])
+            function, given = function_of(self.own), self.params["parameters"]
+            takes_device = inspect.signature(function).parameters.keys() - given.keys()
+            made = function(self._device, **given) if takes_device else function(**given)
         parts = made if isinstance(made, tuple) else (made,)
         if not 1 <= len(parts) <= 2 or not all(map(callable, parts)):
             raise OwnError(
