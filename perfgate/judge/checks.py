@@ -18,6 +18,7 @@ from perfgate.model.run import Target
 from perfgate.model.scale import Scale
 from perfgate.model.units import format_percent, format_size
 from perfgate.model.verdict import Metric
+from perfgate.model.workloads import WorkTrait
 
 _BEYOND_TAIL = 5  # A tail takes so many samples beyond it, which is 500 in all for a p99.
 RARE_PROCESS = 0.2  # A tail passes only once a fault in this share of processes would have shown.
@@ -217,7 +218,8 @@ def plan_checks(
     checks: list[Check] = []
     for benchmark in benchmarks:
         stored_overhead = by_stored and benchmark.is_overhead
-        rules = of_sku.rules_for(benchmark.name, stored_overhead=stored_overhead)
+        coarse = benchmark.has(WorkTrait.COARSE)
+        rules = of_sku.rules_for(benchmark.name, stored_overhead=stored_overhead, coarse=coarse)
         checks += _checks_of(target, benchmark, rules, waivers)
     alphas = metric_alphas(policy.false_alarm, split, [check.metric for check in checks])
     return [

@@ -1,10 +1,10 @@
 """The one verdict over all devices: the expected list, then each device, then the worst of all."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import cache
+from functools import cache, partial
 from typing import Literal, TypeVar
 
 from perfgate.judge.backstop import with_backstops
@@ -14,12 +14,14 @@ from perfgate.judge.diagnosis import diagnose
 from perfgate.judge.error_rates import with_splits
 from perfgate.judge.expected import as_baseline, audit
 from perfgate.model.baseline import Baseline
+from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Comparison, Method, Pair, Reference
 from perfgate.model.plan import STORED
 from perfgate.model.policy import Policy, Rules
 from perfgate.model.units import count
 from perfgate.model.verdict import EXIT_CODES, Diagnosis, Metric, PairOutcome, Verdict
+from perfgate.model.workloads import WorkTrait
 
 Part = TypeVar("Part", Finding, Metric, Diagnosis)
 
@@ -40,7 +42,8 @@ def judge_suite(
     diagnoses: list[Diagnosis] = []
     by_pair: dict[tuple[str | None, str | None], list[Pair]] = defaultdict(list)
     judgements = with_backstops(judge_devices(pairs, terms), pairs, terms)
-    overheads = {c.benchmark.name for j in judgements for c in j.checks if c.benchmark.is_overhead}
+    checked = (check.benchmark for judgement in judgements for check in judgement.checks)
+    overheads = {benchmark.name: benchmark for benchmark in checked if benchmark.is_overhead}
     for pair, judged in zip(pairs, judgements, strict=True):
         findings += _of_stack(judged.findings, pair.stack)
         metrics += _of_stack(judged.metrics, pair.stack)
@@ -113,7 +116,7 @@ def _of_pair_alone(
     findings: Sequence[Finding],
     metrics: Sequence[Metric],
     policy: Policy,
-    overheads: Set[str],
+    overheads: Mapping[str, Benchmark],
 ) -> list[Finding]:
     """Returns the findings that would be about the whole verdict if this pair were the only one."""
     of_pair = [metric for metric in metrics if (metric.sku, metric.stack) == (sku, stack)]
@@ -176,13 +179,17 @@ def _severity(metric: Metric) -> float:
     return metric.change or Rules().tolerance * (metric.difference or 0) / allowed
 
 
-def _widened(metrics: Sequence[Metric], policy: Policy, overheads: Set[str]) -> list[Finding]:
+def _widened(
+    metrics: Sequence[Metric], policy: Policy, overheads: Mapping[str, Benchmark]
+) -> list[Finding]:
     """Returns a note on the metrics that passed under a wider tolerance than the policy's."""
 
     @cache
     def widest(sku: str | None, benchmark: str, metric: str) -> float:
+        coarse = benchmark in overheads and overheads[benchmark].has(WorkTrait.COARSE)
+        rules_for = partial(policy.of(sku).rules_for, benchmark, coarse=coarse)
         return max(
-            policy.of(sku).rules_for(benchmark, stored_overhead=stored).tolerance_of(metric)
+            rules_for(stored_overhead=stored).tolerance_of(metric)
             for stored in {False, benchmark in overheads}
         )
 

@@ -92,7 +92,8 @@ def _peak(machine: Machine, benchmark: Benchmark, devices: int) -> Figure | None
         link: Link | None = machine.link(end)
         return link.bandwidth if link else None
     # Between devices that the file does not count, the path is unknown.
-    unknown = benchmark.has(WorkTrait.TO_PEER) and devices > 1 and machine.memory.kind == "discrete"
+    is_to_peer = benchmark.has(WorkTrait.TO_PEER | WorkTrait.ALL_PAIRS)
+    unknown = is_to_peer and devices > 1 and machine.memory.kind == "discrete"
     return machine.memory.bandwidth if benchmark.bytes_moved and not unknown else None
 
 

@@ -182,6 +182,12 @@ class Code(StrEnum):
         "If you can wait for it, add a waiver with `capability: build-time`.",
         Trait.CAPABILITY,
     )
+    SLOW_PAIR = Row(
+        "slow-pair",
+        "Check the link between those cards. To accept it, add a waiver with "
+        "`capability: pair-speed`.",
+        Trait.CAPABILITY,
+    )
     THREAD_SPINS = Row(
         "thread-spins",
         "If you can spare the cores, add a waiver with `capability: idle-cpu`.",
@@ -461,6 +467,7 @@ class Code(StrEnum):
     )
     THROTTLED = Row("throttled", "`perfgate doctor` shows the limits and the cooling.")
     NEW_BENCHMARK = Row("new-benchmark", "It is gated once the baseline has it too.")
+    OTHER_ROUTE = Row("other-route", "To gate its level too, store a baseline of these devices.")
     NOT_GATED = Row("not-gated", "If that is not meant, check `metrics` under `policy.benchmarks`.")
     PASSED_OVER = Row(
         "passed-over",

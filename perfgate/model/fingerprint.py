@@ -9,6 +9,11 @@ from uuid import UUID
 from perfgate.model.package_file import PackageFile
 from perfgate.scrubber.digests import differing
 
+# These are a driver's own paths, of which no API has all.
+PATHS = (
+    "peers", "graphs", "queries", "host-registration", "mapped-memory", "exported-memory",
+    "managed-memory", "pooled-memory",
+)  # fmt: skip
 # What an API can do besides allocating, filling and copying, and how to say that it cannot.
 LACKS = {
     "kernels": "runs no kernels",
@@ -21,6 +26,7 @@ LACKS = {
     "fp16": "has no fp16 on this device",
     "tf32": "has no TF32 on this device",
     "fp8": "has no fp8 on this device",
+    **dict.fromkeys(PATHS, "lacks some calls of other APIs"),
 }
 ABILITIES = ("kernels", "source", "binaries", "event-times")  # These are OpenCL's.
 HOST = "host"  # This stands for the API of a SKU that runs only commands.

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from perfgate.model.benchmark import matches
 from perfgate.model.metrics import kind_of
 
+COARSE_TOLERANCE = 0.3  # A time that each process has its own level of is held to no less.
+
 
 def is_floor(on: str) -> bool:
     """Whether more of this quantity is better, so that a limit on it is a floor."""
@@ -102,13 +104,17 @@ class SkuPolicy:
     card_spread: float = 0.02
     may_stretch: bool = True  # Nobody has chosen the budget.
 
-    def rules_for(self, benchmark: str, *, stored_overhead: bool = False) -> Rules:
+    def rules_for(
+        self, benchmark: str, *, stored_overhead: bool = False, coarse: bool = False
+    ) -> Rules:
         """Returns a benchmark's rules. Later overrides win; limits add up.
 
         With `stored_overhead`, it is an overhead that stored numbers judge. A tolerance that names
-        the benchmark then still wins over the one for all overheads.
+        the benchmark still wins over the one for all overheads, and over that of a `coarse` one.
         """
         rules = replace(self.rules, **_for_overheads(self.rules)) if stored_overhead else self.rules
+        if coarse:
+            rules = replace(rules, tolerance=max(rules.tolerance, COARSE_TOLERANCE))
         for override in self.overrides:
             if matches(benchmark, override.benchmark):
                 changes = {k: v for k, v in vars(override).items() if v is not None}

@@ -105,6 +105,10 @@ class Setup:
     idle_cores: float | None = None  # Only `launch.endurance` reads it, after its long haul.
     keeps_outputs: bool | None = None  # It is None where the release that stored it did not say.
     bits: Bits | None = None  # A benchmark has these if it compares every result with its first.
+    route: str = ""  # This is what it measures, where that varies. Two routes are not compared.
+    # Each capability that was tried has why it failed, or an empty text if it worked.
+    capabilities: dict[str, str] = field(default_factory=dict)
+    peer_seconds: dict[str, float] = field(default_factory=dict)  # Of a copy to each other card.
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,8 @@ class Cause(StrEnum):
     """The places where a regression may lie, in the order in which they are looked for."""
 
     DEVICE = "device"
+    START_UP = "start-up"
+    CALLS = "calls"
     BUILD = "build"
     TRANSFER = "transfer"
     MEMORY = "memory"

@@ -28,6 +28,10 @@ class WorkTrait(Flag):
     TENSORS = auto()  # It runs torch's operations, all on its own device.
     COMPILES = auto()  # Setting it up may take minutes, with a cold cache.
     OVERHEAD = auto()  # Its time is the host's, which a reboot shifts far more than a card's.
+    COARSE = auto()  # Its time differs so much between processes that it needs a wider tolerance.
+    AT_START = auto()  # Its one sample a round is its worker's own start.
+    CALLS = auto()  # Its time is that of calls in which the device has no part.
+    ALL_PAIRS = auto()  # Its copy is also made once between all pairs of the SKU's devices.
 
 
 class Row(NamedTuple):
@@ -37,6 +41,7 @@ class Row(NamedTuple):
     traits: WorkTrait = WorkTrait.NONE
 
 
+_COARSE = WorkTrait.OVERHEAD | WorkTrait.COARSE
 _WORKLOADS = {
     "empty": Row("launch:Empty", WorkTrait.EMPTY_KERNEL | WorkTrait.OVERHEAD),
     "queue-wait": Row("launch:QueueWait", WorkTrait.SUBMITS | WorkTrait.OVERHEAD),
@@ -60,6 +65,18 @@ _WORKLOADS = {
     "largest": Row("capacity:Largest"),
     "soak": Row("capacity:Soak"),
     "nearly-full": Row("capacity:NearlyFull"),
+    "start": Row("paths:Start", WorkTrait.AT_START | _COARSE),
+    "query": Row("paths:Query", WorkTrait.CALLS | _COARSE),
+    "registration": Row("paths:Registration", WorkTrait.CALLS | _COARSE),
+    "kind-allocation": Row("paths:KindAllocation", WorkTrait.ALLOCATES | _COARSE),
+    "managed-allocation": Row("paths:ManagedAllocation", WorkTrait.ALLOCATES | _COARSE),
+    "kind-leak": Row("paths:KindLeak"),
+    "replay": Row("paths:Replay", WorkTrait.SUBMITS | WorkTrait.OVERHEAD),
+    "replay-on-cpu": Row("paths:Replay", WorkTrait.SUBMITS | _COARSE),
+    "graph-memory": Row("paths:GraphMemory"),
+    "peer-copy": Row("peers:PeerCopy", WorkTrait.ALL_PAIRS),
+    "small-peer-copy": Row("peers:PeerCopy", WorkTrait.ALL_PAIRS | WorkTrait.OVERHEAD),
+    "narrow": Row("narrow:Narrow", _COARSE),
     "gemm": Row("ai:Gemm", WorkTrait.TENSORS),
     "attention": Row("ai:Attention", WorkTrait.TENSORS),
     "convolution": Row("ai:Convolution", WorkTrait.TENSORS),

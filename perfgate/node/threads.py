@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import cycle
 from pathlib import Path
@@ -28,6 +28,15 @@ def own_time() -> int:
     if not turns:
         raise OSError("the kernel keeps no scheduler statistics")
     return time.perf_counter_ns() - waited
+
+
+def calmest_clock() -> Callable[[], int]:
+    """Returns `own_time` where the kernel allows it, and else the wall clock."""
+    try:
+        own_time()
+    except OSError:
+        return time.perf_counter_ns
+    return own_time
 
 
 class Pinner:

@@ -23,6 +23,8 @@ ADVICE = {
 }
 _CAUSES = {
     Cause.DEVICE: "it ran on another device",
+    Cause.START_UP: "the driver's start-up",
+    Cause.CALLS: "the driver's calls, not the device",
     Cause.BUILD: "the build, not the run",
     Cause.TRANSFER: "the transfer",
     Cause.MEMORY: "how memory is allocated",

@@ -1,5 +1,10 @@
 // A stand-in libcuda, for the real bindings. The real header checks every signature.
 // CUDA is the newest CUDA that the release serves. It refuses functions and PTX that are newer.
+// Faults of a pair are between the cards PAIR_FROM and PAIR_TO, in copies of up to PAIR_UP_TO bytes:
+// PAIR_LOST takes the access away, PAIR_US slows a copy, and PAIR_WRONG spoils its last byte.
+// LEAKS names what is never freed: mapped, ipc or file. WITHOUT is an attribute that reads 0.
+// CONTEXT_US, POINTER_US, EVENT_US and GRAPH_US slow those calls. A graph takes NODE_BYTES a node,
+// and loses GRAPH_DROPS of them. REGISTERS and MANAGES are the most bytes that those calls take.
 #include "stand_in.h"
 #include "launches.h"
 
@@ -30,7 +35,12 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) { return *bytes = capa
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice d) { return memcpy(uuid, devices[d].uuid, 16), OK; }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    if (attribute == setting("WITHOUT", 0)) return *value = 0, OK;
     switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY: case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
+    case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED: case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: case CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED: return *value = 1, OK;
     case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: return *value = devices[device].domain, OK;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return *value = devices[device].bus, OK;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return *value = 1, OK;
@@ -44,12 +54,14 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDeviceCanAccessPeer(int *able, CUdevice a, CUdevice b) {
+    if (is_faulty_pair(a, b) && setting("PAIR_LOST", 0)) return *able = 0, OK;
     return *able = devices[a].kind == 'g' && devices[b].kind == 'g' && !setting("MIG", 0), OK;
 }
 
 static CUresult create(CUcontext *context, CUdevice device) {
     int claim = claim_context(&devices[device]);
     if (claim < 0) return CUDA_ERROR_DEVICE_UNAVAILABLE;
+    sleep_until(later("CONTEXT_US"));
     *context = malloc(sizeof **context);
     return **context = (struct CUctx_st){device, claim}, OK;
 }
@@ -80,12 +92,15 @@ CUresult cuCtxSynchronize(void) { return current ? sleep_until(busy_until), OK :
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
     IN_CONTEXT;
+    int able;
+    if (cuDeviceCanAccessPeer(&able, current->device, peer->device), !able) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     if (current->peers >> peer->device & 1) return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
     return current->peers |= 1ull << peer->device, OK;
 }
 
 // A stream knows when its own last command ends.
-struct CUstream_st { CUcontext context; uint64_t done; };
+struct CUstream_st { CUcontext context; uint64_t done; CUgraph captured; };
+struct CUgraph_st { Launch nodes[64]; int count; Buffer *memory; };
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     IN_CONTEXT;
@@ -95,6 +110,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 
 static CUresult queued_on(CUstream stream) {
     require(stream->context == current, "the stream is of another context");
+    require(!stream->captured, "only launches are captured here");
     return stream->done = busy_until, OK;
 }
 
@@ -110,6 +126,10 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
     if (now() < end->time) return CUDA_ERROR_NOT_READY;
     return *milliseconds = (end->time - start->time) / 1e6, OK;
 }
+
+static CUresult queried(uint64_t done) { return spin_for("EVENT_US"), now() < done ? CUDA_ERROR_NOT_READY : OK; }
+CUresult cuEventQuery(CUevent event) { return queried(event->time); }
+CUresult cuStreamQuery(CUstream stream) { return queried(stream->done); }
 
 // Device memory goes in steps of STEP bytes, whatever was asked for.
 CUresult cuMemGetInfo(size_t *free_bytes, size_t *total) {
@@ -130,14 +150,102 @@ static CUresult allocate(void *address, size_t size, int on_device) {
 static CUresult release(void *address, int on_device) {
     Buffer *one = holding(address);
     require(one && one->context == current && (one->device >= 0) == on_device, "a wrong free");
-    return settle(address, 0), give_back(address), OK;
+    settle(address, 0);
+    if (!one->is_leaked) give_back(address);
+    return one->context = NULL, OK;
 }
 
 CUresult cuMemAlloc(CUdeviceptr *at, size_t size) { return allocate(at, size, 1); }
-CUresult cuMemAllocManaged(CUdeviceptr *at, size_t size, unsigned f) { return allocate(at, size, 1); }
 CUresult cuMemAllocHost(void **at, size_t size) { return allocate(at, size, 0); }
 CUresult cuMemFree(CUdeviceptr at) { return release((void *)at, 1); }
 CUresult cuMemFreeHost(void *at) { return release(at, 0); }
+
+CUresult cuMemAllocAsync(CUdeviceptr *at, size_t size, CUstream stream) { return queued_on(stream) ?: allocate(at, size, 1); }
+CUresult cuMemFreeAsync(CUdeviceptr at, CUstream stream) { return queued_on(stream) ?: release((void *)at, 1); }
+
+// Managed memory may be more than the card has.
+CUresult cuMemAllocManaged(CUdeviceptr *at, size_t size, unsigned flags) {
+    if (size > setting("MANAGES", SIZE_MAX)) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (size <= capacity()) return allocate(at, size, 1);
+    Buffer *one = take(4096, current->device, current);
+    munmap(one->start, one->size);
+    one->start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return one->size = size, one->usable = 1, *at = (CUdeviceptr)one->start, OK;
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr at) {
+    Buffer *one = holding((void *)at);
+    if (!one || one->device < 0 || one->start != (char *)at) return CUDA_ERROR_INVALID_VALUE;
+    return one->is_leaked = leaks("ipc"), OK;
+}
+
+static void *registered;
+
+CUresult cuMemHostRegister(void *start, size_t size, unsigned flags) {
+    IN_CONTEXT;
+    if (registered == start) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    return size > setting("REGISTERS", SIZE_MAX) ? CUDA_ERROR_INVALID_VALUE : (registered = start, OK);
+}
+
+CUresult cuMemHostUnregister(void *start) {
+    return registered == start ? (registered = NULL, OK) : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+}
+
+// Of memory that it does not know, the one query fails, and the other answers zero.
+CUresult cuPointerGetAttribute(void *answer, CUpointer_attribute attribute, CUdeviceptr at) {
+    require(attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE, "only the type of memory is known here");
+    Buffer *one = holding((void *)at);
+    spin_for("POINTER_US");
+    *(unsigned *)answer = !one ? 0 : one->device < 0 ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    return one ? OK : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **answers, CUdeviceptr at) {
+    while (count--) cuPointerGetAttribute(answers[count], attributes[count], at);
+    return OK;
+}
+
+// Virtual memory. A handle is a copy of the properties with which it was made.
+enum { GRANULARITY = 2 << 20 };
+
+CUresult cuMemGetAllocationGranularity(size_t *size, const CUmemAllocationProp *wanted, CUmemAllocationGranularity_flags f) {
+    return *size = GRANULARITY, OK;
+}
+
+static int is_here(CUmemLocation at) { return at.type == CU_MEM_LOCATION_TYPE_DEVICE && at.id == current->device; }
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *wanted, unsigned long long flags) {
+    int is_valid = !flags && size % GRANULARITY == 0 && wanted->type == CU_MEM_ALLOCATION_TYPE_PINNED && is_here(wanted->location);
+    if (!is_valid) return CUDA_ERROR_INVALID_VALUE;
+    return *handle = (uintptr_t)memcpy(malloc(sizeof *wanted), wanted, sizeof *wanted), OK;
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) { return free((void *)handle), OK; }
+
+CUresult cuMemAddressReserve(CUdeviceptr *at, size_t size, size_t alignment, CUdeviceptr hint, unsigned long long flags) {
+    return allocate(at, size, 1) ?: (holding((void *)*at)->usable = 0, OK);
+}
+
+CUresult cuMemMap(CUdeviceptr at, size_t size, size_t offset, CUmemGenericAllocationHandle handle, unsigned long long flags) {
+    return offset || flags ? CUDA_ERROR_INVALID_VALUE : (holding((void *)at)->is_leaked = leaks("mapped"), OK);
+}
+
+CUresult cuMemSetAccess(CUdeviceptr at, size_t size, const CUmemAccessDesc *access, size_t count) {
+    return holding((void *)at)->usable = is_here(access->location) && access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, OK;
+}
+
+CUresult cuMemUnmap(CUdeviceptr at, size_t size) { return holding((void *)at)->usable = 0, OK; }
+
+CUresult cuMemAddressFree(CUdeviceptr at, size_t size) {
+    require(!holding((void *)at)->usable, "addresses are freed while they are mapped");
+    return release((void *)at, 1);
+}
+
+CUresult cuMemExportToShareableHandle(void *file, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type, unsigned long long flags) {
+    if (type != ((CUmemAllocationProp *)handle)->requestedHandleTypes) return CUDA_ERROR_INVALID_VALUE;
+    if (leaks("file")) open("/dev/null", O_RDONLY);
+    return *(int *)file = open("/dev/null", O_RDONLY), OK;
+}
 
 static char *visible(CUdeviceptr address, size_t size) {
     Buffer *one = holding((void *)address);
@@ -147,8 +255,11 @@ static char *visible(CUdeviceptr address, size_t size) {
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-    occupy_to_move(size);
-    return memcpy(visible(to, size), visible(from, size), size), queued_on(stream);
+    Buffer *there = holding((void *)to);
+    int is_faulty = there && is_faulty_pair(current->device, there->device) && size <= setting("PAIR_UP_TO", SIZE_MAX);
+    occupy_to_move(size), occupy(is_faulty * setting("PAIR_US", 0));
+    char *copy = memcpy(visible(to, size), visible(from, size), size);
+    return copy[size - 1] ^= is_faulty * setting("PAIR_WRONG", 0), queued_on(stream);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream) {
@@ -193,8 +304,40 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     memcpy(it.grid, (uint32_t[]){gx, gy, gz}, sizeof it.grid);
     memcpy(it.block, (uint32_t[]){bx, by, bz}, sizeof it.block);
     for (int n = 0; it.sizes[n]; n++) memcpy(&it.args[n], args[n], it.sizes[n]);
+    if (stream->captured) {
+        require(stream->captured->count < 64, "the graph is too large");
+        return memcpy(&stream->captured->nodes[stream->captured->count++], &it, sizeof it), OK;
+    }
     sleep_until(later("SUBMIT_US"));
     return launch(&it, &devices[current->device]), queued_on(stream);
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    return queued_on(stream) ?: (stream->captured = calloc(1, sizeof *stream->captured), OK);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) { return *graph = stream->captured, stream->captured = NULL, OK; }
+CUresult cuGraphDestroy(CUgraph graph) { return free(graph), OK; }
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *runnable, CUgraph graph, unsigned long long flags) {
+    *runnable = memcpy(malloc(sizeof *graph), graph, sizeof *graph);
+    return OK;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec runnable) {
+    CUgraph graph = (CUgraph)runnable;
+    if (graph->memory) give_back(graph->memory->start);
+    return free(graph), OK;
+}
+
+// A graph goes to the card at its first launch. Its nodes take as long as one kernel in all.
+CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream) {
+    CUgraph graph = (CUgraph)runnable;
+    if (!graph->memory && setting("NODE_BYTES", 0)) graph->memory = take(graph->count * setting("NODE_BYTES", 0), current->device, current);
+    occupy(setting("KERNEL_US", 0) + setting("GRAPH_US", 0));
+    uint64_t end = busy_until;
+    for (int n = setting("GRAPH_DROPS", 0); n < graph->count; n++) launch(&graph->nodes[n], &devices[current->device]);
+    return busy_until = end, queued_on(stream);
 }
 
 // NVRTC asks for this, to keep its cache through the driver.
@@ -217,6 +360,12 @@ CUresult cuGetProcAddress(const char *name, void **address, int version, cuuint6
     OFFER(cuMemAllocHost) OFFER(cuMemFree) OFFER(cuMemFreeHost) OFFER(cuMemcpyAsync)
     OFFER(cuMemsetD8Async) OFFER(cuModuleLoadData) OFFER(cuModuleUnload) OFFER(cuModuleGetFunction)
     OFFER(cuFuncGetParamInfo) OFFER(cuLaunchKernel) OFFER(cuGetExportTable)
+    OFFER(cuMemAllocAsync) OFFER(cuMemFreeAsync) OFFER(cuIpcGetMemHandle) OFFER(cuMemHostRegister)
+    OFFER(cuMemHostUnregister) OFFER(cuPointerGetAttribute) OFFER(cuMemGetAllocationGranularity)
+    OFFER(cuMemCreate) OFFER(cuMemRelease) OFFER(cuMemAddressReserve) OFFER(cuMemAddressFree)
+    OFFER(cuMemMap) OFFER(cuMemUnmap) OFFER(cuMemSetAccess) OFFER(cuMemExportToShareableHandle)
+    OFFER(cuStreamBeginCapture) OFFER(cuStreamEndCapture) OFFER(cuGraphInstantiateWithFlags)
+    OFFER(cuGraphDestroy) OFFER(cuGraphExecDestroy) OFFER(cuGraphLaunch)
     return OK;
 }
 

@@ -2,6 +2,7 @@
 // A launch only takes its time. It is computed once a copy or a fill touches one of its buffers,
 // so eight devices can be timed on two cores. FAULT_KERNEL names a kernel that takes SLOWDOWN
 // percent longer, or that is skipped if WRONG is set, or that causes the Xid error XID.
+// FLIPS is a byte of its second argument whose lowest bit comes out wrong.
 #include <dlfcn.h>
 
 enum { MOST_ARGUMENTS = 15, MOST_LAUNCHES = 64, SALT_PLACE = 1511506142 };
@@ -56,6 +57,7 @@ static void compute(const Launch *it, uint64_t times) {
         dlsym(compiled(it->program), name);
     while (times--)
         require(!kernel(it->grid, it->block, it->args, it->sizes, it->program->salt), "wrong arguments");
+    if (!strcmp(text("FAULT_KERNEL", ""), it->kernel) && text("FLIPS", NULL)) ((char *)it->args[1])[setting("FLIPS", 0)] ^= 1;
 }
 
 // Computes, or else forgets, the launches that use the buffer at this address.

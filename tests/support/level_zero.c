@@ -9,7 +9,7 @@
 #define OK ZE_RESULT_SUCCESS
 
 typedef struct { void *to; const void *from; size_t size; int byte; } Command;
-typedef struct { Command waiting[256]; int count, only_copies; } List;
+typedef struct { Command waiting[256]; int count, only_copies, is_recorded, is_closed; } List;
 
 static ze_result_t init(ze_init_flags_t flags) {
     static int has_started;
@@ -74,7 +74,7 @@ static ze_result_t pci(ze_device_handle_t device, ze_pci_ext_properties_t *it) {
 }
 
 static ze_result_t can_access(ze_device_handle_t a, ze_device_handle_t b, ze_bool_t *able) {
-    *able = 1;
+    *able = !(is_faulty_pair(DEVICE(a), DEVICE(b)) && setting("PAIR_LOST", 0));
     return OK;
 }
 
@@ -151,8 +151,47 @@ static ze_result_t release(ze_context_handle_t context, void *address) {
     require(one && one->context == context, "that context holds no such buffer");
     if (mirrors[one - buffers]) munmap(mirrors[one - buffers], one->size);
     mirrors[one - buffers] = NULL;
-    give_back(address);
-    return OK;
+    if (!one->is_leaked) give_back(address);
+    return one->context = NULL, OK;
+}
+
+static ze_result_t alloc_properties(ze_context_handle_t context, const void *address,
+                                    ze_memory_allocation_properties_t *it, ze_device_handle_t *device) {
+    TYPED(it, MEMORY_ALLOCATION_PROPERTIES);
+    return spin_for("POINTER_US"), it->type = holding(address) ? ZE_MEMORY_TYPE_DEVICE : ZE_MEMORY_TYPE_UNKNOWN, OK;
+}
+
+static ze_result_t ipc_handle(ze_context_handle_t context, const void *address, ze_ipc_mem_handle_t *handle) {
+    return memset(handle, 1, sizeof *handle), holding(address)->is_leaked = leaks("ipc"), OK;
+}
+
+static ze_result_t page_size(ze_context_handle_t context, ze_device_handle_t device, size_t size, size_t *page) {
+    return *page = 65536, OK;
+}
+
+static ze_result_t create_physical(ze_context_handle_t context, ze_device_handle_t device,
+                                   ze_physical_mem_desc_t *desc, ze_physical_mem_handle_t *memory) {
+    TYPED(desc, PHYSICAL_MEM_DESC);
+    return *memory = malloc(1), desc->size % 65536 ? ZE_RESULT_ERROR_UNSUPPORTED_SIZE : OK;
+}
+
+static ze_result_t destroy_physical(ze_context_handle_t context, ze_physical_mem_handle_t memory) { return free(memory), OK; }
+
+static ze_result_t reserve(ze_context_handle_t context, const void *hint, size_t size, void **at) {
+    return allocate(context, NULL, size, 0, at);
+}
+
+static ze_result_t map(ze_context_handle_t context, const void *at, size_t size, ze_physical_mem_handle_t memory,
+                       size_t offset, ze_memory_access_attribute_t access) {
+    Buffer *one = holding(at);
+    return one->usable = access == ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE, one->is_leaked = leaks("mapped"), OK;
+}
+
+static ze_result_t unmap(ze_context_handle_t context, const void *at, size_t size) { return holding(at)->usable = 0, OK; }
+
+static ze_result_t free_virtual(ze_context_handle_t context, const void *at, size_t size) {
+    require(!holding(at)->usable, "addresses are freed while they are mapped");
+    return release(context, (void *)at);
 }
 
 static ze_result_t create_list(ze_context_handle_t context, ze_device_handle_t device,
@@ -170,7 +209,7 @@ static ze_result_t append(ze_command_list_handle_t handle, Command command) {
     require(list->count < 256, "too many commands wait");
     require(list->only_copies == !!command.from, "copies belong on the first group, and fills on the second");
     list->waiting[list->count++] = command;
-    occupy_to_move(command.size);
+    if (!list->is_recorded) occupy_to_move(command.size);
     return OK;
 }
 
@@ -188,6 +227,7 @@ static ze_result_t fill(ze_command_list_handle_t list, void *to, const void *pat
 static ze_result_t barrier(ze_command_list_handle_t handle, ze_event_handle_t signal, uint32_t waits,
                            ze_event_handle_t *wait) {
     List *list = (List *)handle;
+    if (list->is_recorded) return list->waiting[list->count++] = (Command){0}, OK;
     require(!*(int *)signal, "the event was not reset");
     // Backward, since nothing orders the commands between two barriers.
     while (list->count) {
@@ -197,6 +237,38 @@ static ze_result_t barrier(ze_command_list_handle_t handle, ze_event_handle_t si
     }
     *(int *)signal = 1;
     return OK;
+}
+
+// A recorded list keeps its commands, and an empty one for each barrier.
+static ze_result_t create_recorded(ze_context_handle_t context, ze_device_handle_t device,
+                                   const ze_command_list_desc_t *desc, ze_command_list_handle_t *list) {
+    TYPED(desc, COMMAND_LIST_DESC);
+    *list = calloc(1, sizeof(List));
+    return ((List *)*list)->is_recorded = 1, ((List *)*list)->only_copies = desc->commandQueueGroupOrdinal == 0, OK;
+}
+
+static ze_result_t close_list(ze_command_list_handle_t list) { return ((List *)list)->is_closed = 1, OK; }
+
+static ze_result_t create_queue(ze_context_handle_t context, ze_device_handle_t device,
+                                const ze_command_queue_desc_t *desc, ze_command_queue_handle_t *queue) {
+    TYPED(desc, COMMAND_QUEUE_DESC);
+    return *queue = calloc(1, sizeof(List *)), OK;
+}
+
+static ze_result_t destroy_queue(ze_command_queue_handle_t queue) { return free(queue), OK; }
+
+static ze_result_t execute(ze_command_queue_handle_t queue, uint32_t count, ze_command_list_handle_t *lists, ze_fence_handle_t fence) {
+    require(((List *)*lists)->is_closed && !*(List **)queue, "the list is open, or the queue still busy");
+    return occupy(setting("COPY_US", 0) + setting("GRAPH_US", 0)), *(List **)queue = (List *)*lists, OK;
+}
+
+static ze_result_t await_queue(ze_command_queue_handle_t queue, uint64_t timeout) {
+    List *list = *(List **)queue;
+    for (Command *it = list->waiting; it < list->waiting + list->count; it += 2) {
+        require(!it[1].to, "no barrier orders two recorded commands");
+        memcpy(reached(it->to, it->size), reached(it->from, it->size), it->size);
+    }
+    return *(List **)queue = NULL, sleep_until(busy_until), OK;
 }
 
 static ze_result_t create_pool(ze_context_handle_t context, const ze_event_pool_desc_t *desc,
@@ -219,6 +291,9 @@ static ze_result_t destroy_pool(ze_event_pool_handle_t pool) { return free(pool)
 static ze_result_t destroy_event(ze_event_handle_t event) { return free(event), OK; }
 static ze_result_t reset(ze_event_handle_t event) { return *(int *)event = 0, OK; }
 
+static ze_result_t host_signal(ze_event_handle_t event) { return *(int *)event = 1, OK; }
+static ze_result_t query(ze_event_handle_t event) { return spin_for("EVENT_US"), *(int *)event ? OK : ZE_RESULT_NOT_READY; }
+
 static ze_result_t synchronize(ze_event_handle_t event, uint64_t timeout) {
     require(*(int *)event, "nothing will ever signal this event");
     sleep_until(busy_until);
@@ -237,9 +312,16 @@ TABLE(Device, device, .pfnGet = get_devices, .pfnGetProperties = device_properti
 TABLE(Context, context, .pfnCreate = create_context, .pfnCreateEx = create_context_of,
       .pfnDestroy = destroy_context, .pfnMakeMemoryResident = make_resident)
 TABLE(Mem, mem, .pfnAllocDevice = on_device, .pfnAllocShared = on_both, .pfnAllocHost = on_host,
-      .pfnFree = release)
+      .pfnFree = release, .pfnGetAllocProperties = alloc_properties, .pfnGetIpcHandle = ipc_handle)
+TABLE(PhysicalMem, physical_mem, .pfnCreate = create_physical, .pfnDestroy = destroy_physical)
+TABLE(VirtualMem, virtual_mem, .pfnQueryPageSize = page_size, .pfnReserve = reserve, .pfnMap = map,
+      .pfnUnmap = unmap, .pfnFree = free_virtual)
+TABLE(CommandQueue, command_queue, .pfnCreate = create_queue, .pfnDestroy = destroy_queue,
+      .pfnExecuteCommandLists = execute, .pfnSynchronize = await_queue)
 TABLE(CommandList, command_list, .pfnCreateImmediate = create_list, .pfnDestroy = destroy_list,
+      .pfnCreate = create_recorded, .pfnClose = close_list,
       .pfnAppendMemoryCopy = copy, .pfnAppendMemoryFill = fill, .pfnAppendBarrier = barrier)
 TABLE(EventPool, event_pool, .pfnCreate = create_pool, .pfnDestroy = destroy_pool)
 TABLE(Event, event, .pfnCreate = create_event, .pfnDestroy = destroy_event,
-      .pfnHostSynchronize = synchronize, .pfnHostReset = reset)
+      .pfnHostSynchronize = synchronize, .pfnHostReset = reset,
+      .pfnHostSignal = host_signal, .pfnQueryStatus = query)

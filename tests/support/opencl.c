@@ -190,6 +190,9 @@ static cl_int event_times(cl_event it, cl_profiling_info name, ASKED) {
     ONE(cl_ulong, ((Object *)it)->times[name == CL_PROFILING_COMMAND_END ? 2 : name == CL_PROFILING_COMMAND_START]);
 }
 
+static cl_int event_info(cl_event it, cl_event_info name, ASKED) { ONE(cl_int, CL_COMPLETE); }
+static cl_int buffer_info(cl_mem it, cl_mem_info name, ASKED) { ONE(size_t, ((Object *)it)->buffer->size); }
+
 static cl_program from_source(cl_context context, cl_uint count, const char **texts, const size_t *lengths, cl_int *status) {
     return made((Object){.context = (Object *)context, .source = strndup(*texts, *lengths)}, status);
 }
@@ -284,6 +287,7 @@ static cl_icd_dispatch table = {
     .clCreateBuffer = create_buffer, .clEnqueueReadBuffer = read_buffer, .clEnqueueWriteBuffer = write_buffer,
     .clEnqueueCopyBuffer = copy_buffer, .clEnqueueFillBuffer = fill_buffer, .clEnqueueMapBuffer = map_buffer,
     .clEnqueueUnmapMemObject = unmap, .clFinish = finish, .clWaitForEvents = wait_for,
+    .clGetEventInfo = event_info, .clGetMemObjectInfo = buffer_info,
     .clGetEventProfilingInfo = event_times, .clCreateProgramWithSource = from_source,
     .clCreateProgramWithBinary = from_binary, .clBuildProgram = build, .clGetProgramInfo = program_info,
     .clGetProgramBuildInfo = build_info, .clCreateKernel = create_kernel, .clGetKernelInfo = kernel_info,

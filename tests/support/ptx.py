@@ -16,9 +16,55 @@ HEAD = """
 #include <stdlib.h>
 #include <string.h>
 typedef uint64_t u64; typedef int64_t s64; typedef uint32_t u32; typedef int32_t s32;
-typedef float f32; typedef double f64; typedef uint32_t pred;
-typedef union { u64 u64; s64 s64; u32 u32; s32 s32; f32 f32; f64 f64; pred pred; } Register;
+typedef uint16_t u16; typedef int16_t s16; typedef uint8_t u8; typedef int8_t s8;
+typedef float f32; typedef double f64; typedef uint32_t pred; typedef _Float16 f16;
+typedef union {
+    u64 u64; s64 s64; u32 u32; s32 s32; u16 u16; s16 s16; u8 u8; s8 s8;
+    f16 f16; f16 halves[2]; f32 f32; f64 f64; pred pred;
+} Register;
+#define AS(kind, word) ((Register){.u32 = word}).kind
 static char shared[1 << 16];
+static u32 bf16(f32 x) {
+    u32 bits = ((Register){.f32 = x}).u32;
+    return bits + 0x7fff + (bits >> 16 & 1) >> 16;
+}
+static u32 fma_f16x2(u32 a, u32 b, u32 c) {
+    Register sum;
+    for (int n = 0; n < 2; n++)
+        sum.halves[n] = (f64)AS(halves[n], a) * AS(halves[n], b) + AS(halves[n], c);
+    return sum.u32;
+}
+static u32 fma_bf16x2(u32 a, u32 b, u32 c) {
+    u32 low = bf16(fmaf(AS(f32, a << 16), AS(f32, b << 16), AS(f32, c << 16))), top = 0xffff0000;
+    return low | bf16(fmaf(AS(f32, a & top), AS(f32, b & top), AS(f32, c & top))) << 16;
+}
+static s32 dp4a(s32 a, s32 b, s32 sum) {
+    for (int n = 0; n < 32; n += 8) sum += (s8)(a >> n) * (s8)(b >> n);
+    return sum;
+}
+static u32 prmt(u64 a, u64 b, u32 picks) {
+    u32 word = 0;
+    for (int n = 0; n < 4; n++, picks >>= 4) {
+        s8 byte = (b << 32 | a) >> 8 * (picks & 7);
+        word |= (u8)(picks & 8 ? byte >> 7 : byte) << 8 * n;
+    }
+    return word;
+}
+"""
+# The stand-in for OpenCL compiles with NVRTC too, whose macros lack these.
+NARROW = """
+typedef unsigned short half;
+#define as_uint __float_as_uint
+#define as_float __uint_as_float
+#define as_char4(word) make_char4(word, word >> 8, word >> 16, word >> 24)
+float vload_half(size_t i, const half *at) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(at[i]));
+    return x;
+}
+void vstore_half(float x, size_t i, half *at) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(at[i]) : "f"(x));
+}
 """
 # Each thread runs up to its next barrier, and the block goes round until all have returned.
 LAUNCH = """
@@ -55,6 +101,8 @@ FORMULAS = {
     "selp": "{2} ? {0} : {1}", "abs": "fabs({0})", "fma": "(double){0} * {1} + {2}",
     "rcp": "1 / {0}", "sqrt": "sqrt({0})", "rsqrt": "1 / sqrt({0})", "ex2": "exp2f({0})",
     "lg2": "log2f({0})", "sin": "sinf({0})", "cos": "cosf({0})", "copysign": "copysign({1}, {0})",
+    "dp4a": "dp4a({0}, {1}, {2})", "prmt": "prmt({0}, {1}, {2})",
+    "shf": "((u64){1} << 32 | {0}) << {2} >> 32",
     "bfi": "{1} & ~((1ull << {3}) - 1 << {2}) | ({0} & (1ull << {3}) - 1) << {2}",
 }  # fmt: skip
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -115,6 +163,12 @@ class Kernel:
             return f"return {self.barriers}; barrier{self.barriers}:;"
         if name in ("ld", "st", "atom"):
             return self.access(parts, words)
+        if kind.endswith("x2") or parts[-2:] == ["bf16x2", "f32"]:
+            values = [self.value(word, "f32" if name == "cvt" else "u32") for word in words[1:]]
+            formula = (
+                "bf16({}) << 16 | bf16({})" if name == "cvt" else f"fma_{kind}({{}}, {{}}, {{}})"
+            )
+            return f"{self.value(words[0], 'u32')} = {formula.format(*values)};"
         result, values = kind, [self.value(word, kind) for word in words[1:]]
         if name == "setp":
             result, test = "pred", f"{values[0]} {COMPARISONS[parts[1][:2]]} {values[1]}"
@@ -129,7 +183,7 @@ class Kernel:
                 values += [self.value(word, result) for word in words[3:]]
             if name in ("selp", "shl", "shr"):
                 values[-1] = self.value(words[-1], "u32")
-            assert "hi" not in parts
+            assert "hi" not in parts and "r" not in parts
             formula = FORMULAS[name].format(*values)
         return f"{self.value(words[0], result)} = {formula};"
 
@@ -176,7 +230,7 @@ def main(text_file, options, library):
         from perfgate.node.backends import nvrtc
 
         nvrtc.load()
-        text = nvrtc.compiled(text, options, 90).decode()
+        text = nvrtc.compiled(NARROW * ("vload_half" in text) + text, options, 90).decode()
     entries = re.findall(r"(?ms)\.entry (\w+)\((.*?)\).*?^\{(.*?)^\}", text)
     code = HEAD + "".join(str(Kernel(*entry)) for entry in entries)
     flags = ["-O1", "-fwrapv", "-fno-strict-aliasing", "-shared", "-fPIC", "-w"]

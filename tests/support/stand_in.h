@@ -33,6 +33,10 @@ static void sleep_until(uint64_t moment) {
 
 static uint64_t later(const char *microseconds) { return now() + 1000 * setting(microseconds, 0); }
 
+static void spin_for(const char *microseconds) {
+    for (uint64_t end = later(microseconds); now() < end;) {}
+}
+
 // Returns when the command starts. It ends at `busy_until`.
 static uint64_t occupy(uint64_t microseconds) {
     uint64_t start = now() > busy_until ? now() : busy_until;
@@ -103,6 +107,12 @@ static void find_devices(const char *mask, const char *second_mask) {
     sleep_until(later("START_US") + 1000 * setting("START_US_EACH", 0) * (device_count ? device_count - 1 : 0));
 }
 
+static int is_faulty_pair(int from, int to) {
+    if (to < 0 || to == from) return 0;
+    from = devices[from].card, to = devices[to].card;
+    return setting("PAIR_FROM", from) == from && setting("PAIR_TO", to) == to;
+}
+
 // NVIDIA's libraries refuse a kernel module of another release.
 static int fits_module(void) { return !strcmp(text("MODULE", ""), text("MODULE", NULL) ? text("VERSION", "") : ""); }
 
@@ -117,9 +127,11 @@ static int claim_context(const Device *device) {
 // Memory.
 
 enum { MOST_BUFFERS = 4096 };
-typedef struct { char *start; size_t size; int device, usable; void *context; } Buffer;
+typedef struct { char *start; size_t size; int device, usable; void *context; int is_leaked; } Buffer;
 static Buffer buffers[MOST_BUFFERS];
 static size_t top;
+
+static int leaks(const char *what) { return !strcmp(text("LEAKS", ""), what); }
 
 // `device` is -1 for host memory.
 static Buffer *take(size_t size, int device, void *context) {

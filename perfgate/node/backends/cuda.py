@@ -2,9 +2,10 @@
 
 import ctypes
 import math
+import os
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import cache, partial
@@ -42,6 +43,14 @@ _KERNEL_FACTS = {
     "private_memory": "LOCAL_SIZE_BYTES",
     "local_memory": "SHARED_SIZE_BYTES",
     "work_group_size": "MAX_THREADS_PER_BLOCK",
+}
+# A device has each of these paths only if this attribute says so.
+_ATTRIBUTES = {
+    "host-registration": "HOST_REGISTER_SUPPORTED",
+    "mapped-memory": "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED",
+    "exported-memory": "IPC_EVENT_SUPPORTED",
+    "managed-memory": "MANAGED_MEMORY",
+    "pooled-memory": "MEMORY_POOLS_SUPPORTED",
 }
 
 
@@ -127,6 +136,10 @@ class Cuda(Backend):
             context.sibling((index + 1) % len(self._devices))
         return context
 
+    def open_all(self, indices: Sequence[int]) -> list[Context]:
+        allocation = self.options.allocation
+        return [CudaContext(self._devices, n, allocation, _primary_context) for n in indices]
+
 
 def _driver_version() -> str:
     """Returns the driver's release, or else its version of CUDA.
@@ -162,7 +175,7 @@ def _describe(device: Any) -> Device:
         uuid=bytes(_call(cu.cuDeviceGetUuid, device).bytes).hex(),
         pci="{:04x}:{:02x}:{:02x}.0".format(*place),
         api="cuda",
-        abilities=("kernels", "source", "binaries"),
+        abilities=("kernels", "source", "binaries", "peers", "graphs", "queries", *_ATTRIBUTES),
         unified=bool(attribute("INTEGRATED")),
         caveat=CAVEAT,
         exclusive=attribute("COMPUTE_MODE") == cu.CUcomputemode.CU_COMPUTEMODE_EXCLUSIVE_PROCESS,
@@ -225,7 +238,7 @@ class CudaContext(AddressedContext):
         self._device = devices[index]
         self._allocation = allocation
         self._siblings: dict[int, CudaContext] = {}
-        self._peers: list[CudaContext] = []
+        self._reached: dict[int, bool] = {}  # The keys are the addresses of other contexts.
         self._context = opener(self._device)
         self._call = partial(_Current.call, self._context.handle)
         self._events = [self._call(cu.cuEventCreate, 0) for _ in ("start", "end")]
@@ -248,14 +261,21 @@ class CudaContext(AddressedContext):
         if index not in self._siblings:
             other = CudaContext(self._devices, index, self._allocation, _new_context)
             self._siblings[index] = other
-            if _call(cu.cuDeviceCanAccessPeer, self._device, other._device):
-                self._call(cu.cuCtxEnablePeerAccess, other._context.handle, 0)
-                other._call(cu.cuCtxEnablePeerAccess, self._context.handle, 0)
-                self._peers.append(other)
+            self.reaches(other)
+            other.reaches(self)
         return self._siblings[index]
 
     def reaches(self, sibling: Context) -> bool:
-        return sibling in self._peers
+        """Enables the access, which has one direction, when it is first asked for."""
+        assert isinstance(sibling, CudaContext)
+        peer = sibling._context.handle
+        if int(peer) not in self._reached:
+            self._reached[int(peer)] = False
+            with suppress(DriverError):
+                if _call(cu.cuDeviceCanAccessPeer, self._device, sibling._device):
+                    self._call(cu.cuCtxEnablePeerAccess, peer, 0)
+                    self._reached[int(peer)] = True
+        return self._reached[int(peer)]
 
     def memory_used(self) -> int | None:
         free, total = self._call(cu.cuMemGetInfo)
@@ -380,6 +400,109 @@ class CudaContext(AddressedContext):
             pointers.ctypes.data if args else 0,
             0,
         )
+
+    def graph(self, commands: Sequence[Submit]) -> Submit:
+        mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        self._call(cu.cuStreamBeginCapture, self._stream, mode)
+        try:
+            for command in commands:
+                command()
+        finally:
+            captured = self._call(cu.cuStreamEndCapture, self._stream)
+        runnable = self._call(cu.cuGraphInstantiate, captured, 0)
+        self._call(cu.cuGraphDestroy, captured)
+        owner = Owned(runnable, partial(self._call, cu.cuGraphExecDestroy), self._context, commands)
+        return self._submit(owner, cu.cuGraphLaunch, runnable, self._stream)
+
+    def pointer_query(self, buffer: Handle) -> Callable[[], object]:
+        """Asks in both ways, as MPI does of each message, about the buffer and the host's memory.
+
+        The bindings would take far longer than the driver does, so ctypes makes the calls.
+        """
+        kind = int(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+        answer = ctypes.c_uint()
+        self._call(cu.cuPointerGetAttribute, cu.CUpointer_attribute(kind), buffer.handle)
+        place, kinds = ctypes.byref(answer), (ctypes.c_int * 1)(kind)
+        places = (ctypes.c_void_p * 1)(ctypes.addressof(answer))
+        device, host = ctypes.c_uint64(buffer.handle), ctypes.c_uint64(ctypes.addressof(answer))
+        single, several = _library().cuPointerGetAttribute, _library().cuPointerGetAttributes
+
+        def query() -> None:
+            single(place, kind, host)  # This one fails, which tells that it is the host's.
+            status = single(place, kind, device) or several(1, kinds, places, device)
+            if status := status or several(1, kinds, places, host):
+                raise DriverError(f"a pointer's query failed: {cu.CUresult(status).name}")
+
+        return query
+
+    def event_query(self, buffer: Handle) -> Callable[[], object]:
+        self._call(cu.cuEventRecord, self._events[0], self._stream)
+        self.finish()
+        event, stream = (ctypes.c_void_p(int(it)) for it in (self._events[0], self._stream))
+        of_event, of_stream = _library().cuEventQuery, _library().cuStreamQuery
+
+        def query() -> None:
+            if status := of_event(event) or of_stream(stream):
+                raise DriverError(f"a query of finished work gave {cu.CUresult(status).name}")
+
+        return query
+
+    def _require(self, ability: str) -> None:
+        if not _attribute(self._device, _ATTRIBUTES[ability]):
+            raise Unsupported(f"CU_DEVICE_ATTRIBUTE_{_ATTRIBUTES[ability]} is 0")
+
+    def register(self, array: NDArray[Any]) -> Handle:
+        self._require("host-registration")
+        flags = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP
+        self._call(cu.cuMemHostRegister, array.ctypes.data, array.nbytes, flags)
+        unregister = partial(self._call, cu.cuMemHostUnregister)
+        return Owned(array.ctypes.data, unregister, self._context, array)
+
+    def allocate_as(self, kind: str, size: int) -> Handle:
+        self._require(kind)
+        if kind == "mapped-memory":
+            return self._mapped(size, exported=False)
+        if kind == "managed-memory":
+            is_larger = size > _call(cu.cuDeviceTotalMem, self._device)
+            if is_larger and not _attribute(self._device, "CONCURRENT_MANAGED_ACCESS"):
+                raise Unsupported("CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS is 0")
+            return self._allocate("shared", size)
+        if kind == "pooled-memory":
+            address = int(self._call(cu.cuMemAllocAsync, size, self._stream))
+            call, stream = self._call, self._stream
+            return Owned(address, lambda at: call(cu.cuMemFreeAsync, at, stream), self._context)
+        # There are two ways to export, and NCCL uses both.
+        if _attribute(self._device, "HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED"):
+            self._mapped(size, exported=True).free()
+        buffer = self._allocate("device", size)
+        self._call(cu.cuIpcGetMemHandle, buffer.handle)
+        return buffer
+
+    def _mapped(self, size: int, exported: bool) -> Owned:
+        """Maps new memory into reserved addresses, as PyTorch's expandable segments do."""
+        call, wanted, access = self._call, cu.CUmemAllocationProp(), cu.CUmemAccessDesc()
+        wanted.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        for location in (wanted.location, access.location):
+            location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+            location.id = int(self._device)
+        as_file = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        if exported:
+            wanted.requestedHandleTypes = as_file
+        least = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+        size += -size % call(cu.cuMemGetAllocationGranularity, wanted, least)
+        with ExitStack() as undo:
+            memory = call(cu.cuMemCreate, size, wanted, 0)
+            undo.callback(call, cu.cuMemRelease, memory)
+            address = int(call(cu.cuMemAddressReserve, size, 0, 0, 0))
+            undo.callback(call, cu.cuMemAddressFree, address, size)
+            call(cu.cuMemMap, address, size, 0, memory, 0)
+            undo.callback(call, cu.cuMemUnmap, address, size)
+            call(cu.cuMemSetAccess, address, size, [access], 1)
+            if exported:
+                os.close(int(call(cu.cuMemExportToShareableHandle, memory, as_file, 0)))
+            steps = undo.pop_all()
+        return Owned(address, lambda _: steps.close(), self._context)
 
 
 def _check_sizes(function: Any, kernel: str, values: Sequence[NDArray[Any]]) -> None:

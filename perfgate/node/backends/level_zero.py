@@ -1,10 +1,10 @@
 """Drives Level Zero through its loader. It allocates, fills and copies."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from ctypes import addressof, byref, c_uint8, c_uint32, c_void_p
+from contextlib import ExitStack, suppress
+from ctypes import addressof, byref, c_size_t, c_uint8, c_uint32, c_void_p
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -28,6 +28,7 @@ _TYPES = {CONSTANTS["ZE_DEVICE_TYPE_GPU"]: "gpu", CONSTANTS["ZE_DEVICE_TYPE_CPU"
 _VENDORS = {0x8086: "Intel", 0x1002: "AMD", 0x10DE: "NVIDIA"}
 _EVERY_KIND = 2**32 - 1  # These flags ask for every kind of driver.
 _ALIGNMENT = 64
+_PATHS = ("graphs", "queries", "mapped-memory", "exported-memory")
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class LevelZero(Backend):
             uuid=bytes(properties.uuid).hex(),
             pci=pci,
             api="level_zero",
-            abilities=(),
+            abilities=(*_PATHS, "peers") if kind == "gpu" else _PATHS,
             unified=kind == "cpu" or is_integrated,
             caveat=CAVEAT,
             pci_id=f"{properties.vendorId:04x}:{properties.deviceId:04x}"
@@ -221,26 +222,93 @@ class LevelZeroContext(AddressedContext):
         append, queue, pattern = self._ze.zeCommandListAppendMemoryFill, self._fills, c_uint8(byte)
         return lambda: queue.append(append, buffer.handle, byref(pattern), 1, size)
 
+    def graph(self, commands: Sequence[Submit]) -> Submit:
+        return self._copies.recorded(commands)
+
+    def pointer_query(self, buffer: Handle) -> Callable[[], object]:
+        ask, answer = self._ze.zeMemGetAllocProperties, byref(api.AllocProperties())
+        return partial(ask, self._context.handle, buffer.handle, answer, None)
+
+    def event_query(self, buffer: Handle) -> Callable[[], object]:
+        event = _new_event(self._ze, self._context, self._card)
+        self._ze.zeEventHostSignal(event.handle)
+        query = self._ze.zeEventQueryStatus
+        return lambda: query(event.handle)
+
+    def allocate_as(self, kind: str, size: int) -> Handle:
+        ze, context, card = self._ze, self._context.handle, self._card.handle
+        if kind == "exported-memory":
+            buffer = self._allocate("device", size)
+            ze.zeContextMakeMemoryResident(context, card, buffer.handle, size)
+            handle = (c_uint8 * CONSTANTS["ZE_MAX_IPC_HANDLE_SIZE"])()
+            ze.zeMemGetIpcHandle(context, buffer.handle, handle)  # Freeing the buffer closes it.
+            return buffer
+        page = c_size_t()
+        ze.zeVirtualMemQueryPageSize(context, card, size, byref(page))
+        size += -size % page.value
+        with ExitStack() as undo:
+            memory = _made(
+                ze.zePhysicalMemCreate, context, card, byref(api.PhysicalDesc(size=size))
+            )
+            undo.callback(ze.zePhysicalMemDestroy, context, memory)
+            address = _made(ze.zeVirtualMemReserve, context, None, size)
+            undo.callback(ze.zeVirtualMemFree, context, address, size)
+            access = CONSTANTS["ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE"]
+            ze.zeVirtualMemMap(context, address, size, memory, 0, access)
+            undo.callback(ze.zeVirtualMemUnmap, context, address, size)
+            steps = undo.pop_all()
+        return Owned(address, lambda _: steps.close(), self._context)
+
+
+def _new_event(ze: Loader, context: Owned, card: _Card) -> Owned:
+    visible = api.EventPoolDesc(flags=CONSTANTS["ZE_EVENT_POOL_FLAG_HOST_VISIBLE"], count=1)
+    device = byref(c_void_p(card.handle))
+    handle = _made(ze.zeEventPoolCreate, context.handle, byref(visible), 1, device)
+    pool = Owned(handle, ze.zeEventPoolDestroy, context)
+    scope = CONSTANTS["ZE_EVENT_SCOPE_FLAG_HOST"]
+    handle = _made(ze.zeEventCreate, pool.handle, byref(api.EventDesc(signal=scope, wait=scope)))
+    return Owned(handle, ze.zeEventDestroy, pool)
+
 
 class _Queue:
-    """An immediate command list on one group of engines."""
+    """An immediate command list on one group of engines, and a queue for recorded lists."""
 
     def __init__(self, ze: Loader, context: Owned, card: _Card, group: int) -> None:
-        self._ze = ze
-        self._has_work = False
+        self._ze, self._context, self._card = ze, context, card
+        self._has_work = self._has_replay = False
         desc = api.QueueDesc(ordinal=group, mode=CONSTANTS["ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS"])
+        self._desc = desc
         handle = _made(ze.zeCommandListCreateImmediate, context.handle, card.handle, byref(desc))
         self._list = Owned(handle, ze.zeCommandListDestroy, context)
+        self._event = _new_event(ze, context, card)
 
-        visible = api.EventPoolDesc(flags=CONSTANTS["ZE_EVENT_POOL_FLAG_HOST_VISIBLE"], count=1)
-        device = byref(c_void_p(card.handle))
-        handle = _made(ze.zeEventPoolCreate, context.handle, byref(visible), 1, device)
-        pool = Owned(handle, ze.zeEventPoolDestroy, context)
-        scope = CONSTANTS["ZE_EVENT_SCOPE_FLAG_HOST"]
-        handle = _made(
-            ze.zeEventCreate, pool.handle, byref(api.EventDesc(signal=scope, wait=scope))
-        )
-        self._event = Owned(handle, ze.zeEventDestroy, pool)
+    @cached_property
+    def _replays(self) -> Owned:
+        place = self._context.handle, self._card.handle
+        handle = _made(self._ze.zeCommandQueueCreate, *place, byref(self._desc))
+        return Owned(handle, self._ze.zeCommandQueueDestroy, self._context)
+
+    def recorded(self, commands: Sequence[Submit]) -> Submit:
+        """Has the commands append to a list of their own, and returns what executes that."""
+        ze, desc = self._ze, api.ListDesc(commandQueueGroupOrdinal=self._desc.ordinal)
+        handle = _made(ze.zeCommandListCreate, self._context.handle, self._card.handle, byref(desc))
+        recording = Owned(handle, ze.zeCommandListDestroy, self._context, commands)
+        immediate, self._list = self._list, recording
+        try:
+            for command in commands:
+                command()
+                ze.zeCommandListAppendBarrier(handle, None, 0, None)
+        finally:
+            self._list = immediate
+        ze.zeCommandListClose(handle)
+        queue, lists = self._replays.handle, byref(c_void_p(handle))
+
+        def replay() -> Handle:
+            self._has_replay = True
+            ze.zeCommandQueueExecuteCommandLists(queue, 1, lists, None)
+            return recording
+
+        return replay
 
     def append(self, command: Callable[..., None], *args: Any) -> Handle:
         self._has_work = True
@@ -256,6 +324,9 @@ class _Queue:
             self._ze.zeEventHostSynchronize(self._event.handle, api.FOREVER)
             self._ze.zeEventHostReset(self._event.handle)
             self._has_work = False
+        if self._has_replay:
+            self._ze.zeCommandQueueSynchronize(self._replays.handle, api.FOREVER)
+            self._has_replay = False
 
 
 def _finish(queues: Iterable[_Queue]) -> None:

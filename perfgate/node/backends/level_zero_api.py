@@ -17,6 +17,8 @@ CONSTANTS = {
     "ZE_EVENT_POOL_FLAG_HOST_VISIBLE": 1,
     "ZE_EVENT_SCOPE_FLAG_HOST": 4,
     "ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE": 1,
+    "ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE": 1,
+    "ZE_MAX_IPC_HANDLE_SIZE": 64,
 }
 ERRORS = {
     0x70000001: "DEVICE_LOST",
@@ -88,6 +90,11 @@ EventPoolDesc = _structure("event_pool_desc", 0x10, **_words("flags count"))
 EventDesc = _structure("event_desc", 0x11, **_words("index signal wait"))
 DeviceAllocDesc = _structure("device_mem_alloc_desc", 0x15, **_words("flags ordinal"))
 HostAllocDesc = _structure("host_mem_alloc_desc", 0x16, flags=c_uint32)
+ListDesc = _structure("command_list_desc", 0xF, **_words("commandQueueGroupOrdinal flags"))
+AllocProperties = _structure(
+    "memory_allocation_properties", 0x17, type=c_uint32, id=c_uint64, pageSize=c_uint64
+)
+PhysicalDesc = _structure("physical_mem_desc", 0x20, flags=c_uint32, size=c_size_t)
 RelaxedLimits = _structure("relaxed_allocation_limits_exp_desc", 0x20001, flags=c_uint32)
 
 # Each function's arguments: p is a pointer or a handle, u 32 bits, z a size and q 64 bits.
@@ -110,6 +117,21 @@ FUNCTIONS = {
     "zeMemAllocShared": "pppzzpp",
     "zeMemAllocHost": "ppzzp",
     "zeMemFree": "pp",
+    "zeMemGetAllocProperties": "pppp",
+    "zeMemGetIpcHandle": "ppp",
+    "zePhysicalMemCreate": "pppp",
+    "zePhysicalMemDestroy": "pp",
+    "zeVirtualMemQueryPageSize": "ppzp",
+    "zeVirtualMemReserve": "ppzp",
+    "zeVirtualMemFree": "ppz",
+    "zeVirtualMemMap": "ppzpzu",
+    "zeVirtualMemUnmap": "ppz",
+    "zeCommandQueueCreate": "pppp",
+    "zeCommandQueueDestroy": "p",
+    "zeCommandQueueExecuteCommandLists": "pupp",
+    "zeCommandQueueSynchronize": "pq",
+    "zeCommandListCreate": "pppp",
+    "zeCommandListClose": "p",
     "zeCommandListCreateImmediate": "pppp",
     "zeCommandListDestroy": "p",
     "zeCommandListAppendMemoryCopy": "pppzpup",
@@ -121,6 +143,8 @@ FUNCTIONS = {
     "zeEventDestroy": "p",
     "zeEventHostSynchronize": "pq",
     "zeEventHostReset": "p",
+    "zeEventHostSignal": "p",
+    "zeEventQueryStatus": "p",
 }
 _TYPES = {"p": c_void_p, "u": c_uint32, "z": c_size_t, "q": c_uint64}
 

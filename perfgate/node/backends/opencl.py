@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from perfgate.model.fingerprint import Device
+from perfgate.model.fingerprint import ABILITIES, Device
+from perfgate.node.backends import command_buffers
 from perfgate.node.backends.base import (
     Backend,
     BuildError,
@@ -111,6 +112,7 @@ def _describe(device: Any) -> Device:
         limits={name: int(getattr(device, name)) for name in LIMITS},
         uuid=_uuid(device, extensions),
         pci=_pci_address(device, extensions),
+        abilities=(*ABILITIES, "graphs", "queries", "host-registration", "mapped-memory"),
         unified=_is_unified(device),
     )
 
@@ -182,12 +184,12 @@ class OpenCLContext(Context):
         buffer.release()
 
     def pinned(self, size: int) -> NDArray[Any]:
-        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
-        buffer = cl.Buffer(self._context, _FLAGS["host"], size)
-        array: NDArray[Any] = cl.enqueue_map_buffer(
-            self._queue, buffer, access, 0, (size,), np.dtype(np.uint8)
-        )[0]
+        array: NDArray[Any] = self._mapped(cl.Buffer(self._context, _FLAGS["host"], size), size)
         return array
+
+    def _mapped(self, buffer: Handle, size: int) -> Any:
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+        return cl.enqueue_map_buffer(self._queue, buffer, access, 0, (size,), np.dtype(np.uint8))[0]
 
     # These are what enqueue_copy and enqueue_fill_buffer end in, after microseconds of Python.
     def writer(self, buffer: Handle, array: NDArray[Any], offset: int = 0) -> Submit:
@@ -268,6 +270,26 @@ class OpenCLContext(Context):
         except cl.Error:
             return None
         return (start - queued, end - start) if 0 < queued <= start <= end else None
+
+    def graph(self, commands: Sequence[Submit]) -> Submit:
+        launches = [cast("partial[Handle]", command).args[1:] for command in commands]
+        return command_buffers.recorded(self._queue, launches)
+
+    def pointer_query(self, buffer: Handle) -> Callable[[], object]:
+        return partial(buffer.get_info, cl.mem_info.SIZE)
+
+    def event_query(self, buffer: Handle) -> Callable[[], object]:
+        event = self.filler(buffer, 0, 4)()
+        event.wait()
+        return partial(event.get_info, cl.event_info.COMMAND_EXECUTION_STATUS)
+
+    def register(self, array: NDArray[Any]) -> Handle:
+        return cl.Buffer(self._context, _FLAGS["device"] | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
+
+    def allocate_as(self, kind: str, size: int) -> Handle:
+        buffer = self.allocate(size)
+        self._mapped(buffer, size).base.release(self._queue).wait()
+        return buffer
 
     def driver_address(self) -> int | None:
         # Under cl_khr_icd, every object starts with a pointer to its driver's table of functions,

@@ -1,7 +1,7 @@
 """Drives SYCL through dpctl, with each kind of unified shared memory."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -84,7 +84,7 @@ class Sycl(Backend):
 
 def _describe(device: Any, spirv: bool) -> Device:
     over = device.backend.name
-    abilities = []
+    abilities = ["queries", "peers"] if device.is_gpu else ["queries"]
     if over in ("opencl", "level_zero"):
         abilities.append("kernels")
     if over == "opencl" and not spirv:
@@ -145,6 +145,7 @@ class SyclContext(Context):
         self._device = device = devices[index]
         self._allocation = allocation
         self._compiles_source = source
+        self._reached: set[Any] = set()
         self._profiled = device.has_aspect_queue_profiling
         properties = ("in_order", "enable_profiling") if self._profiled else ("in_order",)
         self._queue = dpctl.SyclQueue(context, device, property=properties)
@@ -165,10 +166,11 @@ class SyclContext(Context):
         assert isinstance(sibling, SyclContext)
         # dpctl raises for backends that have no peer access.
         with suppress(ValueError, AttributeError):
-            if self._device.can_access_peer(sibling._device):
-                self._device.enable_peer_access(sibling._device)
-                return True
-        return False
+            peer = sibling._device
+            if peer not in self._reached and self._device.can_access_peer(peer):
+                self._device.enable_peer_access(peer)
+                self._reached.add(peer)
+        return sibling._device in self._reached
 
     def allocate(self, size: int) -> Handle:
         return _Buffer(_MEMORY[self._allocation](size, queue=self._queue))
@@ -235,3 +237,12 @@ class SyclContext(Context):
         queued, start = event.profiling_info_submit, event.profiling_info_start
         end = event.profiling_info_end
         return (start - queued, end - start) if 0 < queued <= start <= end else None
+
+    def pointer_query(self, buffer: Handle) -> Callable[[], object]:
+        return partial(buffer.memory.get_usm_type)
+
+    def event_query(self, buffer: Handle) -> Callable[[], object]:
+        event = self.writer(buffer, zeros := np.zeros(4, np.uint8))()
+        event.wait()
+        del zeros  # The copy has read it only by now.
+        return partial(getattr, event, "execution_status")

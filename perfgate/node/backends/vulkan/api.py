@@ -22,6 +22,7 @@ from perfgate.node.backends.base import DriverError, DriverMissing
 # Each constant is named as in the header, less VK_.
 PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU, PHYSICAL_DEVICE_TYPE_CPU = 1, 4
 QUEUE_COMPUTE_BIT = 2
+FENCE_CREATE_SIGNALED_BIT = 1
 MEMORY_HEAP_DEVICE_LOCAL_BIT = 1
 MEMORY_PROPERTY_DEVICE_LOCAL_BIT, MEMORY_PROPERTY_HOST_VISIBLE_BIT = 1, 2
 MEMORY_PROPERTY_HOST_COHERENT_BIT, MEMORY_PROPERTY_HOST_CACHED_BIT = 4, 8
@@ -276,12 +277,14 @@ FUNCTIONS = {
     "vkQueueWaitIdle": "p!",
     "vkWaitForFences": "pupuq!",
     "vkResetFences": "pup!",
+    "vkGetFenceStatus": "pp!",
     "vkGetQueryPoolResults": "ppuuzpqu!",
     "vkGetBufferMemoryRequirements": "ppp",
     "vkAllocateMemory": "pppp!",
     "vkFreeMemory": "ppp",
     "vkBindBufferMemory": "pppq!",
     "vkMapMemory": "ppqqup!",
+    "vkUnmapMemory": "pp",
     "vkCreateComputePipelines": "ppuppp!",
     "vkAllocateDescriptorSets": "ppp!",
     "vkUpdateDescriptorSets": "pupup",

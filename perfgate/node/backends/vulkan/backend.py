@@ -106,7 +106,7 @@ def _card(vk: api.Loader, handle: int) -> Card | None:
         uuid=bytes(identity.deviceUUID).hex(),
         pci=address if is_on_bus and not is_cpu else None,
         api="vulkan",
-        abilities=("kernels", "shaders", "binaries"),
+        abilities=("kernels", "shaders", "binaries", "graphs", "queries", "mapped-memory"),
         unified=is_cpu or is_integrated,
         caveat=None if is_cpu else CAVEAT,
         pci_id=f"{basic.vendorID:04x}:{basic.deviceID:04x}" if is_on_bus and not is_cpu else None,

@@ -1,10 +1,10 @@
 """A context gives the benchmarks one queue of a logical device."""
 
 import struct
-from collections.abc import Sequence
-from ctypes import byref, memmove
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_void_p, memmove
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import NDArray
 
@@ -127,6 +127,28 @@ class VulkanContext(Context):
         device = self._device
         queue = self._queue.handle.value
         return {"device": device.card.handle, "context": device.handle, "queue": queue}
+
+    def graph(self, commands: Sequence[Submit]) -> Submit:
+        records = [cast(Command, command).record for command in commands]
+        return Command(self._queue, partial(self._queue.in_order, records), commands)
+
+    def pointer_query(self, buffer: Handle) -> Callable[[], object]:
+        handles = map(c_void_p, (self._device.handle, buffer.handle))
+        ask = self._vk.unchecked("vkGetBufferMemoryRequirements")
+        return partial(ask, *handles, byref(api.MemoryRequirements()))
+
+    def event_query(self, buffer: Handle) -> Callable[[], object]:
+        fence = self._device.create("Fence", api.FenceInfo(flags=api.FENCE_CREATE_SIGNALED_BIT))
+        ask = self._vk.unchecked("vkGetFenceStatus")
+        query = partial(ask, *map(c_void_p, (self._device.handle, fence.handle)))
+        query.fence = fence  # type: ignore[attr-defined]
+        return query
+
+    def allocate_as(self, kind: str, size: int) -> Handle:
+        buffer, device = self._device.buffer(size, "host"), self._device.handle
+        api.made(self._vk.vkMapMemory, device, buffer.memory.handle, 0, api.WHOLE_SIZE, 0)
+        self._vk.vkUnmapMemory(device, buffer.memory.handle)
+        return buffer
 
     def driver_address(self) -> int | None:
         address: int | None = self._vk.vkGetDeviceProcAddr(self._device.handle, b"vkCmdDispatch")

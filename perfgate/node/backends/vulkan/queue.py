@@ -1,6 +1,6 @@
 """A queue submits commands that were recorded beforehand, so that only the driver is timed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_uint64, c_void_p
 from functools import partial
 from typing import Any
@@ -44,14 +44,23 @@ class Queue:
         commands = Owned(handle, partial(_free, vk, device, self._pool.handle), self._pool)
         vk.vkBeginCommandBuffer(handle, byref(api.BeginInfo(flags=flags)))
         record(handle)
-        # This orders it before the next submission and the host's reads, as an in-order queue does.
-        both = api.ACCESS_MEMORY_READ_BIT | api.ACCESS_MEMORY_WRITE_BIT
-        barrier = api.Barrier(srcAccessMask=api.ACCESS_MEMORY_WRITE_BIT, dstAccessMask=both)
-        later = _WORK | api.PIPELINE_STAGE_HOST_BIT
-        vk.vkCmdPipelineBarrier(handle, _WORK, later, 0, 1, byref(barrier), 0, None, 0, None)
+        self._order(handle)
         vk.vkEndCommandBuffer(handle)
         buffers = api.array(c_void_p, [handle])
         return commands, byref(api.Submission(commandBufferCount=1, pCommandBuffers=buffers))
+
+    def _order(self, commands: int | None) -> None:
+        """Puts the commands so far before all later ones and the host's reads."""
+        both = api.ACCESS_MEMORY_READ_BIT | api.ACCESS_MEMORY_WRITE_BIT
+        barrier = byref(api.Barrier(srcAccessMask=api.ACCESS_MEMORY_WRITE_BIT, dstAccessMask=both))
+        later = _WORK | api.PIPELINE_STAGE_HOST_BIT
+        self._vk.vkCmdPipelineBarrier(commands, _WORK, later, 0, 1, barrier, 0, None, 0, None)
+
+    def in_order(self, records: Sequence[Record], commands: int | None) -> None:
+        for number, record in enumerate(records):
+            if number:
+                self._order(commands)
+            record(commands)
 
     def stamped(self, record: Record, commands: int | None) -> None:
         assert self.stamps
@@ -108,7 +117,7 @@ class Command:
         after: Callable[[], object] | None = None,
         is_timed: bool = False,
     ) -> None:
-        self._queue, self._record, self._keep = queue, record, keep
+        self._queue, self.record, self._keep = queue, record, keep
         self._before, self._after, self.is_timed = before, after, is_timed
         self._fence = queue.fence if is_timed else None
         self._timed: Command | None = None
@@ -130,7 +139,7 @@ class Command:
         """Returns its form with timestamps and the fence. After each call, reset the fence."""
         if self._timed is None:
             queue = self._queue
-            record = partial(queue.stamped, self._record) if queue.stamps else self._record
+            record = partial(queue.stamped, self.record) if queue.stamps else self.record
             self._timed = Command(
                 queue, record, self._keep, before=self._before, after=self._after, is_timed=True
             )
