@@ -1,37 +1,29 @@
-"""Reads folders with one result for each node, and judges two of them for `canary judge`."""
+"""Reads folders with one result for each node, and tells each result's node and SKU."""
 
 import os
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
-from perfgate.canary.before_after import judge_fleet
-from perfgate.canary.verdict import FleetVerdict
-from perfgate.gate.likeness import with_other_work
 from perfgate.judge.differences import Visits
 from perfgate.judge.readings import reading_of
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import matches
-from perfgate.model.errors import InputError, Place, suggest
+from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fleet import Canary
 from perfgate.model.pair import Split
 from perfgate.model.plan import Plan
 from perfgate.model.policy import Policy
 from perfgate.model.reading import Reading, Visit, faults_of, is_silent
 from perfgate.model.run import Measurement, Run, Target
-from perfgate.readers.folders import Found, files_of, read_folder
-from perfgate.readers.globs import refuse_unmatched
-from perfgate.readers.naming import Origin, Role, imported_results, settle_names, settled_origins
+from perfgate.readers.folders import Found, read_folder
+from perfgate.readers.listing import files_of
+from perfgate.readers.naming import imported_results, settle_names
 from perfgate.readers.provenance import provenance_of
 from perfgate.readers.results import as_run, load_run, refuse_several_candidates
-from perfgate.readers.settings import role_of
 
 _FILES_WORTH_A_POOL = 50
 UNNAMED = "all"  # This is the SKU of tables that nothing else names.
@@ -42,7 +34,7 @@ _SUFFIXES = (
 
 
 @dataclass(frozen=True)
-class _NodeResults:
+class NodeResults:
     """What one file says of one node. `outline` has another tool's results, without samples."""
 
     target: Target
@@ -51,140 +43,7 @@ class _NodeResults:
     host: str | None = None  # The host name inside the file.
 
 
-_Side = dict[str, dict[str, _NodeResults]]  # By SKU and node.
-
-
-def judge_folders(
-    before: Path,
-    after: Path,
-    controls: Collection[str],
-    plan: Plan | None,
-    skus: Collection[str] = (),
-    globs: Sequence[str] = (),
-) -> FleetVerdict:
-    """Judges a fleet's results from before and after a change.
-
-    Without a matrix, the policy is the one that the first run of `after` was measured under.
-    """
-    _refuse_overlap(before, after)
-    policy = plan.policy if plan else _policy_in(after)
-    found = [_read(path, policy) for path in (before, after)]
-    found[1] = _with_new_alarms(*found)
-    old, new = _sides((before, after), found, plan)
-    nodes = _expected_nodes(old, new, plan)
-    named_controls = _known_controls(controls, nodes)
-    if unknown := sorted(set(skus) - set(nodes)):
-        raise InputError(f"--sku: there is no SKU '{unknown[0]}'", suggest(unknown[0], nodes))
-    nodes = {sku: members for sku, members in nodes.items() if not skus or sku in skus}
-    passed_over = tuple(note.message for side in found for note in side.notes)
-    earlier: dict[str, Visits] = {
-        sku: {node: found.visit for node, found in old[sku].items()} for sku in nodes
-    }
-    later: dict[str, Visits] = {
-        sku: {node: _after(old[sku].get(node), found) for node, found in new[sku].items()}
-        for sku in nodes
-    }
-    if globs:
-        refuse_unmatched(globs, names_in(*earlier.values(), *later.values()))
-    results = []
-    for sku, members in nodes.items():
-        result = judge_fleet(
-            sku,
-            members,
-            before=narrowed(earlier[sku], globs),
-            after=narrowed(later[sku], globs),
-            controls=named_controls,
-            policy=policy,
-            split=Split(len(nodes)),
-            may_skip=(plan.canary if plan else Canary()).may_skip,
-            today=datetime.now(UTC).date(),
-        )
-        results.append(replace(result, notes=result.notes + passed_over))
-    return FleetVerdict(tuple(results), policy.false_alarm, policy.false_pass)
-
-
-def read_fleet(path: Path, plan: Plan | None) -> tuple[Policy, dict[str, Visits], list[str]]:
-    """Reads one result for each node.
-
-    Returns the policy, the visits by SKU, and notes on other files.
-    """
-    policy = plan.policy if plan else _policy_in(path)
-    found = _read(path, policy)
-    (side,) = _sides([path], [found], plan)
-    visits: dict[str, Visits] = {
-        sku: _by_host(dict(zip(files, _named_alike(list(files.values())), strict=True)))
-        for sku, files in side.items()
-    }
-    return policy, visits, [note.message for note in found.notes]
-
-
-def _named_alike(nodes: Sequence[_NodeResults]) -> list[_NodeResults]:
-    """Returns the nodes with one name for one work, so that 4 ranks are no peers of 8."""
-    results = [list(imported_results(node.outline)) for node in nodes]
-    labels = dict.fromkeys(
-        _labels([[r.origin for r in found] for found in results]), Role.CIRCUMSTANCE
-    )
-    origins = [replace(r.origin, roles=r.origin.roles | labels) for r in chain(*results)]
-    settled = iter(settled_origins([origins])[0])
-    renamed = []
-    for node, found in zip(nodes, results, strict=True):
-        names = {result.benchmark.name: next(settled).full_name for result in found}
-        renamed.append(replace(node, visit=tuple(_renamed(r, names) for r in node.visit)))
-    return renamed
-
-
-def _labels(nodes: Sequence[Sequence[Origin]]) -> set[str]:
-    """Returns the settings that only say which card or node it is: an index, or each node's own."""
-    values: dict[str, set[str]] = defaultdict(set)
-    for origin in chain(*nodes):
-        for key, value in origin.settings.items():
-            if key not in origin.named_by and origin.roles.get(key) is not Role.WORK:
-                values[key].add(value)
-
-    def is_index(key: str) -> bool:
-        return role_of(key) is Role.DEVICE and all(
-            role_of(key, v) is Role.OPTION for v in values[key]
-        )
-
-    return {key for key, found in values.items() if len(found) >= len(nodes) or is_index(key)}
-
-
-def _renamed(reading: Reading, names: Mapping[str, str]) -> Reading:
-    if all(old == new for old, new in names.items()):
-        return reading
-    results = tuple(
-        replace(r, benchmark=replace(r.benchmark, name=names.get(name := r.benchmark.name, name)))
-        for r in reading.measurement.results
-    )
-    faults = tuple(
-        replace(fault, benchmark=names.get(fault.benchmark or "", fault.benchmark))
-        for fault in reading.measurement.faults
-    )
-    levels = {names.get(name, name): metrics for name, metrics in reading.levels.items()}
-    return Reading(replace(reading.measurement, results=results, faults=faults), levels)
-
-
-def _by_host(nodes: Mapping[str, _NodeResults]) -> Visits:
-    """Joins the files that name one host, inside and in their names, and share no benchmark."""
-    files: dict[str, list[str]] = defaultdict(list)
-    for name, node in nodes.items():
-        host = node.host.partition(".")[0] if node.host else name
-        is_in_name = re.search(rf"(?i)(?<![^\W_]){re.escape(host)}(?![^\W_])", name)
-        files[host if is_in_name and len(node.visit) == 1 else name].append(name)
-    visits: dict[str, Visit] = {}
-    for host, names in files.items():
-        readings = [reading for name in names for reading in nodes[name].visit]
-        levels = {name: metrics for reading in readings for name, metrics in reading.levels.items()}
-        if len(names) == 1 or len(levels) < sum(len(reading.levels) for reading in readings):
-            visits |= {name: nodes[name].visit for name in names}
-            continue
-        measurement = replace(
-            readings[0].measurement,
-            results=tuple(result for r in readings for result in r.measurement.results),
-            faults=tuple(fault for r in readings for fault in r.measurement.faults),
-        )
-        visits[host] = (Reading(measurement, levels),)
-    return visits
+Side = dict[str, dict[str, NodeResults]]  # By SKU and node.
 
 
 def names_in(*fleets: Visits) -> set[str]:
@@ -214,16 +73,8 @@ def narrowed(visits: Visits, globs: Sequence[str]) -> Visits:
     return {node: tuple(map(picked, visit)) for node, visit in visits.items()} if globs else visits
 
 
-def _refuse_overlap(before: Path, after: Path) -> None:
-    old, new = before.resolve(), after.resolve()
-    if old == new:
-        raise InputError("before and after are the same", "Name two folders.", Place(str(after)))
-    if old.is_relative_to(new) or new.is_relative_to(old):
-        problem = "one of the two folders lies inside the other"
-        raise InputError(problem, "Keep them side by side.", Place(str(after)))
-
-
-def _policy_in(path: Path) -> Policy:
+def policy_in(path: Path) -> Policy:
+    """Returns the policy that the first readable run was measured under."""
     for file in files_of(path):
         try:
             return load_run(file).policy or Policy()
@@ -232,7 +83,7 @@ def _policy_in(path: Path) -> Policy:
     return Policy()
 
 
-def _read(path: Path, policy: Policy) -> Found[list[_NodeResults]]:
+def read_nodes(path: Path, policy: Policy) -> Found[list[NodeResults]]:
     files = len(files_of(path))
     keep = partial(_by_node, policy, Split(nodes=files))
     if files < _FILES_WORTH_A_POOL:
@@ -241,9 +92,7 @@ def _read(path: Path, policy: Policy) -> Found[list[_NodeResults]]:
         return read_folder(path, keep, map_files=partial(pool.map, chunksize=10))
 
 
-def _by_node(
-    policy: Policy, split: Split, stored: Run | Baseline, file: Path
-) -> list[_NodeResults]:
+def _by_node(policy: Policy, split: Split, stored: Run | Baseline, file: Path) -> list[NodeResults]:
     """Splits a file's results by node.
 
     A file of one node is known by its own name, and not by the host name inside it.
@@ -260,7 +109,7 @@ def _by_node(
         devices[Target(device.target.sku, node)].append(device)
     split = split.of_devices(len(run.measurements))
     return [
-        _NodeResults(
+        NodeResults(
             target,
             tuple(reading_of([device], policy, split) for device in of_node),
             Run(tuple(map(_without_samples, of_node))),
@@ -275,22 +124,7 @@ def _without_samples(device: Measurement) -> Measurement:
     return Measurement(results=tuple(replace(result, series={}) for result in imported))
 
 
-def _with_new_alarms(
-    before: Found[list[_NodeResults]], after: Found[list[_NodeResults]]
-) -> Found[list[_NodeResults]]:
-    """Counts a later log against its node if it tells of trouble that no earlier log has."""
-    usual = {form for lines in before.logs.values() for form, _ in lines}
-    alarms = {
-        file: InputError(f"it tells of trouble: '{line.text}'", "", Place(str(file)))
-        for file, lines in after.logs.items()
-        for (form, _), line in reversed(lines.items())
-        if line.is_alarm and form not in usual
-    }
-    passed_over = [file for file in after.passed_over if file not in alarms]
-    return replace(after, damaged=after.damaged | alarms, passed_over=passed_over)
-
-
-def _in_files(found: Found[list[_NodeResults]]) -> Iterator[tuple[Path, _NodeResults]]:
+def _in_files(found: Found[list[NodeResults]]) -> Iterator[tuple[Path, NodeResults]]:
     """Yields each file with each node's results in it.
 
     A file that cannot be read stands for a node that gave no answer.
@@ -302,12 +136,12 @@ def _in_files(found: Found[list[_NodeResults]]) -> Iterator[tuple[Path, _NodeRes
         said = f"{error.place}: {error.problem}"
         faults = Fault(Code.NODE_SILENT, said), Fault(Code.NOT_UNDERSTOOD, said)
         silent = Reading(Measurement(faults=faults), {})
-        yield file, _NodeResults(Target(node=stem_of(file)), (silent,), Run(()))
+        yield file, NodeResults(Target(node=stem_of(file)), (silent,), Run(()))
 
 
-def _sides(
-    roots: Sequence[Path], found: Sequence[Found[list[_NodeResults]]], plan: Plan | None
-) -> list[_Side]:
+def sides_of(
+    roots: Sequence[Path], found: Sequence[Found[list[NodeResults]]], plan: Plan | None
+) -> list[Side]:
     """Returns each side's results, by SKU and node.
 
     Each node goes by its name in the matrix, or else by the name that it had before.
@@ -331,9 +165,9 @@ def _sides(
 
 
 def _by_sku(
-    named: Sequence[tuple[Path, tuple[str, ...], _NodeResults]], listed: Mapping[str, list[str]]
-) -> _Side:
-    side: _Side = defaultdict(dict)
+    named: Sequence[tuple[Path, tuple[str, ...], NodeResults]], listed: Mapping[str, list[str]]
+) -> Side:
+    side: Side = defaultdict(dict)
     sources: dict[Target, Path] = {}
     for file, folders, result in named:
         sku, node = sku_of(result.target, folders, listed), str(result.target.node)
@@ -342,7 +176,7 @@ def _by_sku(
             result.visit
         ):  # Such as its log, which tells of a crash.
             result = replace(
-                side[sku][node], visit=_with(faults_of(result.visit), side[sku][node].visit)
+                side[sku][node], visit=with_faults(faults_of(result.visit), side[sku][node].visit)
             )
         elif other != file:
             problem = f"{other} holds results of {node} too"
@@ -358,35 +192,7 @@ def _at(sku: str, node: str, reading: Reading) -> Reading:
     return replace(reading, measurement=replace(reading.measurement, target=target))
 
 
-def _expected_nodes(before: _Side, after: _Side, plan: Plan | None) -> dict[str, list[str]]:
-    """Returns by SKU the nodes that the matrix lists, or that have a result from either time."""
-    listed = {name: sku.nodes for name, sku in plan.skus.items() if sku.nodes} if plan else {}
-    return {
-        sku: list(dict.fromkeys([*listed.get(sku, ()), *before[sku], *after[sku]]))
-        for sku in dict.fromkeys([*before, *after, *listed])
-    }
-
-
-def _known_controls(controls: Collection[str], nodes: Mapping[str, Sequence[str]]) -> set[str]:
-    known = [node for members in nodes.values() for node in members]
-    hosts, found = Hosts(known), set()
-    for name in sorted(controls):
-        if (node := hosts.find(name)) is None:
-            problem = f"--control: there is no result of '{name}'"
-            raise InputError(problem, suggest(name, known[:200]))
-        found.add(node)
-    return found
-
-
-def _after(before: _NodeResults | None, after: _NodeResults) -> Visit:
-    """Returns the node's later visit, with a fault for each benchmark that now does other work."""
-    if before is None:
-        return after.visit
-    faults = with_other_work(after.outline, [before.outline], [after.outline]).faults
-    return _with(faults, after.visit)
-
-
-def _with(faults: Sequence[Fault], visit: Visit) -> Visit:
+def with_faults(faults: Sequence[Fault], visit: Visit) -> Visit:
     first, *others = visit
     measurement = replace(first.measurement, faults=(*first.measurement.faults, *faults))
     return (replace(first, measurement=measurement), *others)

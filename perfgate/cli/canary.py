@@ -190,7 +190,7 @@ def judge(
     as_json: Json = False,
 ) -> None:
     """Judge two folders of results, which any tool may gather."""
-    from perfgate.canary.folders import judge_folders
+    from perfgate.canary.judge import judge_folders
     from perfgate.cli import common, keeping
     from perfgate.measure.selection import named_nodes
 

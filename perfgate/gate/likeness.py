@@ -16,7 +16,7 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Floats, Run, Target
 from perfgate.model.units import format_value, some
 from perfgate.readers.bystanders import Lines
-from perfgate.readers.folders import name_pattern
+from perfgate.readers.listing import name_pattern
 from perfgate.readers.naming import imported_results
 from perfgate.readers.work import other_work
 

@@ -17,9 +17,10 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run, Target
 from perfgate.model.units import some
 from perfgate.readers.bystanders import Lines
-from perfgate.readers.folders import name_pattern, read_appended
+from perfgate.readers.folders import read_appended
 from perfgate.readers.globs import names_in, picked, refuse_unmatched
 from perfgate.readers.joining import joined, joined_context, with_faults, with_notes
+from perfgate.readers.listing import name_pattern
 from perfgate.readers.naming import settle_names
 from perfgate.readers.results import refuse_several_candidates
 

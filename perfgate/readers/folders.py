@@ -1,9 +1,8 @@
-"""Finds and reads the results under a path, in folders that also hold logs and dumps."""
+"""Reads the results under a path, and tells the logs and dumps beside them from damaged results."""
 
-import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -25,32 +24,17 @@ from perfgate.readers.bystanders import (
     measurements_in,
     unknown_lines,
 )
-from perfgate.readers.formats import llama_bench_markdown
 from perfgate.readers.formats.detect import UnknownFormat, read_text
+from perfgate.readers.listing import HEAD, JSON_SUFFIXES, in_order, listed, name_pattern, suffix_of
 from perfgate.readers.results import result_in
 from perfgate.readers.twins import Outline, outline_of, twins
 from perfgate.store.files import decode_text, read_bytes, start_of_large
 from perfgate.store.json_text import holds_json, log_lines
-from perfgate.store.reports import ATTACHMENTS, BASELINE, CANDIDATE, KEPT_MARKER, VERDICT_FILES
 
 T = TypeVar("T")
 _Map = Callable[[Callable[[Path], Any], list[Path]], Iterable[Any]]
 _Reader = Callable[[str, Path], tuple[T, Outline]]
-_NEVER_RESULTS = (
-    ".html",
-    ".png",
-    ".svg",
-    ".prom",
-    ".sh",
-    ".sbatch",
-    ".py",
-    ".c",
-    ".cpp",
-    ".cu",
-    ".h",
-)
-_COMPRESSED = (".gz", ".xz", ".bz2")
-_JSON, _TABLES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
+_TABLES = (".csv", ".tsv")
 _LOGS = (".log", ".out", ".err", ".txt")
 _CONFIGURATION = re.compile(
     r"(?i)(?:config|settings|params)(?!.*\.(?:log|out)\b)|\.(?:toml|ini|cfg|conf)$"
@@ -62,7 +46,6 @@ _DESCRIPTION = re.compile(
     r"|uname|os-release|ls[a-z]{3}|topo(?:logy)?|licen[cs]e|smi|dmon|dcgm|clocks?|power"
     r"|temp(?:erature)?s?|sensors|telemetry|monitor)(?![a-z])|\.(?:diff|patch|lock)$"
 )
-_REPORT_FILES = (*VERDICT_FILES, ATTACHMENTS)
 # Words that results have and logs do not, and of which a damaged file is likely to keep one.
 _OF_RESULTS = re.compile(
     r'"(?:benchmarks|real_time|num_cpus|machine_info|exit_codes|avg_ns|round_block_count)"\s*:'
@@ -74,8 +57,6 @@ _OF_RESULTS = re.compile(
     r"|= Serving Benchmark Result =)",
     re.ASCII,
 )
-_TABLE_OF_NUMBERS = re.compile(r"\| *\d+\.\d+(?![\d.])")
-_HEAD = 2**20  # A file's format, or one of those words, must show within this many bytes.
 _MOST_NAMED = 20
 
 
@@ -136,80 +117,6 @@ class _Read(Generic[T]):
     crash: str | None  # What it says of a process that died, if its reader found no fault.
 
 
-def name_pattern(file: str) -> str:
-    """Returns what the names of numbered repeats have in common."""
-    return re.sub(r"[0-9a-f]{7,}|\d+", "#", file)
-
-
-def _in_order(path: Path) -> list[tuple[int, str]]:
-    """Returns a key by which run-2 comes before run-10."""
-    return [(int(n or -1), text) for n, text in re.findall(r"(\d{1,18})|(\D+)", str(path))]
-
-
-def _below(folder: Path, above: Sequence[Path] = ()) -> Iterator[Path]:
-    """Yields all but hidden files and kept results.
-
-    Links are followed, unless they lead back up.
-    """
-    if folder.resolve() in above:
-        return
-    try:
-        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
-    except OSError as error:
-        remedy = "Make it readable, or move it elsewhere."
-        raise InputError(f"cannot read it: {error.strerror}", remedy, Place(str(folder))) from None
-    for entry in entries:
-        if entry.is_dir():
-            if not os.path.exists(entry / KEPT_MARKER):  # noqa: PTH110 - it never raises
-                yield from _below(entry, (*above, folder.resolve()))
-        elif entry.is_file() or not entry.exists():  # A broken link may be a lost result.
-            yield entry
-
-
-def _has_table(file: Path) -> bool:
-    """Returns whether Markdown holds a table of measurements that is no report of perfgate."""
-    try:
-        head = start_of_large(file, _HEAD) or read_bytes(file)[:_HEAD]
-    except InputError:
-        return False
-    text = decode_text(head)
-    has_numbers = _TABLE_OF_NUMBERS.search(text) and "perfgate" not in text
-    return bool(has_numbers or llama_bench_markdown.MARK.search(text))
-
-
-def _listed(path: Path, with_baselines: bool) -> tuple[list[Path], list[Path]]:
-    """Returns the files that may hold results, and those whose names say that they do not."""
-    matched = [] if path.exists() else glob.glob(str(path))  # noqa: PTH207 - it may be absolute
-    of_report = _REPORT_FILES if with_baselines else (*_REPORT_FILES, BASELINE)
-    files, others, doubtful = [], [], []
-    for top in [Path(match) for match in matched] or [path]:
-        if not top.is_dir():
-            files.append(top)
-            continue
-        for file in _below(top):
-            if file.name in of_report and file.with_name(CANDIDATE).exists():
-                continue
-            is_readme = file.name.upper().startswith("README") and _suffix(file) not in _JSON
-            if file.suffix.lower() in _NEVER_RESULTS or is_readme:
-                others.append(file)
-            elif file.suffix.lower() == ".md":  # Most are notes, but some tools write it too.
-                doubtful.append(file)
-            else:
-                files.append(file)
-    patterns = {name_pattern(file.name) for file in doubtful if _has_table(file)}
-    for file in doubtful:
-        (files if name_pattern(file.name) in patterns else others).append(file)
-    if not files:
-        remedy = "Put results there, such as those of `perfgate run`, or name a file."
-        raise InputError("there are no results here", remedy, Place(str(path)))
-    return sorted(files, key=_in_order), others
-
-
-def files_of(path: Path, with_baselines: bool = False) -> list[Path]:
-    """Returns the files that `read_folder` will open."""
-    return _listed(path, with_baselines)[0]
-
-
 def read_folder(
     path: Path,
     keep: Callable[[Run | Baseline, Path], T],
@@ -248,7 +155,7 @@ def _as_appended(
 
 
 def _found(path: Path, reader: _Reader[T], with_baselines: bool, map_files: _Map) -> Found[T]:
-    files, passed_over = _listed(path, with_baselines)
+    files, passed_over = listed(path, with_baselines)
     opened = dict(zip(files, map_files(partial(_read, reader), files), strict=True))
     read: dict[Path, _Read[T]] = {f: held for f, held in opened.items() if isinstance(held, _Read)}
     unread = [held for held in opened.values() if isinstance(held, _Unread)]
@@ -261,11 +168,11 @@ def _found(path: Path, reader: _Reader[T], with_baselines: bool, map_files: _Map
     damaged |= {file: _unjudged(file, held.crash) for file, held in read.items() if held.crash}
     passed_over += [file for file in files if file not in results and file not in damaged]
     logs = {held.file: _lines(held, beside) for held in unread if held.file not in damaged}
-    return Found(results, damaged, sorted(passed_over, key=_in_order), logs)
+    return Found(results, damaged, sorted(passed_over, key=in_order), logs)
 
 
 def _read(reader: _Reader[T], file: Path) -> _Read[T] | _Unread:
-    start, text = start_of_large(file, _HEAD), None
+    start, text = start_of_large(file, HEAD), None
     try:
         if start:
             _refuse_unknown_format(text := _text_of(start), file)
@@ -273,10 +180,10 @@ def _read(reader: _Reader[T], file: Path) -> _Read[T] | _Unread:
     except InputError as error:
         if text is None:
             return _Unread(file, error, is_unreadable=True)
-        end = decode_text(_end_of(file)) if start else text[_HEAD:]
-        return _unread(file, error, text[:_HEAD], end)
+        end = decode_text(_end_of(file)) if start else text[HEAD:]
+        return _unread(file, error, text[:HEAD], end)
     is_explained = outline.faults or outline.own_names
-    return _Read(kept, outline, None if is_explained else crash_in(log_lines(text[-_HEAD:])))
+    return _Read(kept, outline, None if is_explained else crash_in(log_lines(text[-HEAD:])))
 
 
 def _text_of(content: bytes) -> str:
@@ -286,7 +193,7 @@ def _text_of(content: bytes) -> str:
 
 def _end_of(file: Path) -> bytes:
     with file.open("rb") as stream:
-        stream.seek(-_HEAD, os.SEEK_END)
+        stream.seek(-HEAD, os.SEEK_END)
         return stream.read()
 
 
@@ -303,7 +210,7 @@ def _unread(file: Path, error: InputError, text: str, end: str) -> _Unread:
         is_json=holds_json(text),
         is_empty=not text.strip(),
         is_inventory=is_inventory(text),
-        failure=failure_in(text) or failure_in(end[-_HEAD:]),
+        failure=failure_in(text) or failure_in(end[-HEAD:]),
         measurements=measurements_in(text),
         console=console_of(text),
         lines=unknown_lines(text),
@@ -321,12 +228,6 @@ def _refuse_unknown_format(start: str, file: Path) -> None:
         raise
     except InputError:
         return  # The start of a result is cut off, as was to be expected.
-
-
-def _suffix(file: Path) -> str:
-    if file.suffix.lower() in _COMPRESSED:
-        file = file.with_suffix("")
-    return file.suffix.lower()
 
 
 def _stem(file: Path) -> Path:
@@ -350,7 +251,7 @@ class _Beside:
         patterns = {name_pattern(file.name) for file in files}
         return cls(
             patterns,
-            set(map(_suffix, files)),
+            set(map(suffix_of, files)),
             set(map(_stem, files)),
             "run=#.json" in patterns,
             {tool for outline in files.values() for tool in outline.tools},
@@ -399,18 +300,20 @@ def _lines(unread: _Unread, beside: _Beside) -> Lines:
 
 def _is_damaged_result(unread: _Unread, beside: _Beside) -> bool:
     """Returns whether its content, or a name like that of the results, says that it is one."""
-    name, suffix = unread.file.name, _suffix(unread.file)
+    name, suffix = unread.file.name, suffix_of(unread.file)
     if unread.is_result or name_pattern(name) in beside.patterns:
         return True
     if unread.is_inventory:
         return False
     if unread.is_unreadable:
-        return suffix in (*beside.suffixes, *_JSON, *_TABLES, *_LOGS)
+        return suffix in (*beside.suffixes, *JSON_SUFFIXES, *_TABLES, *_LOGS)
     if unread.is_empty:
-        return suffix in (*beside.suffixes, *_JSON, *_TABLES) and "err" not in name
+        return suffix in (*beside.suffixes, *JSON_SUFFIXES, *_TABLES) and "err" not in name
     if not isinstance(unread.error, UnknownFormat):
         # What only looks like a piece of JSON is common in logs, and in a dump of shell functions.
-        return suffix in (*_JSON, *_TABLES) or (suffix in beside.suffixes and not unread.is_json)
-    if suffix in _JSON:
+        return suffix in (*JSON_SUFFIXES, *_TABLES) or (
+            suffix in beside.suffixes and not unread.is_json
+        )
+    if suffix in JSON_SUFFIXES:
         return not unread.is_json
     return suffix in _TABLES and suffix in beside.suffixes

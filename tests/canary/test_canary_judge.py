@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from perfgate.canary.folders import judge_folders
+from perfgate.canary.judge import judge_folders
 from perfgate.canary.words import in_words
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault

@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 
 import perfgate
-from perfgate.canary.folders import judge_folders
+from perfgate.canary.judge import judge_folders
 from perfgate.judge.summaries import summarise
 from perfgate.model.errors import InputError
 from perfgate.model.policy import Policy, SkuPolicy

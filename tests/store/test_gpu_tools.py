@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import perfgate
-from perfgate.canary.folders import judge_folders
+from perfgate.canary.judge import judge_folders
 from perfgate.history.history import history
 from perfgate.measure.process import WorkerFault
 from perfgate.measure.programs.numbers import Ran, numbers_of
