@@ -128,7 +128,7 @@ def so_far(
     try:
         refuse_to_forget(earlier, requests, state, made_by)
     except InputError as error:
-        return earlier, f"This would be refused: {error.problem}. {error.remedy}"
+        return earlier, f"This would be refused: {error.in_one_line}"
     return earlier, f"A rollout is in {state} already: `{made_by.canary('status')}` shows it."
 
 

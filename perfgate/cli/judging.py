@@ -62,7 +62,7 @@ def gate(
     """Measure both sides, judge, and write the report."""
     from perfgate.cli import common, keeping
     from perfgate.gate import gate
-    from perfgate.gate.git_bisect import git_bisect_code
+    from perfgate.gate.revisions import git_bisect_code
     from perfgate.gate.switchback import nodes
     from perfgate.model.errors import InputError
     from perfgate.store.owned import OwnedFolder

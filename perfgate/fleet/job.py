@@ -86,7 +86,7 @@ class Failure:
     def of(cls, error: InputError | OSError) -> "Failure":
         if isinstance(error, OSError):
             return cls(str(error))
-        return cls(f"{error.problem}. {error.remedy}", isinstance(error, StackError))
+        return cls(error.in_one_line, isinstance(error, StackError))
 
     @property
     def fault(self) -> Fault:

@@ -111,9 +111,8 @@ def why_unusable(
         with ready_stacks([stack], progress) as ready:
             _refuse_other_apis(ready, planned)
     except InputError as error:
-        fault = Fault(Code.STACK_FAILED, f"{error.problem}. {error.remedy}")
         progress.note(f"{sku.name}: {name} is left out: {error.problem}")
-        return fault
+        return Fault(Code.STACK_FAILED, error.in_one_line)
     return None
 
 

@@ -38,6 +38,10 @@ class InputError(Exception):
         where = f"{self.place}: " if self.place else ""
         return f"{where}{self.problem}\n{self.remedy}"
 
+    @property
+    def in_one_line(self) -> str:
+        return f"{self.problem}. {self.remedy}"
+
 
 class StackError(InputError):
     """An error that rules out one stack, where another might work."""

@@ -12,7 +12,6 @@ from perfgate.commands import Output, execute
 from perfgate.model.plan import Sku
 from perfgate.store.envelopes import has_end
 from perfgate.transport.base import Transport
-from perfgate.transport.pods import patched
 
 _MOUNT = "/var/run/perfgate"
 _POLL = 2.0
@@ -69,7 +68,7 @@ class Kubernetes(Transport):
             "ttlSecondsAfterFinished": _KEPT,
             "template": {
                 "metadata": {"labels": _LABELS},
-                "spec": patched(pod, self.fleet.pod) | fixed,
+                "spec": _patched(pod, self.fleet.pod) | fixed,
             },
         }
         metadata = {"name": name, "labels": _LABELS}
@@ -150,3 +149,20 @@ def _secret(job: str, uid: str, request: bytes) -> dict[str, Any]:
         "metadata": {"name": job, "labels": _LABELS, "ownerReferences": [owner]},
         "data": {"request": base64.b64encode(request).decode()},
     }
+
+
+def _patched(spec: Any, patch: Any) -> Any:
+    """Returns the spec with the user's patch. Mappings merge, as do list entries of one `name`."""
+    if isinstance(spec, dict) and isinstance(patch, dict):
+        return spec | {key: _patched(spec.get(key), value) for key, value in patch.items()}
+    if _is_named(spec) and _is_named(patch):
+        return list(_patched(_by_name(spec), _by_name(patch)).values())
+    return patch
+
+
+def _is_named(entries: Any) -> bool:
+    return isinstance(entries, list) and all(isinstance(e, dict) and "name" in e for e in entries)
+
+
+def _by_name(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    return {str(entry["name"]): entry for entry in entries}

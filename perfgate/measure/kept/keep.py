@@ -1,5 +1,6 @@
 """Makes the copy of a node's driver and proves it, and turns a copy into a stack for a duel."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,11 +8,13 @@ from pathlib import Path
 from perfgate.judge.known_faults import unwaived
 from perfgate.measure.devices import is_from
 from perfgate.measure.kept import copies
-from perfgate.measure.kept.entry import entry_libraries
 from perfgate.measure.kept.files import driver_files, of_driver
+from perfgate.measure.pins import is_library
+from perfgate.measure.plugins import declared_apis
 from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session
+from perfgate.measure.stacks.drivers import apis_of
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Fingerprint, Library
@@ -63,7 +66,7 @@ def alone(selection: Selection, sku: str, stack: Stack) -> Stack:
     first = _measure(selection, sku, stack, Session.prove, Progress())[0]
     if not first.stack or not (loaded := first.fingerprint):
         return stack
-    entries = entry_libraries(stack, first.stack.driver, loaded)
+    entries = _entry_libraries(stack, first.stack.driver, loaded)
     for entry in entries:
         pinned = replace(stack, found=FoundDriver(entry))
         if len(entries) == 1 or entry == loaded.driver_path:
@@ -84,7 +87,7 @@ def keep_driver(selection: Selection, sku: str, stack: Stack, progress: Progress
     try:
         return _keep(selection, sku, alone(selection, sku, stack), progress)
     except InputError as error:
-        why = f"{error.problem}. {error.remedy}"
+        why = error.in_one_line
     except OSError as error:
         why = f"cannot read {error.filename}: {error.strerror}"
     except _NotKept as error:
@@ -163,3 +166,22 @@ def _refuse_other_code(original: Sequence[Library], loaded: Sequence[Library]) -
     )
     if differing := sorted({name for name, _ in before ^ after}):
         raise _NotKept(f"its copy does not load the same code: {some(differing)}")
+
+
+def _entry_libraries(stack: Stack, pointed_at: str | None, loaded: Fingerprint) -> list[str]:
+    """Returns the loaded libraries at which the loader may enter the driver, the likeliest first.
+
+    A manifest may name a thin library in front of the one that does the work. That is part of
+    the driver too, so what the loader was given counts before what the worker found.
+    """
+    named = [pointed_at] if pointed_at else _named_by_node(stack)
+    paths = [library.path for library in loaded.libraries]
+    entries = [path for path in paths if any(is_library(path, Path(name)) for name in named)]
+    entries = entries or [library.path for library in loaded.libraries if library.role == "driver"]
+    return sorted(entries, key=lambda path: path != loaded.driver_path)
+
+
+def _named_by_node(stack: Stack) -> list[str]:
+    apis, env = declared_apis(), os.environ | stack.env
+    used_apis = [apis[name] for name in apis_of(stack.backend, apis, env) if name in apis]
+    return [library for api in used_apis for library in api.drivers_under(env)]

@@ -25,7 +25,6 @@ from perfgate.readers.formats import (
     pytest_benchmark,
     sglang,
     superbench,
-    unread,
     vllm,
 )
 from perfgate.readers.formats.output import Output
@@ -45,6 +44,23 @@ KNOWN = (
     "perfgate reads its own runs, a table with the columns benchmark,round,seconds, "
     f"and the results of {', '.join(_TOOLS)}. docs/tools.md lists their formats."
 )
+# These tools have no reader. They are recognised so that a message can name them.
+_UNREAD_TOOLS = {
+    "MLPerf": r"MLPerf Results Summary",
+    "HPL": r"T/V +N +NB +P +Q +Time +Gflops",
+    "gpu-burn": r"[\d.]+% +proc'd: \d+ \(\d+ Gflop/s\)",
+    "bandwidthTest": r"Transfer Size \(Bytes\)\s+Bandwidth ?\(",
+    "p2pBandwidthLatencyTest": r"\w+directional P2P=\w+ Bandwidth",
+    "perftest": r"#bytes +#iterations ",
+    "Phoronix": r"<PhoronixTestSuite>",
+}
+_UNREAD_MARK = re.compile(
+    r"(?m)^[ \t]*(?:" + "|".join(f"({text})" for text in _UNREAD_TOOLS.values()) + ")"
+)
+_WITHOUT_READER = (
+    "Write its numbers into a table with the columns benchmark,round,seconds, or let a gate run "
+    "the tool and take them with `read`. docs/tools.md lists the formats that perfgate reads."
+)
 # A shell or a launcher says this of a program that died, perhaps after its last result.
 _CRASH = re.compile(
     r"Segmentation fault|\(core dumped\)|exited on signal|MPI_ABORT was invoked"
@@ -61,7 +77,7 @@ def read_text(text: str, path: Path) -> list[Run]:
     output = Output.of(text, path)
     readers = [reader for reader in _TEXT_READERS if reader.MARK.search(output.text)]
     runs = [run for reader in readers for run in reader.read_text(output)]
-    tools = unread.tools_in(output)
+    tools = _tools_in(output)
     if tools and not runs:
         raise _not_read(tools[0], path)
     faults = [Fault(Code.NOT_UNDERSTOOD, f"{path}: {_without_reader(t)}", t) for t in tools]
@@ -79,7 +95,7 @@ def _without_reader(tool: str) -> str:
 
 
 def _not_read(tool: str, path: Path) -> InputError:
-    return InputError(_without_reader(tool), unread.REMEDY, Place(str(path)))
+    return InputError(_without_reader(tool), _WITHOUT_READER, Place(str(path)))
 
 
 def are_rows(documents: list[Any]) -> bool:
@@ -91,8 +107,8 @@ def read_foreign(document: Any, path: Path) -> Run:
     top = document if isinstance(document, dict) else {}
     rows = top.get("benchmarks", top.get("results", [top])) if top else document
     rows = [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
-    if tool := unread.tool_of(top):
-        raise _not_read(tool, path)
+    if str(top.get("schema")).startswith("clpeak/"):
+        raise _not_read("clpeak 3", path)
     if any(map(superbench.is_diagnosis, [top, *rows[:1]])):
         problem = "this is a diagnosis of SuperBench, which judges results against a baseline"
         raise UnknownFormat(problem, "Give the run's results-summary.jsonl.", Place(str(path)))
@@ -114,3 +130,10 @@ def read_foreign(document: Any, path: Path) -> Run:
     if not document:  # A tool that measured nothing may have written it.
         raise InputError(problem, KNOWN, Place(str(path)))
     raise UnknownFormat(problem, KNOWN, Place(str(path)))
+
+
+def _tools_in(output: Output) -> list[str]:
+    """Returns the tools without a reader whose results stand in the text."""
+    tools = list(_UNREAD_TOOLS)
+    matched = (tools[(match.lastindex or 1) - 1] for match in _UNREAD_MARK.finditer(output.text))
+    return list(dict.fromkeys(matched))
