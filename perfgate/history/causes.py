@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from perfgate.history.lines import Point
 from perfgate.history.model import DriverChange
+from perfgate.ledger.encoding import Column
 from perfgate.model.facts import changed_facts
-from perfgate.model.record import Column
 from perfgate.model.units import count, some
 from perfgate.scrubber.digests import differing, without_digest
 from perfgate.scrubber.text import hide

@@ -11,13 +11,13 @@ from perfgate.history.order import Ordered, in_order
 from perfgate.history.page import HistoryReport
 from perfgate.history.sources import Source, Sources, sheets_of
 from perfgate.history.trends import trends
+from perfgate.ledger.encoding import Column, Sheet
 from perfgate.ledger.folder import Entry as KeptResult
 from perfgate.ledger.folder import Ledger, folder_of, read
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code
 from perfgate.model.policy import Policy
-from perfgate.model.record import Column, Sheet
 from perfgate.readers.globs import refuse_unmatched
 from perfgate.readers.naming import settle_names
 from perfgate.readers.provenance import unread_date

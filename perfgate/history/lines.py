@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from perfgate.history.model import MIN_RUNS
-from perfgate.model.record import Sheet
+from perfgate.ledger.encoding import Sheet
 from perfgate.model.run import Floats, Target
 
 K = TypeVar("K", bound=Hashable)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from perfgate.history.model import MIN_RUNS
 from perfgate.ledger import folder as ledger
+from perfgate.ledger.encoding import Column, Sheet
 from perfgate.ledger.sheets import sheet_of, sheets_of_baseline
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError
 from perfgate.model.policy import Policy
-from perfgate.model.record import Column, Sheet
 from perfgate.model.run import Run
 from perfgate.readers.appended import Appended, is_one_sitting
 from perfgate.readers.folders import read_appended

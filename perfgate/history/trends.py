@@ -13,10 +13,10 @@ from perfgate.history.changes import Fit, Leads, fit_changes, flat_fits
 from perfgate.history.lines import Line, Point, lines_of, runner_columns
 from perfgate.history.model import MIN_RUNS, Change, DriverChange, Trend
 from perfgate.judge.error_rates import lead_alpha, order_alpha, trend_alpha
+from perfgate.ledger.encoding import Column
 from perfgate.model.benchmark import matches
 from perfgate.model.metrics import kind_of, scale_of
 from perfgate.model.policy import Policy
-from perfgate.model.record import Column
 from perfgate.model.run import Floats, Ints
 from perfgate.model.scale import Scale
 from perfgate.stats.peers import two_groups

@@ -12,6 +12,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,8 @@ from pydantic import TypeAdapter
 
 from perfgate.model.errors import InputError, Place
 from perfgate.model.metrics import is_metric
-from perfgate.model.record import Column, Record, Sheet
-from perfgate.model.run import Target
+from perfgate.model.record import Record
+from perfgate.model.run import Floats, Target
 from perfgate.scrubber.records import scrubbed
 from perfgate.store import documents
 from perfgate.store.versions import current_version, migrate
@@ -33,6 +34,36 @@ _SUMMARY_START = b'{"format":"perfgate-record","version":%d,' % current_version(
 _SPACE = b" \t\r\n"
 _FLOAT = "<f4"
 _adapter = cache(TypeAdapter)
+
+
+@dataclass(frozen=True)
+class Column:
+    """One metric of one benchmark."""
+
+    benchmark: str
+    metric: str
+    unit: str  # A throughput is a rate here, as users read it.
+    sign: int  # It is -1 where more of that unit is better.
+    tolerance: float  # It is a fraction, or in `unit` where the metric's scale is linear.
+    identity: dict[str, str]  # Levels are comparable only while this stays the same.
+    work: int = 0  # A rate is so much work over the time of one call.
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """One device's levels under one candidate stack.
+
+    Sheets that were read together share equal `columns` and `facts` as one object.
+    """
+
+    target: Target
+    stack: str | None
+    columns: tuple[Column, ...]
+    facts: dict[str, str]  # The driver, the OS kernel and all else that `facts_of` lists.
+    # The three rows are the level and the ends of its 95% interval within the run, which are NaN
+    # where unknown. There is one column for each of `columns`, in its unit.
+    values: Floats
+    card: str | None = None  # This UUID tells the device under any host name and address.
 
 
 def encode_summary(record: Record) -> tuple[str, bytes]:

@@ -17,9 +17,15 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from perfgate.ledger.encoding import decode_levels, decode_summary, encode_levels, encode_summary
+from perfgate.ledger.encoding import (
+    Sheet,
+    decode_levels,
+    decode_summary,
+    encode_levels,
+    encode_summary,
+)
 from perfgate.model.errors import InputError, Place
-from perfgate.model.record import Record, Sheet
+from perfgate.model.record import Record
 from perfgate.store.documents import text_of
 from perfgate.store.files import read_bytes, write_atomically, write_failure
 from perfgate.store.reports import KEPT_MARKER, REPORT, VERDICT

@@ -12,11 +12,12 @@ from itertools import chain
 from pathlib import Path
 
 from perfgate.ledger import ageing, folder, spares
+from perfgate.ledger.encoding import Sheet
 from perfgate.ledger.pairs import Scope, with_evidence
 from perfgate.ledger.sheets import sheet_of
 from perfgate.model.errors import InputError
 from perfgate.model.pair import Comparison
-from perfgate.model.record import PairResult, Record, RecordKind, Sheet, Standing
+from perfgate.model.record import PairResult, Record, RecordKind, Standing
 from perfgate.model.run import Measurement, Run
 from perfgate.node.probes.host import host_name
 from perfgate.report import words

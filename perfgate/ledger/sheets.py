@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from perfgate.judge.checks import Check, plan_checks
+from perfgate.ledger.encoding import Column, Sheet
 from perfgate.model.baseline import Baseline, Summary
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.facts import facts_of
@@ -14,7 +15,6 @@ from perfgate.model.levels import Level, Levels
 from perfgate.model.metrics import kind_of
 from perfgate.model.pair import serial_of
 from perfgate.model.policy import Policy
-from perfgate.model.record import Column, Sheet
 from perfgate.model.run import Measurement
 from perfgate.scrubber.digests import differing
 from perfgate.stats.levels import BATCHES, levels_of

@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import Literal
 
 from perfgate.model.direction import direction_of
-from perfgate.model.run import Floats, Target
 
 RecordKind = Literal["gate", "watch", "canary", "bisect"]
 
@@ -149,33 +148,3 @@ class Record:
         if self.follows and self.follows >= self.started:
             return self.follows + timedelta.resolution
         return self.started
-
-
-@dataclass(frozen=True)
-class Column:
-    """One metric of one benchmark."""
-
-    benchmark: str
-    metric: str
-    unit: str  # A throughput is a rate here, as users read it.
-    sign: int  # It is -1 where more of that unit is better.
-    tolerance: float  # It is a fraction, or in `unit` where the metric's scale is linear.
-    identity: dict[str, str]  # Levels are comparable only while this stays the same.
-    work: int = 0  # A rate is so much work over the time of one call.
-
-
-@dataclass(frozen=True, eq=False)
-class Sheet:
-    """One device's levels under one candidate stack.
-
-    Sheets that were read together share equal `columns` and `facts` as one object.
-    """
-
-    target: Target
-    stack: str | None
-    columns: tuple[Column, ...]
-    facts: dict[str, str]  # The driver, the OS kernel and all else that `facts_of` lists.
-    # The three rows are the level and the ends of its 95% interval within the run, which are NaN
-    # where unknown. There is one column for each of `columns`, in its unit.
-    values: Floats
-    card: str | None = None  # This UUID tells the device under any host name and address.

@@ -175,8 +175,8 @@ def _read(reader: _Reader[T], file: Path) -> _Read[T] | _Unread:
     start, text = start_of_large(file, HEAD), None
     try:
         if start:
-            _refuse_unknown_format(text := _text_of(start), file)
-        kept, outline = reader(text := _text_of(read_bytes(file)), file)
+            _refuse_unknown_format(text := decode_text(start), file)
+        kept, outline = reader(text := decode_text(read_bytes(file)), file)
     except InputError as error:
         if text is None:
             return _Unread(file, error, is_unreadable=True)
@@ -184,11 +184,6 @@ def _read(reader: _Reader[T], file: Path) -> _Read[T] | _Unread:
         return _unread(file, error, text[:HEAD], end)
     is_explained = outline.faults or outline.own_names
     return _Read(kept, outline, None if is_explained else crash_in(log_lines(text[-HEAD:])))
-
-
-def _text_of(content: bytes) -> str:
-    """Returns a file's text. Each byte of an ELF file stays a character, to tell a core dump."""
-    return content.decode("latin-1") if content.startswith(b"\x7fELF") else decode_text(content)
 
 
 def _end_of(file: Path) -> bytes:

@@ -9,7 +9,7 @@ from perfgate.history.changes import fit_changes
 from perfgate.history.lines import Point
 from perfgate.history.trends import trends
 from perfgate.judge.error_rates import trend_alpha
-from perfgate.model.record import Column, Sheet
+from perfgate.ledger.encoding import Column, Sheet
 from perfgate.model.run import Target
 from perfgate.stats.segments import order_p
 

@@ -9,7 +9,7 @@ import pytest
 from perfgate.history.history import history
 from perfgate.history.lines import Point
 from perfgate.history.trends import trends
-from perfgate.model.record import Column, Sheet
+from perfgate.ledger.encoding import Column, Sheet
 from perfgate.model.run import Target
 from tests.conftest import SHARED, with_samples
 from tests.support.runs import TODAY
