@@ -96,7 +96,6 @@ def _by_node(policy: Policy, split: Split, stored: Run | Baseline, file: Path) -
     """Splits a file's results by node.
 
     A file of one node is known by its own name, and not by the host name inside it.
-
     SuperBench's summary always has the same name, so the names inside it count.
     """
     ((run,),) = settle_names([as_run(stored, file)])

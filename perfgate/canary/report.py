@@ -181,10 +181,7 @@ def _steps_of(
 
 
 def cases_of_fleet(verdict: FleetVerdict) -> list[Case]:
-    """Returns one test case for each SKU.
-
-    A GO may leave nodes out, so no node is a case of its own.
-    """
+    """Returns a test case for each SKU. A GO may leave nodes out, so no node is a case."""
     cases = []
     for sku in verdict.skus:
         headline = f"{sku.decision.upper()}: {why_decided(sku)}"

@@ -59,10 +59,7 @@ def _all_nodes(selection: Selection, sku: Sku) -> tuple[str, ...]:
 
 
 def _old_stack(plan: Plan, sku: Sku, new: str, earlier: Rollout | None) -> str:
-    """Returns the stack that the SKU's rollout starts from.
-
-    A rollout that has begun keeps the stack that it began from.
-    """
+    """Returns the stack that the SKU's rollout has begun from, or else would begin from."""
     begun = earlier.courses.get(sku.name) if earlier else None
     if begun and begun.new == new:
         return begun.old

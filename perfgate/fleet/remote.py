@@ -77,7 +77,6 @@ def encode_request(tag: str, request: Request[Job[R]]) -> bytes:
     """Encodes a request for a node.
 
     The first line means the same to every version of perfgate. The second names the job.
-
     The third has the node hide secrets as we do, so that its names and digests match ours.
     """
     head = f"{json.dumps([tag, __version__])}\n{type(request.job).__name__}\n{lend()}\n"

@@ -144,10 +144,7 @@ def _explanation(answer: Answer) -> Iterator[Line]:
 
 
 def _metrics_table(metrics: Sequence[Metric], with_place: bool, pair: str) -> Table:
-    """Returns the table of the metrics.
-
-    A long table has one row for all devices of a metric, with the numbers of the worst.
-    """
+    """Returns the metrics' table. A long one shows only the worst device of each metric."""
     groups = metric_groups(metrics) if len(metrics) > _MOST_ROWS else [[m] for m in metrics]
     header = ["outcome", "where", "benchmark", "metric", *_NUMBERS]
     if not with_place:

@@ -169,10 +169,7 @@ def _explain(
 
 
 def _by_parts(case: _Case, worse: Sequence[Metric], evidence: list[str]) -> tuple[Cause, list[str]]:
-    """Returns the cause and its evidence.
-
-    The cause is the part of a call that took most of the added time.
-    """
+    """Returns the part of a call that took most of the added time, and the evidence."""
     if not case.parts:
         return Cause.UNKNOWN, ["no event times split it up"]
     # A burst can slow down while single calls do not, and then their parts say nothing.

@@ -105,10 +105,7 @@ def names_mig_instances(variables: Mapping[str, str]) -> bool:
 
 
 def _is_picked_by_sycl(device: Device, variables: Mapping[str, str]) -> bool:
-    """Returns whether SYCL's selector names devices by number.
-
-    SYCL's selector may pick some of the granted GPUs by their numbers.
-    """
+    """Returns whether SYCL's selector picks some of the granted GPUs by their numbers."""
     has_numbers = re.search(r"\d", variables.get(_SYCL_SELECTOR, ""))
     return device.api.startswith("sycl") and bool(has_numbers)
 

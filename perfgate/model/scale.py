@@ -26,10 +26,7 @@ class Scale(ABC):
 
     @abstractmethod
     def of_levels(self, levels: Floats, floor: float | Floats) -> Floats:
-        """Returns the levels on this scale.
-
-        `floor` stands in for a level that is too small to have a ratio.
-        """
+        """Returns the levels on this scale, with `floor` for any too small to have a ratio."""
 
     @abstractmethod
     def to_level(self, scaled: float) -> float: ...

@@ -213,10 +213,7 @@ def _unread(file: Path, error: InputError, text: str, end: str) -> _Unread:
 
 
 def _refuse_unknown_format(start: str, file: Path) -> None:
-    """Refuses a file whose start is of no known format.
-
-    A format shows at the start of a file, so a large log or dump need not be read whole.
-    """
+    """Refuses a file whose start is of no known format, so that a dump is not read whole."""
     try:
         result_in(start, file)
     except UnknownFormat:

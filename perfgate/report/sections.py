@@ -76,10 +76,7 @@ class PairView:
 
     @property
     def failing(self) -> set[Outcome]:
-        """The outcomes that count as failures.
-
-        What is undecided counts as a failure only where nothing worse has happened.
-        """
+        """The outcomes that count as failures. Undecided is one only if nothing is worse."""
         return {Outcome.REGRESSION, Outcome.BROKEN, self.answer.outcome} - {Outcome.PASS}
 
     def fails(self, outcome: Outcome) -> bool:

@@ -138,10 +138,7 @@ def _requests(sku: Sku) -> dict[str, str]:
 
 
 def _secret(job: str, uid: str, request: bytes) -> dict[str, Any]:
-    """Returns the Secret that carries a request.
-
-    The request travels in a Secret, since it may hold credentials. Its Job owns it.
-    """
+    """Returns a Secret, owned by the Job, for a request. That may hold credentials."""
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": uid}
     return {
         "apiVersion": "v1",

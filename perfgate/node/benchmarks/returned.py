@@ -130,10 +130,7 @@ def wait_for(returned: object) -> None:
 
 
 def _is_deleted(value: Any) -> bool:
-    """Returns whether an array has been deleted.
-
-    JAX deletes an array that was donated to a later call.
-    """
+    """Returns whether JAX has deleted an array, as it does one donated to a later call."""
     return hasattr(value, "is_deleted") and bool(value.is_deleted())
 
 
