@@ -22,6 +22,7 @@ from perfgate.matrix.schema import (
 from perfgate.matrix.values import Section, shell_operator_in
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.findings import Code, Trait
+from perfgate.model.fingerprint import TORCH
 from perfgate.model.fleet import Canary, Fleet, NodeQuery
 from perfgate.model.metrics import kind_of
 from perfgate.model.package_file import PACKAGE_KINDS, PackageFile
@@ -120,6 +121,16 @@ def _layered(base: SkuPolicy, section: SkuPolicySection) -> SkuPolicy:
     )
 
 
+def _of_sku(default: SkuPolicy, matrix: Matrix, name: str) -> SkuPolicy:
+    """Returns a SKU's policy. Every round of torch's pays for its import, so it gets more time."""
+    sku = matrix.skus[name]
+    policy = _layered(default, sku.policy)
+    stacks = [matrix.stacks[stack] for stack in sku.candidate or () if stack in matrix.stacks]
+    if policy.may_stretch and any(stack.backend == TORCH for stack in stacks):
+        return replace(policy, budget=2 * policy.budget)
+    return policy
+
+
 def build_policy(document: Document, matrix: Matrix) -> Policy:
     default = _layered(SkuPolicy(), matrix.policy)
     waivers = [_waiver(document, matrix, n, section) for n, section in enumerate(matrix.waivers)]
@@ -127,7 +138,7 @@ def build_policy(document: Document, matrix: Matrix) -> Policy:
         false_alarm=matrix.policy.false_alarm,
         false_pass=matrix.policy.false_pass,
         default=default,
-        skus={name: _layered(default, sku.policy) for name, sku in matrix.skus.items()},
+        skus={name: _of_sku(default, matrix, name) for name in matrix.skus},
         waivers=tuple(waivers),
     )
 

@@ -1,11 +1,13 @@
 """Guesses how long measuring will take, so that a command can say so before it begins."""
 
 from perfgate.measure.selection import Selection
+from perfgate.model.fingerprint import TORCH
 from perfgate.node.probes.cards import cards, open_cards
 
 # These seconds are typical of a small host. A user's own programs may take any time.
 CHANGE_SECONDS = 300.0  # A hook changes a node's driver, and the node reboots.
 _WORKER, _BENCHMARK = 0.4, 0.04  # They are spent in each round, for each side.
+_WITH_TORCH = 4  # Its import and its longer blocks make a round so many times as long.
 _CARD = 1.0  # A GPU's driver opens a card in this time.
 _TRIAL_ROUNDS = 8  # Building and checking everything takes as long as so many rounds.
 _IN_TURNS = 0.3  # This share of a round is timed on one card after the other.
@@ -24,7 +26,10 @@ def cards_of(selection: Selection, sku_name: str) -> int:
 
 def _round_seconds(selection: Selection, sku: str, sides: int) -> float:
     gpus = cards_of(selection, sku)
-    one_card = sides * (_WORKER + _BENCHMARK * len(selection.benchmarks_of(sku)))
+    benchmarks = selection.benchmarks_of(sku)
+    one_card = sides * (_WORKER + _BENCHMARK * len(benchmarks))
+    if any(TORCH in benchmark.needs for benchmark in benchmarks):
+        one_card *= _WITH_TORCH
     return one_card * (1 + _IN_TURNS * max(gpus - 1, 0)) + _CARD * min(gpus, 2)
 
 

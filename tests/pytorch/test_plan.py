@@ -83,3 +83,10 @@ def test_the_example_has_under_ten_lines():
     path = ROOT / "examples/pytorch/matrix.yaml"
     assert len(path.read_text().splitlines()) < 10
     assert [sku.suites for sku in load_plan(path).skus.values()] == [("ai",)]
+
+
+def test_only_the_default_budget_is_doubled(tmp_path):
+    text = (ROOT / "examples/pytorch/matrix.yaml").read_text()
+    for policy, budget in (("", 180), ("policy: {budget: 40s}", 40)):
+        (tmp_path / "matrix.yaml").write_text(text + policy)
+        assert load_plan(tmp_path / "matrix.yaml").policy.of("cpu").budget == budget
