@@ -12,7 +12,8 @@ from perfgate.judge.setbacks import setbacks
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import API_SOURCE, is_below
 from perfgate.model.findings import Code, Fault, Finding, Outcome, Trait
-from perfgate.model.fingerprint import Device, Fingerprint, Library, StackRecord
+from perfgate.model.fingerprint import Device, Fingerprint, Library, StackRecord, setup_changes
+from perfgate.model.graphics import is_for_graphics
 from perfgate.model.pair import Pair, Reference, are_revisions, identities
 from perfgate.model.policy import Waiver
 from perfgate.model.run import Measurement, Run
@@ -237,7 +238,7 @@ def loaded_alike(before: Fingerprint, after: Fingerprint, same_benchmarks: bool)
         shared = {file for file in _program_files(after) if file[0] in earlier}
         same_files = same_files and shared <= _program_files(before)
     systems = [(side.modules, side.os_kernel, side.firmware) for side in (before, after)]
-    return same_files and systems[0] == systems[1]
+    return same_files and systems[0] == systems[1] and not setup_changes(before.setup, after.setup)
 
 
 def _differing_pins(before: StackRecord, after: StackRecord, may_rotate: bool) -> list[str]:
@@ -365,4 +366,5 @@ def _capabilities(before: Device, after: Device) -> Iterator[Finding]:
         if now < was * (1 - slack):
             losses.append((Code.LIMIT_LOWERED, name, f"{name} fell from {was:,} to {now:,}"))
     for code, name, message in losses:
-        yield Finding(code, message, Outcome.REGRESSION, capability=name)
+        is_note = code is Code.EXTENSION_LOST and before.api == "vulkan" and is_for_graphics(name)
+        yield Finding(code, message, None if is_note else Outcome.REGRESSION, capability=name)

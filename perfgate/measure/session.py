@@ -69,7 +69,10 @@ class Session:
         self._watch = watch = watch or CardWatch(None, Telemetry(None))
         policy = selection.plan.policy.of(reserved.sku.name)
         fitted = fit_to_device(selection, reserved, watch.is_exclusive)
-        self._sides = [Side(fit.spec, w) for fit, w in zip(fitted, reserved.workers, strict=True)]
+        self._sides = [
+            Side(fit.spec, w, watch.settings)
+            for fit, w in zip(fitted, reserved.workers, strict=True)
+        ]
         self._to_run = fitted[0].benchmarks
         every = [
             Contender(side, fit.benchmarks, fit.benchmarks)

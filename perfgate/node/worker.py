@@ -42,6 +42,7 @@ from perfgate.node.benchmarks.workload import (
 )
 from perfgate.node.planting import plant
 from perfgate.node.probes import cards, host, libraries, memory, nvml
+from perfgate.node.probes.setup import node_setup
 from perfgate.node.wire import load
 
 _GRACE = 10  # This many seconds after the gate's deadline, a worker assumes that the gate is gone.
@@ -185,6 +186,7 @@ class Worker:
             runtime={"python": python, "numpy": np.__version__} | self._backend.runtime,
             driver_path=self._driver,
             firmware=host.firmware(self._device),
+            setup=node_setup(self._device.pci),
             packages=host.system_packages(packages) if packages else {},
         )
         return {"fingerprint": asdict(fingerprint), "digests": digests}

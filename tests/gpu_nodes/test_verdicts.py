@@ -278,3 +278,12 @@ def test_a_duel_is_broken_beside_a_busy_tenant_and_not_beside_an_idle_one(projec
     done = project.gate("launch.empty", args=("--budget", "1s"))
     assert ("device-in-use", "broken") not in codes(done)
     assert "hold 16 GiB" in done.notes["device-in-use"]
+
+
+def test_a_run_records_the_nodes_setup(project, on_node, duel):
+    node = on_node(H100, R580, cards=1, LIMIT=500_000, APPLICATION_CLOCK=1410)
+    node.write("sys/module/nvidia/srcversion", "AAAA")
+    duel()
+    (card,) = run_once(project, "launch.empty")
+    expected = {"power limit": "500 W", "application clock": "1410 MHz", "firmware GSP": "off"}
+    assert card.fingerprint.setup.items() > (expected | {"srcversion nvidia": "AAAA"}).items()
