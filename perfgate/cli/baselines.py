@@ -1,7 +1,6 @@
 """The commands that store, widen and show baselines."""
 
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,9 +41,10 @@ def accept(
     """Add runs to the baselines of their devices, and keep the driver that they measured."""
     from perfgate.cli import common
     from perfgate.gate import baselines
-    from perfgate.gate.baseline_tables import methods_in_words
     from perfgate.gate.baselines import keep_drivers
+    from perfgate.gate.forecast import forecast
     from perfgate.model.errors import InputError
+    from perfgate.model.units import count
     from perfgate.readers.results import load_run
 
     plan = flags.plan()
@@ -66,8 +66,9 @@ def accept(
             accepted = baselines.measure_and_accept(chosen, stack, runs, rounds, replace, progress)
             if keep:
                 accepted, kept = keep_drivers(chosen, stack, accepted, progress)
-    _report(accepted, plan)
-    for sentence in methods_in_words(accepted.values(), kept):
+    for path, baseline in accepted.items():
+        common.say(f"{path} holds {count(len(baseline.runs), 'run')}.")
+    for sentence in forecast(list(accepted.values()), plan.policy, kept):
         common.say(sentence)
     if widen:
         _widen(list(accepted.values()), plan)
@@ -103,25 +104,6 @@ def _widen(baselines: "list[Baseline]", plan: "Plan", dry_run: bool = False) -> 
     write_baselines(plan.baselines, widened(baselines, plan.policy))
     if is_wider:
         common.say("These are now written into the baselines. A duel keeps the policy's.")
-
-
-def _report(baselines: "Mapping[Path, Baseline]", plan: "Plan") -> None:
-    from perfgate.cli import common
-    from perfgate.gate.baseline_tables import holdable_in_words
-    from perfgate.judge.holdable import holdable_tolerances
-    from perfgate.model.units import count
-    from perfgate.stats.drift import MIN_RUNS
-
-    holdable = holdable_tolerances(list(baselines.values()), plan.policy)
-    for path, baseline in baselines.items():
-        short = ", ".join(n for n in baseline.benchmarks if baseline.runs_of(n) < MIN_RUNS)
-        line = f"{path} holds {count(len(baseline.runs), 'run')}."
-        if short:
-            line += f" It takes {MIN_RUNS} to measure drift, so by their numbers alone"
-            line += f" these cannot pass yet: {short}."
-        if said := holdable_in_words([h for h in holdable if h.check.target == baseline.target]):
-            line += f" {said}"
-        common.say(line)
 
 
 def _stored(folder: Path, sku: str | None) -> "dict[Path, Baseline]":

@@ -1,15 +1,13 @@
 """The documents that show stored baselines, and which tolerances they can hold."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from perfgate.judge.checks import Check
 from perfgate.judge.holdable import Holdable
-from perfgate.measure.kept.keep import is_tied_to_module
 from perfgate.model.baseline import Baseline
 from perfgate.model.facts import facts_of
 from perfgate.model.metrics import kind_of
-from perfgate.model.target import Target
 from perfgate.model.units import count, format_percent, format_value
 from perfgate.report.document import Document, Line, Section, Table
 
@@ -68,48 +66,6 @@ def details(title: str, baseline: Baseline, held: Sequence[Holdable]) -> Documen
     header = ("benchmark", "metric", "level", "drift between runs", "runs", "can hold", "widened")
     title = f"{title}: {count(len(baseline.runs), 'run')}"
     return Document([Section(title, [*map(Line, about), Table(header, rows, header[2:])])])
-
-
-def methods_in_words(baselines: Iterable[Baseline], copies: Mapping[Target, str]) -> Iterator[str]:
-    """Says for each node how a later gate will decide. `copies` says what became of its copy."""
-    for node, baseline in {b.target.whole_node: b for b in baselines}.items():
-        loaded = baseline.fingerprint
-        if loaded and is_tied_to_module(loaded):
-            said = (
-                "the stored numbers will decide the gate. No copy of the driver is kept, since "
-                "NVIDIA's libraries cannot run under another kernel module"
-            )
-        elif baseline.kept_driver:
-            said = (
-                "the gate will duel with the kept driver, at the policy's tolerances. If the OS "
-                "kernel, a module or the firmware changes too, the stored numbers must also pass"
-            )
-        else:
-            said = "the stored numbers will decide the gate"
-        if copy := copies.get(node):
-            yield f"{node}: {copy}."
-        yield f"{node}: {said}."
-
-
-def holdable_in_words(holdable: Sequence[Holdable]) -> str | None:
-    """Says which tolerances a baseline's numbers can hold, unless its drift is unknown."""
-    known = [limit for limit in holdable if limit.tolerance is not None]
-    wider = [limit for limit in known if limit.is_wider]
-    if not known:
-        return None
-    if not wider:
-        return "Its runs agree well enough to hold the policy's tolerances."
-    needs = []
-    for metric in dict.fromkeys(limit.check.metric for limit in wider):
-        of_metric = [limit for limit in wider if limit.check.metric == metric]
-        ends = min(of_metric, key=_tolerance), max(of_metric, key=_tolerance)
-        sizes = dict.fromkeys(_shown(limit.check, _tolerance(limit)) for limit in ends)
-        needs.append(f"{metric.replace('_', ' ')} {' to '.join(sizes)}")
-    return (
-        f"Its runs vary so much that stored numbers cannot hold {len(wider)} of "
-        f"{count(len(known), 'metric')} to the policy's tolerance. "
-        f"They can hold: {', '.join(needs)}."
-    )
 
 
 def widening(holdable: Sequence[Holdable]) -> Document:

@@ -95,7 +95,8 @@ def _drivers(pair: PairResult) -> set[str]:
 
 def _version(pair: PairResult) -> str:
     """Returns the version of the driver that its nodes loaded, as far as that is known."""
-    return ", ".join(sorted(_drivers(pair)))
+    versions = {loaded.release or loaded.driver for loaded in pair.loaded.values()}
+    return ", ".join(sorted(filter(None, versions)))
 
 
 def _cell(row: Row, stack: str, is_installed: bool) -> Cell:

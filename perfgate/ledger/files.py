@@ -155,4 +155,5 @@ def _loaded(fingerprint: Fingerprint, is_here: bool) -> Loaded:
         digest_of((fingerprint.modules, fingerprint.firmware)),
         {library.name: library.sha256[:_LIBRARY_DIGITS] for library in libraries},
         on_disk,
+        release=fingerprint.rocm and f"ROCm {fingerprint.rocm}",
     )

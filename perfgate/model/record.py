@@ -68,6 +68,7 @@ class Loaded:
     on_disk: dict[str, str] = field(default_factory=dict)  # These paths were the host's own.
     setup: dict[str, str] = field(default_factory=dict)  # Each part of it has a digest.
     cards: tuple[str, ...] = ()  # These UUIDs tell the node under any name.
+    release: str | None = None  # It names the driver where the version does not, as for ROCm.
 
 
 @dataclass(frozen=True)

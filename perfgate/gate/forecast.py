@@ -1,0 +1,77 @@
+"""What `baseline accept` says of the later gate: how it will decide, and how sharply."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from perfgate.judge.holdable import Reach, Sharpness, sharpness
+from perfgate.measure.kept.keep import is_tied_to_module
+from perfgate.model.baseline import Baseline
+from perfgate.model.policy import Policy
+from perfgate.model.target import Target
+from perfgate.model.units import format_percent, some
+from perfgate.stats.drift import MIN_RUNS
+
+_OFTEN_ENOUGH = 0.9  # If a clean upgrade passes less often, the user is told what would help.
+
+
+def forecast(
+    baselines: Sequence[Baseline], policy: Policy, copies: Mapping[Target, str]
+) -> Iterator[str]:
+    """Yields each SKU's sentences. `copies` says what became of each node's copy of its driver."""
+    for sharp in sharpness(baselines, policy):
+        of_sku = [baseline for baseline in baselines if baseline.target.sku == sharp.sku]
+        yield from (f"{node}: {said}." for node, said in copies.items() if node.sku == sharp.sku)
+        by_method: dict[str, dict[str, None]] = {}
+        for baseline in of_sku:
+            by_method.setdefault(_method(baseline), {})[str(baseline.target.node)] = None
+        for method, nodes in by_method.items():
+            yield f"{sharp.sku} on {some(list(nodes))}: {method}."
+        yield f"{sharp.sku}: {' '.join(_sharpness(sharp, of_sku))}"
+        if faulty := sorted({str(fault.benchmark) for b in of_sku for fault in b.faults}):
+            yield f"{sharp.sku}: these have a waived fault, and no times: {', '.join(faulty)}."
+
+
+def _method(baseline: Baseline) -> str:
+    if baseline.fingerprint and is_tied_to_module(baseline.fingerprint):
+        return (
+            "the stored numbers will decide the gate. No copy of the driver is kept, since "
+            "NVIDIA's libraries cannot run under another kernel module"
+        )
+    if baseline.kept_driver:
+        return (
+            "the gate will duel with the kept driver, at the policy's tolerances. The stored "
+            "numbers must also pass only if the OS kernel, a module, the firmware or a setting "
+            "changes too, and for your own programs"
+        )
+    return "the stored numbers will decide the gate, since no copy of the driver is kept"
+
+
+def _sharpness(sharp: Sharpness, baselines: Sequence[Baseline]) -> Iterator[str]:
+    if sharp.passes is None:
+        short = {n: None for b in baselines for n in b.benchmarks if b.runs_of(n) < MIN_RUNS}
+        yield (
+            f"it takes {MIN_RUNS} runs to measure drift, so by their stored numbers these cannot "
+            f"pass yet: {some(list(short))}."
+        )
+        return
+    share = f"about {min(sharp.passes, 0.99):.0%} of the time"
+    yield f"by stored numbers, a clean upgrade with a reboot should pass {share}."
+    for what, reach in (
+        ("work on the card", sharp.card),
+        ("the host's overheads", sharp.overheads),
+    ):
+        if reach:
+            yield _reach(what, reach)
+    if sharp.boots == 1:
+        yield "The shift of a reboot is assumed; `baseline accept --runs 1` after one measures it."
+    if sharp.passes < _OFTEN_ENOUGH:
+        yield "`baseline widen --dry-run` shows the tolerances that these runs can hold."
+
+
+def _reach(what: str, reach: Reach) -> str:
+    allowed, holds, finds = map(format_percent, reach)
+    found = f"a slowdown of {finds} is found 19 times in 20"
+    if reach.holds > reach.tolerance:
+        return (
+            f"For {what}, the runs vary too much to hold {allowed}: they hold {holds}, and {found}."
+        )
+    return f"For {what}, the tolerance is {allowed}, and {found}."
