@@ -14,6 +14,7 @@ from perfgate.measure.selection import Selection
 from perfgate.measure.side import SideSpec
 from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import ReadyStack, make_ready
+from perfgate.measure.upgrade import unfinished_upgrade
 from perfgate.measure.worker import StackWorker, running, stop_all
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault, Trait
@@ -199,10 +200,13 @@ def _listing_of(
         listed = worker.devices()
         variables = worker.process.ask("variables", names=grants.DRIVER_VARIABLES)
     except WorkerFault as error:
-        return _Listing(fault=error.fault)
+        is_refused = error.fault.code is Code.DEVICE_MISSING
+        return _Listing(fault=(is_refused and unfinished_upgrade(sku, worker, ())) or error.fault)
     found = devices.find(sku.device, listed)
     if isinstance(found, Fault) and found.code is Code.DEVICE_MISSING:
         found = devices.renamed(sku.device, listed, before) or found
+    cards_found = [] if isinstance(found, Fault) else [listed[index] for index in found.values()]
+    found = unfinished_upgrade(sku, worker, cards_found) or found
     if isinstance(found, Fault):
         return _Listing(fault=replace(found, log=worker.process.output()))
     granted = grants.granted_here(listed, found.values(), variables, resources)

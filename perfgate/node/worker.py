@@ -41,7 +41,7 @@ from perfgate.node.benchmarks.workload import (
     workload_named,
 )
 from perfgate.node.planting import plant
-from perfgate.node.probes import cards, host, libraries, memory, nvml
+from perfgate.node.probes import cards, host, libraries, memory, nvml, upgrade
 from perfgate.node.probes.setup import node_setup
 from perfgate.node.wire import load
 
@@ -137,6 +137,9 @@ class Worker:
 
     def new_xids(self, pci: str) -> list[str] | None:
         return nvml.new_xids(pci)
+
+    def nvidia_refusal(self) -> str | None:
+        return upgrade.nvidia_refusal()
 
     def cpu_seconds(self) -> float:
         return time.process_time()
