@@ -43,8 +43,10 @@ def compare_results(
     policy = policy or candidate.policy or Policy()
     policy = policy if drift is None else policy.with_each(drift=drift)
     today = candidate.day or datetime.now(UTC).date()  # A table has no date.
-    pairs = pair_up(before, after, _method_of(only, candidate, paired))
-    changes = driver_changes([pair for pair in pairs if pair.backstop], is_expected=False)
+    pairs = pair_up(before, after, method := _method_of(only, candidate, paired))
+    is_expected = candidate.expects_change and method is Method.SEQUENTIAL
+    of_stored = [p for p in pairs if method.is_paired and p.candidate and p.candidate.backstop]
+    changes = driver_changes(pairs if is_expected else of_stored, is_expected)
     return judge_suite(pairs, Terms(policy, today=today), candidate.left_out, changes)
 
 

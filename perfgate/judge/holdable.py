@@ -103,8 +103,10 @@ def holdable_tolerances(baselines: Sequence[Baseline], policy: Policy) -> list[H
 
 
 def _benchmark(name: str, summary: Summary) -> Benchmark:
+    """Rebuilds as much of a stored benchmark as its class and its tolerances depend on."""
     numbers = {key: int(text) for key, text in summary.identity.items() if text.isdecimal()}
-    made = Benchmark(name, summary.workload, tuple(summary.levels), numbers)
+    unset = {key: False for key, text in summary.identity.items() if text == "False"}
+    made = Benchmark(name, summary.workload, tuple(summary.levels), numbers | unset)
     return replace(made, unit=summary.unit, magnitude=summary.magnitude)
 
 

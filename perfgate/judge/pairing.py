@@ -135,8 +135,11 @@ def pair_up(
 def _pair(baseline: Reference | None, candidate: Measurement, method: Method) -> Pair:
     """Returns the pair of these two sides.
 
-    A duel with the kept driver gets back the stored numbers that stood behind it.
+    A duel with the kept driver gets back the stored numbers that stood behind it, and a device
+    without a duel those that judged it.
     """
+    if method.is_paired and candidate.backstop and candidate.backstop.is_alone:
+        return Pair(candidate.backstop.baseline, candidate, Method.UNPAIRED)
     is_kept = method.is_paired and baseline and baseline.stack and baseline.stack.kept
     if not is_kept:
         return Pair(baseline, candidate, method)

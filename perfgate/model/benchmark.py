@@ -130,11 +130,15 @@ class Benchmark:
         """Tells whether its workload has any of these traits."""
         return bool(row_of(self.workload).traits & traits)
 
-    @property
+    @cached_property
     def is_overhead(self) -> bool:
-        """Whether it times one of the host's overheads, and not work on the card."""
-        is_small = self.has(WorkTrait.BULK_COPY) and self.params.get("size", _BULK) < _BULK
-        return is_small or self.has(WorkTrait.OVERHEAD)
+        """Whether it times one of the host's overheads, and not work on the card.
+
+        A copy does if it is small, or if the host must first copy it into pinned memory.
+        """
+        if self.has(WorkTrait.BULK_COPY):
+            return self.params.get("size", _BULK) < _BULK or not self.params.get("pinned", True)
+        return self.has(WorkTrait.OVERHEAD)
 
     @property
     def is_program(self) -> bool:

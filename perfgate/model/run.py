@@ -121,6 +121,7 @@ class Backstop:
     baseline: Baseline
     decides: tuple[str, ...]  # These benchmarks must also pass against the stored numbers.
     runs: "Measurement | None" = None  # The candidate may also have run by itself.
+    is_alone: bool = False  # Only other devices of the gate had a duel.
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,7 @@ class Run:
     policy: Policy | None = None
     perfgate: str | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # Each SKU here has its reason.
+    expects_change: bool = False  # Its gate was given --expect-change.
 
     @property
     def day(self) -> date | None:

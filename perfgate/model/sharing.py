@@ -11,10 +11,11 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
+from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
 from perfgate.model.findings import Code, Fault
 from perfgate.model.pair import Pair
-from perfgate.model.run import Measurement, Result, Series, Share, Target
+from perfgate.model.run import Backstop, Measurement, Result, Series, Share, Target
 
 
 def baseline_beside(
@@ -64,12 +65,15 @@ def candidates_to_write(pairs: Sequence[Pair]) -> tuple[Measurement, ...]:
     """
     written = []
     stacks = {(pair.target.sku, pair.stack) for pair in pairs}
+    has_duel = any(isinstance(pair.baseline, Measurement) for pair in pairs)
     for pair in pairs:
         candidate, baseline = pair.candidate, pair.baseline
         assert candidate
         if backstop := pair.backstop:
             runs = backstop.runs and backstop.runs.without_binaries()
             candidate = replace(candidate, backstop=replace(backstop, runs=runs))
+        elif has_duel and isinstance(baseline, Baseline):
+            candidate = replace(candidate, backstop=Backstop(baseline, (), is_alone=True))
         if any(sku == pair.target.sku and stack != pair.stack for sku, stack in stacks):
             part = baseline if isinstance(baseline, Measurement) else Measurement()
             names = tuple(result.benchmark.name for result in part.results)

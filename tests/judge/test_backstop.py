@@ -18,6 +18,7 @@ from perfgate.model.fingerprint import Library
 from perfgate.model.pair import Method, Pair
 from perfgate.model.policy import Policy
 from perfgate.model.run import Backstop
+from perfgate.model.sharing import baselines_to_write, candidates_to_write
 from perfgate.readers.results import load_run
 from perfgate.report.words import headline, note
 from perfgate.store.results import encode_run
@@ -97,6 +98,26 @@ def test_the_run_files_of_a_duel_hold_the_stored_numbers_behind_it(tmp_path, glo
     verdict = compare_results([run(kept, duel="d")], load_run(path), globs=globs).verdict
     assert sorted(m.benchmark for m in verdict.metrics if m.outcome == "regression") == failed
     assert not any(finding.outcome for finding in verdict.findings)
+
+
+@pytest.mark.parametrize(
+    ("factor", "expects_change", "outcome"),
+    [(1, False, "pass"), (1.2, False, "regression"), (1, True, "broken")],
+)
+def test_the_run_files_judge_a_device_that_had_no_duel_too(factor, expects_change, outcome):
+    kept, other = measured(10), replace(CARD, sku="other")
+    kept = replace(kept, stack=replace(kept.stack, kept="550-0123456789ab"))
+    pairs = [
+        Pair(kept, measured(11), Method.SEQUENTIAL, backstop=Backstop(stored(0.002), ())),
+        Pair(
+            replace(stored(0.002), target=other),
+            measured(12, factor, target=other),
+            Method.UNPAIRED,
+        ),
+    ]
+    candidate = replace(run(*candidates_to_write(pairs), duel="d"), expects_change=expects_change)
+    verdict = compare_results([run(*baselines_to_write(pairs), duel="d")], candidate).verdict
+    assert (verdict.outcome, verdict.method) == (outcome, "mixed")
 
 
 @pytest.mark.parametrize(
