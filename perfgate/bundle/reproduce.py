@@ -99,12 +99,27 @@ def compare(good: Any, bad: Any, own: dict[str, Any]) -> None:
             print(f"bad: {name} is not as good's: {problem}")
 
 
+def print_pairs(role: str, worker: "Worker", cards: dict[str, int], size: int) -> None:
+    """Verifies a copy between each two cards, and prints its time."""
+    from perfgate.model.units import format_value
+    from perfgate.node.benchmarks.workload import WrongResult
+
+    for source in cards:
+        try:
+            for card, seconds in worker.copies_from(cards, source, size).items():
+                took = format_value(seconds, "s") if seconds is not None else "no direct access"
+                print(f"{role}: {size:,} bytes from {source} to {card}: {took}", flush=True)
+        except WrongResult as error:
+            print(f"{role}: wrong result from {source}: {error}", flush=True)
+
+
 def measure(role: str, side: dict[str, Any], scratch: Path) -> None:
     """Checks and measures the benchmark, and writes ROLE.npz and the kernel's binary, ROLE.bin."""
     import numpy as np
 
     from perfgate.model.binaries import unpack
     from perfgate.model.units import format_value
+    from perfgate.model.workloads import WorkTrait, row_of
     from perfgate.node.benchmarks.own import outputs_file
     from perfgate.node.benchmarks.workload import WrongResult
 
@@ -114,6 +129,10 @@ def measure(role: str, side: dict[str, Any], scratch: Path) -> None:
         return
     benchmark, (index, *peers) = benchmark_of(side), choose(devices, side["device"])
     device = devices[index]
+    if peers and row_of(benchmark["workload"]).traits & WorkTrait.ALL_PAIRS:
+        cards = {devices[n]["pci"] or str(n): n for n in (index, *peers)}
+        print_pairs(role, worker, cards, benchmark["params"]["size"])
+        return
     worker.open(index, peers[0] if peers else None, str(scratch), device["exclusive"], None)
     print(f"{role}: {device['name']}, {device['api']} driver {device['driver']}", flush=True)
     try:
@@ -122,6 +141,8 @@ def measure(role: str, side: dict[str, Any], scratch: Path) -> None:
         print(f"{role}: wrong result: {error}", flush=True)
         worker.prepare(dict(benchmark), check=False, pin=True)
     described = worker.describe()
+    for capability, refusal in described["capabilities"].items():
+        print(f"{role}: {capability}: {refusal or 'it works'}")
     if described["binary"]:
         Path(f"{role}.bin").write_bytes(unpack(described["binary"]))
     if bits := described["bits"]:

@@ -20,7 +20,9 @@ MOST = 0.6  # A part that takes this share of the added time is the cause.
 LITTLE = 0.1  # A part that takes less of the added time counts as unchanged.
 _BY_TRAIT = {
     WorkTrait.BUILDS: Cause.BUILD,
-    WorkTrait.BULK_COPY: Cause.TRANSFER,
+    WorkTrait.AT_START: Cause.START_UP,
+    WorkTrait.CALLS: Cause.CALLS,
+    WorkTrait.BULK_COPY | WorkTrait.ALL_PAIRS: Cause.TRANSFER,
     WorkTrait.SUBMITS: Cause.SUBMISSION,
     WorkTrait.ALLOCATES: Cause.MEMORY,
 }

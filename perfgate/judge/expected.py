@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from perfgate.judge.setbacks import why_unlike
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark, is_below, matches
 from perfgate.model.findings import Code, Finding, Outcome
@@ -95,6 +96,7 @@ def to_judge(baseline: Reference, candidate: Measurement) -> list[Benchmark]:
         _with_magnitude(result.benchmark, baseline)
         for result in candidate.results
         if result.benchmark.name in earlier and not is_outdated(baseline, result.benchmark)
+        if not why_unlike(baseline, candidate, result)
     ]
     if are_revisions(baseline, candidate):
         return common  # The change under test may be to what a benchmark states.

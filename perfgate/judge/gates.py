@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from perfgate.judge.checks import applies
 from perfgate.judge.expected import is_outdated
 from perfgate.judge.outputs import sampled_outputs
-from perfgate.judge.setbacks import setbacks
+from perfgate.judge.setbacks import setbacks, why_unlike
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import API_SOURCE, is_below
 from perfgate.model.findings import Code, Fault, Finding, Outcome, Trait
@@ -206,8 +206,11 @@ def _new_benchmarks(baseline: Reference, candidate: Measurement) -> Iterator[Fin
     before = identities(baseline)
     if not before and isinstance(baseline, Measurement) and baseline.faults:
         return
-    for benchmark in (result.benchmark for result in candidate.results):
-        name = benchmark.name
+    for result in candidate.results:
+        benchmark, name = result.benchmark, result.benchmark.name
+        if name in before and (why := why_unlike(baseline, candidate, result)):
+            message = f"{name}: {why}, so only its results are checked"
+            yield Finding(Code.OTHER_ROUTE, message, benchmark=name)
         if name in before and is_outdated(baseline, benchmark):
             message = f"{name}: its stored level depends on its pace, so only its results count"
             yield Finding(Code.NEW_BENCHMARK, message, benchmark=name)

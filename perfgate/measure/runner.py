@@ -15,6 +15,7 @@ from typing import TypeVar
 from perfgate.measure.benchmarks import select
 from perfgate.measure.health import CardWatch
 from perfgate.measure.masks import prove_masks, with_own_workers
+from perfgate.measure.pairs import with_pairs
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session, Sides
 from perfgate.measure.stacks.drivers import refuse_other_api
@@ -92,6 +93,7 @@ def on_each_device(
         measured: dict[Target, list[Sides]] = {}
         for batch in batches:
             measured |= _measure_batch(selection, batch, benchmarks, work, progress)
+        measured = with_pairs(devices, measured, progress)
         return [sides for reserved in devices for sides in measured[reserved.target]]
 
 

@@ -9,6 +9,7 @@ import time
 import traceback
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from perfgate.node.apis.base import Roles
 from perfgate.node.backends.base import (
     Backend,
     BuildError,
+    Context,
     DriverError,
     DriverMissing,
     Options,
@@ -69,6 +71,7 @@ class Worker:
         self._backend: Backend | None = None
         self._workload: Workload | None = None
         self._places_threads = False
+        self._cards: dict[str, Context] = {}
 
     @property
     def errors(self) -> tuple[type[Exception], ...]:
@@ -95,9 +98,13 @@ class Worker:
         # Some drivers hand each command to a thread of their own, which needs a second core.
         if len(allowed := os.sched_getaffinity(0).intersection(cores)) > 1:
             os.sched_setaffinity(0, allowed)
+        clock = threads.calmest_clock()
+        began = clock()
         self._backend, took = timed(lambda: self._make_backend(self._options))
         assert self._backend
-        self._listed = [cards.with_pci_id(device) for device in self._backend.devices()]
+        listed = self._backend.devices()
+        self._loading = clock() - began
+        self._listed = [cards.with_pci_id(device) for device in listed]
         return {"devices": [asdict(device) for device in self._listed], "seconds": took / 1e9}
 
     def variables(self, names: list[str]) -> dict[str, str]:
@@ -114,7 +121,8 @@ class Worker:
         if self._device.api == HOST:
             return None
         # Where there can be only one context, it must be the one that reaches the peer.
-        context = self._backend.open(index, shared=exclusive and peer is not None)
+        opener = partial(self._backend.open, index, shared=exclusive and peer is not None)
+        context, opening = timed(opener, threads.calmest_clock())
         if planted:
             plant(planted, context)
         self._rig = Rig(
@@ -127,9 +135,21 @@ class Worker:
             self._probes,
             self._python_rss,
             exclusive,
+            {"driver": self._loading, "context": self._loading + opening},
         )
         self._driver = libraries.library_at(context.driver_address())
         return libraries.signature(self._driver) if self._driver else None
+
+    def copies_from(self, indices: dict[str, int], source: str, size: int) -> dict[str, Any]:
+        """Verifies and times a copy from one of these devices to each other. It opens them all."""
+        from perfgate.node.benchmarks.peers import copies_from
+
+        assert self._backend
+        if not self._cards:
+            contexts = self._backend.open_all([*indices.values()])
+            self._cards = dict(zip(indices, contexts, strict=True))
+        others = [(name, context) for name, context in self._cards.items() if name != source]
+        return copies_from(self._cards[source], others, size, stream=indices[source])
 
     def sense(self, pci: str, whole: bool, mig: str | None) -> dict[str, Any]:
         """Reads a card's sensors. This is asked only of a worker that loads no driver."""

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
+from perfgate.node.backends import command_buffers, nvrtc
 from perfgate.node.backends import level_zero_api as api
-from perfgate.node.backends import nvrtc
 from perfgate.node.backends.base import BuildError
 from perfgate.node.benchmarks.catalog import built_in
-from perfgate.node.sources import KERNELS, SHIPPED_SALT, salted, shipped_spirv
+from perfgate.node.sources import KERNELS, SHIPPED_SALT, for_api, salted, shipped_spirv
 from tests.conftest import ROOT
 from tests.node.test_node import H100
 from tests.support.shim import LEVEL_ZERO_HEADERS, compile_c
@@ -55,6 +55,13 @@ def test_level_zero_prototypes_are_the_headers(header):
         assert api.FUNCTIONS[name] == "".join(map(letter, declared[name].split(","))), name
 
 
+def test_the_prototypes_of_command_buffers_are_the_headers(pocl):
+    header = (pocl / "include/CL/cl_ext.h").read_text()
+    for name, letters in command_buffers.FUNCTIONS.items():
+        parameters = re.search(rf"(?m)^{name}\(([^)]*)\)", header)[1].split(",")
+        assert letters == "".join("u" if re.match(r"\s*cl_uint ", p) else "p" for p in parameters)
+
+
 def test_the_shipped_spirv_is_that_of_todays_kernels():
     """If not, run scripts/build_spirv.py."""
     assert set(KERNELS.glob("spirv/*")) == build_spirv.wanted()
@@ -69,9 +76,11 @@ def test_a_salt_changes_one_word_of_the_spirv():
 @pytest.mark.parametrize("architecture", [80, 90, 100])
 def test_every_kernel_compiles_with_the_real_nvrtc(architecture):
     nvrtc.load()
-    kernels = {(b.source, b.options, b.params.get("kernel")) for b in built_in(H100) if b.source}
+    of_cuda = [for_api(benchmark, "cuda") for benchmark in built_in(H100) if benchmark.source]
+    kernels = {(b.source, b.options, b.params.get("kernel")) for b in of_cuda}
     # Only an OpenCL compiler is asked for other precisions.
     files = {*KERNELS.glob("*.cl"), *KERNELS.glob("*.cu")} - {KERNELS / "precision.cl"}
+    files -= {path.with_suffix(".cl") for path in files if path.suffix == ".cu"}
     assert {source for source, *_ in kernels} == {path.read_text() for path in files}
     for source, options, name in kernels:
         ptx = nvrtc.compiled(salted(source, 1), options, architecture)

@@ -85,3 +85,17 @@ def test_a_cuda_regression_is_reproduced_through_cuda(cuda, tmp_path):
     assert "cuda driver 580.1.2" in said
     assert "bad: latency: median " in said
     assert b".entry empty" in (tmp_path / "bad.bin").read_bytes()
+
+
+@pytest.mark.driver
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("peer.copy-small", "from 000f:05:00.0 to 000f:03:00.0: no direct access"),
+        ("call.register", "bad: host-registration-large: cuMemHostRegister failed"),
+    ],
+)
+def test_a_lost_pair_or_capability_is_reproduced(cuda, tmp_path, name, shown):
+    write(tmp_path, BUILT_IN[name], "cuda", "cuda", replace(ANY_DEVICE, type="gpu"))
+    stack = cuda("ggg", pair_from=2, pair_to=0, pair_lost=1, registers=2**24)
+    assert shown in reproduce(tmp_path, **{key: str(value) for key, value in stack["env"].items()})

@@ -19,7 +19,8 @@ NOW = [0]
 time.perf_counter_ns = lambda: NOW[0]  # The workloads bind it when they are imported.
 
 from perfgate.measure.pace import Tuning, pace_of  # noqa: E402
-from perfgate.model.fingerprint import Device  # noqa: E402
+from perfgate.model.fingerprint import PATHS, Device  # noqa: E402
+from perfgate.node import threads  # noqa: E402
 from perfgate.node.backends.base import Backend, Context  # noqa: E402
 from perfgate.node.benchmarks import build  # noqa: E402
 from perfgate.node.benchmarks.catalog import built_in  # noqa: E402
@@ -27,7 +28,9 @@ from perfgate.node.sources import for_api  # noqa: E402
 from perfgate.node.worker import Worker  # noqa: E402
 
 LIMITS = {"global_mem_size": 2**24}
-CARD = Device("card", "gpu", "", "", "", "1.2", 1, limits=LIMITS, abilities=("kernels", "binaries"))
+ABILITIES = ("kernels", "binaries", *PATHS)
+CARD = Device("card", "gpu", "", "", "", "1.2", 1, limits=LIMITS, abilities=ABILITIES)
+threads.own_time = time.perf_counter_ns
 build.expect = lambda *_: None
 
 
@@ -72,6 +75,21 @@ class Charging(Context):
 
     def launcher(self, program, *_):
         return lambda: (self._charge("launch"), self._charge(program))
+
+    def graph(self, commands):
+        return partial(self._charge, object())
+
+    def pointer_query(self, buffer):
+        return partial(self._charge, "pointer")
+
+    def event_query(self, buffer):
+        return partial(self._charge, "event")
+
+    def register(self, array):
+        return self._charge("register")
+
+    def allocate_as(self, kind, size):
+        return self._charge(kind)
 
 
 class Metronome(Backend):

@@ -149,6 +149,7 @@ static void unmirror(void *buffer) {
 
 void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int *status) {
     REAL(clCreateBuffer);
+    if (is("refuse-register") && host) return *status = OUT_OF_RESOURCES, NULL;
     allocated += size;
     return mirrored(real(context, flags, size, host, status), size);
 }
@@ -162,6 +163,33 @@ int clReleaseMemObject(void *buffer) {
     allocated -= size;
     unmirror(buffer);
     return real(buffer);
+}
+
+int clGetMemObjectInfo(void *buffer, uint32_t query, size_t size, void *value, size_t *needed) {
+    REAL(clGetMemObjectInfo);
+    if (is("slow-query")) busy_for(amount);
+    return real(buffer, query, size, value, needed);
+}
+
+int clEnqueueUnmapMemObject(void *queue, void *buffer, void *at, uint32_t waits, void *wait_list, void *event) {
+    REAL(clEnqueueUnmapMemObject);
+    static void *volatile lost;
+    if (is("leak-mapping")) lost = memset(malloc(amount), 1, amount);
+    return real(queue, buffer, at, waits, wait_list, event);
+}
+
+static void *(*create_command_buffer)(uint32_t, void *, void *, int *);
+
+static void *create_large(uint32_t count, void *queues, void *properties, int *status) {
+    static void *volatile held;
+    held = memset(malloc(amount), 1, amount);
+    return create_command_buffer(count, queues, properties, status);
+}
+
+void *clGetExtensionFunctionAddressForPlatform(void *platform, const char *name) {
+    REAL(clGetExtensionFunctionAddressForPlatform);
+    if (!is("large-graphs") || strcmp(name, "clCreateCommandBufferKHR")) return real(platform, name);
+    return create_command_buffer = real(platform, name), create_large;
 }
 
 static int has_word(void *program, const char *options) {

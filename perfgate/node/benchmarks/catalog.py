@@ -12,6 +12,23 @@ from perfgate.node.probes.memory import Room
 from perfgate.node.sources import with_kernel
 
 NEARLY_FULL = "soak.full"
+# These are of the driver's own paths.
+_PATHS = (
+    "start.driver",
+    "start.context",
+    "call.pointer",
+    "call.event",
+    "call.register",
+    "graph.replay",
+    "graph.memory",
+    "peer.copy",
+    "peer.copy-small",
+    "alloc.managed",
+    "alloc.pooled",
+    "memory.leak-mapped",
+    "memory.leak-exported",
+    "kernel.narrow",
+)
 DEFAULT_SUITE = (
     "launch.empty",
     "launch.batch",
@@ -33,6 +50,7 @@ DEFAULT_SUITE = (
     "alloc.cycle-1m",
     "build.cold",
     "memory.mirror",
+    *_PATHS,
 )
 # The edition of the catalog in which each of these joined a suite. All others are of the first.
 _JOINED_IN = {
@@ -44,6 +62,7 @@ _JOINED_IN = {
     "transfer.blocking": 2,
     NEARLY_FULL: 2,
     "kernel.bandwidth": 3,
+    **dict.fromkeys(_PATHS, 3),
 }
 EDITION = max(_JOINED_IN.values())
 # The first edition had none of these at all.
@@ -144,6 +163,8 @@ def built_in(device: Device, room: Room = ANY_ROOM, edition: int = EDITION) -> l
     every = [*_launch(sizes), *map(bulk.fitted, _kernels(bulk, edition))]
     every += [*_transfers(bulk), _blocking_copies(), *_allocation(), *_builds()]
     every += [*_memory(sizes), _soak(sizes, stream), _nearly_full(sizes, reflect)]
+    every += [*_starts_and_calls(), *_graphs(sizes), *_peer_copies(sizes), *_kinds(sizes)]
+    every.append(_narrow(sizes))
     every.append(bulk.fitted(_endurance(bulk)))  # It follows all other work in the trial.
     return [replace(entry, edition=_JOINED_IN.get(entry.name, 1)) for entry in every]
 
@@ -394,6 +415,60 @@ def _memory(sizes: Sizes) -> Iterator[Benchmark]:
     for suffix, staged in (("", False), ("-staged", True)):
         copy = {"size": size, "staged": staged, "burst": BURST}
         yield Benchmark(f"memory.copy{suffix}", "copy", RATED, copy, bytes_moved=size)
+
+
+def _starts_and_calls() -> Iterator[Benchmark]:
+    for stage in ("driver", "context"):
+        # A start takes longer for each card that it opens, so it always has the peer too.
+        params: dict[str, Any] = {"stage": stage, "context": "all devices"}
+        yield Benchmark(f"start.{stage}", "start", ("median",), params)
+    for about in ("pointer", "event"):
+        params = {"about": about, "queries": 100}
+        yield Benchmark(f"call.{about}", "query", ("median",), params, needs=("queries",))
+    params, needs = {"size": 2**20, "large size": 2**26}, ("host-registration",)
+    yield Benchmark("call.register", "registration", ("median",), params, needs=needs)
+
+
+def _graphs(sizes: Sizes) -> Iterator[Benchmark]:
+    """They count with a kernel where the API runs any, and else copy."""
+    counting = _kernel("graph.replay", "atomics", "histogram", [256], defines={"bins": 4096})
+    params = counting.params | {"nodes": 8 if sizes.is_cpu else 64}
+    # A CPU's threads take as long to wake as each process happens to place them.
+    workload = "replay-on-cpu" if sizes.is_cpu else "replay"
+    replay = replace(counting, workload=workload, params=params, needs=("graphs",))
+    yield replace(replay, metrics=("median",))
+    yield replace(
+        replay,
+        name="graph.memory",
+        workload="graph-memory",
+        metrics=_gauged(sizes, "footprint", "rss"),
+        params=params | {"graphs": 64},
+    )
+
+
+def _peer_copies(sizes: Sizes) -> Iterator[Benchmark]:
+    for name, workload, size in (
+        ("peer.copy", "peer-copy", min(sizes.largest, 2**26)),
+        ("peer.copy-small", "small-peer-copy", 4096),
+    ):
+        params = {"size": size, "staged": False, "context": "all devices"}
+        yield Benchmark(name, workload, ("median",), params, bytes_moved=size, needs=("peers",))
+
+
+def _kinds(sizes: Sizes) -> Iterator[Benchmark]:
+    size = {"size": 2**18 if sizes.is_cpu else 2**21}
+    for kind, workload in (("managed", "managed-allocation"), ("pooled", "kind-allocation")):
+        yield Benchmark(f"alloc.{kind}", workload, ("median",), size, needs=(f"{kind}-memory",))
+    leaks, cycles = _gauged(sizes, "leak", "rss", "file"), {"warm-up cycles": 4, "cycles": 32}
+    for kind in ("mapped", "exported"):
+        name, needs = f"memory.leak-{kind}", (f"{kind}-memory",)
+        yield Benchmark(name, "kind-leak", leaks, size | cycles, needs=needs)
+
+
+def _narrow(sizes: Sizes) -> Benchmark:
+    # Its check is what it is for. So many items meet every pair of its numbers.
+    narrow = _kernel("kernel.narrow", "narrow", "narrow", [2**14], group=[min(sizes.group, 64)])
+    return replace(narrow, metrics=("median",))
 
 
 def _soak(sizes: Sizes, stream: Benchmark) -> Benchmark:

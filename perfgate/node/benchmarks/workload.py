@@ -4,7 +4,8 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -103,10 +104,20 @@ class Rig:
     probes: Sequence[Callable[[Device], Mapping[str, int]]]
     python_rss: int  # The process held this much before any driver was loaded.
     exclusive: bool = False  # The device allows only one context.
+    # The worker took so many nanoseconds until it had its `driver`, and until its `context`.
+    started: Mapping[str, int] = field(default_factory=dict)
 
     def new_context(self, shared: bool) -> Context:
-        """Returns a context of the workload's own, where the device allows a second one."""
-        return self.context if self.exclusive else self.backend.open(self.index, shared)
+        """Returns a context beside the worker's own, where the device allows a second one."""
+        if self.exclusive:
+            return self.context
+        is_with_peer = shared and self.peer is not None
+        return self._with_peer if is_with_peer else self.backend.open(self.index, shared)
+
+    @cached_property
+    def _with_peer(self) -> Context:
+        """Opening two cards takes about a second, so the workloads share this context."""
+        return self.backend.open(self.index, shared=True)
 
 
 def round_trip(context: Context) -> None:

@@ -1,0 +1,187 @@
+"""What recent upgrades broke in drivers' own paths, planted in PoCL and in the stand-ins."""
+
+import pytest
+
+import perfgate
+from perfgate.node.benchmarks.catalog import DEFAULT_SUITE
+from tests.conftest import HASTY, LENIENT
+from tests.support.nodes import H100, R580
+
+pytestmark = pytest.mark.driver
+GPU = {"device": {"type": "gpu"}}
+PATHS = [
+    *("start.*", "call.*", "graph.*", "peer.*", "alloc.managed", "alloc.pooled"),
+    *("memory.leak-mapped", "memory.leak-exported", "kernel.narrow"),
+]
+# A copy takes far longer than the host's work for it, so no load changes a pair's time.
+CARD = {"capacity": 2**24, "copy_us": 3000}
+
+
+@pytest.fixture
+def gate(project, cuda):
+    """Returns a gate of the stand-in for CUDA against itself with these settings."""
+
+    def run(*globs, cards="g", stack=cuda, policy=HASTY, both=None, **new):
+        old = CARD | (both or {})
+        project.matrix(stack(cards, **old), stack(cards, **old | new), GPU, policy=policy)
+        return project.gate(*globs)
+
+    return run
+
+
+def faults(done):
+    assert done.code == 1, done.out
+    return {(f["code"], f["benchmark"], f.get("capability")) for f in done.faults}
+
+
+def regressed(done):
+    assert (done.code, done.faults) == (1, []), done.out
+    metrics = done.verdict["metrics"]
+    return {(m["benchmark"], m["metric"]) for m in metrics if m["outcome"] == "regression"}
+
+
+def causes(done):
+    return {diagnosis["cause"] for diagnosis in done.verdict["diagnoses"]}
+
+
+def test_a_clean_driver_has_every_path_and_passes(gate):
+    done = gate(*PATHS, policy=HASTY | {"tolerance": "1000%"})
+    assert (done.code, done.faults) == (0, []), done.out
+    measured = {metric["benchmark"] for metric in done.verdict["metrics"]}
+    assert len(measured) == 14 and measured <= set(DEFAULT_SUITE)
+    assert done.notes.keys().isdisjoint({"not-supported", "other-route"})
+
+
+@pytest.mark.parametrize(
+    ("planted", "glob", "found"),
+    [
+        ({"pair_lost": 1}, "peer.*", ("extension-lost", "peer.copy", "peer-000f:05:00.0")),
+        ({"pair_wrong": 1}, "peer.copy", ("wrong-result", "peer.copy", None)),
+        ({"pair_us": 6000}, "peer.copy", ("slow-pair", "peer.copy", "pair-speed")),
+        (
+            {"pair_us": 9000, "pair_up_to": 2**16},
+            "peer.*",
+            ("slow-pair", "peer.copy-small", "pair-speed"),
+        ),
+    ],
+)
+def test_one_direction_of_one_pair_that_are_no_neighbours(gate, planted, glob, found):
+    done = gate(glob, cards="ggg", policy=LENIENT, pair_from=0, pair_to=2, **planted)
+    assert faults(done) == {found}
+    (finding,) = done.faults
+    assert finding["device"] == "000f:03:00.0" and "000f:05:00.0" in finding["message"]
+
+
+def test_a_pair_is_lost_under_level_zero_too(gate, level_zero):
+    done = gate(
+        "peer.copy-small", cards="gg", stack=level_zero, policy=LENIENT, pair_to=0, pair_lost=1
+    )
+    assert faults(done) == {("extension-lost", "peer.copy-small", "peer-000f:03:00.0")}
+
+
+def test_small_copies_that_are_a_little_slower_between_all_cards(gate):
+    done = gate("peer.copy-small", cards="gg", pair_us=1500)
+    assert (regressed(done), causes(done)) == ({("peer.copy-small", "median")}, {"transfer"})
+
+
+@pytest.mark.parametrize(
+    ("planted", "benchmark", "metric", "cause"),
+    [
+        ({"start_us": 200_000}, "start.driver", "median", "start-up"),
+        ({"context_us": 200_000}, "start.context", "median", "start-up"),
+        ({"pointer_us": 5}, "call.pointer", "median", "calls"),
+        ({"event_us": 5}, "call.event", "median", "calls"),
+        ({"graph_us": 3000}, "graph.replay", "median", "submission"),
+        ({"node_bytes": 2**16}, "graph.memory", "device_footprint", "memory"),
+        ({"leaks": "mapped"}, "memory.leak-mapped", "device_leak", "memory"),
+        ({"leaks": "ipc"}, "memory.leak-exported", "device_leak", "memory"),
+        ({"leaks": "file"}, "memory.leak-exported", "file_leak", "memory"),
+    ],
+)
+def test_a_path_that_is_slower_or_takes_more(gate, planted, benchmark, metric, cause):
+    done = gate(benchmark, both={"copy_us": 0}, **planted)
+    assert ((benchmark, metric) in regressed(done), causes(done)) == (True, {cause})
+
+
+def test_what_no_longer_works_is_named(gate):
+    planted = {"registers": 2**24, "manages": 2**24, "without": 115, "graph_drops": 1}
+    assert faults(gate("call.register", "alloc.*d", "graph.replay", policy=LENIENT, **planted)) == {
+        ("extension-lost", "call.register", "host-registration-large"),
+        ("extension-lost", "alloc.managed", "oversubscription"),
+        ("extension-lost", "alloc.pooled", "pooled-memory"),
+        ("wrong-result", "graph.replay", None),
+    }
+
+
+@pytest.mark.parametrize(
+    ("byte", "said"),
+    [
+        (2 * 2**16 + 6, "multiply-add in bf16: 1 of 32,768 values are wrong: element 3 "),
+        (7 * 2**16, "signed byte 3 of a word: 1 of 16,384 values are wrong"),
+    ],
+)
+def test_one_wrong_bit_in_one_lane(gate, byte, said):
+    done = gate("kernel.narrow", fault_kernel="narrow", flips=byte)
+    assert faults(done) == {("wrong-result", "kernel.narrow", None)}
+    assert said in done.faults[0]["message"]
+
+
+def test_a_path_that_the_baseline_lacks_fails_no_driver(gate):
+    globs, lacking = ("call.register", "alloc.pooled"), {"registers": 0, "without": 115}
+    done = gate(*globs, policy=LENIENT, both=lacking, without=0)
+    assert (done.code, done.faults) == (0, []), done.out
+    assert "alloc.pooled: it measures the driver's own path" in done.notes["other-route"]
+    assert {metric["benchmark"] for metric in done.verdict["metrics"]} == {"call.register"}
+
+
+def test_level_zero_has_its_paths_and_shows_their_leaks(gate, level_zero):
+    globs = "call.event", "call.pointer", "graph.*", "memory.leak-*ped", "memory.leak-exported"
+    policy = LENIENT | {"tolerance": "1000%"}
+    done = gate(*globs, stack=level_zero, policy=policy, both={"copy_us": 0}, leaks="ipc")
+    assert regressed(done) == {("memory.leak-exported", "rss_leak")}
+    assert "not-supported" not in done.notes
+
+
+@pytest.mark.parametrize(
+    ("planted", "amount", "found"),
+    [
+        ("slow-query", 2e-6, ("call.pointer", "median")),
+        ("large-graphs", 2**21, ("graph.memory", "rss_footprint")),
+        ("leak-mapping", 2**16, ("memory.leak-mapped", "rss_leak")),
+    ],
+)
+def test_the_same_faults_over_pocl(project, fault, planted, amount, found):
+    project.matrix(candidate=fault(planted, amount=amount), policy=HASTY)
+    done = project.gate(found[0])
+    assert (regressed(done), "not-supported" in done.notes) == ({found}, False)
+
+
+def test_pocl_that_registers_nothing(project, fault):
+    project.matrix(candidate=fault("refuse-register"), policy=LENIENT)
+    done = project.gate("call.register", "graph.replay", "kernel.narrow")
+    assert faults(done) == {("extension-lost", "call.register", "host-registration")}
+
+
+@pytest.mark.parametrize(
+    ("settings", "peers", "route"),
+    [
+        ({"cards": 1}, [0], "copies within the device"),
+        ({"cards": 3, "EXCLUSIVE": 1}, [2, 2, 2], "copies within the device"),
+        ({"held": [2, 5]}, [1, 1], f"copies to {H100.addresses[5]}"),
+        ({"cards": 1, "MIG": 2}, [0, 0], f"copies to {H100.addresses[0]}"),
+    ],
+)
+def test_all_pairs_that_a_job_holds_take_one_more_start(project, on_node, settings, peers, route):
+    name = "NVIDIA H100 80GB HBM3" + " MIG 3g.40gb" * ("MIG" in settings)
+    node = on_node(H100, R580.having(NAME=name), **settings)
+    project.matrix(candidate={"conda": [], "backend": "cuda"}, sku=GPU)
+    done = project(
+        "run", "--stack", "new", "--budget", "0.01s", "-k", "peer.copy-small", "-o", "run.json"
+    )
+    assert done.code == 0, done.out + done.err
+    setups = [
+        card.results[0].setup for card in perfgate.load(project.folder / "run.json").measurements
+    ]
+    assert ([len(setup.peer_seconds) for setup in setups], setups[0].route) == (peers, route)
+    if "EXCLUSIVE" in settings:
+        assert sum(line.startswith("3 devices") for line in node.starts()) == 2
