@@ -10,7 +10,7 @@ from perfgate.bisect.bisection import Asked, Symptom
 from perfgate.bisect.symptoms import symptoms_of, worst_pair
 from perfgate.fleet.change import known_good_stack
 from perfgate.fleet.hooks import require_provable
-from perfgate.measure.benchmarks import is_named
+from perfgate.measure.benchmarks import is_named, shipped_with
 from perfgate.measure.selection import Selection, definition_of, selection_of, stack_name
 from perfgate.measure.stacks.installers import package_of, packages_of
 from perfgate.measure.stacks.releases import as_version, releases
@@ -19,7 +19,6 @@ from perfgate.model.findings import Code, Trait
 from perfgate.model.plan import Expect, Plan, Sku, Stack
 from perfgate.model.units import some
 from perfgate.model.verdict import Verdict
-from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
 from perfgate.progress import Progress
 from perfgate.readers.results import load_run
 from perfgate.store import documents
@@ -143,7 +142,7 @@ def _failed_gate(folder: Path, plan: Plan, flags: Flags) -> _FailedGate | None:
         others=others,
     )
     # Another matrix's gate may have left the report there.
-    known = [*built_in(ANY_DEVICE), *plan.benchmarks]
+    known = [*shipped_with(plan), *plan.benchmarks]
     has_benchmarks = all(any(is_named(benchmark, name) for benchmark in known) for name in names)
     return failed if has_benchmarks and failed.candidate in plan.stacks else None
 

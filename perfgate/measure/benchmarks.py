@@ -6,13 +6,15 @@ from dataclasses import replace
 
 from perfgate.model.benchmark import Benchmark, Variant, matches, split_globs
 from perfgate.model.errors import InputError, Place, suggest
-from perfgate.model.fingerprint import Device
+from perfgate.model.fingerprint import TORCH, Device
 from perfgate.model.plan import Plan, Sku
+from perfgate.node.benchmarks.ai_catalog import AI_SUITES, ai_benchmarks
 from perfgate.node.benchmarks.catalog import (
     ANY_DEVICE,
     ANY_ROOM,
     DEFAULT_SUITE,
     EDITION,
+    FILLING_SUITE,
     SUITE_PREFIXES,
     built_in,
 )
@@ -20,12 +22,33 @@ from perfgate.node.probes.memory import Room
 from perfgate.node.sources import for_any_api
 
 
-def _in_suite(benchmark: Benchmark, suite: str, edition: int) -> bool:
+def shipped_with(
+    plan: Plan, device: Device = ANY_DEVICE, room: Room = ANY_ROOM, edition: int = EDITION
+) -> list[Benchmark]:
+    """Returns the built-in benchmarks. A matrix without torch may use torch's names for its own."""
+    has_torch = any(stack.backend == TORCH for stack in plan.stacks.values())
+    taken = set() if has_torch else {b.name.partition("/")[0] for b in plan.benchmarks}
+    of_torch = [benchmark for benchmark in ai_benchmarks(device) if benchmark.name not in taken]
+    return [*built_in(device, room, edition), *of_torch]
+
+
+def _runs_on_torch(plan: Plan, sku: Sku) -> bool:
+    """Tells whether all stacks that the SKU names are torch's, or else all of the matrix's."""
+    named = [plan.stacks[name] for name in (sku.baseline, *sku.candidates) if name in plan.stacks]
+    return {stack.backend for stack in named or plan.stacks.values()} == {TORCH}
+
+
+def _in_suite(benchmark: Benchmark, suite: str, edition: int, on_torch: bool) -> bool:
+    is_general = suite in ("default", "full", FILLING_SUITE)  # These fit themselves to a backend.
+    if TORCH in benchmark.needs:
+        return (on_torch or not is_general) and matches(benchmark.name, *AI_SUITES.get(suite, ()))
+    if on_torch and is_general and benchmark.source:
+        return False
     if suite == "default":
         return benchmark.name in DEFAULT_SUITE and benchmark.edition <= edition
     if suite == "full":
-        return not _in_suite(benchmark, "soak", edition)
-    return benchmark.name.startswith(SUITE_PREFIXES[suite])
+        return not _in_suite(benchmark, "soak", edition, on_torch)
+    return benchmark.name.startswith(SUITE_PREFIXES.get(suite, ()))
 
 
 def is_named(benchmark: Benchmark, glob: str) -> bool:
@@ -59,14 +82,17 @@ def select(
     A `!GLOB` then leaves some out.
     The default suite is as that `edition` of the catalog had it.
     """
-    shipped = built_in(device, room, sku.edition or EDITION)
+    shipped = shipped_with(plan, device, room, sku.edition or EDITION)
+    on_torch = _runs_on_torch(plan, sku)
     known = [*shipped, *plan.benchmarks]
     names = [benchmark.name for benchmark in known]
     for name, variant in sku.variants.items():
         if not any(matches(known_name, name) for known_name in names):
             raise InputError(f"no benchmark is named '{name}'", suggest(name, names), variant.place)
 
-    of_sku = [b.name for b in shipped if any(_in_suite(b, suite, edition) for suite in sku.suites)]
+    of_sku = [
+        b.name for b in shipped if any(_in_suite(b, s, edition, on_torch) for s in sku.suites)
+    ]
     of_sku += [b.name for b in plan.benchmarks if matches(b.name, *sku.benchmarks)]
     wanted, unwanted = split_globs(globs)
     for glob in (*wanted, *unwanted):
@@ -96,7 +122,7 @@ def select_earlier(
     assert plan.earlier
     theirs = plan.earlier.skus.get(sku.name, sku)
     then = replace(plan, benchmarks=plan.earlier.benchmarks)
-    known = [*built_in(device, room), *then.benchmarks]
+    known = [*shipped_with(then, device, room), *then.benchmarks]
     variants = {k: v for k, v in theirs.variants.items() if any(is_named(b, k) for b in known)}
     usable = [glob for glob in globs if any(is_named(b, glob.removeprefix("!")) for b in known)]
     if split_globs(globs)[0] and not split_globs(usable)[0]:
@@ -107,7 +133,7 @@ def select_earlier(
 
 def check_names(plan: Plan) -> None:
     """Refuses a clash with a built-in name, and a rule or waiver that matches no benchmark."""
-    ours = built_in(ANY_DEVICE)
+    ours = shipped_with(plan)
     shipped = [benchmark.name for benchmark in ours]
     for benchmark in plan.benchmarks:
         if benchmark.name.partition("/")[0] in shipped:

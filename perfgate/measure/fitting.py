@@ -15,7 +15,7 @@ from perfgate.measure.trial import TrialResult
 from perfgate.model.benchmark import Benchmark, matches, split_globs
 from perfgate.model.errors import InputError, suggest
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import LACKS, Device
+from perfgate.model.fingerprint import LACKS, TORCH, Device
 from perfgate.model.metrics import is_metric, kind_of, series_of
 from perfgate.model.plan import Plan, Sku
 from perfgate.model.units import some
@@ -61,6 +61,8 @@ def fit_to_device(selection: Selection, reserved: ReservedDevice, exclusive: boo
         # Another API may well do less than the baseline's. A driver of the same one has lost it.
         before = specs[0].device if spec is not specs[0] else None
         is_lost = before is not None and before.api == spec.device.api
+        # Only a suite or a glob that names them brings torch's benchmarks to another backend.
+        is_lost = is_lost or (spec.device.api != TORCH and any(TORCH in b.needs for b in offered))
         for reason, names in lacking.items():
             fault = Fault(Code.NOT_SUPPORTED, f"{reason}, which leaves out {some(names)}")
             (faults if is_lost or _asked_for(selection, names, able) else notes).append(fault)
@@ -142,6 +144,8 @@ def beyond_device(
             lacking[f"{device.api} runs no kernel written for {apis}"].append(benchmark.name)
         elif exclusive and benchmark.has(WorkTrait.SECOND_CONTEXT):
             lacking["exclusive mode allows no second context"].append(benchmark.name)
+        elif device.api == TORCH and benchmark.has(WorkTrait.SECOND_CONTEXT):
+            lacking["torch opens no second context"].append(benchmark.name)
     return lacking
 
 

@@ -155,11 +155,11 @@ class Benchmark:
 
     @property
     def stays_on_device(self) -> bool:
-        """Whether it only builds and launches kernels.
+        """Whether it only builds and launches kernels, its own or torch's.
 
         Other devices may then do the same meanwhile.
         """
-        return bool(self.source) and not self.alone
+        return (bool(self.source) or self.has(WorkTrait.TENSORS)) and not self.alone
 
     @property
     def needs_peer(self) -> bool:
