@@ -16,6 +16,7 @@ from perfgate.measure.stacks.installers import package_of, packages_of
 from perfgate.measure.stacks.releases import as_version, releases
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Trait
+from perfgate.model.fingerprint import TORCH
 from perfgate.model.plan import Expect, Plan, Sku, Stack
 from perfgate.model.units import some
 from perfgate.model.verdict import Verdict
@@ -261,7 +262,9 @@ def _template(plan: Plan, ends: _Ends, package: str, from_conda: bool) -> Stack:
             continue
         if package in packages_of(stack):
             return stack
-    return Stack("", conda=(package,)) if from_conda else Stack("", pip=(package,))
+    is_torch = ends.candidate and ends.candidate.backend == TORCH
+    bare = Stack("", backend=TORCH) if is_torch else Stack("")
+    return replace(bare, conda=(package,)) if from_conda else replace(bare, pip=(package,))
 
 
 def _at_release(template: Stack, packages: Sequence[str], version: str) -> Stack:

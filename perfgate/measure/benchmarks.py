@@ -42,7 +42,7 @@ def _in_suite(benchmark: Benchmark, suite: str, edition: int, on_torch: bool) ->
     is_general = suite in ("default", "full", FILLING_SUITE)  # These fit themselves to a backend.
     if TORCH in benchmark.needs:
         return (on_torch or not is_general) and matches(benchmark.name, *AI_SUITES.get(suite, ()))
-    if on_torch and is_general and benchmark.source:
+    if on_torch and is_general and "kernels" in benchmark.needs:
         return False
     if suite == "default":
         return benchmark.name in DEFAULT_SUITE and benchmark.edition <= edition

@@ -36,6 +36,7 @@ def names(stack, *suites):
 def test_the_general_suites_fit_the_backend():
     default = names(CONDA, "default")
     assert {"gemm.bf16", "transfer.to-device", "alloc.cycle-1m", "memory.mirror"} <= default
+    assert {"graph.replay", "peer.copy", "start.driver"} <= default
     assert not any(name.startswith("kernel.") for name in default)
     assert not any(name.startswith("gemm.") for name in names(Stack("cl"), "default", "full"))
     assert "train.compiled" in names(CONDA, "compile") & names(CONDA, "full") - names(CONDA, "ai")

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ class Torch(Backend):
     errors = (RuntimeError,)
 
     def __init__(self, options: Options) -> None:
-        super().__init__(options)
+        self.options = options
         if torch.__version__ < _OLDEST:
             raise Unsupported(f"it needs torch {_OLDEST} or later, and has {torch.__version__}")
         if options.allocation != "device":
@@ -56,8 +56,12 @@ class Torch(Backend):
             [_DESCRIBE[place.type](place.index) for place in self._places],
             lambda device: device.platform == "XPU",
         )
-        self.runtime = dict(_versions())
         gc.freeze()  # A collection then skips the many objects of torch's modules.
+
+    @cached_property
+    def runtime(self) -> dict[str, str]:  # type: ignore[override]
+        """The versions are asked for late, since that is no part of the driver's start."""
+        return dict(_versions())
 
     def devices(self) -> list[Device]:
         return self._devices
