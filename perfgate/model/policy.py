@@ -110,7 +110,7 @@ class SkuPolicy:
         """Returns a benchmark's rules. Later overrides win; limits add up.
 
         With `stored_overhead`, it is an overhead that stored numbers judge. A tolerance that names
-        the benchmark still wins over the one for all overheads, and over that of a `coarse` one.
+        the benchmark then still wins over the one for all overheads, and over a `coarse` one's.
         """
         rules = replace(self.rules, **_for_overheads(self.rules)) if stored_overhead else self.rules
         if coarse:

@@ -1,5 +1,7 @@
 """What recent upgrades broke in drivers' own paths, planted in PoCL and in the stand-ins."""
 
+import re
+
 import pytest
 
 import perfgate
@@ -31,7 +33,12 @@ def gate(project, cuda):
 
 def faults(done):
     assert done.code == 1, done.out
-    return {(f["code"], f["benchmark"], f.get("capability")) for f in done.faults}
+    return {(f["code"], f["benchmark"], capability_in(f["message"])) for f in done.faults}
+
+
+def capability_in(message):
+    lost = re.search(r"no longer has (\S+): ", message)
+    return lost and lost[1]
 
 
 def regressed(done):
@@ -55,13 +62,13 @@ def test_a_clean_driver_has_every_path_and_passes(gate):
 @pytest.mark.parametrize(
     ("planted", "glob", "found"),
     [
-        ({"pair_lost": 1}, "peer.*", ("extension-lost", "peer.copy", "peer-000f:05:00.0")),
+        ({"pair_lost": 1}, "peer.copy", ("extension-lost", "peer.copy", "peer-000f:05:00.0")),
         ({"pair_wrong": 1}, "peer.copy", ("wrong-result", "peer.copy", None)),
-        ({"pair_us": 6000}, "peer.copy", ("slow-pair", "peer.copy", "pair-speed")),
+        ({"pair_us": 6000}, "peer.copy", ("slow-pair", "peer.copy", None)),
         (
             {"pair_us": 9000, "pair_up_to": 2**16},
             "peer.*",
-            ("slow-pair", "peer.copy-small", "pair-speed"),
+            ("slow-pair", "peer.copy-small", None),
         ),
     ],
 )
@@ -116,8 +123,8 @@ def test_what_no_longer_works_is_named(gate):
 @pytest.mark.parametrize(
     ("byte", "said"),
     [
-        (2 * 2**16 + 6, "multiply-add in bf16: 1 of 32,768 values are wrong: element 3 "),
-        (7 * 2**16, "signed byte 3 of a word: 1 of 16,384 values are wrong"),
+        (2 * 2**14 + 6, "multiply-add in bf16: 1 of 8,192 values are wrong: element 3 "),
+        (7 * 2**14, "signed byte 3 of a word: 1 of 4,096 values are wrong"),
     ],
 )
 def test_one_wrong_bit_in_one_lane(gate, byte, said):

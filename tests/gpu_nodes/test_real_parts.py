@@ -12,7 +12,7 @@ from perfgate.measure.stacks import cache
 from perfgate.model.plan import Stack
 from perfgate.node.backends import nvrtc
 from perfgate.node.benchmarks.catalog import built_in
-from perfgate.node.sources import salted
+from perfgate.node.sources import for_api, salted
 from perfgate.progress import Progress
 from tests.conftest import ROOT, installed, on_x86, require
 from tests.node.test_node import H100
@@ -46,7 +46,7 @@ def test_oclgrind_finds_no_race_or_overrun_in_any_kernel(tmp_path):
     env |= {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": "log"}
     argv = [sys.executable, "-c", CHECK_KERNELS, os.environ.get("OCLGRIND_MEMORY", str(2**20))]
     done = subprocess.run(argv, env=env, cwd=tmp_path, capture_output=True, text=True)
-    assert (len(done.stdout.split()), done.returncode) == (15, 0), done.stderr
+    assert (len(done.stdout.split()), done.returncode) == (16, 0), done.stderr
     assert not re.search("race|Invalid|Uninitialized", (tmp_path / "log").read_text())
 
 
@@ -56,6 +56,7 @@ def test_level_zeros_validation_layer_accepts_every_call(project, level_zero):
     stack["env"] |= {f"ZE_ENABLE_{name}": "1" for name in layers}
     project.matrix(candidate=stack, sku={"device": {"type": "gpu"}, "suites": ["full"]})
     only = ["-k", "memory.copy*", "-k", "memory.leak-context", "-k", "transfer.to-host-pinned"]
+    only += ["-k", "graph.replay", "-k", "call.*", "-k", "memory.leak-exported"]
     done = project("run", "--stack", "new", "--budget", "0.01s", "-o", "run.json", *only)
     assert done.code == 0, done.out
     assert "libze_validation_layer" in (project.folder / "run.json").read_text()
@@ -72,7 +73,8 @@ def test_the_ptx_compiler_of_driver_550_takes_every_kernel(tmp_path):
             (tmp_path / "k.ptx").write_bytes(ptx.rstrip(b"\0"))
             return subprocess.run(ptxas, cwd=tmp_path, capture_output=True).returncode == 0
 
-        for source, options in {(b.source, b.options) for b in built_in(H100) if b.source}:
+        of_cuda = [for_api(benchmark, "cuda") for benchmark in built_in(H100)]
+        for source, options in {(b.source, b.options) for b in of_cuda if b.source}:
             ptx = nvrtc.compiled(salted(source, 1), options, 90)
             assert compiles(nvrtc.for_driver(ptx, 12040)), source
         assert not compiles(ptx)

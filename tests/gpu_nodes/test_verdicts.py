@@ -33,7 +33,7 @@ def test_every_kernel_is_right_under_cuda_with_bindings_newer_than_the_driver(
     on_node(H100, R550, cards=1, KERNEL_US=0)
     duel("cuda", {"suites": ["full"]})
     (card,) = run_once(project, "kernel.*", "build.*", "memory.leak-context")
-    assert len(card.results) == 19
+    assert len(card.results) == 20
     assert "device_time" in card.results[0].series
 
 

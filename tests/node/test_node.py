@@ -97,6 +97,7 @@ def test_the_default_suite_has_every_line_and_gates_what_it_should():
     chosen = select(Plan(Path("m.yaml"), {}, {}), Sku("s", DeviceSelector("cpu")))
     assert len(chosen) == len(DEFAULT_SUITE)
     assert {b.name.partition(".")[0] for b in chosen} == {
+        *("start", "call", "graph", "peer"),
         "launch",
         "kernel",
         "transfer",

@@ -92,10 +92,10 @@ def test_every_benchmark_is_right_and_clean_under_the_validation_layer(
     project.matrix(candidate=stack)
     monkeypatch.setenv("PERFGATE_LOCKS", project.env["PERFGATE_LOCKS"])
     globs = "kernel.*", "transfer.*", "alloc.*-64k", "build.*", "memory.[cms]*", "memory.leak-*"
-    measured = trial(project, "launch.[ebi][mad]*", *globs)
+    measured = trial(project, "launch.[ebi][mad]*", "graph.*", "call.*", *globs)
     assert (measured.faults, log.read_text()) == ((), "")
     families = {one.benchmark.name.partition(".")[0] for one in measured.results}
-    assert families == {"launch", "kernel", "transfer", "alloc", "build", "memory"}
+    assert families == {"launch", "kernel", "transfer", "alloc", "build", "memory", "graph", "call"}
     loaded = {one.name.partition(".so")[0]: one.role for one in measured.fingerprint.libraries}
     assert "libVkLayer_khronos_validation" in loaded
     assert loaded["libvulkan_lvp" if driver == "lavapipe" else "libvk_swiftshader"] == "driver"

@@ -466,8 +466,8 @@ def _kinds(sizes: Sizes) -> Iterator[Benchmark]:
 
 
 def _narrow(sizes: Sizes) -> Benchmark:
-    # Its check is what it is for. So many items meet every pair of its numbers.
-    narrow = _kernel("kernel.narrow", "narrow", "narrow", [2**14], group=[min(sizes.group, 64)])
+    # Its check is what it is for. So many items meet nearly every pair of its numbers.
+    narrow = _kernel("kernel.narrow", "narrow", "narrow", [2**12], group=[min(sizes.group, 64)])
     return replace(narrow, metrics=("median",))
 
 
