@@ -108,7 +108,11 @@ def kind_of_document(document: Any, path: Path) -> str | None:
 
 
 def decode(kind: type[T], content: bytes, path: Path) -> T:
-    found = parse_all(text_of(content), path)
+    return parse(kind, text_of(content), path)
+
+
+def parse(kind: type[T], text: str, path: Path) -> T:
+    found = parse_all(text, path)
     if len(found) != 1 or not kind_of_document(found[0], path):
         raise InputError("this is not a file that perfgate wrote", AGAIN, Place(str(path)))
     return validated(kind, found[0], path)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from perfgate.store.reports import JOURNAL
 
 E = TypeVar("E")
 RESTORE = "Restore it from a copy. Its `hook` lines say which nodes were touched."
-_ENTRY_START = b'{"format":"perfgate-'
+_ENTRY_START = '{"format":"perfgate-'
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def entries(folder: Path, kind: type[Entry[E]]) -> Iterator[tuple[Entry[E], Plac
     if not any(line.strip() for line in lines):
         remedy = "Restore it from a copy. If no node was touched, delete it."
         raise InputError("the journal is empty", remedy, Place(str(path)))
-    if not any(b'"perfgate-' in line for line in lines):
+    if not any('"perfgate-' in line for line in lines):
         problem = "perfgate did not write this file, so it is not replaced"
         remedy = "Restore it from a copy if it was a journal. Move it away if it is your own."
         raise InputError(problem, remedy, Place(str(path)))
@@ -49,31 +50,30 @@ def entries(folder: Path, kind: type[Entry[E]]) -> Iterator[tuple[Entry[E], Plac
             continue
         place = Place(str(path), number)
         try:
-            yield documents.decode(kind, line, path), place
+            yield documents.parse(kind, line, path), place
         except InputError as error:
             remedy = error.remedy if error.remedy == documents.UPGRADE else RESTORE
             raise InputError(error.problem, remedy, place) from None
 
 
-def _whole_lines(path: Path) -> list[bytes]:
+def _whole_lines(path: Path) -> list[str]:
     """Returns the journal's lines, without a last one that a kill or a power cut left unfinished.
 
     The action of that line never began. The first line is written at once, so it is always whole.
     """
-    content = documents.text_of(read_bytes(path, RESTORE)).encode()
-    lines = content.splitlines()
-    if len(lines) > 1 and not content.endswith((b"\n", b"\r")) and _is_unfinished(lines[-1]):
+    lines = re.split(r"\r\n?|\n", documents.text_of(read_bytes(path, RESTORE)))
+    if not lines[-1] or (len(lines) > 1 and _is_unfinished(lines[-1])):
         lines.pop()
     return lines
 
 
-def _is_unfinished(line: bytes) -> bool:
+def _is_unfinished(line: str) -> bool:
     """Tells whether this is the start of one entry. A power cut may leave zeros for the rest."""
-    written = line.rstrip(b"\0")
+    written = line.rstrip("\0")
     if not _ENTRY_START.startswith(written[: len(_ENTRY_START)]) or _ENTRY_START in written[1:]:
         return False
     try:
-        json.JSONDecoder().raw_decode(written.decode())
+        json.JSONDecoder().raw_decode(written)
     except (ValueError, RecursionError):
         return True
     return False
@@ -124,7 +124,7 @@ class Journal(ABC, Generic[E]):
 
     def _normalise(self) -> int:
         """Undoes what an editor did to the encoding and line ends. Returns where the lines end."""
-        content = b"".join(line + b"\n" for line in _whole_lines(self._path))
+        content = "".join(f"{line}\n" for line in _whole_lines(self._path)).encode()
         if not self._path.read_bytes().startswith(content):
             write_atomically({self._path: content})
         return len(content)
