@@ -166,10 +166,7 @@ def _without_estimate(check: Check, sides: Sides, findings: list[Finding]) -> Me
 
 
 def _deciding_fault(benchmark: str, findings: list[Finding]) -> Finding | None:
-    """Returns the fault that decides a benchmark, if there is one.
-
-    A fault of the device, of the benchmark or of its program decides all of its metrics.
-    """
+    """Returns the fault of the device, benchmark or program that decides all its metrics."""
     faults = [finding for finding in findings if finding.outcome]
     of_device = [fault for fault in faults if voids_device([fault])]
     of_benchmark = [fault for fault in faults if fault.benchmark == benchmark]

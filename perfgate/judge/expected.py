@@ -78,10 +78,7 @@ def asked_of(
 
 
 def as_baseline(baseline: Reference, target: Target) -> Expected:
-    """Returns what is expected of the candidate at this target.
-
-    The candidate at this target must give all that its baseline did.
-    """
+    """Returns what is expected of the candidate at this target: all that its baseline gave."""
     benchmarks = dict.fromkeys(metrics_in(baseline), ())
     return Expected(target, benchmarks, baseline.devices, is_of_baseline=True)
 

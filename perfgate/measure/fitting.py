@@ -103,10 +103,7 @@ def _with_revisions(
     later: Sequence[Benchmark],
     specs: Sequence[SideSpec],
 ) -> tuple[list[Benchmark], list[SideSpec]]:
-    """Returns the benchmarks of both revisions, and the two sides.
-
-    The baseline gets the earlier revision's benchmarks, and the candidate today's.
-    """
+    """Returns both revisions' benchmarks, and the sides. The baseline gets the earlier ones."""
     assert plan.earlier
     before = {benchmark.name: benchmark for benchmark in earlier}
     after = {benchmark.name: benchmark for benchmark in later}
