@@ -119,9 +119,8 @@ class TensorWorkload(Workload):
         with _matmul_precision(allows_tf32=False):
             self._references = self.reference()
         self.context.trim()
-        self._call = self.context.operation(self.compute)
         with _matmul_precision(self.precision == "tf32"):
-            self._first = self._call()
+            self._first = self.context.operation(self.compute)()
         checksum = self._checked(self._first)
         self._checksum = 0 if self.is_tuned else checksum
         self._unreported = [self._checksum]
@@ -166,7 +165,8 @@ class TensorWorkload(Workload):
 
     def _timed(self) -> int:
         """Makes one call, notes the checksum of its results, and returns its nanoseconds."""
-        call, finish = self._call, self.context.finish
+        # Kept in an attribute, the call would be a cycle that holds the inputs past their use.
+        call, finish = self.context.operation(self.compute), self.context.finish
         finish()
         start = perf_counter_ns()
         results = call()
