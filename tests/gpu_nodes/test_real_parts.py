@@ -85,6 +85,7 @@ import ctypes, sys
 from cuda.bindings import driver
 library = ctypes.CDLL("libcuda.so.1")
 assert library.cuCtxCreate_v2 and library.cuEventElapsedTime
+assert library.cuPointerGetAttributes and library.cuEventQuery and library.cuStreamQuery
 assert driver.cuDriverGetVersion()[1] == 12090
 try:
     from cuda.bindings._internal.driver import _inspect_function_pointers
@@ -100,6 +101,7 @@ for name in sys.argv[1:]:
 @on_x86
 def test_nvidias_own_driver_575_has_each_function_that_the_backend_needs(project):
     source = (ROOT / "perfgate/node/backends/cuda.py").read_text()
+    source = source.replace("cuGraphInstantiate", "cuGraphInstantiateWithFlags")  # As cuda.h does.
     names = set(re.findall(r"cu\.(cu[A-Z]\w+)", source))
     with installed("cuda-compat=12.9.1") as stack:
         env = os.environ | {"LD_LIBRARY_PATH": str(stack.prefix / "cuda-compat")}

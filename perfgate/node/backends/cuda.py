@@ -409,7 +409,7 @@ class CudaContext(AddressedContext):
                 command()
         finally:
             captured = self._call(cu.cuStreamEndCapture, self._stream)
-        runnable = self._call(cu.cuGraphInstantiateWithFlags, captured, 0)
+        runnable = self._call(cu.cuGraphInstantiate, captured, 0)
         self._call(cu.cuGraphDestroy, captured)
         owner = Owned(runnable, partial(self._call, cu.cuGraphExecDestroy), self._context, commands)
         return self._submit(owner, cu.cuGraphLaunch, runnable, self._stream)
