@@ -53,7 +53,7 @@ class Elementwise(Launched):
             return super().output(index)
         self.run(self.submit)
         self.bytes_to_host += tile.nbytes * repeats
-        first = np.empty_like(tile).reshape(rows, -1)
+        first: NDArray[Any] = np.empty_like(tile).reshape(rows, -1)
         row = self.context.pinned(first[0].nbytes).view(tile.dtype)
         for place in range(rows * repeats):
             self.run(self.context.reader(row, self.bound[index], place * row.nbytes))
