@@ -18,8 +18,9 @@ from perfgate.model.plan import Stack
 from perfgate.progress import Progress
 from perfgate.store.locks import locked
 from tests.support.fork_server import end_servers
-from tests.support.forked import WITH_FORKS, can_fork, run_forked
+from tests.support.forked import WITH_FORKS, can_fork, fork_children, run_forked
 from tests.support.nodes import Node, can_enter
+from tests.support.results import Folders
 from tests.support.shim import (
     LEVEL_ZERO_HEADERS,
     OPENCL_HEADERS,
@@ -38,6 +39,7 @@ HASTY = {"false_alarm": "25%", "false_pass": "25%"}
 LENIENT = HASTY | {"tolerance": "300%", "p99_tolerance": "3000%"}
 # A test that uses one of these needs a browser, a stand-in node or a download.
 SLOW_FIXTURES = {"browser", "on_node", "pocl", "mesa", "sdk"}
+_TURN = []  # It holds this process's lock on the machine, while it has one.
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="Intel's runtime is for x86-64")
 with_samples = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared samples are not here")
 
@@ -60,7 +62,14 @@ def pytest_sessionstart():
         os.environ.pop(name, None)
 
 
+def pytest_xdist_auto_num_workers(config):
+    """With --all there is one worker more than cores, since many tests sleep through hangs."""
+    return len(os.sched_getaffinity(0)) + config.getoption("all")
+
+
 def pytest_sessionfinish():
+    while _TURN:  # The run has stopped early.
+        _TURN.pop().close()
     if "PYTEST_XDIST_WORKER" not in os.environ:
         end_servers(kernel_cache())
 
@@ -102,16 +111,22 @@ def data_home(tmp_path_factory):
         yield
 
 
-@pytest.fixture(autouse=True)
-def turns(request, tmp_path_factory):
-    """Tests run side by side, but one that is marked `alone` has the machine to itself."""
-    folder, alone = tmp_path_factory.getbasetemp(), request.node.get_closest_marker("alone")
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        folder = folder.parent  # The workers of one run share it.
-    with ExitStack() as held:
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item, nextitem):
+    """Tests run side by side, but one that is marked `alone` has the machine to itself.
+
+    Several of those in a row keep it, or each would wait for some long test to end.
+    """
+    folder, is_alone = Path(kernel_cache()), bool(item.get_closest_marker("alone"))
+    if not _TURN:
         with locked(folder / "next.lock"):
-            held.enter_context(locked(folder / "machine.lock", shared=not alone))
-        yield
+            _TURN.append(turn := ExitStack())
+            turn.enter_context(locked(folder / "machine.lock", shared=not is_alone))
+    try:
+        return (yield)
+    finally:
+        if not (is_alone and nextitem and nextitem.get_closest_marker("alone")):
+            _TURN.pop().close()
 
 
 def require(present, what):
@@ -167,6 +182,7 @@ class Project:
     def __init__(self, folder):
         self.folder = folder
         self.node = None  # Commands run on this stand-in node, if there is one.
+        self.must_fork = False  # So many tests share its Python variables that a server pays.
         self.env = os.environ | {"PERFGATE_LOCKS": str(folder / "locks")}
 
     def matrix(self, baseline=None, candidate=None, sku=None, **top):
@@ -192,7 +208,7 @@ class Project:
 
     def __call__(self, *args, **options):
         mounts = self.node.mounts if isinstance(self.node, Node) else None
-        if options or (self.node and not mounts) or not can_fork(self.env):
+        if options or (self.node and not mounts) or not (self.must_fork or can_fork(self.env)):
             process = self.start(*args, **options)
             out, err = process.communicate(timeout=900)
             code = process.returncode
@@ -246,6 +262,25 @@ def browser():
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def measures_here(project, monkeypatch):
+    """Lets a test measure in its own process, with its project's locks and with forked workers."""
+    monkeypatch.setenv("PERFGATE_LOCKS", project.env["PERFGATE_LOCKS"])
+    fork_children(kernel_cache(), monkeypatch.setattr)
+
+
+@pytest.fixture
+def folders(tmp_path):
+    return Folders(tmp_path)
+
+
+@pytest.fixture
+def passing(folders):
+    """Two folders of results whose comparison passes."""
+    folders.five(lambda *_: folders.google(("copy", 10)))
+    return folders
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ from perfgate.model.checkup import Checkup
 from perfgate.model.findings import Code, Finding
 from perfgate.model.verdict import Cell, Diagnosis, Metric, Verdict
 from tests.conftest import ROOT
+from tests.readers.test_formats import google
 from tests.store.test_documents import FIXTURES
-from tests.store.test_formats import google
 from tests.support.released import interface, printed_fields
 from tests.support.runs import times, write_table
 

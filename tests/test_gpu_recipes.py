@@ -8,7 +8,7 @@ from perfgate.matrix.load import load_plan
 from perfgate.measure.process import WorkerFault
 from perfgate.measure.programs.numbers import Ran, numbers_of
 from tests.conftest import ROOT
-from tests.store.test_gpu_tools import text_of
+from tests.readers.test_gpu_tools import text_of
 
 
 @pytest.fixture

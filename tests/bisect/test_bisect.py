@@ -18,6 +18,7 @@ from perfgate.model.run import Target
 from perfgate.model.verdict import Metric
 from perfgate.progress import Progress
 from tests.conftest import HASTY, POCL, ROOT, empty_cache, wait_for
+from tests.support.forked import stand_in
 from tests.support.lab import kept_by
 from tests.support.wheels import write_wheel
 
@@ -74,7 +75,7 @@ def test_from_a_red_gate_to_the_release_its_component_and_the_vendors_report(pro
     declare(project, {"old": old, "new": new})
     assert project.gate(args=COPY).code == 1
 
-    first = project.start("bisect")
+    first = project.start("bisect", forks=True)
     wait_for(lambda: journal(project).count('"trial"') >= 2)
     first.kill()
     assert "driver has 6 releases from 1 to 6" in first.communicate()[1]
@@ -150,7 +151,7 @@ def test_system_drivers_are_loaded_by_hooks_proved_and_rolled_back(project, pocl
     command = ["bisect", "--stacks", "a,b,c", *COPY, "--json"]
     assert "Add --apply" in project(*command).err
 
-    first = project.start(*command, "--apply")
+    first = project.start(*command, "--apply", forks=True)
     wait_for(lambda: '"trial"' in journal(project))
     first.kill()
     first.communicate()
@@ -195,13 +196,13 @@ def test_git_bisect_finds_a_commit_past_one_that_does_not_build(project):
     for number, body in enumerate(["", "", "oops", "", slow, slow]):
         project.write("k.cl", kernel.format(f"{body} // {number}"))
         commits.append(project.commit(f"change {number}"))
-    gate = [sys.executable, "-m", "perfgate", "gate", "--against", commits[0], "--git-bisect"]
+    gate = ["gate", "--against", commits[0], "--git-bisect"]
     project.git("bisect", "start", commits[-1], commits[0])
-    said = project.git("bisect", "run", *gate)
+    said = project.git("bisect", "run", *stand_in("command"), *gate)
     assert f"{commits[4]} is the first bad commit" in said
     assert f"# skip: [{commits[2]}]" in project.git("bisect", "log")
     project.write("matrix.yaml", "not: [yaml")
-    assert project(*gate[3:]).code == 125
+    assert project(*gate).code == 125
     project.git("checkout", "matrix.yaml")
     for mistake in (["--sku", "nope"], ["--no-such-flag"]):
         assert project("gate", "--git-bisect", *mistake).code == 128

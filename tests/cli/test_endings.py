@@ -144,14 +144,20 @@ def test_output_that_a_full_disk_loses_is_pointed_out(tables, command, code):
     assert (done.returncode, done.stderr.count("cannot write to stdout")) == (code, 1)
 
 
+@pytest.fixture(scope="module")
+def without_passwd(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("python")
+    (folder / "sitecustomize.py").write_text("import pwd\npwd.getpwuid = {}.__getitem__\n")
+    return folder
+
+
 @pytest.fixture
-def homeless(site):
+def homeless(site, without_passwd):
     """As under `docker run --user 12345`, the user has neither HOME nor an entry in passwd."""
-    site.write("python/sitecustomize.py", "import pwd\npwd.getpwuid = {}.__getitem__\n")
     for name in ("HOME", "USER", "LOGNAME", "XDG_CACHE_HOME", "PERFGATE_CACHE"):
         site.env.pop(name, None)
     site.matrix()
-    site.env["PYTHONPATH"] = str(site.folder / "python")
+    site.env["PYTHONPATH"], site.must_fork = str(without_passwd), True
     return site
 
 

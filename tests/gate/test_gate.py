@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 import perfgate
-from tests.conftest import HASTY, ROOT, on_x86, wait_for
-from tests.gate.test_hard_gates import COPY, LENIENT
+from tests.conftest import HASTY, LENIENT, ROOT, on_x86, wait_for
 from tests.support.lab import kept_by
 
 pytestmark = pytest.mark.driver
+COPY = "transfer.to-device"
 SCALE = "kernel void scale(global float *a, int n) { a[get_global_id(0)] *= n > 0 ? FACTOR : 0; }"
 OWN = {
     "source": "scale.cl",
@@ -26,6 +26,7 @@ OWN = {
 
 @pytest.mark.alone
 def test_a_planted_slowdown_fails_and_its_files_give_the_same_verdict(project):
+    project.start_afresh()
     project.matrix(
         candidate={"env": {"POCL_EXTRA_BUILD_FLAGS": "-cl-opt-disable"}}, policy={"budget": "5min"}
     )
@@ -71,6 +72,8 @@ def test_a_planted_slowdown_fails_and_its_files_give_the_same_verdict(project):
 @pytest.mark.parametrize("schedule", ["duel", "solo"])
 @pytest.mark.smoke
 def test_a_clean_gate_passes_with_a_kernel_a_limit_and_a_launcher_of_the_users(project, schedule):
+    if schedule == "duel":
+        project.start_afresh()
     (project.folder / "scale.cl").write_text("not this one")
     (project.folder / "cpu.cl").write_text(SCALE)
     chatty = {"launcher": ["sh", "-c", 'printf "loading modules"; exec "$@"', "sh"]}
@@ -176,10 +179,9 @@ def test_a_stored_baseline_from_init_to_a_refusal(project, pocl, fault):
     )
 
 
-@pytest.mark.alone
 def test_calibrate_reports_on_each_metric(project):
     project.matrix(policy=HASTY)
-    done = project("calibrate", "-k", COPY, "--budget", "10s", "--json")
+    done = project("calibrate", "-k", COPY, "--budget", "6s", "--json")
     (device,) = json.loads(done.out)["devices"]
     assert (done.code, device["replays"]) == (0, 100)
     assert {"target", "stack", "findings", "metrics", "policy"} <= device.keys()
@@ -235,7 +237,7 @@ def test_an_interrupt_leaves_no_process_and_no_file(project, fault, number):
 
 def test_a_second_gate_waits_for_the_device(project, fault):
     first = hanging_gate(project, fault)
-    second = project.start("gate", "-k", COPY, "--candidate", "old", "--out", "second")
+    second = project.start("gate", "-k", COPY, "--candidate", "old", "--out", "second", forks=True)
     try:
         assert "waiting for another perfgate" in second.stderr.readline()
         assert psutil.Process(second.pid).children() == []

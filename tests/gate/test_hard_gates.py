@@ -5,7 +5,7 @@ import pytest
 from tests.conftest import LENIENT
 
 pytestmark = pytest.mark.driver
-COPY = "transfer.to-device"
+CHEAP = "alloc.create-64k"  # It needs no build, and little memory.
 
 
 def only_fault(done, code, exit_code):
@@ -56,7 +56,7 @@ def test_one_device_listed_twice_is_not_guessed_at(project):
 )
 def test_a_pin_that_is_not_what_loaded(project, expect, message):
     project.matrix(candidate={"expect": expect})
-    assert message in only_fault(project.gate(COPY), "pin-mismatch", 4)["message"]
+    assert message in only_fault(project.gate(CHEAP), "pin-mismatch", 4)["message"]
 
 
 def test_a_driver_from_outside_the_stack(project, pocl):
@@ -65,7 +65,7 @@ def test_a_driver_from_outside_the_stack(project, pocl):
     stray.write_bytes((pocl / "lib/libpocl.so.2").read_bytes())
     (project.folder / "pocl").symlink_to(pocl / "lib/pocl")
     project.matrix(candidate={"env": {"OCL_ICD_VENDORS": str(stray)}})
-    assert str(stray) in only_fault(project.gate(COPY), "pin-mismatch", 4)["message"]
+    assert str(stray) in only_fault(project.gate(CHEAP), "pin-mismatch", 4)["message"]
 
 
 def test_a_compiler_from_outside_the_stack(project, pocl):
@@ -73,7 +73,7 @@ def test_a_compiler_from_outside_the_stack(project, pocl):
     stray = project.folder / compiler.name
     stray.write_bytes(compiler.read_bytes())
     project.matrix(candidate={"env": {"LD_PRELOAD": str(stray)}})
-    done = project.gate(COPY)
+    done = project.gate(CHEAP)
     stray.unlink()
     assert (
         "in place of the stack's own libclang-cpp" in only_fault(done, "pin-mismatch", 4)["message"]
@@ -84,28 +84,28 @@ def test_a_compiler_from_outside_the_stack(project, pocl):
 def test_both_sides_loading_one_driver_under_two_version_strings(project):
     disguise = {"env": {"POCL_DRIVER_VERSION_OVERRIDE": "8.0"}, "expect": {"driver": "8.0"}}
     project.matrix({"expect": {"driver": "7.1"}}, disguise)
-    only_fault(project.gate(COPY), "same-driver", 4)
+    only_fault(project.gate(CHEAP), "same-driver", 4)
 
 
 def test_a_lost_extension(project, fault):
     project.matrix(candidate=fault("lose-fp64"), policy=LENIENT)
-    assert "cl_khr_fp64" in only_fault(project.gate(COPY), "extension-lost", 1)["message"]
+    assert "cl_khr_fp64" in only_fault(project.gate(CHEAP), "extension-lost", 1)["message"]
 
 
 def test_a_required_extension_that_the_candidate_lacks(project, fault):
     project.matrix(candidate=fault("lose-fp64"), sku={"requires": ["cl_khr_fp64"]})
-    only_fault(project.gate(COPY), "requirement-missing", 1)
+    only_fault(project.gate(CHEAP), "requirement-missing", 1)
 
 
 def test_an_opencl_c_version_that_neither_side_has(project):
     project.matrix(sku={"opencl_c": "9.0"})
-    done = project.gate(COPY)
+    done = project.gate(CHEAP)
     assert (done.code, {finding["code"] for finding in done.faults}) == (4, {"requirement-missing"})
 
 
 def test_a_lowered_limit(project):
     project.matrix(candidate={"env": {"POCL_MAX_WORK_GROUP_SIZE": 512}}, policy=LENIENT)
-    message = only_fault(project.gate(COPY), "limit-lowered", 1)["message"]
+    message = only_fault(project.gate(CHEAP), "limit-lowered", 1)["message"]
     assert "max_work_group_size fell from 4,096 to 512" in message
 
 
@@ -138,20 +138,20 @@ def test_a_crash_an_error_or_a_hang_costs_one_benchmark(
     project, fault, planted, amount, code, message
 ):
     project.matrix(candidate=fault(planted, "empty", amount), policy=LENIENT | {"timeout": "10s"})
-    done = project.gate("launch.empty", COPY)
+    done = project.gate("launch.empty", CHEAP)
     finding = only_fault(done, code, 1)
     assert finding["benchmark"] == "launch.empty"
     assert message in finding["message"]
     assert set(done.outcomes("launch.empty").values()) == {"regression"}
-    assert set(done.outcomes(COPY).values()) == {"pass"}
+    assert set(done.outcomes(CHEAP).values()) == {"pass"}
 
 
 def test_a_device_that_does_not_answer_after_a_hang_stops_the_gate(project, fault):
     wedged = fault("wedge", "empty", FAULT_FILE=str(project.folder / "wedged"))
     project.matrix(candidate=wedged, policy={"timeout": "10s"})
-    done = project.gate("launch.empty", COPY)
+    done = project.gate("launch.empty", CHEAP)
     assert (done.code, [finding["code"] for finding in done.faults]) == (1, ["hang", "device-lost"])
-    assert set(done.outcomes(COPY).values()) == {"inconclusive"}
+    assert set(done.outcomes(CHEAP).values()) == {"inconclusive"}
 
 
 def test_a_driver_that_crashes_while_it_is_listed(project, fault):

@@ -20,6 +20,7 @@ from tests.support.installed import install_driver
 from tests.support.shim import build_cuda, build_driver
 
 pytestmark = pytest.mark.driver
+CHEAP = "alloc.create-64k"
 QUICK = ("--runs", "3", "--rounds", "2")
 LENIENT = """policy:
   false_alarm: 25%
@@ -104,7 +105,7 @@ def node(project, tmp_path_factory):
 
 
 def accept(project, *flags):
-    done = project("baseline", "accept", "-k", "alloc.cycle-1m", "--runs", 1, "--rounds", 2, *flags)
+    done = project("baseline", "accept", "-k", CHEAP, "--runs", 1, "--rounds", 2, *flags)
     assert done.code == 0, done.err
     return " ".join(done.out.split())
 
@@ -118,12 +119,12 @@ def upgrade(folder):
 def test_an_upgrade_is_named_and_one_command_makes_it_the_baseline(project, node):
     assert "a copy of driver 580.1.2" in accept(project)
     upgrade(node)
-    done = project("gate", "-k", "alloc.cycle-1m", "--expect-change")
+    done = project("gate", "-k", CHEAP, "--expect-change")
     headline = " ".join(done.out[done.out.index("PASS:") :].split())
     assert re.search(r"the driver went from 580\.1\.2.* to 590\.3\.4", headline), headline
     assert "delete 580.1.2" in accept(project, "--replace")
     assert len(list(project.folder.glob("kept/*/perfgate-driver.json"))) == 2
-    assert "the driver is unchanged" in project.gate("alloc.cycle-1m").notes["driver-unchanged"]
+    assert "the driver is unchanged" in project.gate(CHEAP).notes["driver-unchanged"]
 
 
 def test_a_driver_that_the_release_kept_meets_its_successor_in_a_duel(project, tmp_path_factory):
@@ -158,7 +159,7 @@ def test_without_a_copy_that_loads_the_gate_says_so_and_uses_the_numbers(
         shutil.rmtree(project.folder / "kept")
     else:
         build_driver(library, "int cuInit(int flags) { return 803; }", "-Wl,-soname,libcuda.so.1")
-    done = project.gate("alloc.cycle-1m")
+    done = project.gate(CHEAP)
     assert (done.code, done.verdict["method"]) == (0, "unpaired")
     assert said in done.notes["driver-not-kept"]
 
@@ -177,11 +178,11 @@ def test_after_a_new_os_kernel_the_stored_numbers_must_pass_too(project, node):
     (path,) = project.folder.glob("baselines/gpu/*.json")
     stored = json.loads(path.read_text())
     stored["fingerprint"]["os_kernel"] = "5.4.0"
-    stored["benchmarks"]["alloc.cycle-1m"]["levels"]["median"][0]["value"] /= 1000
+    stored["benchmarks"][CHEAP]["levels"]["median"][0]["value"] /= 1000
     path.write_text(json.dumps(stored))
-    done = project.gate("alloc.cycle-1m")
+    done = project.gate(CHEAP)
     assert "the OS kernel went from 5.4.0" in done.notes["kept-driver"]
-    median = done.metric("alloc.cycle-1m", "median")
+    median = done.metric(CHEAP, "median")
     assert (done.code, median["note"]) == (1, "by the stored numbers")
     files = (f"reports/latest/{side}.json.gz" for side in ("baseline", "candidate"))
     assert project("compare", *files).code == 1
@@ -191,12 +192,12 @@ def test_a_card_that_both_sides_of_the_duel_lack_is_missed(project, node):
     project.env["STAND_IN"] = "gg"
     accept(project)
     project.env["STAND_IN"] = "g"
-    done = project.gate("alloc.cycle-1m")
+    done = project.gate(CHEAP)
     assert (done.code, [fault["code"] for fault in done.faults]) == (1, ["device-missing"])
 
 
 def test_a_driver_that_cannot_be_kept_still_gets_its_baseline(project, node):
     project.write("kept", "This is a file.")
     assert "the driver is not kept" in accept(project)
-    assert project.gate("alloc.cycle-1m").verdict["method"] == "unpaired"
+    assert project.gate(CHEAP).verdict["method"] == "unpaired"
     assert (project.folder / "kept").read_text() == "This is a file."

@@ -11,29 +11,11 @@ from perfgate.judge.gates import incomparable
 from perfgate.judge.summaries import summarise
 from perfgate.model.errors import InputError
 from tests.conftest import require
-from tests.measure.test_proofs import (  # noqa: F401 - `locks` is a fixture
-    READ,
-    UNUSED,
-    locks,
-    measured,
-    outcomes,
-    write_matrix,
-)
-from tests.store.test_beside import put
-from tests.store.test_folders import Folders, said
+from tests.measure.test_proofs import READ, UNUSED, measured, outcomes, write_matrix
+from tests.support.results import put, said
 
+pytestmark = pytest.mark.usefixtures("measures_here")
 SMI = "+------+\n| NVIDIA-SMI 570.86.10  Driver Version: 570.86.10 |\n|  0  H100  71W / 700W |\n\n"
-
-
-@pytest.fixture
-def folders(tmp_path):
-    return Folders(tmp_path)
-
-
-@pytest.fixture
-def passing(folders):
-    folders.five(lambda *_: folders.google(("copy", 10)))
-    return folders
 
 
 def test_one_file_or_run_on_both_sides_is_refused(folders):

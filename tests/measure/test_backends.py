@@ -10,6 +10,7 @@ from tests.support.shim import compile_c
 
 pytestmark = pytest.mark.driver
 GPU = {"device": {"type": "gpu"}}
+SMALL = {"capacity": 2**27}  # The buffers of a stand-in's benchmarks shrink with its memory.
 SYCL = {
     "conda": [],
     "backend": "sycl",
@@ -56,7 +57,7 @@ def test_one_allocator_against_another(project):
 def test_level_zero_finds_the_gpus_behind_a_cpu_and_a_broken_device(
     project, level_zero, allocation
 ):
-    project.matrix(candidate=level_zero("cxgg") | {"allocation": allocation}, sku=GPU)
+    project.matrix(candidate=level_zero("cxgg", **SMALL) | {"allocation": allocation}, sku=GPU)
     cards, said = measured(project, *EACH_PATH)
     assert [card.target.device for card in cards] == ["000f:05:00.0", "000f:06:00.0"]
     assert cards[0].fingerprint.device.driver == "1.3.29735"
@@ -75,7 +76,7 @@ def test_level_zero_through_a_pinned_loader_that_has_zeinitdrivers(project, leve
 
 @pytest.mark.parametrize("backend", ["level_zero", "cuda"])
 def test_a_copy_to_an_integrated_gpu_is_staged(project, request, backend):
-    project.matrix(candidate=request.getfixturevalue(backend)("gi"), sku=GPU)
+    project.matrix(candidate=request.getfixturevalue(backend)("gi", **SMALL), sku=GPU)
     assert "staged through the host, for want of peer access" in measured(project, "memory.copy")[1]
 
 
@@ -88,7 +89,7 @@ def test_a_suite_loses_its_kernels_on_level_zero_but_asking_for_one_is_broken(pr
 
 @pytest.mark.parametrize("allocation", ["device", "shared", "host"])
 def test_cuda_runs_the_suites(project, cuda, allocation):
-    project.matrix(candidate=cuda("gg") | {"allocation": allocation}, sku=GPU)
+    project.matrix(candidate=cuda("gg", **SMALL) | {"allocation": allocation}, sku=GPU)
     cards, said = measured(
         project, "launch.empty", "kernel.stream-int", "kernel.matmul", *EACH_PATH
     )

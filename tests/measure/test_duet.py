@@ -11,7 +11,7 @@ from perfgate.model.benchmark import Benchmark
 from perfgate.node import threads
 from perfgate.node.benchmarks.build import ColdBuild
 from perfgate.node.sources import kernel_source
-from tests.conftest import HASTY
+from tests.conftest import HASTY, on_x86
 
 
 def compute(seconds=0.05):
@@ -83,9 +83,11 @@ def test_a_thread_that_starts_in_a_duet_gets_all_cores_back():
     assert (during, after, os.sched_getaffinity(0)) == ({min(allowed)}, allowed, allowed)
 
 
+@on_x86
 @pytest.mark.parametrize("planted", ["heavy-build", "slow-build"])
 @pytest.mark.driver
 def test_a_build_that_computes_or_sleeps_for_longer_fails(project, fault, planted):
-    project.matrix(candidate=fault(planted, amount=1.5), policy=HASTY)
+    intel = {"conda": [], "pip": ["intel-opencl-rt==2026.1.1"]}  # it builds ten times faster
+    project.matrix(intel, intel | fault(planted, amount=0.4), policy=HASTY)
     done = project.gate("build.cold")
     assert done.metric("build.cold", "median")["outcome"] == "regression"

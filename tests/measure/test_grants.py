@@ -1,7 +1,6 @@
 """How many GPUs a job was granted, and what a gate and `baseline accept` make of that."""
 
 import json
-import sys
 from dataclasses import replace
 from datetime import timedelta
 
@@ -15,6 +14,7 @@ from perfgate.model.fingerprint import Device
 from perfgate.model.plan import DeviceSelector
 from perfgate.model.run import Target
 from tests.conftest import LENIENT
+from tests.support import forked
 from tests.support.runs import TODAY, measurement, result, run, times
 from tests.transport.test_schedulers import stand_in
 
@@ -159,7 +159,7 @@ def test_replace_drops_only_the_files_of_cards_that_are_known_to_be_gone(tmp_pat
     assert stored(tmp_path) == [name for name in before if name != "gpu01-b"]
 
 
-BENCHMARK = ("-k", "transfer.to-host")
+BENCHMARK = ("-k", "alloc.create-64k")
 NOT_RED = (0, 3)  # Drift from a baseline of one short run may leave it inconclusive.
 ACCEPT = ("baseline", "accept", "--runs", "1", "--rounds", "2", *BENCHMARK)
 
@@ -248,7 +248,7 @@ def test_resources_are_a_grant_only_where_a_scheduler_was_asked_for_them(project
     )
     sku = {"device": {"type": "gpu"}, "nodes": ["g1"], "resources": {"gpu": 2}}
     for transport, expected in (("slurm", (4, 2)), ("local", (0, None))):
-        fleet = {"transport": transport, "command": [sys.executable, "-m", "perfgate"]}
+        fleet = {"transport": transport, "command": forked.stand_in("command")}
         project.matrix(candidate=level_zero(), sku=sku, fleet=fleet)
         assert granted_in_a_run(project) == expected
 

@@ -4,7 +4,7 @@ import pytest
 
 from perfgate.model.profile import Throttle
 from tests.conftest import HASTY, LENIENT, on_x86
-from tests.measure.test_backends import GPU, measured
+from tests.measure.test_backends import GPU, SMALL, measured
 from tests.support.shim import build_nvml
 
 pytestmark = pytest.mark.driver
@@ -34,7 +34,8 @@ def test_a_mirror_outside_rss_fails_the_gate_with_its_slope_and_its_plot(project
 
 def test_a_mirror_for_peers_shows_only_in_the_context_of_all_devices(project, level_zero):
     only_rss = {"benchmarks": {"*": {"metrics": ["rss_slope"]}}}
-    project.matrix(level_zero("gg"), level_zero("gg", mirror=1), GPU, policy=HASTY | only_rss)
+    old, new = level_zero("gg", **SMALL), level_zero("gg", mirror=1, **SMALL)
+    project.matrix(old, new, GPU, policy=HASTY | only_rss)
     done = project.gate("memory.mirror*", args=["--keep-going", "--suite", "memory"])
     assert {m["benchmark"]: m["outcome"] for m in done.verdict["metrics"]} == {
         "memory.mirror": "regression",

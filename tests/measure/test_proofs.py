@@ -24,17 +24,12 @@ from perfgate.progress import Progress
 from tests.conftest import POCL, empty_cache, require
 from tests.support.packages import tar_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("measures_here")]
 TOOL = b"#!/bin/sh\necho took 100 ms\n"
 READ = {"time": {"pattern": r"took (\d+) ms", "unit": "ms"}}
 UNUSED, MISMATCH, SHARED = (
     [(code, "broken")] for code in ("stack-unused", "pin-mismatch", "shared-file")
 )
-
-
-@pytest.fixture(autouse=True)
-def locks(project, monkeypatch):
-    monkeypatch.setenv("PERFGATE_LOCKS", str(project.folder / "locks"))
 
 
 @pytest.fixture(scope="module")

@@ -122,8 +122,7 @@ def test_the_kernel_log_gives_each_card_its_own_resets(tmp_path):
 
 
 @pytest.mark.driver
-def test_only_the_default_budget_stretches(project, cuda, monkeypatch):
-    monkeypatch.setenv("PERFGATE_LOCKS", project.env["PERFGATE_LOCKS"])
+def test_only_the_default_budget_stretches(project, cuda, measures_here):
     policy = LENIENT | {"benchmarks": {"*": {"metrics": ["median"]}}}
     project.matrix(*[cuda(start_us=200_000)] * 2, {"device": {"type": "gpu"}}, policy=policy)
     plan = read_plan(project.folder / "matrix.yaml")

@@ -26,7 +26,7 @@ serve(*sys.argv[2:])
 """
 _MOST_BYTES = 2**18
 _OF_PYTHON = ("PYTHON", "LC_", "LANG", "TZ")
-_MASKS = ("VISIBLE_DEVICES", "DEVICE_ORDINAL", "AFFINITY_MASK")
+_READ_AT_START = (*_OF_PYTHON, "LD_", "GLIBC_", "MALLOC_", "OPENBLAS_", "PYOPENCL_", "HOME")
 
 
 class NoServer(Exception):
@@ -38,7 +38,7 @@ def _server(folder, program, settings, env):
     key = repr((program, settings, sorted(env.items()), os.readlink("/proc/self/ns/mnt"))).encode()  # noqa: PTH115
     path = f"{folder}/{zlib.crc32(key):x}-{zlib.adler32(key):x}.server"
     line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    with open(f"{folder}/servers.lock", "w") as lock:  # noqa: PTH123
+    with open(f"{folder}/servers.lock", "w") as lock, open(f"{folder}/servers.log", "a") as log:  # noqa: PTH123
         fcntl.flock(lock, fcntl.LOCK_EX)
         if line.connect_ex(path):
             import subprocess
@@ -49,12 +49,14 @@ def _server(folder, program, settings, env):
                 listener.bind(path)
                 listener.listen(128)
                 line.connect(path)
-                number, quiet = listener.fileno(), subprocess.DEVNULL
+                number = listener.fileno()
                 argv = [sys.executable, "-Pc", _START, ROOT, str(number), program, *settings]
                 # The shell leaves at once, so that the server is no child of whoever needed it.
                 subprocess.run(
                     ["/bin/sh", "-c", '"$@" &', "sh", *argv],
-                    **dict.fromkeys(("stdin", "stdout", "stderr"), quiet),
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=log,
                     env=env,
                     pass_fds=[number],
                     start_new_session=True,
@@ -76,7 +78,8 @@ class Fork:
                     self.program_pid = int(answer)
                     return
             self._line.close()
-        raise NoServer
+        with open(f"{folder}/servers.log") as log:  # noqa: PTH123
+            raise NoServer(log.read()[-2000:])
 
     def wait(self, timeout=None):
         if self.returncode is None and select.select([self._line], [], [], timeout)[0]:
@@ -105,14 +108,15 @@ def for_command(folder, args, env, cwd, streams, mounts=None):
 def for_worker(folder, backend, env, streams):
     """Returns the arguments of `Fork` for a worker.
 
-    The dynamic linker and preloaded libraries read their variables as the server starts. So only
-    workers that differ in nothing but their scratch folder and their masks share a server.
+    Workers share a server if they agree in the variables that are read as it starts.
+    A preloaded library may read any of them.
     """
     scratch, cwd = env.get("POCL_CACHE_DIR"), os.getcwd()  # noqa: PTH109
     shared = {
         name: value
         for name, value in env.items()
-        if not (scratch and scratch in value) and not name.endswith(_MASKS)
+        if name.startswith(_READ_AT_START)
+        or ("LD_PRELOAD" in env and not (scratch and scratch in value))
     }
     paths = ":".join(env.get(name, "/") for name in ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"))
     is_relative = not all(path.startswith("/") for path in paths.split(":"))

@@ -6,6 +6,7 @@ worker still gets a process of its own, with its own arguments, variables, folde
 
 import ctypes
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -35,6 +36,14 @@ _CLONE_NEWUSER, _CLONE_NEWNS = 0x10000000, 0x20000
 def stand_in(kind, folder=None):
     """Returns the words that start a forked `command` or `worker` from any process."""
     return [sys.executable, "-IS", fork_server.__file__, folder or kernel_cache(), kind]
+
+
+def write_program(folder):
+    """Writes a `perfgate` that forks into a folder for PATH, and returns its path."""
+    program = Path(folder, "perfgate")
+    program.write_text(f'#!/bin/sh\nexec {shlex.join(stand_in("command"))} "$@"\n')
+    program.chmod(0o755)
+    return program
 
 
 def can_fork(env):
@@ -94,7 +103,7 @@ def _start_worker(folder, argv, env, **options):
     return Child(argv, env, **options)
 
 
-def fork_children(folder):
+def fork_children(folder, patch=setattr):
     """Makes forks of this process's workers, and of the local transport's agents."""
     from perfgate.measure import process
     from perfgate.measure.stacks import environment
@@ -110,8 +119,9 @@ def fork_children(folder):
         is_ours = argv[:3] == [sys.executable, "-Pm", "perfgate"]
         return execute([*stand_in("command", folder), *argv[3:]] if is_ours else argv, *args)
 
-    environment.ReadyStack, local.execute = ready_stack, start_agent
-    process.Child = partial(_start_worker, folder)
+    patch(environment, "ReadyStack", ready_stack)
+    patch(local, "execute", start_agent)
+    patch(process, "Child", partial(_start_worker, folder))
 
 
 def _enter(mounts):
@@ -135,6 +145,28 @@ def load():
                 import_module(".".join(parts))
     for name in ("scipy.special", "scipy.optimize", "pandas"):
         import_module(name)
+    _fill_caches()
+
+
+def _fill_caches():
+    """Builds the validators and the templates that each command would build for itself."""
+    from perfgate import agent
+    from perfgate.fleet.job import Reply, Request
+    from perfgate.matrix.schema import Matrix
+    from perfgate.measure import plugins
+    from perfgate.model.baseline import Baseline
+    from perfgate.model.run import Run
+    from perfgate.report import html
+    from perfgate.store import documents
+
+    Matrix.model_rebuild()
+    jobs = agent._JOBS.values()
+    for kind in (Run, Baseline, *(Request[j] for j in jobs), *(Reply[j.result_type] for j in jobs)):
+        documents._adapter(kind)
+    for group in (plugins.APIS, plugins.BACKENDS, plugins.PROBES):
+        plugins.plugins(group, None)
+    for name in html._environment().list_templates(extensions=["html"]):
+        html._environment().get_template(name)
 
 
 def main(folder, args, mounts):

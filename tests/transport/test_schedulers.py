@@ -5,17 +5,17 @@ import json
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.conftest import ROOT, installed, on_x86, require
+from tests.support import forked
 from tests.support.servers import api_server
 
 pytestmark = pytest.mark.driver
 QUICK = ["-k", "alloc.create-64k", "--rounds", "2", "-o", "run.json"]
-AGENT = [sys.executable, "-m", "perfgate"]
+AGENT = forked.stand_in("command")
 MANUAL = Path(os.environ.get("SLURM_MANUAL", "/usr/share/man/man1"))
 
 

@@ -16,6 +16,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.conftest import HASTY, LENIENT, ROOT, on_x86, require, wait_for
+from tests.support.forked import stand_in, write_program
 from tests.support.lab import kept_by
 from tests.support.servers import SSHD, ssh_nodes
 
@@ -26,8 +27,10 @@ LAUNCH = ["-k", "launch.empty"]
 
 @pytest.fixture
 def nodes(project, tmp_path_factory):
+    """Starts the servers. The `perfgate` that it puts first on the project's PATH forks."""
     require(Path(SSHD).exists(), "sshd (openssh-server)")
-    project.env["PATH"] = f"{PROGRAMS}:{os.environ['PATH']}"
+    program = write_program(tmp_path_factory.mktemp("bin"))
+    project.env["PATH"] = f"{program.parent}:{PROGRAMS}:{os.environ['PATH']}"
     env = {k: v for k, v in project.env.items() if k.startswith("PERFGATE_") or k == "HOME"}
     return lambda names, dead=(): ssh_nodes(tmp_path_factory.mktemp("ssh"), names, env, dead)
 
@@ -44,7 +47,7 @@ def example_fleet(project, nodes, fault, live, dead=()):
     subprocess.run(["./prepare.sh"], cwd=folder, env=project.env, check=True)
     shim = " ".join(f"{k}={v}" for k, v in fault("slow-submit", amount=0.0001)["env"].items())
     (folder / "login.sh").write_text(
-        f"export PATH={PROGRAMS}:$PATH {shim}\ncd {folder}\n"
+        f"export PATH={shlex.quote(project.env['PATH'])} {shim}\ncd {folder}\n"
         'case "$PERFGATE_NODE $(readlink nodes/$PERFGATE_NODE/driver)" in\n'
         'plain*2025.0) FAULT_AMOUNT=0.002 ;;\nesac\nexec ./node.sh "$@"\n'
     )
@@ -169,7 +172,7 @@ def test_a_rollout_is_paused_resumed_stopped_and_taken_over_by_a_rollback(projec
         stopped, log = first.communicate()
         assert (first.returncode, installs()) == (3, ["tuned1 2025.0"])
         assert ("stopped the rollout" in stopped, is_shown("finished")) == (True, True)
-        assert all(re.match(r"\d\d:\d\d:\d\dZ ", line) for line in log.splitlines())
+        assert all(re.match(r"\d\d:\d\d:\d\dZ ", line) for line in log.splitlines()), log
 
         # The rollback takes over while an apply is still running, and only that node must wait.
         second = project.start(*printed(stopped, "go on"))
@@ -217,7 +220,7 @@ def test_gate_baselines_and_watch_over_nodes(project, nodes, fault):
         fleet = {
             "transport": "ssh",
             "options": ["-F", str(config)],
-            "command": f"{PROGRAMS}/perfgate",
+            "command": stand_in("command"),
         }
         sku = {"nodes": ["one", "two", "dead"]}
         project.matrix(sku=sku, fleet=fleet, policy=LENIENT)
@@ -230,7 +233,7 @@ def test_gate_baselines_and_watch_over_nodes(project, nodes, fault):
             ("one", "pass"),
             ("two", "pass"),
         }
-        calibrated = project("calibrate", "--node", "two", "--budget", "3s", "--json", *quick)
+        calibrated = project("calibrate", "--node", "two", "--budget", "2s", "--json", *quick)
         assert [one["target"]["node"] for one in calibrated.verdict["devices"]] == ["two"]
 
         project("baseline", "accept", "--node", "one", "--runs", "1", "--rounds", "2", *quick)

@@ -9,24 +9,7 @@ import pytest
 import perfgate
 from perfgate.model.errors import InputError
 from tests.conftest import SHARED, with_samples
-from tests.store.test_folders import Folders, outcomes, said
-
-
-@pytest.fixture
-def folders(tmp_path):
-    return Folders(tmp_path)
-
-
-@pytest.fixture
-def passing(folders):
-    folders.five(lambda *_: folders.google(("copy", 10)))
-    return folders
-
-
-def put(folders, name, content):
-    path = folders.root / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
+from tests.support.results import outcomes, put, said
 
 
 def nccl_log(folders, time=100, wrong=0, host="node-a"):

@@ -11,7 +11,7 @@ from perfgate.gate.compare import compare_results
 from perfgate.gate.sides import load_sides
 from perfgate.model.errors import InputError
 from tests.conftest import SHARED, with_samples
-from tests.store.test_gpu_tools import FILES, levels, processes, read, slowed, text_of, write
+from tests.readers.test_gpu_tools import FILES, levels, processes, read, slowed, text_of, write
 
 
 def varied(file, repeat, *changes):
