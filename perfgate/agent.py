@@ -9,7 +9,14 @@ from typing import Any, cast
 from perfgate.calibrate.calibrate import SelfDuel
 from perfgate.doctor.doctor import ExamineNode
 from perfgate.fleet.job import Failure, Job, Reply, Request
-from perfgate.fleet.jobs import FindDevices, KeepDriver, ProveStack, ReadLevels, RunStack
+from perfgate.fleet.jobs import (
+    FindDevices,
+    KeepDriver,
+    ProveStack,
+    ReadLevels,
+    RepeatRuns,
+    RunStack,
+)
 from perfgate.gate.duel import Duel, KeptDuel
 from perfgate.matrix.hosts import why_left_out
 from perfgate.measure.deadline import Overdue, within
@@ -33,6 +40,7 @@ _JOBS = {
         KeepDriver,
         ProveStack,
         ReadLevels,
+        RepeatRuns,
         RunStack,
     )
 }

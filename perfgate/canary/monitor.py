@@ -33,7 +33,7 @@ class Logbook(Progress):
 def monitored(
     journal: RolloutJournal,
     steering: FolderSteering,
-    log: Logbook,
+    log: Progress,
     report: Callable[[], None],
     let_go: Callable[[], None],
 ) -> Iterator[None]:

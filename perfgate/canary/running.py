@@ -10,7 +10,7 @@ from perfgate.canary.controller import Controller
 from perfgate.canary.entries import Atypical, Begun, Requested
 from perfgate.canary.forecast import forecast
 from perfgate.canary.journal import RolloutJournal, read_rollout
-from perfgate.canary.monitor import Logbook, monitored
+from perfgate.canary.monitor import monitored
 from perfgate.canary.rollout import open_journal, refuse_to_forget
 from perfgate.canary.siblings import (
     Sibling,
@@ -66,7 +66,7 @@ def roll_out(
     outlets: Outlets,
 ) -> FleetVerdict:
     """Makes the rollout. If the folder holds the same one half done, it goes on with that."""
-    plan, made_by, log = selection.plan, outlets.made_by, Logbook(outlets.progress)
+    plan, made_by, log = selection.plan, outlets.made_by, outlets.progress
     require_hooks(plan, "apply", "rollback")
     skus = [request.course.sku for request in requests]
     nodes = [node for request in requests for node in request.nodes]
@@ -82,7 +82,7 @@ def roll_out(
         if earlier := read_rollout(state):
             refuse_to_forget(earlier, requests, state, made_by)
         outlook = forecast(plan, earlier or Rollout(begun), requests, atypical)
-        outlets.progress.expect(outlook.seconds)
+        log.expect(outlook.seconds)
         journal = open_journal(state, begun, requests)
         if journal.rollout.batches:
             log.note(f"going on with the rollout in {state}")
@@ -103,7 +103,7 @@ def roll_back(
     plan: Plan, state: Path, skus: Sequence[str], only: str | None, at_once: bool, outlets: Outlets
 ) -> tuple[FleetVerdict, bool]:
     """Undoes a rollout, even one that is running. Returns its verdict, and whether all are back."""
-    home, made_by, log = plan.path.parent, outlets.made_by, Logbook(outlets.progress)
+    home, made_by, log = plan.path.parent, outlets.made_by, outlets.progress
     require_hooks(plan, "rollback_image" if only == "image" else "rollback")
     so_far = journalled(home, state, made_by)
     # A matrix that the rollback could not work with must not cost the controller its place.
@@ -144,7 +144,7 @@ def _reporting_progress(
     skus: Sequence[str],
     steering: FolderSteering,
     access: NodeAccess,
-    log: Logbook,
+    log: Progress,
     outlets: Outlets,
 ) -> Iterator[None]:
     """Keeps the report current, and tells the operator if the controller ends before its time."""

@@ -94,6 +94,7 @@ def _outlets(
 
     If a rollback takes over, the command leaves the report to it and exits with `code`.
     """
+    from perfgate.canary.monitor import Logbook
     from perfgate.canary.report import FleetReport, render_fleet_json
     from perfgate.canary.running import Outlets, TakenOver
     from perfgate.cli import common
@@ -106,7 +107,7 @@ def _outlets(
 
     OwnedFolder(out).prepare(*CANARY_FILES)
     try:
-        with common.progress() as progress:
+        with common.progress(Logbook) as progress:
             yield Outlets(progress, publish, made_by)
     except TakenOver as taken:
         if as_json:

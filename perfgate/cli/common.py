@@ -1,7 +1,7 @@
 """Holds what running commands share: the console, progress and closing lines."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -78,14 +78,17 @@ class _TerminalProgress(Progress):
 
 
 @contextmanager
-def progress() -> Iterator[Progress]:
-    """Prints notes and the time on stderr, and a status line too if that is a terminal."""
+def progress(form: Callable[[Progress], Progress] = lambda shown: shown) -> Iterator[Progress]:
+    """Prints notes and the time on stderr, and a status line too if that is a terminal.
+
+    All lines pass through `form`, which may change how they look.
+    """
     # A thread that refreshed the line would take a core from the benchmarks.
     live = Live(console=console(stderr=True), auto_refresh=False, transient=True)
     if sys.stderr.isatty():
         live.start()
     try:
-        with keeping_time(_TerminalProgress(live)) as shown:
+        with keeping_time(form(_TerminalProgress(live))) as shown:
             yield shown
     finally:
         live.stop()

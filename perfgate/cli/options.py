@@ -25,7 +25,13 @@ StackName = Annotated[
     str | None, Option("--stack", metavar="STACK", help="The stack; else each SKU's candidate.")
 ]
 Rounds = Annotated[
-    int | None, Option("--rounds", min=2, metavar="N", help="Fresh processes in a run; else 20.")
+    int | None,
+    Option(
+        "--rounds",
+        min=2,
+        metavar="N",
+        help="Fresh processes in a run. `run` takes 20, and `accept` what it needs.",
+    ),
 ]
 Candidate = Annotated[str | None, Option(metavar="STACK", help="In place of each SKU's.")]
 OptionalMatrix = Annotated[

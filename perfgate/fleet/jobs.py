@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from perfgate.fleet.audit import with_shortfalls
 from perfgate.fleet.job import Job
+from perfgate.judge.known_faults import unwaived
 from perfgate.judge.readings import reading_of
+from perfgate.measure.duration import cards_of, session_seconds
 from perfgate.measure.kept.keep import keep_driver
 from perfgate.measure.runner import RUN_ROUNDS, on_each_device
+from perfgate.measure.runs import RunLength, Span, part_of, take_runs
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session
 from perfgate.model.findings import Fault
@@ -16,7 +20,8 @@ from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Run, Target
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Progress
-from perfgate.readers.joining import joined
+
+Runs = tuple[Measurement, ...]  # One device's separate runs, in their order.
 
 
 def runs_until_fault(measure: Callable[[], Run], most: int) -> Iterator[Run]:
@@ -69,47 +74,77 @@ class KeepDriver(_OneStack):
 
 
 @dataclass(frozen=True)
+class RepeatRuns(Job[Runs]):
+    """A job that measures separate runs of one stack on each device, after one trial."""
+
+    result_type = Runs
+
+    stack: str
+    runs: int
+    length: RunLength
+    idle_wait: float | None = None  # Other tenants have this many seconds to leave the device.
+
+    @property
+    def stacks(self) -> tuple[str, ...]:
+        return (self.stack,)
+
+    def seconds(self, selection: Selection) -> float:
+        rounds = self.length.likely(cards_of(selection, self.sku))
+        return session_seconds(selection, self.sku, self.runs * rounds)
+
+    def perform(self, selection: Selection, progress: Progress) -> list[Runs]:
+        spans: dict[Target, list[Span]] = {}
+
+        def work(session: Session) -> None:
+            if self.idle_wait is None or session.wait_until_idle(self.idle_wait):
+                session.trial()
+                taken = take_runs(session, self.runs, self.length, partial(has_failed, selection))
+                spans[session.target] = list(taken)
+
+        return [
+            tuple(part_of(device, span) for span in spans.get(device.target, ())) or (device,)
+            for (device,) in on_each_device(selection, self.sku, self.stacks, work, progress)
+        ]
+
+    def audited(self, selection: Selection, results: Sequence[Runs]) -> list[Runs]:
+        runs = (with_shortfalls(selection, self.stack, run) for run in by_run(results))
+        return list(zip(*runs, strict=True))
+
+    def failed(self, fault: Fault) -> Runs:
+        return (Measurement(faults=(fault,)),)
+
+
+def by_run(devices: Sequence[Runs]) -> list[list[Measurement]]:
+    """Returns each run's devices. Where a fault has ended some early, only the last run counts."""
+    if len(set(map(len, devices))) > 1:
+        return [[runs[-1] for runs in devices if runs]]
+    return [list(run) for run in zip(*devices, strict=True)]
+
+
+def has_failed(selection: Selection, device: Measurement) -> bool:
+    """Returns whether the device has a fault that no waiver acknowledges."""
+    return bool(unwaived(device, selection.plan.policy.waivers, today=None))
+
+
+@dataclass(frozen=True)
 class RunStack(_OneStack):
-    """A job that measures one stack on each device, and keeps every sample."""
+    """A job that measures one run of a stack on each device, with a fixed number of rounds."""
 
     rounds: int | None = None
-    idle_wait: float | None = None  # Other tenants have this many seconds to leave the device.
-    most_runs: int = 1  # It repeats the run up to so many times, as far as the budget allows.
+    idle_wait: float | None = None
+
+    def repeated(self, runs: int) -> RepeatRuns:
+        length = RunLength(self.rounds or RUN_ROUNDS)
+        return RepeatRuns(self.sku, self.stack, runs, length, self.idle_wait)
+
+    def seconds(self, selection: Selection) -> float:
+        return self.repeated(1).seconds(selection)
 
     def perform(self, selection: Selection, progress: Progress) -> list[Measurement]:
-        budget = selection.plan.policy.of(self.sku).budget
-        runs, spent = list[Run](), 0.0
-        for run in self.runs(selection, progress):
-            runs.append(run)
-            seconds = max(device.seconds or 0.0 for device in run.measurements)
-            spent += seconds
-            if spent + seconds > budget:
-                break
-        if runs[-1].faults or len(runs) == 1:
-            return list(runs[-1].measurements)
-        whole = joined(runs, f"the runs of {self.stack}")
-        return [replace(device, runs=len(runs), seconds=spent) for device in whole.measurements]
-
-    def runs(self, selection: Selection, progress: Progress) -> Iterator[Run]:
-        """Yields separate runs. Each must have all that was asked for, on every device so far."""
-        most_devices = 0
-
-        def measure() -> Run:
-            nonlocal most_devices
-            measured = on_each_device(selection, self.sku, self.stacks, self._run, progress)
-            devices = [device for (device,) in measured]
-            most_devices = max(most_devices, len(devices))
-            return Run(tuple(with_shortfalls(selection, self.stack, devices, most_devices)))
-
-        return runs_until_fault(measure, self.most_runs)
+        return [run for (run,) in self.repeated(1).perform(selection, progress)]
 
     def audited(self, selection: Selection, results: Sequence[Measurement]) -> list[Measurement]:
         return with_shortfalls(selection, self.stack, results)
-
-    def _run(self, session: Session) -> None:
-        if self.idle_wait is None or session.wait_until_idle(self.idle_wait):
-            session.trial()
-            session.measure_alone(self.rounds or RUN_ROUNDS)
 
 
 @dataclass(frozen=True)
@@ -129,13 +164,10 @@ class ReadLevels(Job[Reading]):
         return (self.stack,)
 
     def perform(self, selection: Selection, progress: Progress) -> list[Reading]:
-        job = RunStack(self.sku, self.stack, self.rounds, self.idle_wait, most_runs=self.runs)
-        by_device: dict[Target, list[Measurement]] = {}
-        for run in job.runs(selection, progress):
-            for device in run.measurements:
-                by_device.setdefault(device.target, []).append(device)
-        split = self.split.of_devices(len(by_device))
-        return [reading_of(runs, selection.plan.policy, split) for runs in by_device.values()]
+        job = RunStack(self.sku, self.stack, self.rounds, self.idle_wait).repeated(self.runs)
+        devices = job.audited(selection, job.perform(selection, progress))
+        split = self.split.of_devices(len(devices))
+        return [reading_of(runs, selection.plan.policy, split) for runs in devices]
 
     def audited(self, selection: Selection, results: Sequence[Reading]) -> list[Reading]:
         measured = [reading.measurement for reading in results]

@@ -9,15 +9,17 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
-from perfgate.fleet.dispatch import dispatch, run_stack
-from perfgate.fleet.jobs import KeepDriver
+from perfgate.fleet.dispatch import dispatch, new_run, seconds_of
+from perfgate.fleet.jobs import KeepDriver, RepeatRuns, by_run
 from perfgate.judge.circumstances import is_braked
+from perfgate.judge.coverage import setup_change
 from perfgate.judge.expected import Expected, audit
 from perfgate.judge.gates import incomparable, loaded_alike, run_findings
 from perfgate.judge.known_faults import is_waivable, unwaived, without
 from perfgate.judge.pairing import Baselines
 from perfgate.judge.summaries import merge, summarise
 from perfgate.measure.kept.keep import is_of_node, is_tied_to_module
+from perfgate.measure.runs import RunLength
 from perfgate.measure.selection import Selection, stack_name
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError, Place, suggest
@@ -42,13 +44,35 @@ def measure_and_accept(
     replace: bool,
     progress: Progress,
 ) -> dict[Path, Baseline]:
+    """Measures and stores the runs. Without `rounds`, each has as many as its noise calls for."""
     measured: dict[str, Run] = {}
     folder, waivers = selection.plan.baselines, selection.plan.policy.waivers
-    for number in range(1, runs + 1):
-        progress.note(f"run {number} of {runs}")
-        measured[f"run {number}"] = run_stack(selection, stack, rounds, progress)
-        _joined(folder, measured, replace, waivers)  # A refusal need not wait for all.
+    jobs = [
+        RepeatRuns(
+            sku.name, stack_name(sku, "candidate", stack, "--stack"), runs, RunLength(rounds)
+        )
+        for sku in selection.skus
+    ]
+    progress.expect(seconds_of(selection, jobs))
+    # The first run shows whether they can join those that are stored, so a refusal comes early.
+    joins = not replace and any(read_baselines(folder, job.sku) for job in jobs)
+    for number in filter(None, [1, runs - 1] if joins else [runs]):
+        for run in _runs(selection, jobs, number, progress):
+            measured[f"run {len(measured) + 1}"] = run
+        _joined(folder, measured, replace, waivers)
     return accept(folder, measured, replace, progress, waivers)
+
+
+def _runs(
+    selection: Selection, jobs: Sequence[RepeatRuns], number: int, progress: Progress
+) -> Iterator[Run]:
+    """Yields so many runs of all SKUs. Each counts as started when the one before had ended."""
+    run = new_run(selection)
+    done = dispatch(selection, [replace(job, runs=number) for job in jobs], progress)
+    for devices in by_run(done.results) or [[]]:
+        yield replace(run, measurements=tuple(devices), left_out=done.left_out)
+        seconds = max([0.001, *(device.seconds or 0.0 for device in devices)])
+        run = replace(run, started=run.started and run.started + timedelta(seconds=seconds))
 
 
 def of_stack(run: Run, file: str, stack: str | None) -> Run:
@@ -267,7 +291,9 @@ def _superseded(
 def _differences(earlier: Baseline, new: Baseline) -> Iterator[str]:
     yield from (finding.message for finding in incomparable(earlier, new))
     before, after = earlier.fingerprint, new.fingerprint
-    if before and after and not loaded_alike(before, after, same_benchmarks=False):
+    if before and after and (change := setup_change(before, after)):
+        yield change
+    elif before and after and not loaded_alike(before, after, same_benchmarks=False):
         yield (
             f"it loaded other libraries, modules or OS kernel (driver {after.device.driver} "
             f"on {after.os_kernel}; the baseline has {before.device.driver} on {before.os_kernel})"

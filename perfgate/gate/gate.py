@@ -81,7 +81,7 @@ def gate(
     duels, of_stored_skus = dispatch(selection, jobs, progress), {sku.name for sku in stored}
     dueled = [Pair(*sides, Method.SEQUENTIAL) for sides in duels.results]
     with_kept = [pair for pair in dueled if pair.target.sku in of_stored_skus]
-    of_stored = pair_with_stored(selection, stored, with_kept, terms, progress)
+    of_stored = pair_with_stored(selection, stored, with_kept, terms, keep_going, progress)
     pairs = [pair for pair in dueled if pair.target.sku not in of_stored_skus]
     pairs += of_stored.results
     left_out = duels.left_out | of_stored.left_out

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 
 from perfgate.fleet.audit import expected_of
 from perfgate.fleet.dispatch import Dispatched, dispatch, split_of
-from perfgate.fleet.job import Job
-from perfgate.fleet.jobs import FindDevices, RunStack
+from perfgate.fleet.jobs import FindDevices, RepeatRuns
 from perfgate.gate.duel import named
+from perfgate.gate.repeats import run_until_decided
 from perfgate.judge.backstop import with_backstops
 from perfgate.judge.coverage import changes_to_both_sides, is_beyond_duel
 from perfgate.judge.device import Terms, judge_devices
@@ -21,7 +21,8 @@ from perfgate.judge.expected import asked_of
 from perfgate.judge.known_faults import is_among
 from perfgate.judge.pairing import Baselines
 from perfgate.measure.kept.keep import is_of_node, is_tied_to_module
-from perfgate.measure.runner import RUN_ROUNDS, why_unusable
+from perfgate.measure.runner import why_unusable
+from perfgate.measure.runs import RunLength
 from perfgate.measure.selection import Selection
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Code, Fault
@@ -67,22 +68,20 @@ class StoredSku:
         usable = [name for name, stack in plan.stacks.items() if is_of_node(stack)]
         return next((name for name in (*accepted, *self.stacks) if name in usable), None)
 
-    def runs_job(self, stack: str) -> Job[Measurement]:
-        """Returns the job that measures the candidate for the stored numbers.
+    def runs_job(self, stack: str) -> RepeatRuns:
+        """Returns the job that repeats the stored runs with the candidate.
 
-        The candidate repeats the stored runs, as the budget allows. Without any, it need not.
+        Their drift says nothing of a run that has fewer rounds than they had.
         """
-        if not self.baselines:
-            return FindDevices(self.name, stack)
         rounds = [
-            levels[-1].rounds
+            max(level.rounds for level in levels)
             for baseline in self.baselines
             for summary in baseline.benchmarks.values()
             for levels in summary.levels.values()
         ]
-        most_runs = max(len(baseline.runs) for baseline in self.baselines)
-        each = max(min(rounds, default=0), RUN_ROUNDS)
-        return RunStack(self.name, stack, each, most_runs=most_runs)
+        length = RunLength(least=min(rounds, default=0), is_judged=True)
+        runs = max(len(baseline.runs) for baseline in self.baselines)
+        return RepeatRuns(self.name, stack, runs, length)
 
     def baseline_for(self, candidate: Measurement, selection: Selection) -> Baseline | None:
         baseline = Baselines(self.baselines).best_for(candidate)
@@ -97,6 +96,7 @@ def pair_with_stored(
     skus: Sequence[StoredSku],
     duels: Sequence[Pair],
     terms: Terms,
+    keep_going: bool,
     progress: Progress,
 ) -> Dispatched[Pair]:
     """Takes the duels with kept drivers, runs what they leave open, and pairs each device."""
@@ -127,7 +127,7 @@ def pair_with_stored(
 
     left_out = dict(selection.left_out)
     for stack in dict.fromkeys(stack for sku in skus for stack in sku.stacks):
-        ran = _run_alone(selection, skus, stack, settled, progress)
+        ran = _run_alone(selection, skus, stack, settled, terms, keep_going, progress)
         left_out |= ran.left_out
         for runs in (named(measurement, selection.plan, stack) for measurement in ran.results):
             place = runs.target, stack
@@ -199,6 +199,8 @@ def _run_alone(
     skus: Sequence[StoredSku],
     stack: str,
     settled: Set[_Place],
+    terms: Terms,
+    keep_going: bool,
     progress: Progress,
 ) -> Dispatched[Measurement]:
     """Runs one candidate by itself on each node where no duel has settled it."""
@@ -206,14 +208,23 @@ def _run_alone(
         sku: tuple(node for node in nodes if (Target(sku, node), stack) not in settled)
         for sku, nodes in selection.nodes.items()
     }
-    jobs, unusable = [], []
+    jobs, listings, unusable = [], [], []
     for sku in (sku for sku in skus if stack in sku.stacks):
         here, is_here = Target(sku.name, host_name()), sku.name not in selection.nodes
         if is_here and (here, stack) in settled:
             continue
         if is_here and (fault := why_unusable(selection, sku.name, stack, progress)):
             unusable.append(Measurement(here, faults=(fault,)))
-        else:
+        elif sku.baselines:
             jobs.append(sku.runs_job(stack))
-    ran = dispatch(replace(selection, nodes=nodes), jobs, progress)
-    return Dispatched([*ran.results, *unusable], ran.left_out)
+        else:
+            listings.append(FindDevices(sku.name, stack))  # No run could be compared.
+    by_name, unsettled = {sku.name: sku for sku in skus}, replace(selection, nodes=nodes)
+
+    def pair_of(runs: Measurement) -> Pair:
+        baseline = by_name[str(runs.target.sku)].baseline_for(runs, selection)
+        return Pair(baseline, runs, Method.UNPAIRED, stack=stack)
+
+    listed = dispatch(unsettled, listings, progress)
+    ran = run_until_decided(unsettled, jobs, pair_of, terms, keep_going, progress)
+    return Dispatched([*listed.results, *ran.results, *unusable], listed.left_out | ran.left_out)

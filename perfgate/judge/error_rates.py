@@ -35,6 +35,7 @@ _SPRT_STOPS = (3, 4, 5)
 FIRST_PAIRS = 4
 
 # Stored baselines.
+EARLY_SHARE = 0.25  # A verdict that holds at this share of both rates needs no further run.
 _COMMON_DRIFT_SHARE = 0.3  # This goes to the drift that all of a device's metrics have in common.
 _POOLING_DISCOUNT = 0.85  # Pooling understates the drift of a metric that drifts more than others.
 _AMONG_LIKE_CARDS = 3  # This multiplies `false_pass` for a card whose like cards' mean has passed.

@@ -16,7 +16,9 @@ import numpy as np
 from perfgate.judge.checks import Check
 from perfgate.judge.methods.paired import contrast_of
 from perfgate.model.benchmark import BURST, Benchmark
+from perfgate.model.fingerprint import TORCH
 from perfgate.model.run import Measurement, Series
+from perfgate.model.workloads import WorkTrait
 
 ROUND_SAMPLES = 100  # With fewer, a round's p99 is only its slowest call.
 LONGEST_BLOCK = 0.025
@@ -27,7 +29,10 @@ CHECK_SECONDS = 0.02  # A slower check of the output is made only in some rounds
 AIMED_SPREAD = 0.8  # In tolerances. With it, a clean metric mostly passes within 14 rounds.
 _AIM_UNTIL = 10  # A metric that is undecided after more rounds is hard, so its aim tightens.
 MOST_BLOCKS = 96
+_TAIL_ROUNDS = 11  # After the first three, so many give a p99 its samples by the 14th.
 _ROUNDS_IN_BUDGET = 150  # Added blocks must leave rounds for the noise between processes.
+# A process of torch's is dear, so each times more: in longer blocks, and in more of them.
+_TORCH_ROUNDS_IN_BUDGET, _TORCH_BLOCK_SECONDS = 50, 0.006
 _MEAN_SIZE = 0.8  # This is the mean size of a normal error, in standard deviations.
 
 
@@ -55,6 +60,14 @@ class Pace:
     duet: bool = False  # The sides run at once on one core, whose changes of speed then cancel.
     cores: float = 1.0  # A worker keeps so much of the host busy while it times a block.
 
+    def giving(self, samples: float) -> "Pace":
+        """Returns this pace with blocks long enough for so many samples, if its calls are quick.
+
+        Only a duel needs short blocks, so that its sides meet the same noise.
+        """
+        calls = math.ceil(samples / self.blocks) if self.block_seconds else 0
+        return replace(self, calls=max(self.calls, calls))
+
     def as_duet(self) -> "Pace":
         """Returns this pace for a duet. A duet is always one block, so a duel may add none."""
         return replace(self, duet=True, block_seconds={})
@@ -63,14 +76,16 @@ class Pace:
 def pace_of(benchmark: Benchmark, call: float, check: float, tuning: Tuning) -> Pace:
     """Finds a pace from the seconds that the slower side needs for a call, and for a check."""
     check_every = 1 + int(check / CHECK_SECONDS)
-    if benchmark.is_gauge:
+    if benchmark.is_gauge or benchmark.has(WorkTrait.AT_START):
         return Pace(blocks=1, calls=1, warm_ups=1, check_every=check_every)
     warm_ups = min(round(tuning.warm_up_seconds / call + 1), MOST_CALLS)
     if call > LONGEST_BLOCK:
         blocks = round(LONGEST_ROUND / call) if benchmark.has_tail else 1
         blocks = min(max(blocks, 1), tuning.blocks)
         return Pace(blocks, calls=1, warm_ups=0, check_every=check_every)
-    calls = round(tuning.block_seconds / call)
+    calls = round(
+        (_TORCH_BLOCK_SECONDS if TORCH in benchmark.needs else tuning.block_seconds) / call
+    )
     if benchmark.has_tail:
         for_tail = math.ceil(ROUND_SAMPLES / tuning.blocks)
         calls = max(calls, min(for_tail, int(LONGEST_BLOCK / call)))
@@ -113,13 +128,20 @@ def blocks_for(
         return (needed[timed] - paces[timed.benchmark].blocks) * _seconds(paces, timed)
 
     # The cheapest go first, and what they leave of their even share goes to the others.
-    spare, chosen = budget / _ROUNDS_IN_BUDGET / len(sides), dict[Timed, int]()
+    on_torch = any(TORCH in check.benchmark.needs for check in checks)
+    rounds = _TORCH_ROUNDS_IN_BUDGET if on_torch else _ROUNDS_IN_BUDGET
+    spare, chosen = budget / rounds / len(sides), dict[Timed, int]()
     for timed in sorted(needed, key=added_seconds):
         usual, seconds = paces[timed.benchmark].blocks, _seconds(paces, timed)
         affordable = usual + spare / (len(needed) - len(chosen)) / seconds
         pairs = round(min(needed[timed], affordable) / 2)  # A pair has both orders.
         chosen[timed] = max(2 * pairs, usual)
         spare -= (chosen[timed] - usual) * seconds
+    # Long calls give a block few samples, and a p99 must not wait dozens of rounds for them.
+    for check in (check for check in checks if timed_for(check) in chosen):
+        timed = timed_for(check)
+        pairs = math.ceil(check.least_samples / _TAIL_ROUNDS / paces[timed.benchmark].calls / 2)
+        chosen[timed] = max(chosen[timed], 2 * pairs)
     return chosen
 
 

@@ -1,7 +1,7 @@
 """The pool starts and stops a session's workers, and decides what each fault costs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from perfgate.model.findings import Code, Fault, Trait
 from perfgate.model.workloads import WorkTrait
 
 T = TypeVar("T")
+_TIMING_CORES = 3  # One is for a timed worker, one for its driver's thread, and one for the gate.
 
 
 class WorkerPool:
@@ -121,6 +122,20 @@ class WorkerPool:
                 self.blame_errors_on(fresh)
         self._open.update(side for side in fresh if side.is_running)
         return self.working(group)
+
+    @contextmanager
+    def starting_next(self, group: Sequence[Side], timed: Benchmark) -> Iterator[None]:
+        """Starts Python for the sides' next workers during the block, if that disturbs nothing.
+
+        So a card must be timing work of its own, while the host has cores to spare.
+        """
+        on_cards = all(map(_has_card, group))
+        is_of_card = timed.stays_on_device and not (timed.is_overhead or timed.is_gauge)
+        with ExitStack() as started:
+            if on_cards and is_of_card and self.turns.has_cores(_TIMING_CORES + len(group)):
+                for side in group:
+                    started.enter_context(side.starting_next())
+            yield
 
     def stop(self, group: Sequence[Side]) -> None:
         with self.turns.untimed():
@@ -229,3 +244,9 @@ class WorkerPool:
             if not self.halted:
                 self.finish_candidate(side)
         self.stop([side])
+
+
+def _has_card(side: Side) -> bool:
+    """Returns whether its device has processors and memory of its own."""
+    device = side.spec.device
+    return bool(device and device.type != "cpu" and not device.unified)

@@ -95,6 +95,11 @@ class WorkerProcess:
             raise WorkerFault(fault, Cause.MODULE_MISSING if reply.get("module_missing") else None)
         return reply["value"]
 
+    def wait_for_answer(self) -> None:
+        """Waits until the worker has begun to answer, or has ended. `receive` tells which."""
+        assert self._process.stdout
+        select.select([self._process.stdout], [], [], self._timeouts[0])
+
     def ask(self, do: str, timeout: float | None = None, /, **args: Any) -> Any:
         self.send(do, timeout, **args)
         return self.receive()

@@ -175,7 +175,8 @@ class Round:
                 if len(sides) > 1 and all(pace.duet for pace in paces.values()):
                     blocks = self._duet(sides, benchmark, paces)
                 else:
-                    with pool.turns.timing(benchmark, max(pace.cores for pace in paces.values())):
+                    cores = max(pace.cores for pace in paces.values())
+                    with pool.turns.timing(benchmark, cores), pool.starting_next(sides, benchmark):
                         blocks = self._time_blocks(sides, benchmark, paces)
                 if blocks:
                     return blocks

@@ -11,7 +11,7 @@ from perfgate.measure.health import CardWatch
 from perfgate.measure.pace import Tuning, blocks_for, timed_for
 from perfgate.measure.pool import WorkerPool
 from perfgate.measure.proving import load_pinned_libraries, prove_use
-from perfgate.measure.round import Contender, Round, Wanted
+from perfgate.measure.round import FEWEST_ROUNDS, Contender, Round, Wanted
 from perfgate.measure.selection import Selection
 from perfgate.measure.side import Side
 from perfgate.measure.survey import ReservedDevice
@@ -20,7 +20,7 @@ from perfgate.measure.trial import run_trial
 from perfgate.measure.turns import Member
 from perfgate.model.benchmark import Benchmark, is_below
 from perfgate.model.findings import Code, Fault
-from perfgate.model.metrics import kind_of, series_of
+from perfgate.model.policy import Policy
 from perfgate.model.run import Measurement, Target
 from perfgate.model.sharing import baseline_beside
 from perfgate.model.units import count
@@ -31,7 +31,6 @@ Sides = tuple[Measurement, ...]  # A pair's baseline and candidate, or one stack
 
 _IDLE_POLL = 5.0
 _PILOT_ROUNDS = 3  # These have the usual blocks, and show how noisy each metric is.
-_TAIL_ROUNDS = 5  # A p99 that lacks samples gets this many more rounds at a time.
 
 
 def wanted_by(checks: Sequence[Check]) -> Wanted:
@@ -84,7 +83,8 @@ class Session:
         has_peer = any(spec.peer is not None for spec in reserved.specs)
         tenants = (lambda: watch.tenants) if has_peer else telemetry.other_tenants
         self._pool = WorkerPool(self._sides, solo, self._turns, tenants, watch.new_errors)
-        self._rounds = 0
+        self.share = self._turns.share  # With it, the devices that are measured at once agree.
+        self._rounds = self._first_round = 0
         self._budget = policy.budget
         self._may_stretch = policy.may_stretch
         self._last_sides = self._sides  # These were the last to use the device.
@@ -116,8 +116,12 @@ class Session:
         return list(every.values())
 
     @property
+    def policy(self) -> Policy:
+        return self._selection.plan.policy
+
+    @property
     def checks(self) -> list[Check]:
-        return plan_checks(self.target, self.benchmarks, self._selection.plan.policy)
+        return plan_checks(self.target, self.benchmarks, self.policy)
 
     def tell(self, text: str, about: Contender | None = None) -> None:
         device = f" / {self.target.device}" if self.device_count > 1 else ""
@@ -288,7 +292,7 @@ class Session:
         """Tells whether another round fits. The default budget stretches until one can decide."""
         if contender.spent + contender.round_seconds <= self._budget:
             return True
-        if not self._may_stretch or self._rounds >= contender.fewest_rounds:
+        if not self._may_stretch or self._rounds - self._first_round >= contender.fewest_rounds:
             return False
         if not contender.has_stretched:
             contender.has_stretched = True
@@ -315,15 +319,13 @@ class Session:
             contender.blocks = blocks_for(checks[contender], pairs[contender], paces, self._budget)
         return going
 
-    def measure_alone(self, rounds: int) -> None:
-        """Measures that many rounds of everything, then more of each p99 that lacks samples."""
-        (stack,) = self.contenders
-        wanted: Wanted = {
-            b.name: {"latency", *(series_of(m) for m in b.metrics if kind_of(m).work)}
-            for b in self.benchmarks
-        }
-        while self.measure({stack: wanted}, until=rounds):
-            wanted, rounds = wanted_by(self._thin_tails(stack)), self._rounds + _TAIL_ROUNDS
+    def begin_run(self, least_rounds: int) -> int:
+        """Begins a separate run, with a budget of its own, and returns its first round."""
+        for contender in self.contenders:
+            contender.spent = contender.round_seconds = 0.0
+            contender.fewest_rounds = min(least_rounds, FEWEST_ROUNDS)
+        self._first_round = self._rounds
+        return self._rounds
 
     def _live(self, contender: Contender, wanted: Wanted) -> list[Benchmark]:
         """Returns the wanted benchmarks that can still run."""
@@ -331,18 +333,6 @@ class Session:
             benchmark
             for benchmark in contender.to_run
             if self._pool.is_live(benchmark, contender.side) and contender.wants(benchmark, wanted)
-        ]
-
-    def _thin_tails(self, stack: Contender) -> list[Check]:
-        """Returns the p99 checks that have too few samples."""
-        results = self.measurements()[stack][0].results
-        latencies = {result.benchmark.name: result.series.get("latency") for result in results}
-        return [
-            check
-            for check in self.checks
-            if check.is_tail
-            and (samples := latencies.get(check.benchmark.name))
-            and len(samples.values) < check.least_samples
         ]
 
     def _fault_count(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -112,7 +112,10 @@ class Side:
         self._worker.kill()
 
     def stop(self) -> None:
-        self._worker.stop()
+        self._worker.stop_current()
+
+    def starting_next(self) -> AbstractContextManager[None]:
+        return self._worker.starting_next()
 
     def begin_preparing(self, benchmark: Benchmark, check: bool, pin: bool, sides: int) -> None:
         """Returns at once, so that the sides can prepare together. `answer` waits for it."""

@@ -13,9 +13,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any, TypeVar
 
 from perfgate.commands import Cancelled
 from perfgate.model.benchmark import Benchmark
+
+T = TypeVar("T")
 
 
 class Activity(Enum):
@@ -42,12 +45,17 @@ class Turns:
         self._waiting: list[_Ticket] = []
         self._active: list[_Ticket] = []
         self._gathered = self._gatherings = 0
+        self._shared: list[Any] = []
         self._cancelled = False
         self._seed = random.random()
 
     def rank(self, round_number: int, benchmark: Benchmark) -> bytes:
         """Returns a random place in the round. All devices share it, so that they keep in step."""
         return hashlib.sha256(f"{self._seed} {round_number} {benchmark.name}".encode()).digest()
+
+    def has_cores(self, each: float) -> bool:
+        """Returns whether all members at once can keep so many cores busy."""
+        return self._members * each <= self._cores
 
     @contextmanager
     def take(self, activity: Activity, cores: float) -> Iterator[None]:
@@ -75,7 +83,7 @@ class Turns:
         return sum(turn.cores for turn in self._active) + ticket.cores <= self._cores
 
     def gather(self) -> None:
-        """Waits until every member that is left has come."""
+        """Waits until every member that is left has come, or waits in `share`."""
         with self._changed:
             mine = self._gatherings
             self._gathered += 1
@@ -84,15 +92,28 @@ class Turns:
             if self._cancelled:
                 raise Cancelled
 
+    def share(self, value: T) -> list[T]:
+        """Waits until every member that is left has given a value, and returns them all."""
+        with self._changed:
+            values = self._shared
+            values.append(value)
+            self._release_if_all_came()
+            self._changed.wait_for(lambda: self._cancelled or self._shared is not values)
+            if self._cancelled:
+                raise Cancelled
+            return values
+
     def leave(self) -> None:
         with self._changed:
             self._members -= 1
             self._release_if_all_came()
 
     def _release_if_all_came(self) -> None:
-        if self._gathered >= self._members:
+        if len(self._shared) >= self._members:
+            self._shared = []
+        elif self._gathered + len(self._shared) >= self._members:
             self._gathered, self._gatherings = 0, self._gatherings + 1
-            self._changed.notify_all()
+        self._changed.notify_all()
 
     def cancel(self) -> None:
         """Cancels all turns. From now on, whoever waits or asks for a turn gets `Cancelled`."""
@@ -108,7 +129,8 @@ class Member:
         self._turns = turns or Turns()
         self._has_turn = False
         self._waited = 0.0
-        self.rank = self._turns.rank
+        self.rank, self.share = self._turns.rank, self._turns.share
+        self.has_cores = self._turns.has_cores
 
     def clock(self) -> float:
         """Seconds that stand still while it waits for other devices, which costs it no budget."""

@@ -49,6 +49,7 @@ class StackWorker:
         self._start_up = 0.0  # The driver's slowest start has taken this many seconds.
         self._start_timeout = max(start_timeout, timeout)
         self._process: WorkerProcess | None = None
+        self._next: WorkerProcess | None = None
         self._listed: list[Device] | None = None
         self._first_opened: tuple[Device, str | None] | None = None
         self._unkillable: list[Fault] = []
@@ -70,12 +71,30 @@ class StackWorker:
     def spawn(self) -> None:
         """Starts a process if there is none. It returns at once, so that two can start together."""
         if self._process is None:
-            command = self.ready.command
-            command = replace(command, env=command.env | dict(self.view.mask))
-            self._process = WorkerProcess(command, self.timeout)
-            greeting = self.ready.greeting | {"roles": self.ready.roles}
-            self._process.send("hello", self._start_timeout, **greeting)
+            self._process, self._next = self._next or self._greeted(), None
             self._process.send("devices", self.timeout + self._allowance, cores=self.view.cores)
+
+    def _greeted(self) -> WorkerProcess:
+        """Starts a process that imports its backend, and loads no driver until it is asked to."""
+        command = self.ready.command
+        command = replace(command, env=command.env | dict(self.view.mask))
+        process = WorkerProcess(command, self.timeout)
+        greeting = self.ready.greeting | {"roles": self.ready.roles}
+        process.send("hello", self._start_timeout, **greeting)
+        return process
+
+    @contextmanager
+    def starting_next(self) -> Iterator[None]:
+        """Starts the next process's Python during the block. After the block, that sleeps.
+
+        A launcher may allow only one process at a time. A failure shows when the process is used.
+        """
+        if self._next is None and not self.ready.stack.launcher:
+            with suppress(WorkerFault):
+                self._next = self._greeted()
+        yield
+        if self._next:
+            self._next.wait_for_answer()
 
     def spawn_if_possible(self) -> None:
         """Starts the worker's process.
@@ -167,6 +186,12 @@ class StackWorker:
             process.kill()
 
     def stop(self) -> None:
+        waiting, self._next = self._next, None
+        if waiting:
+            waiting.stop()
+        self.stop_current()
+
+    def stop_current(self) -> None:
         process, self._process, self._listed = self._process, None, None
         if process and (fault := process.stop()):
             self._unkillable.append(fault)

@@ -190,8 +190,8 @@ def test_while_a_hook_runs_the_page_the_heartbeat_and_the_log_go_on(site, monkey
     at_hook(site, "apply", "a1", watch)
     done = site.run(f"{APPLY} --node a1")
     monkeypatch.undo()
-    assert re.search(r"(?m)^this should take about \d+ min$", done.err)
-    assert re.search(r"(?m)^still at work after .* to go: running the apply hook on a1", done.err)
+    assert re.search(r"(?m)^[\d:]{8}Z this should take about \d+ min$", done.err)
+    assert re.search(r"(?m)^[\d:]{8}Z still at work .*: running the apply hook on a1", done.err)
     assert 'http-equiv="refresh"' in pages[0] and "wave 1: changing a1" in pages[0]
     assert "refresh" not in metrics.with_name("report.html").read_text()
     for name in re.findall(r"perfgate_canary_\w+", (ROOT / "deploy/alerts.yaml").read_text()):

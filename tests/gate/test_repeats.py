@@ -1,0 +1,89 @@
+"""A gate against stored numbers takes further runs only while it is undecided."""
+
+from dataclasses import replace
+from datetime import timedelta
+from functools import reduce
+from itertools import count
+
+import pytest
+
+from perfgate.fleet.dispatch import Dispatched
+from perfgate.fleet.jobs import RepeatRuns
+from perfgate.gate import repeats
+from perfgate.judge.device import Terms
+from perfgate.judge.summaries import merge, summarise
+from perfgate.measure.runs import RunLength
+from perfgate.measure.selection import read_plan, selection_of
+from perfgate.model.findings import Code, Fault
+from perfgate.model.pair import Method, Pair
+from perfgate.model.run import Target
+from perfgate.progress import Progress
+from tests.support.runs import TODAY, measurement, result, times
+
+NAME, CARDS = "alloc.cycle-1m", 8
+
+
+@pytest.fixture
+def gate(project, monkeypatch):
+    """Returns the runs of each turn and the joined devices, for a candidate with this slowdown."""
+    seeds = count()
+
+    def device(card, factor=1.0, **more):
+        samples = factor * times(next(seeds), rounds=2, blocks=6, calls=42, process=0.004)
+        target = Target("cpu", "n1", f"gpu{card}")
+        made = measurement(result(NAME, samples), target=target, stack="new", devices=CARDS)
+        return replace(made, **{"seconds": 30.0} | more)
+
+    def stored(card):
+        runs = [summarise(device(card), TODAY + timedelta(minutes=n)) for n in range(5)]
+        return reduce(merge, runs)
+
+    baselines = {f"gpu{card}": stored(card) for card in range(CARDS)}
+
+    def run(factor, policy=None, later_cards=CARDS, **more):
+        project.matrix(policy=policy or {})
+        selection, turns = selection_of(read_plan(project.folder / "matrix.yaml"), globs=[NAME]), []
+
+        def dispatch(selection, jobs, progress):
+            cards = later_cards if turns else CARDS
+            turns.append(jobs[0].runs)
+            runs = range(jobs[0].runs)
+            devices = [tuple(device(card, factor, **more) for _ in runs) for card in range(cards)]
+            return Dispatched(devices, {})
+
+        def pair_of(candidate):
+            return Pair(baselines[candidate.target.device], candidate, Method.UNPAIRED)
+
+        monkeypatch.setattr(repeats, "dispatch", dispatch)
+        jobs, terms = [RepeatRuns("cpu", "new", 5, RunLength())], Terms(selection.plan.policy)
+        ran = repeats.run_until_decided(selection, jobs, pair_of, terms, False, Progress())
+        return turns, ran.results
+
+    return run
+
+
+@pytest.mark.parametrize("factor", [1.0, 1.2])
+def test_a_clear_answer_takes_one_run(gate, factor):
+    turns, devices = gate(factor)
+    assert (turns, {device.runs for device in devices}) == ([1], {1})
+
+
+def test_an_undecided_gate_repeats_up_to_the_stored_runs_and_joins_them(gate):
+    turns, devices = gate(1.012, {"tolerance": "2%"})
+    assert (turns, {device.runs for device in devices}) == ([1, 2, 2], {5})
+    assert len(devices[0].results[0].series["latency"].round_starts) == 10
+
+
+def test_a_budget_that_was_chosen_ends_the_repeats(gate):
+    assert gate(1.012, {"tolerance": "2%", "budget": "70s"})[0] == [1, 1]
+
+
+def test_a_fault_ends_the_repeats(gate):
+    turns, devices = gate(1.012, {"tolerance": "2%"}, faults=(Fault(Code.HANG, "no answer", NAME),))
+    assert (turns, devices[0].faults[0].code) == ([1], Code.HANG)
+
+
+def test_a_card_that_is_gone_in_a_later_run_is_missed(gate):
+    turns, devices = gate(1.012, {"tolerance": "2%"}, later_cards=7)
+    assert turns == [1, 2]
+    assert any(device.faults for device in devices)
