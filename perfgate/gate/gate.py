@@ -92,7 +92,7 @@ def gate(
     targets = {pair.target for pair in dueled}
     live = baselines_to_write([pair for pair in pairs if pair.target in targets])
     run = replace(run, measurements=candidates_to_write(pairs), left_out=left_out)
-    run = replace(run, duel=uuid.uuid4().hex if live else None)
+    run = replace(run, duel=uuid.uuid4().hex if live else None, expects_change=expect_change)
     changes = driver_changes(pairs if expect_change else of_stored.results, expect_change)
     comparison = judge_suite(pairs, terms, left_out, changes)
     return GateResult(comparison, replace(run, measurements=live) if live else None, run)
