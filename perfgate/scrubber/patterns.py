@@ -1,4 +1,7 @@
-"""Finds the secrets in a text by the way in which they are written."""
+"""Finds the secrets in a text by the way in which they are written.
+
+The patterns are compiled when they are first used, so that no worker's start pays for them.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,33 +14,33 @@ BETWEEN_WORDS = "\0"  # It joins the words of a command, none of which can conta
 # The gap after a flag: in a shell's line, in a command's words, or in a printed list of them.
 _GAP = r"""(?:[ \t]+|\0|['"], ?['"])"""
 _BARE = r"""(?:\\.|[^\s\0'"]|['"](?=\w))+"""
-_VALUE = re.compile(
+_VALUE = (
     r"(?<=\0)([^\0]+)"
     r"|(?:(?<=, ')|(?<=,'))((?:\\.|[^'\n])+)"
     r'|(?:(?<=, ")|(?<=,"))((?:\\.|[^"\n])+)'
     r"""|\\?'([^'\0\n]*?)\\?'(?!\w)|\\?"([^"\0\n]*?)\\?"(?!\w)"""
     rf"""|['"]?({_BARE})(?<![;,])"""
 )
-_REST_OF_WORD = re.compile(r"([^\0]+)")
-_CONNECTION_VALUE = re.compile(r"""['"]?([^\s\0;'"]+)""")  # As in Server=db;Password=x;Port=1.
-_QUERY_VALUE = re.compile(r"""([^\s\0&#'"`<>]+)(?<![,.:;)])""")
+_REST_OF_WORD = r"([^\0]+)"
+_CONNECTION_VALUE = r"""['"]?([^\s\0;'"]+)"""  # As in Server=db;Password=x;Port=1.
+_QUERY_VALUE = r"""([^\s\0&#'"`<>]+)(?<![,.:;)])"""
 
-_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=(?!=)")
-_FLAG = re.compile(rf"(?<![\w-])(--?[A-Za-z][\w.-]*){_GAP}(?![-\s])")
-_JSON_KEY = re.compile(r"""(['"])([\w.-]+)\\?\1: ?(?=\\?['"])""")
+_ASSIGNMENT = r"(?<![\w.-])([\w.-]+)=(?!=)"
+_FLAG = rf"(?<![\w-])(--?[A-Za-z][\w.-]*){_GAP}(?![-\s])"
+_JSON_KEY = r"""(['"])([\w.-]+)\\?\1: ?(?=\\?['"])"""
 # A program may print its settings as YAML or TOML. Sentences look alike, so the name must be more
 # than one common word, and the value must have both letters and digits.
-_PRINTED_SETTING = re.compile(
+_PRINTED_SETTING = (
     r"(?<![\w./-])(?!(?i:key|token|pass|auth|licen[sc]e)\b)([\w.-]+)(?:: +| += +)"
     r"""['"]?(?=[\w+/=-]{0,200}?\d)(?=[\d_+=-]{0,200}[A-Za-z])([^\s\0'",;]{8,})"""
 )
-_SHELL_FLAG = re.compile(r"\0-[a-z]*c\0$")
-_SIGNATURE = re.compile(r"(?:.*[-_])?(?:sig|signature|hmac|jwt)|pwd", re.IGNORECASE)
+_SHELL_FLAG = r"\0-[a-z]*c\0$"
+_SIGNATURE = r"(?i)(?:.*[-_])?(?:sig|signature|hmac|jwt)|pwd"
 # A sweep names its points as in attention/pass=backward or sort/key=int32.
-_SWEEP_POINT = re.compile(r"(?<=[/\[])(?i:key|pass|auth|token)=[A-Za-z][a-z_]{0,15}(?![\w-])")
+_SWEEP_POINT = r"(?<=[/\[])(?i:key|pass|auth|token)=[A-Za-z][a-z_]{0,15}(?![\w-])"
 
 _NO_IMAGE = r"@(?!sha\d+:)"  # A container image is pinned as in name:tag@sha256:...
-# In each of these, the group that matches is the secret. A worker need not compile them.
+# In each of these, the group that matches is the secret.
 _FORMS = (
     # A URL's user and password. The password may hold an @, or else a slash.
     rf'://(?:([^\s\0/"]+){_NO_IMAGE}|([\w.%+-]*:(?!\d+/)[^\s\0"@]{{1,200}}){_NO_IMAGE})',
@@ -71,7 +74,7 @@ def secret_spans(text: str) -> list[Span]:
     if not _WORTH_SEARCHING.search(text):
         return spans
     spans += [_span(found) for form in _FORMS for found in re.finditer(form, text)]
-    printed = _PRINTED_SETTING.finditer(text)
+    printed = re.finditer(_PRINTED_SETTING, text)
     spans += [found.span(2) for found in printed if holds_secret(found[1], found[2])]
     return [*spans, *_assigned(text), *_after_names(text)]
 
@@ -83,22 +86,24 @@ def _span(found: re.Match[str]) -> Span:
 def _assigned(text: str) -> Iterator[Span]:
     """Yields the secret values in NAME=VALUE, be it a variable, a flag or a parameter of a URL."""
     end = 0
-    for found in _ASSIGNMENT.finditer(text):
+    for found in re.finditer(_ASSIGNMENT, text):
         name, start = found[1], found.start()
         before = text[max(start - 1, 0) : start]
-        is_signature = before in ("?", "&", ";") and bool(_SIGNATURE.fullmatch(name))
+        is_signature = before in ("?", "&", ";") and bool(re.fullmatch(_SIGNATURE, name))
         if start < end or not (is_signature or holds_secret(name, "any value")):
             continue
-        if _SWEEP_POINT.match(text, start):
+        if re.compile(_SWEEP_POINT).match(text, start):
             continue
         form = _VALUE
         if before in ("?", "&"):
             form = _QUERY_VALUE
         elif before == ";":
             form = _CONNECTION_VALUE
-        elif before == BETWEEN_WORDS and not _SHELL_FLAG.search(text, max(start - 8, 0), start):
+        elif before == BETWEEN_WORDS and not re.search(
+            _SHELL_FLAG, text[max(start - 8, 0) : start]
+        ):
             form = _REST_OF_WORD
-        value = form.match(text, found.end())
+        value = re.compile(form).match(text, found.end())
         if value and (is_signature or holds_secret(name, value[value.lastindex or 0])):
             end = value.end()
             yield _span(value)
@@ -107,8 +112,9 @@ def _assigned(text: str) -> Iterator[Span]:
 def _after_names(text: str) -> Iterator[Span]:
     """Yields the secrets that are the word after a flag, or the value of a key in JSON."""
     for form in (_FLAG, _JSON_KEY):
-        for found in form.finditer(text):
+        for found in re.finditer(form, text):
             name = found[found.lastindex or 0]
-            value = _VALUE.match(text, found.end()) if holds_secret(name, "any value") else None
+            may_be_secret = holds_secret(name, "any value")
+            value = re.compile(_VALUE).match(text, found.end()) if may_be_secret else None
             if value and holds_secret(name, value[value.lastindex or 0]):
                 yield _span(value)

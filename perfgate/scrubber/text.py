@@ -38,7 +38,7 @@ class _Known:
 
 def is_distinctive(value: str) -> bool:
     """Whether the value is unlikely to stand in a text for any other reason."""
-    return len(value) >= _SHORTEST and not PLAIN_WORD.fullmatch(value)
+    return len(value) >= _SHORTEST and not re.fullmatch(PLAIN_WORD, value)
 
 
 def _spellings(value: str) -> set[str]:
