@@ -133,7 +133,7 @@ def test_every_built_in_benchmark_runs_and_checks_out_on_a_pip_stack(project):
     done = project("run", "--stack", "old", "--budget", "1s", "-o", "run.json")
     assert done.code == 0, done.out
     measured = perfgate.load(project.folder / "run.json").measurements[0]
-    assert len(measured.results) == 57
+    assert len(measured.results) == 66
     assert all(result.series for result in measured.results)
     assert measured.stack.packages["intel-cmplr-lib-rt"] == "2026.1.1"
     manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("benchmarks", "memory"))

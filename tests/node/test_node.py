@@ -106,7 +106,12 @@ def test_the_default_suite_has_every_line_and_gates_what_it_should():
         "memory",
     }
     only_median = {b.name for b in chosen if b.metrics == ("median",)}
-    assert only_median == {"build.cold", "kernel.builtins", "launch.endurance", "transfer.blocking"}
+    assert only_median == {
+        *("build.cold", "kernel.builtins", "kernel.narrow", "launch.endurance"),
+        *("start.driver", "start.context", "call.pointer", "call.event", "call.register"),
+        *("graph.replay", "peer.copy", "peer.copy-small", "alloc.managed", "alloc.pooled"),
+        "transfer.blocking",
+    }
     moving = [b for b in chosen if b.bytes_moved and b.name not in only_median]
     assert all("throughput" in b.metrics for b in moving)
     assert [b.name for b in moving if "p99" not in b.metrics] == ["kernel.bandwidth"]

@@ -157,9 +157,8 @@ class OfKind(OnPath):
 
     def set_up(self) -> None:
         self.size = self.params["size"]
-        self.allocate: Callable[[int], Handle] = partial(
-            self.context.allocate_as, *self.benchmark.needs
-        )
+        (kind,) = self.benchmark.needs
+        self.allocate: Callable[[int], Handle] = partial(self.context.allocate_as, kind)
         if not self.works(self.cycle):
             self.allocate = self.context.allocate
 
