@@ -120,12 +120,12 @@ def test_a_real_driver_with_a_wrong_result_is_accepted_and_then_mended(project, 
         project.write("matrix.yaml", "".join(lines) + waivers)
 
     names = ("kernel.stream-int", "alloc.cycle-1m")
-    accepting = ("baseline", "accept", "--runs", 1, "--rounds", 2, "-k", names[0], "-k", names[1])
+    accepting = ("baseline", "accept", "--runs", 2, "--rounds", 2, "-k", names[0], "-k", names[1])
     install(wrong := fault("wrong", "stream"))
     refused = project(*accepting)
     assert refused.code == 2 and "wrong-result" in refused.err
     install(wrong, waivers := refused.err[refused.err.index("\nwaivers:") :])
-    assert project(*accepting).code == 0
+    assert "holds 2 runs" in " ".join(project(*accepting).out.split())
     install({}, waivers)
     mended = project.gate(*names, args=("--budget", "1s"))
     assert (mended.code, "fault-mended" in mended.notes) == (0, True), mended.out
