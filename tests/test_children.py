@@ -64,6 +64,7 @@ def test_nothing_outlives_a_program_that_ends(living, tmp_path):
     assert living() == {}
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_timeout(living, tmp_path):
     assert execute(["sh", "-c", FAMILY + "trap '' TERM; sleep 600"], 2).timed_out
     assert (tmp_path / "program").exists()
@@ -105,6 +106,7 @@ def test_a_hook_finishes_after_perfgate_is_killed(living, tmp_path):
     assert (tmp_path / "done").exists()
 
 
+@pytest.mark.slow
 def test_a_hook_keeps_its_timeout_after_perfgate_is_killed(living):
     kill_the_parent_of(FAMILY + "wait", "execute(argv, 3, lifetime=HOOK)", living)
     wait_for(lambda: "program" not in living())

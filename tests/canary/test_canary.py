@@ -326,6 +326,7 @@ def test_a_kill_at_any_point_resumes_without_a_second_apply(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("shape", [{}, {"a1": {"harm": 2}}, {"a2": {"fails": ("apply",)}}])
+@pytest.mark.slow
 def test_a_rollback_from_any_point_takes_each_changed_node_and_no_other(shape):
     for world, journal in cut_off_rollouts(**shape):
         changed = begun_to_change(world, journal)

@@ -102,6 +102,7 @@ def test_a_sku_that_is_asked_for_is_never_left_out(project, sku, globs):
         selection_of(plan, ["a", "b"], globs)
 
 
+@pytest.mark.slow
 def test_a_sku_that_applies_to_none_of_its_nodes_is_broken(project):
     skus = {
         "a": {"candidate": "good", "nodes": ["n1"]},
@@ -114,6 +115,7 @@ def test_a_sku_that_applies_to_none_of_its_nodes_is_broken(project):
 
 
 @pytest.mark.parametrize("side", ["baseline", "candidate"])
+@pytest.mark.slow
 def test_an_error_in_one_sku_loses_no_regression_of_another(project, side):
     write_matrix(project, {"a": {"candidate": "bad"}, "b": {"candidate": "good", side: "unusable"}})
     done = project.gate()

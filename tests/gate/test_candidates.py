@@ -201,6 +201,7 @@ def test_a_crash_in_the_middle_of_a_round_costs_the_other_pair_no_round(project,
     assert rounds == set(range(len(rounds)))
 
 
+@pytest.mark.slow
 def test_a_command_that_fails_under_one_candidate_runs_on_under_the_others(project):
     script = 'echo "$NAME" >> runs.log; test "$NAME" != fails && echo "took ${TOOK:-5}.$$"'
     command = {

@@ -28,6 +28,7 @@ def against_five(runs, factor=1.0):
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.slow
 def test_five_runs_with_small_drift_are_quiet_and_sharp(shared):
     fleets = [drifting_runs(seed, 0.01, shared) for seed in range(40)]
     clean = [against_five(runs).outcome for runs in fleets]
@@ -167,6 +168,7 @@ def test_what_every_choice_of_fewer_runs_decides_is_decided_by_them_all():
 
 
 @pytest.mark.parametrize(("drift", "shared"), [(0.2, True), (0.4, False)])
+@pytest.mark.slow
 def test_the_closest_runs_keep_the_rate_of_false_alarms_under_large_drift(drift, shared):
     random, alarms = np.random.default_rng(1), 0
     for _ in range(100):

@@ -190,6 +190,7 @@ def test_stored_may_be_capitalised(load):
     assert sku.baseline == "stored"
 
 
+@pytest.mark.slow
 def test_a_matrix_past_the_limits_is_refused(load):
     bomb = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28))
     for text, said in (

@@ -222,6 +222,7 @@ def test_a_later_package_replaces_files_and_writes_through_earlier_links(site):
         *(("archive", lambda members, how=how: tar_of(members, how)) for how in COMPRESSORS),
     ],
 )
+@pytest.mark.slow
 def test_a_file_that_is_cut_off_or_damaged_never_gives_a_part_of_a_stack(site, key, pack):
     dice = random.Random(2)
     members = {name: dice.randbytes(1024) for name in "abc"}

@@ -65,6 +65,7 @@ time.sleep(0.3)
 """
 
 
+@pytest.mark.slow
 def test_four_workers_against_one_are_a_regression(project):
     project.write("app.py", WORKERS)
     project.matrix(

@@ -74,6 +74,7 @@ def test_a_salt_changes_one_word_of_the_spirv():
 
 
 @pytest.mark.parametrize("architecture", [80, 90, 100])
+@pytest.mark.slow
 def test_every_kernel_compiles_with_the_real_nvrtc(architecture):
     nvrtc.load()
     of_cuda = [for_api(benchmark, "cuda") for benchmark in built_in(H100) if benchmark.source]

@@ -87,6 +87,7 @@ def test_a_step_summary_that_is_nearly_full_is_not_overfilled(project, compared)
 
 
 @pytest.mark.parametrize(("env", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
+@pytest.mark.slow
 def test_a_terminal_has_colour_unless_asked_not_to(project, compared, env, coloured):
     argv = [sys.executable, "-m", "perfgate", "compare", "a.json", "b.json", "--drift=1%"]
     command = f"import pty; pty.spawn({argv!r})"

@@ -5,6 +5,7 @@ two earlier sides have compiled under the same settings. A salted kernel is neve
 """
 
 import os
+import sys
 import tempfile
 import zlib
 from contextlib import suppress
@@ -21,9 +22,11 @@ IDLE_SECONDS = 15
 def load(backend, _):
     workloads = Path(bootstrap.__file__).with_name("benchmarks").glob("[!_]*.py")
     names = ["numpy.random", "perfgate.node.worker"]
+    sys.modules["torch"] = None  # It reads its variables and loads its libraries as it is imported.
     for name in (*names, *(f"perfgate.node.benchmarks.{path.stem}" for path in workloads)):
         with suppress(ImportError):
             import_module(name)
+    del sys.modules["torch"]
     # These bindings load no driver as they are imported. One that fails does so again in the fork.
     if backend.partition(":")[2] in ("OpenCL", "Cuda", "LevelZero", "Vulkan"):
         with suppress(Exception):
