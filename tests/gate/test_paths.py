@@ -23,10 +23,10 @@ CARD = {"capacity": 2**24, "copy_us": 3000}
 def gate(project, cuda):
     """Returns a gate of the stand-in for CUDA against itself with these settings."""
 
-    def run(*globs, cards="g", stack=cuda, policy=HASTY, both=None, **new):
+    def run(*globs, cards="g", stack=cuda, policy=HASTY, args=(), both=None, **new):
         old = CARD | (both or {})
         project.matrix(stack(cards, **old), stack(cards, **old | new), GPU, policy=policy)
-        return project.gate(*globs)
+        return project.gate(*globs, args=args)
 
     return run
 
@@ -91,23 +91,29 @@ def test_small_copies_that_are_a_little_slower_between_all_cards(gate):
     assert (regressed(done), causes(done)) == ({("peer.copy-small", "median")}, {"transfer"})
 
 
-@pytest.mark.parametrize(
-    ("planted", "benchmark", "metric", "cause"),
-    [
-        ({"start_us": 200_000}, "start.driver", "median", "start-up"),
-        ({"context_us": 200_000}, "start.context", "median", "start-up"),
-        ({"pointer_us": 5}, "call.pointer", "median", "calls"),
-        ({"event_us": 5}, "call.event", "median", "calls"),
-        ({"graph_us": 3000}, "graph.replay", "median", "submission"),
-        ({"node_bytes": 2**16}, "graph.memory", "device_footprint", "memory"),
-        ({"leaks": "mapped"}, "memory.leak-mapped", "device_leak", "memory"),
-        ({"leaks": "ipc"}, "memory.leak-exported", "device_leak", "memory"),
-        ({"leaks": "file"}, "memory.leak-exported", "file_leak", "memory"),
-    ],
-)
-def test_a_path_that_is_slower_or_takes_more(gate, planted, benchmark, metric, cause):
-    done = gate(benchmark, both={"copy_us": 0}, **planted)
-    assert ((benchmark, metric) in regressed(done), causes(done)) == (True, {cause})
+def test_paths_that_are_slower_or_take_more(gate):
+    expected = {
+        ("start.driver", "median"): "start-up",
+        ("call.pointer", "median"): "calls",
+        ("call.event", "median"): "calls",
+        ("graph.replay", "median"): "submission",
+        ("graph.memory", "device_footprint"): "memory",
+        ("memory.leak-mapped", "device_leak"): "memory",
+        ("memory.leak-exported", "device_leak"): "memory",
+        ("memory.leak-exported", "file_leak"): "memory",
+    }
+    slower = {"start_us": 200_000, "pointer_us": 5, "event_us": 5, "graph_us": 3000}
+    larger = {"node_bytes": 2**16, "leaks": "mapped ipc file"}
+    names = {name for name, _ in expected}
+    done = gate(*names, args=["--keep-going"], both={"copy_us": 0}, **slower, **larger)
+    assert regressed(done) >= expected.keys()
+    diagnosed = {found["benchmark"]: found["cause"] for found in done.verdict["diagnoses"]}
+    assert diagnosed == {name: cause for (name, _), cause in expected.items()}
+
+
+def test_a_first_context_that_is_slow(gate):
+    done = gate("start.context", context_us=200_000)
+    assert (regressed(done), causes(done)) == ({("start.context", "median")}, {"start-up"})
 
 
 def test_what_no_longer_works_is_named(gate):

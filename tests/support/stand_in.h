@@ -131,7 +131,7 @@ typedef struct { char *start; size_t size; int device, usable; void *context; in
 static Buffer buffers[MOST_BUFFERS];
 static size_t top;
 
-static int leaks(const char *what) { return !strcmp(text("LEAKS", ""), what); }
+static int leaks(const char *what) { return !!strstr(text("LEAKS", ""), what); }
 
 // `device` is -1 for host memory.
 static Buffer *take(size_t size, int device, void *context) {
