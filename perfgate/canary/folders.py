@@ -68,7 +68,8 @@ def narrowed(visits: Visits, globs: Sequence[str]) -> Visits:
         )
         levels = {name: metrics for name, metrics in reading.levels.items() if is_wanted(name)}
         limits = tuple(limit for limit in reading.limits if is_wanted(limit.benchmark))
-        return Reading(measurement, levels, limits)
+        waived = tuple(fault for fault in reading.waived if is_wanted(fault.benchmark))
+        return Reading(measurement, levels, limits, waived)
 
     return {node: tuple(map(picked, visit)) for node, visit in visits.items()} if globs else visits
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import partial
 
 from perfgate.fleet.audit import with_shortfalls
 from perfgate.fleet.job import Job
-from perfgate.judge.known_faults import unwaived
+from perfgate.judge.known_faults import unwaived, without
 from perfgate.judge.readings import reading_of
 from perfgate.measure.duration import cards_of, session_seconds
 from perfgate.measure.kept.keep import keep_driver
@@ -167,12 +168,16 @@ class ReadLevels(Job[Reading]):
         job = RunStack(self.sku, self.stack, self.rounds, self.idle_wait).repeated(self.runs)
         devices = job.audited(selection, job.perform(selection, progress))
         split = self.split.of_devices(len(devices))
-        return [reading_of(runs, selection.plan.policy, split) for runs in devices]
+        today = datetime.now(UTC).date()
+        return [reading_of(runs, selection.plan.policy, split, today) for runs in devices]
 
     def audited(self, selection: Selection, results: Sequence[Reading]) -> list[Reading]:
-        measured = [reading.measurement for reading in results]
+        measured = [reading.with_waived for reading in results]
         devices = zip(results, with_shortfalls(selection, self.stack, measured), strict=True)
-        return [replace(reading, measurement=device) for reading, device in devices]
+        return [
+            replace(reading, measurement=without(device, reading.waived))
+            for reading, device in devices
+        ]
 
     def failed(self, fault: Fault) -> Reading:
         return Reading(Measurement(faults=(fault,)), {})

@@ -12,6 +12,7 @@ from perfgate.judge.bits import visits_with_card_faults
 from perfgate.judge.checks import Check
 from perfgate.judge.expected import Expected, as_baseline, audit
 from perfgate.judge.gates import hard_gates
+from perfgate.judge.known_faults import settle_known_faults
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Method, Pair
 from perfgate.model.policy import Policy
@@ -101,19 +102,16 @@ def _node_change(
         (earlier.get(device, before[0]), reading)
         for device, reading in zip(later, after, strict=True)
     ]
-    findings = [
-        finding
-        for then, now in pairs
-        for finding in hard_gates(
-            Pair(then.measurement, now.measurement, Method.UNPAIRED), policy.waivers, today
-        )
-        if finding.outcome
-    ]
+    findings = []
+    for then, now in pairs:
+        whole = Pair(then.with_waived, now.with_waived, Method.UNPAIRED)
+        pair, of_known = settle_known_faults(whole, policy.waivers, today)
+        findings += [f for f in of_known + hard_gates(pair, policy.waivers, today) if f.outcome]
     expected = [
         as_baseline(then.measurement, replace(after[0].measurement.target, device=device))
         for device, then in earlier.items()
     ]
-    findings += audit(expected, [reading.measurement for reading in after])
+    findings += audit(expected, [reading.with_waived for reading in after])
     whole_node = Expected(before[0].measurement.target.whole_node)
     findings += audit([whole_node], [reading.measurement for reading in before])
     if not findings:

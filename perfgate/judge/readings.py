@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 
 from perfgate.judge.checks import plan_checks
 from perfgate.judge.gates import loaded_alike
+from perfgate.judge.known_faults import waiver_for, without
 from perfgate.judge.methods import limit
 from perfgate.judge.rule import judge_metric
 from perfgate.judge.setbacks import is_judged
@@ -19,8 +21,14 @@ from perfgate.model.run import Measurement, Result, Series, in_a_row
 from perfgate.stats.levels import levels_of
 
 
-def reading_of(runs: Sequence[Measurement], policy: Policy, split: Split) -> Reading:
+def reading_of(
+    runs: Sequence[Measurement], policy: Policy, split: Split, today: date | None = None
+) -> Reading:
     """Reduces one device's runs. Limits need samples, so they are judged now, over all rounds."""
+    sku = runs[-1].target.sku
+    every = dict.fromkeys(fault for run in runs for fault in run.faults)
+    waived = tuple(fault for fault in every if waiver_for(fault, policy.waivers, sku, today))
+    runs = [without(run, waived) for run in runs]
     last, series = runs[-1], dict[tuple[str, str], list[Series]]()
     for result in (result for run in runs for result in run.results):
         for name, samples in result.series.items():
@@ -48,7 +56,7 @@ def reading_of(runs: Sequence[Measurement], policy: Policy, split: Split) -> Rea
     )
     measurement = replace(last, results=results, faults=faults)
     levels = levels_of([result for run in runs for result in run.results])
-    return Reading(measurement, {b.name: levels[b.name] for b in benchmarks}, limits)
+    return Reading(measurement, {b.name: levels[b.name] for b in benchmarks}, limits, waived)
 
 
 def is_unchanged(before: Measurement, after: Measurement) -> bool:

@@ -1,6 +1,6 @@
 """A canary's record of one visit to a node: each device's levels, without their samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perfgate.model.findings import Code, Fault
 from perfgate.model.levels import Levels
@@ -15,6 +15,12 @@ class Reading:
     measurement: Measurement
     levels: Levels
     limits: tuple[Metric, ...] = ()
+    waived: tuple[Fault, ...] = ()  # These faults do not keep the node out of a rollout.
+
+    @property
+    def with_waived(self) -> Measurement:
+        """The measurement with all of its faults."""
+        return replace(self.measurement, faults=(*self.measurement.faults, *self.waived))
 
 
 Visit = tuple[Reading, ...]  # A visit has all of a node's devices, at one time.

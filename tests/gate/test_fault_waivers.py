@@ -6,10 +6,13 @@ from datetime import date, timedelta
 
 import pytest
 
+from perfgate.canary.before_after import judge_fleet
 from perfgate.gate.baselines import accept
+from perfgate.judge.readings import reading_of
 from perfgate.matrix.load import load_plan
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
+from perfgate.model.pair import Split
 from perfgate.model.policy import Policy, Waiver
 from perfgate.report.words import headline
 from tests.conftest import LENIENT, POCL
@@ -76,6 +79,28 @@ def test_a_waiver_that_has_ended_or_is_of_something_else_covers_nothing(gate, ot
 def test_a_benchmark_without_the_fault_is_judged_as_without_the_waiver(gate):
     verdict = gate([], having())
     assert [metric.waiver for metric in verdict.metrics] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ((WRONG,), (WRONG,), "passed"),
+        ((WRONG,), (), "passed"),
+        ((), (WRONG,), "worse"),
+        ((WRONG,), (CRASH,), "worse"),
+        ((CRASH,), (CRASH,), "faulty"),
+    ],
+)
+def test_a_rollout_honours_the_waiver_as_a_gate_does(before, after, status):
+    policy = Policy(waivers=(WAIVER,))
+
+    def visits(faults, days):
+        runs = [having(*faults, day=day).measurements[0] for day in days]
+        return {"gpu01": (reading_of(runs, policy, Split()),)}
+
+    sides = visits(before, range(5)), visits(after, range(5, 10))
+    (node,) = judge_fleet("h100", ["gpu01"], *sides, (), policy, Split(), 0, None).nodes
+    assert node.status == status
 
 
 def test_accept_names_all_faults_with_waivers_that_can_be_pasted(tmp_path):
