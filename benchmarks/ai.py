@@ -1,10 +1,13 @@
 """The suite `ai` on real releases of PyTorch, on the CPU.
 
-    uv run python benchmarks/ai.py [reported] [clean] [slow] [flip] [releases] [--gates 10]
+    uv run python benchmarks/ai.py [reported] [clean] [slow] [flip] [releases]
+                                   [all_reduce] [slow_rank] [--gates 10]
 
 `reported` holds gemm.bf16 against torch.utils.benchmark. `clean` gates a release against itself.
 `slow` plants 10% in gemm.bf16, and `flip` one flipped bit in one of its results in a hundred.
 `releases` gates two releases, and times their GEMMs again without perfgate.
+`all_reduce` holds collective.all-reduce against a bare loop, and `slow_rank` makes one rank take
+half as long again over each call.
 """
 
 import argparse
@@ -40,6 +43,18 @@ for kind, (rows, columns, inner) in json.loads(sys.argv[1]):
     timer = Timer("torch.matmul(a, b)", globals=given, num_threads=torch.get_num_threads())
     print(timer.blocked_autorange(min_run_time=0.5).median)
 """
+# It is started once for each rank, and prints the median seconds of an all-reduce in a loop.
+LOOP = """
+import statistics, sys, time, torch, torch.distributed as dist
+store, size, rank = sys.argv[1], *map(int, sys.argv[2:])
+dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
+values, times = torch.zeros(size // 4), []
+for _ in range(1000):
+    start = time.perf_counter()
+    dist.all_reduce(values)
+    times.append(time.perf_counter() - start)
+print(statistics.median(times))
+"""
 
 
 def write_matrix(folder, **stacks):
@@ -72,6 +87,31 @@ def reported(folder, turns):
     table(["gemm.bf16 over torch.utils.benchmark", "range", "target"], [row])
 
 
+def bare_loop(store, size):
+    """The seconds of an all-reduce of so many bytes, on the slower of two ranks."""
+    named = Stack("bare", backend="torch", conda=tuple(NEW["conda"]))
+    with ready_stacks([named], Progress()) as (ready,):
+        env = ready.program_env | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        argv = [ready.python, "-c", LOOP, str(store), str(size)]
+        ranks = [subprocess.Popen([*argv, n], env=env, stdout=subprocess.PIPE) for n in "01"]
+        return max(float(rank.communicate()[0].split()[-1]) for rank in ranks)
+
+
+def all_reduce(folder, turns):
+    write_matrix(folder)
+    ratios = []
+    for turn in range(turns):
+        file = folder / f"run-{turn}.json"
+        perfgate(folder, "run", "-k", "collective.all-reduce", "--rounds", "3", "-o", file)
+        (result,) = api.load(file).measurements[0].results
+        ours = median(result.series["latency"].values)
+        theirs = bare_loop(folder / f"store-{turn}", result.benchmark.params["size"])
+        ratios.append(ours / theirs)
+        print(f"perfgate {ours * 1e6:.0f} µs, bare loop {theirs * 1e6:.0f} µs", flush=True)
+    row = f"{median(ratios):.3f}", f"{min(ratios):.3f} to {max(ratios):.3f}", "0.9 to 1.1"
+    table(["collective.all-reduce over a bare loop", "range", "target"], [row])
+
+
 def gates(folder, number, candidate, *args):
     """Yields each gate's verdict and seconds, and prints what kept it from a pass."""
     for _ in range(number):
@@ -94,10 +134,10 @@ def clean(folder, number):
     table(["clean gates (target: none fails, 8 in 10 pass)", "median (target: 240 s)"], [row])
 
 
-def found(folder, number, fault, amount, *args):
+def found(folder, number, fault, amount, *args, victim="gemm.bf16"):
     write_matrix(folder, faulty=NEW | {"env": planted(folder / "fault", fault, amount)})
     caught = sum(
-        any((m["benchmark"], m["outcome"]) == ("gemm.bf16", "regression") for m in v["metrics"])
+        any((m["benchmark"], m["outcome"]) == (victim, "regression") for m in v["metrics"])
         for v, _ in gates(folder, number, "faulty", *args)
     )
     table(["planted", "found", "target"], [(f"{fault} {amount}", f"{caught} of {number}", "90%")])
@@ -110,6 +150,11 @@ def slow(folder, number):
 def flip(folder, number):
     """Bits need no statistics, so the other benchmarks would only add time."""
     found(folder, number, "flip", 0.01, "-k", "gemm.bf16")
+
+
+def slow_rank(folder, number):
+    args = "-k", "collective.*", "--keep-going"  # The small all-reduce may well fail first.
+    found(folder, number, "slow-rank", 0.5, *args, victim="collective.all-reduce")
 
 
 def releases(folder, turns):
@@ -132,7 +177,10 @@ def releases(folder, turns):
     table(["benchmark", "outcome", "time of 2.9.1 over 2.8.0", "without perfgate"], rows)
 
 
-STUDIES = {study.__name__: study for study in (reported, clean, slow, flip, releases)}
+STUDIES = {
+    study.__name__: study
+    for study in (reported, clean, slow, flip, releases, all_reduce, slow_rank)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -9,6 +9,7 @@ The code that measures is the gate's own. It is in worker.zip, which is unpacked
 import ctypes
 import gc
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -48,6 +49,24 @@ def start(side: dict[str, Any]) -> tuple["Worker", list[dict[str, Any]]]:
     worker = Worker()
     worker.hello(backend, side["options"], side["probes"], {})
     return worker, worker.devices([])["devices"]
+
+
+def start_ranks(
+    side: dict[str, Any], devices: list[dict[str, Any]], places: list[int], ranks: int
+) -> Any:
+    """Starts so many ranks on the devices in these places, and returns them as one worker."""
+    from perfgate.model.target import Rank
+    from perfgate.node.ranks import RankSet
+
+    if devices[places[0]]["type"] == "cpu":
+        places = places * ranks
+    if len(places) < ranks:
+        sys.exit(f"it takes {ranks} cards, and there are {len(places)}")
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # The ranks need the pinned packages too.
+    worker = RankSet([Rank(devices[n]["pci"] or "cpu", n, []) for n in places[:ranks]])
+    worker.hello(backend=side["backend"], options=side["options"], probes=[], roles={})
+    worker.devices([])
+    return worker
 
 
 def choose(devices: list[dict[str, Any]], wanted: dict[str, Any]) -> list[int]:
@@ -119,7 +138,7 @@ def measure(role: str, side: dict[str, Any], scratch: Path) -> None:
 
     from perfgate.model.binaries import unpack
     from perfgate.model.units import format_value
-    from perfgate.model.workloads import WorkTrait, row_of
+    from perfgate.model.workloads import OF_NODE, WorkTrait, row_of
     from perfgate.node.benchmarks.own import outputs_file
     from perfgate.node.benchmarks.workload import WrongResult
 
@@ -133,6 +152,8 @@ def measure(role: str, side: dict[str, Any], scratch: Path) -> None:
         cards = {devices[n]["pci"] or str(n): n for n in (index, *peers)}
         print_pairs(role, worker, cards, benchmark["params"]["size"])
         return
+    if row_of(benchmark["workload"]).traits & OF_NODE:
+        worker = start_ranks(side, devices, [index, *peers], benchmark["params"]["ranks"])
     worker.open(index, peers[0] if peers else None, str(scratch), device["exclusive"], None)
     print(f"{role}: {device['name']}, {device['api']} driver {device['driver']}", flush=True)
     try:

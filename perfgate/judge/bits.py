@@ -75,7 +75,9 @@ def with_card_faults(sides: Sequence[Measurement]) -> list[Measurement]:
     for card, side in enumerate(sides):
         if side.fingerprint and (by_name := _bits_in(side)):
             kind = _kind_of(side)
-            for benchmark in (r.benchmark for r in side.results if r.benchmark.name in by_name):
+            # A node's result is no one card's, and may depend on how its cards are linked.
+            of_card = (r.benchmark for r in side.results if not r.benchmark.is_of_node)
+            for benchmark in (b for b in of_card if b.name in by_name):
                 work = repr(sorted(benchmark.identity.items()))
                 groups[benchmark.name, work, kind][card] = by_name[benchmark.name]
     judged = list(sides)

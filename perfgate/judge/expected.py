@@ -13,7 +13,7 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark, is_below, matches
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Reference, are_revisions, metrics_in
-from perfgate.model.run import Measurement, Target
+from perfgate.model.run import Measurement, Target, leader_of
 from perfgate.model.units import count
 from perfgate.model.workloads import WorkTrait
 
@@ -28,6 +28,7 @@ class Expected:
     stack: str | None = None  # It must be proved to be loaded.
     programs: frozenset[str] = frozenset()  # Any of a program's numbers stands for it.
     optional: frozenset[str] = frozenset()  # A device may say that it cannot run these.
+    of_node: frozenset[str] = frozenset()  # One device of the node has these for all.
     is_of_baseline: bool = False
     sides: tuple[str, str] = ("the baseline", "the candidate")  # What messages call the two.
     names_benchmarks: bool = True  # A message for a fault is shown after that name anyway.
@@ -46,6 +47,7 @@ def asked_for(target: Target, stack: str | None, benchmarks: Sequence[Benchmark]
         optional=frozenset(
             b.name for b in benchmarks if b.needs or b.has(WorkTrait.SECOND_CONTEXT)
         ),
+        of_node=frozenset(benchmark.name for benchmark in benchmarks if benchmark.is_of_node),
     )
 
 
@@ -178,9 +180,10 @@ def _of_node(line: Expected, on_node: Sequence[Measurement]) -> Iterator[Finding
         fault.code is Code.DEVICE_MISSING for measurement in on_node for fault in measurement.faults
     ):
         yield from _devices(line, on_node)
+    leader = leader_of(on_node)
     for measurement in working:
         if line.target.device in (None, measurement.target.device):
-            yield from _benchmarks(line, measurement)
+            yield from _benchmarks(line, measurement, leads=measurement is leader)
             yield from _unproven(line, measurement)
 
 
@@ -201,11 +204,13 @@ def _devices(line: Expected, on_node: Sequence[Measurement]) -> Iterator[Finding
         yield _at(line.target.whole_node, Code.RESULT_MISSING, message)
 
 
-def _benchmarks(line: Expected, one: Measurement) -> Iterator[Finding]:
+def _benchmarks(line: Expected, one: Measurement, leads: bool) -> Iterator[Finding]:
     given = {result.benchmark.name: result.benchmark.metrics for result in one.results}
     failed = {fault.benchmark for fault in one.faults if fault.benchmark}
     lacks_ability = any(note.code is Code.NOT_SUPPORTED for note in one.notes)
     for name, metrics in line.benchmarks.items():
+        if name in line.of_node and not leads:
+            continue
         if name in given:
             absent = [metric for metric in metrics if metric not in given[name]]
         elif name in line.programs and any(is_below(number, name) for number in given):

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from perfgate.model.baseline import Baseline
 from perfgate.model.pair import Method, Pair, Reference, Split, is_same_card, serial_of
-from perfgate.model.run import Measurement, Target
+from perfgate.model.run import Measurement, Target, leader_of
 from perfgate.model.sharing import baseline_of
 from perfgate.stats.drift import MIN_RUNS
 
@@ -58,7 +58,7 @@ class Baselines:
         together = _most_at_once((side.target.device, side) for side in sides)
         return max(together, *(side.devices for side in sides))
 
-    def best_for(self, candidate: Measurement) -> Reference | None:
+    def best_for(self, candidate: Measurement, leads: bool = False) -> Reference | None:
         """Returns the device's own baseline, or else the best-known one of the SKU's other cards.
 
         Its `devices` is how many the candidate's node should have: as many as that node had
@@ -84,7 +84,20 @@ class Baselines:
             best = max(of_sku, key=fitness)
             latest = max(of_sku, key=lambda side: (is_same_model(side), _newest(side)))
         known_as = node if node in self._on_node else latest.target.whole_node
+        if isinstance(best, Baseline):
+            best = self._with_node_part(best, leads or candidate.speaks_for_node)
         return replace(best, devices=self.devices_on(known_as))
+
+    def _with_node_part(self, best: Baseline, leads: bool) -> Baseline:
+        """Returns a card's baseline, with the whole node's levels only if the card leads.
+
+        Another card has those once cards are replaced, moved or granted otherwise.
+        """
+        benchmarks = {name: kept for name, kept in best.benchmarks.items() if not kept.is_of_node}
+        for side in sorted(self._on_node[best.target.whole_node], key=_newest) if leads else ():
+            if isinstance(side, Baseline):
+                benchmarks |= {n: kept for n, kept in side.benchmarks.items() if kept.is_of_node}
+        return replace(best, benchmarks=benchmarks)
 
     def of_absent_nodes(self, candidates: Sequence[Measurement]) -> list[Reference]:
         """Returns the baselines of the nodes that did not report.
@@ -128,7 +141,11 @@ def pair_up(
             Pair(side, None, method) for side in baselines if side.target not in measured
         ]
     known = Baselines(baselines)
-    pairs = [Pair(known.best_for(candidate), candidate, method) for candidate in candidates]
+    on_node: dict[Target, list[Measurement]] = defaultdict(list)
+    for candidate in candidates:
+        on_node[candidate.target.whole_node].append(candidate)
+    leaders = {leader_of(devices).target for devices in on_node.values()}
+    pairs = [Pair(known.best_for(c, c.target in leaders), c, method) for c in candidates]
     return pairs + [Pair(side, None, method) for side in known.of_absent_nodes(candidates)]
 
 

@@ -85,6 +85,9 @@ def mismatches(
 
 
 def _peak(machine: Machine, benchmark: Benchmark, devices: int) -> Figure | None:
+    if benchmark.has(WorkTrait.COLLECTIVE):
+        between = machine.link(machine.memory.name)
+        return between.bandwidth if between and benchmark.bytes_moved else None
     if benchmark.flops:
         precision = benchmark.params.get("precision", "fp32")
         return machine.fp32 if precision == "fp32" else machine.matrix.get(precision)

@@ -236,6 +236,8 @@ class SkuPolicySection(RulesSection):
     """Measuring time for each device. The default is 90s."""
     timeout: Seconds | None = None
     """How long a driver may stay silent before that is a hang. The default is 60s."""
+    sustain: Seconds | None = None
+    """How long each full load of `sustained.*` lasts. The default is 60s."""
     schedule: Annotated[Literal["duel", "solo"], LOWER] | None = None
     on_inconclusive: Annotated[Literal["fail", "warn"], LOWER] | None = None
     drift: Fraction | None = None

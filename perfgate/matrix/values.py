@@ -183,7 +183,7 @@ Dtype = Literal[
 ]  # fmt: skip
 Suite = Literal[
     "default", "full", "launch", "kernels", "transfers", "allocation", "build", "memory", "soak",
-    "ai", "compile",
+    "ai", "compile", "sustained",
 ]  # fmt: skip
 MetricName = Annotated[str, LOWER, AfterValidator(_known_metric)]
 BackendName = Annotated[

@@ -8,6 +8,7 @@ from perfgate.model.benchmark import Benchmark, Variant, matches, split_globs
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fingerprint import TORCH, Device
 from perfgate.model.plan import Plan, Sku
+from perfgate.model.workloads import WorkTrait
 from perfgate.node.benchmarks.ai_catalog import AI_SUITES, ai_benchmarks
 from perfgate.node.benchmarks.catalog import (
     ANY_DEVICE,
@@ -106,6 +107,10 @@ def select(
     chosen -= {b.name for b in plan.benchmarks if b.name not in of_sku}
     # In a duel both sides hold their buffers at once.
     half = 0.45 * device.limits.get("global_mem_size", math.inf)
+    seconds = {"seconds": plan.policy.of(sku.name).sustain}
+    known = [
+        replace(b, params=b.params | seconds) if b.has(WorkTrait.SUSTAINED) else b for b in known
+    ]
     return [
         replace(
             _adapted(benchmark, sku, device), alone=benchmark.alone or benchmark.working_set > half

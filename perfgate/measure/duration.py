@@ -1,7 +1,9 @@
 """Guesses how long measuring will take, so that a command can say so before it begins."""
 
+from perfgate.measure.round import SUSTAINED_ROUNDS
 from perfgate.measure.selection import Selection
 from perfgate.model.fingerprint import TORCH
+from perfgate.model.workloads import WorkTrait
 from perfgate.node.probes.cards import cards, open_cards
 
 # These seconds are typical of a small host. A user's own programs may take any time.
@@ -12,6 +14,7 @@ _CARD = 1.0  # A GPU's driver opens a card in this time.
 _TRIAL_ROUNDS = 8  # Building and checking everything takes as long as so many rounds.
 _IN_TURNS = 0.3  # This share of a round is timed on one card after the other.
 _DUEL_ROUNDS = 25  # A clean duel is usually decided after so many.
+_LOAD_ROUNDS = 7  # A sustained load is steady, so it passes at the first look.
 
 
 def cards_of(selection: Selection, sku_name: str) -> int:
@@ -33,14 +36,22 @@ def _round_seconds(selection: Selection, sku: str, sides: int) -> float:
     return one_card * (1 + _IN_TURNS * max(gpus - 1, 0)) + _CARD * min(gpus, 2)
 
 
+def _load_seconds(selection: Selection, sku: str, sides: int) -> float:
+    """Returns a round's time under sustained load."""
+    loads = [b for b in selection.benchmarks_of(sku) if b.has(WorkTrait.SUSTAINED)]
+    return sides * len(loads) * selection.plan.policy.of(sku).sustain
+
+
 def session_seconds(selection: Selection, sku: str, rounds: float = 0, sides: int = 1) -> float:
     """Returns the time to list the SKU's devices, to try its benchmarks and to measure rounds."""
     listing = _CARD * cards_of(selection, sku)
-    return listing + (_TRIAL_ROUNDS + rounds) * _round_seconds(selection, sku, sides)
+    loads = (1 + min(rounds, SUSTAINED_ROUNDS)) * _load_seconds(selection, sku, sides)
+    return listing + loads + (_TRIAL_ROUNDS + rounds) * _round_seconds(selection, sku, sides)
 
 
 def duel_seconds(selection: Selection, sku: str, sides: int = 2) -> float:
     """Returns the time of a clean duel. Its later rounds have about half of the benchmarks."""
     rounds = _DUEL_ROUNDS * _round_seconds(selection, sku, sides) / 2
     budget = selection.plan.policy.of(sku).budget
-    return session_seconds(selection, sku, sides=sides) + min(rounds, budget)
+    loads = _LOAD_ROUNDS * _load_seconds(selection, sku, sides)
+    return session_seconds(selection, sku, sides=sides) + min(rounds, budget) + loads

@@ -20,6 +20,7 @@ from perfgate.model.metrics import is_metric, kind_of, series_of
 from perfgate.model.plan import Plan, Sku
 from perfgate.model.units import some
 from perfgate.model.workloads import WorkTrait
+from perfgate.node.benchmarks.ai_catalog import for_ranks
 from perfgate.node.probes.memory import room
 from perfgate.node.sources import source_for
 
@@ -47,6 +48,10 @@ def fit_to_device(selection: Selection, reserved: ReservedDevice, exclusive: boo
         earlier = select_earlier(plan, sku, selection.globs, reserved.device, free)
         chosen, specs = _with_revisions(plan, sku, earlier, chosen, specs)
 
+    ranks = specs[0].ranks
+    chosen = [for_ranks(b, len(ranks)) if b.is_of_node else b for b in chosen]
+    leads = bool(ranks) and ranks[0].card == reserved.target.device
+
     def fit(spec: SideSpec, offered: list[Benchmark], is_candidate: bool) -> Fitted:
         if spec.faults or not spec.device:
             return Fitted(spec, [])
@@ -56,7 +61,7 @@ def fit_to_device(selection: Selection, reserved: ReservedDevice, exclusive: boo
         if sku.machine and is_candidate:
             problems = mismatches(sku.machine, spec.device, reserved.device_count, spec.granted)
             faults += [Fault(Code.MACHINE_MISMATCH, problem) for problem in problems]
-        lacking = beyond_device(offered, spec.device, exclusive)
+        lacking = beyond_device(offered, spec.device, exclusive, len(ranks))
         able = [b for b in offered if not any(b.name in names for names in lacking.values())]
         # Another API may well do less than the baseline's. A driver of the same one has lost it.
         before = specs[0].device if spec is not specs[0] else None
@@ -66,6 +71,7 @@ def fit_to_device(selection: Selection, reserved: ReservedDevice, exclusive: boo
         for reason, names in lacking.items():
             fault = Fault(Code.NOT_SUPPORTED, f"{reason}, which leaves out {some(names)}")
             (faults if is_lost or _asked_for(selection, names, able) else notes).append(fault)
+        able = [benchmark for benchmark in able if leads or not benchmark.is_of_node]
         return Fitted(replace(spec, faults=tuple(faults), notes=tuple(notes)), able)
 
     first = fit(specs[0], chosen, is_candidate=len(specs) == 1)
@@ -129,7 +135,7 @@ def _with_revisions(
 
 
 def beyond_device(
-    benchmarks: Sequence[Benchmark], device: Device, exclusive: bool
+    benchmarks: Sequence[Benchmark], device: Device, exclusive: bool, ranks: int = 1
 ) -> dict[str, list[str]]:
     """Returns the names of the benchmarks that the device cannot run, by the reason."""
     lacking = defaultdict(list)
@@ -143,6 +149,10 @@ def beyond_device(
             lacking["exclusive mode allows no second context"].append(benchmark.name)
         elif device.api == TORCH and benchmark.has(WorkTrait.SECOND_CONTEXT):
             lacking["torch opens no second context"].append(benchmark.name)
+        elif benchmark.is_of_node and device.is_mig:
+            lacking["a MIG instance is no whole card"].append(benchmark.name)
+        elif benchmark.has(WorkTrait.COLLECTIVE) and ranks < 2:
+            lacking["the SKU has only one card here"].append(benchmark.name)
     return lacking
 
 

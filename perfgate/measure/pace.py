@@ -80,7 +80,8 @@ def pace_of(benchmark: Benchmark, call: float, check: float, tuning: Tuning) -> 
         return Pace(blocks=1, calls=1, warm_ups=1, check_every=check_every)
     warm_ups = min(round(tuning.warm_up_seconds / call + 1), MOST_CALLS)
     if call > LONGEST_BLOCK:
-        blocks = round(LONGEST_ROUND / call) if benchmark.has_tail else 1
+        wants_many = benchmark.has_tail or benchmark.is_of_node  # Ranks are dear to start.
+        blocks = round(LONGEST_ROUND / call) if wants_many else 1
         blocks = min(max(blocks, 1), tuning.blocks)
         return Pace(blocks, calls=1, warm_ups=0, check_every=check_every)
     calls = round(

@@ -85,16 +85,28 @@ class WorkerPool:
         self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]
     ) -> Iterator[tuple[Sequence[Side], Sequence[Benchmark]]]:
         """Yields each group of sides whose workers are alive together, and what they run."""
-        singly = [[side] for side in sides]
-        in_workers = [benchmark for benchmark in benchmarks if not benchmark.is_program]
+        groups = [[side] for side in sides] if self._solo else [sides]
+        in_workers = [b for b in benchmarks if not (b.is_program or b.is_of_node)]
         if shared := [benchmark for benchmark in in_workers if not benchmark.alone]:
-            for group in singly if self._solo else [sides]:
-                yield group, shared
-        alone = sorted(
-            (b for b in in_workers if b.alone), key=lambda b: not b.has(WorkTrait.FRESH_PROCESS)
-        )
-        if not alone:
+            yield from ((group, shared) for group in groups)
+        if alone := [benchmark for benchmark in in_workers if benchmark.alone]:
+            yield from self._alone(sides, alone)
+        if not self.baseline.spec.ranks:
             return
+        # The node's other devices, which have none of these, wait with no worker meanwhile.
+        self.stop(self._sides)
+        self.turns.gather()
+        if of_node := [benchmark for benchmark in benchmarks if benchmark.is_of_node]:
+            with ExitStack() as leading:
+                for side in sides:
+                    leading.enter_context(side.as_ranks())
+                yield from ((group, of_node) for group in groups)
+        self.turns.gather()
+
+    def _alone(
+        self, sides: Sequence[Side], benchmarks: Sequence[Benchmark]
+    ) -> Iterator[tuple[Sequence[Side], Sequence[Benchmark]]]:
+        alone = sorted(benchmarks, key=lambda b: not b.has(WorkTrait.FRESH_PROCESS))
         for side in sides:
             self.stop(self._sides)
             filling = [benchmark for benchmark in alone if benchmark.fills]

@@ -24,7 +24,7 @@ def load_pinned_libraries(pool: WorkerPool, side: Side, benchmarks: Sequence[Ben
             pool.stop([side])
             with pool.turns.alone():
                 pool.attempt(side, partial(start_for_pins, side, benchmark, absent), benchmark)
-        elif not benchmark.alone:
+        elif not (benchmark.alone or benchmark.is_of_node):
             pool.prepare(pool.start([side]), benchmark, check=True, pin=False)
             pool.prove([side])
     pool.stop([side])

@@ -19,11 +19,13 @@ from perfgate.measure.side import Block, Side
 from perfgate.measure.telemetry import Telemetry
 from perfgate.measure.trial import TrialResult
 from perfgate.model.benchmark import Benchmark
+from perfgate.model.workloads import WorkTrait
 from perfgate.node.benchmarks.workload import Samples
 
 Wanted = Mapping[str, Collection[str]]  # These are the series to measure, by benchmark.
 
 FEWEST_ROUNDS = 14  # With fewer, some metrics can never pass.
+SUSTAINED_ROUNDS = 2  # A stack that runs by itself takes only so many of a sustained load.
 T = TypeVar("T")
 Blocks = dict[Side, list[Block]]
 _RANDOM = random.Random()
@@ -89,6 +91,7 @@ class Round:
         self._seconds: dict[tuple[Side, str], float] = defaultdict(float)
         self._elapsed = 0.0
         self._needed: dict[Contender, set[str]] = {}
+        self._loads: set[str] = set()  # Their rounds are counted, and they cost no budget.
 
     def measure(self, benchmarks: Sequence[Benchmark]) -> None:
         """Measures those of the benchmarks that are wanted, in a random order."""
@@ -100,6 +103,7 @@ class Round:
             contender: {b.name for b in order if contender in self._wanting(b)}
             for contender in self._wanted
         }
+        self._loads = {b.name for b in order if b.has(WorkTrait.SUSTAINED)}
         pool.turns.gather()  # All devices start their workers together.
         measured: dict[Side, dict[str, list[Block]]] = {side: {} for side in self._sides}
         for group, in_phase in pool.phases(_shuffled(self._sides), order):
@@ -123,6 +127,7 @@ class Round:
         metered = sum(
             seconds
             for (side, name), seconds in self._seconds.items()
+            if name not in self._loads
             if side is candidate or (side is baseline and name in self._needed[contender])
         )
         each = (self._elapsed - sum(self._seconds.values())) / len(self._sides)

@@ -16,6 +16,7 @@ from perfgate.measure.benchmarks import select
 from perfgate.measure.health import CardWatch
 from perfgate.measure.masks import prove_masks, with_own_workers
 from perfgate.measure.pairs import with_pairs
+from perfgate.measure.ranks import with_ranks
 from perfgate.measure.selection import Selection
 from perfgate.measure.session import Session, Sides
 from perfgate.measure.stacks.drivers import refuse_other_api
@@ -79,6 +80,8 @@ def on_each_device(
                 for sides in _unmeasured(selection, reserved, progress)
             ]
 
+        if any(benchmark.is_of_node for benchmark in planned):
+            devices = with_ranks(devices)
         # Every card is read before any is opened, or its neighbour's worker would seem a tenant.
         watched = _at_once([partial(_watched, reserved, held) for reserved in devices])
         first = next(reserved.device for reserved in devices if reserved.device)

@@ -70,7 +70,7 @@ def take_runs(
             session.tell(f"run {number} of {runs}")
         first = session.begin_run(least)
         wanted, until = _everything(session), first + least
-        while wanted:
+        while any(session.share(bool(wanted))):  # One device has the whole node's benchmarks too.
             could_measure = session.measure({stack: wanted}, until)
             span = Span(range(first, session.rounds), stack.spent)
             run = part_of(session.measurements()[stack][0], span)

@@ -11,7 +11,7 @@ from perfgate.measure.health import CardWatch
 from perfgate.measure.pace import Tuning, blocks_for, timed_for
 from perfgate.measure.pool import WorkerPool
 from perfgate.measure.proving import load_pinned_libraries, prove_use
-from perfgate.measure.round import FEWEST_ROUNDS, Contender, Round, Wanted
+from perfgate.measure.round import FEWEST_ROUNDS, SUSTAINED_ROUNDS, Contender, Round, Wanted
 from perfgate.measure.selection import Selection
 from perfgate.measure.side import Side
 from perfgate.measure.survey import ReservedDevice
@@ -24,6 +24,7 @@ from perfgate.model.policy import Policy
 from perfgate.model.run import Measurement, Target
 from perfgate.model.sharing import baseline_beside
 from perfgate.model.units import count
+from perfgate.model.workloads import WorkTrait
 from perfgate.node.benchmarks.catalog import EDITION
 from perfgate.progress import Progress
 
@@ -263,12 +264,21 @@ class Session:
         """Returns the contenders with benchmarks and budget for another round, and shows it."""
         going, names = {}, set[str]()
         for contender, series in wanted.items():
+            series = self._without_spent_loads(contender, series)
             if (live := self._live(contender, series)) and self._can_afford(contender):
                 going[contender] = series
                 names.update(benchmark.name for benchmark in live)
         if going:
             self._show_round(list(going), len(names))
         return going
+
+    def _without_spent_loads(self, contender: Contender, wanted: Wanted) -> Wanted:
+        """Leaves out the sustained loads once they have had their rounds. No budget ends them."""
+        most = contender.fewest_rounds if len(self._sides) > 1 else SUSTAINED_ROUNDS
+        if self._rounds - self._first_round < most:
+            return wanted
+        loads = {b.name for b in contender.to_run if b.has(WorkTrait.SUSTAINED)}
+        return {name: series for name, series in wanted.items() if name not in loads}
 
     def _dismiss_all_but(self, going: Iterable[Contender]) -> None:
         pool = self._pool

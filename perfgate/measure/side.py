@@ -18,6 +18,7 @@ from perfgate.model.fingerprint import TORCH, Device, Fingerprint, Library
 from perfgate.model.plan import DeviceSelector
 from perfgate.model.profile import CHECKSUMS, REPEAT_SECONDS, Bits, Output, Setup
 from perfgate.model.run import Measurement, Result, Series, Target
+from perfgate.model.target import Rank
 from perfgate.model.workloads import WorkTrait
 from perfgate.node.benchmarks.own import LATER_CALLS
 from perfgate.node.benchmarks.workload import Samples
@@ -27,6 +28,7 @@ from perfgate.node.sources import for_api
 from perfgate.scrubber.text import hide, is_distinctive
 
 _COMPILE_TIMEOUTS = 10  # A cold `torch.compile` may take as long as so many timeouts.
+_JOIN_TIMEOUTS = 2  # The ranks' first meeting, in which NCCL probes all links, may take so many.
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class SideSpec:
     device_id: str = ""  # This side's driver may identify the device in a way of its own.
     selector: DeviceSelector = field(default_factory=DeviceSelector)
     peer: int | None = None  # This is the index of the SKU's next device, to which copies go.
+    ranks: Sequence[Rank] = ()  # What is of the whole node runs on these.
     granted: int | None = None  # A scheduler or a variable gave the SKU this many devices.
     listed: Sequence[Device] = ()  # The driver lists these, under the masks in `variables`.
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -117,6 +120,9 @@ class Side:
     def starting_next(self) -> AbstractContextManager[None]:
         return self._worker.starting_next()
 
+    def as_ranks(self) -> AbstractContextManager[None]:
+        return self._worker.as_ranks(self.spec.ranks)
+
     def begin_preparing(self, benchmark: Benchmark, check: bool, pin: bool, sides: int) -> None:
         """Returns at once, so that the sides can prepare together. `answer` waits for it."""
         version = self.version_of(benchmark)
@@ -127,6 +133,8 @@ class Side:
         is_torch = self.spec.ready.stack.backend == TORCH
         if benchmark.has(WorkTrait.COMPILES) or (is_torch and benchmark.has(WorkTrait.FUNCTION)):
             timeout *= _COMPILE_TIMEOUTS
+        if benchmark.has(WorkTrait.COLLECTIVE):
+            timeout *= _JOIN_TIMEOUTS
         fields = asdict(self._as_run(version))
         self._worker.process.send("prepare", timeout, benchmark=fields, check=check, pin=pin)
 
@@ -139,6 +147,8 @@ class Side:
     ) -> Samples:
         """Times the prepared benchmark. The samples are in billionths of their unit."""
         timeout = self._timeout_for(benchmark)
+        if benchmark.has(WorkTrait.SUSTAINED):
+            timeout += 2 * calls * benchmark.params["seconds"]
         samples: dict[str, list[Any]] = self._worker.process.ask(
             "block", timeout, calls=calls, warm_ups=warm_ups, wanted=list(series)
         )

@@ -12,6 +12,7 @@ from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Device, Fingerprint, Library
+from perfgate.model.target import Rank
 from perfgate.node.probes.cards import start_allowance
 from perfgate.progress import Progress
 from perfgate.store.files import write_atomically
@@ -50,6 +51,7 @@ class StackWorker:
         self._start_timeout = max(start_timeout, timeout)
         self._process: WorkerProcess | None = None
         self._next: WorkerProcess | None = None
+        self._ranks: Sequence[Rank] = ()
         self._listed: list[Device] | None = None
         self._first_opened: tuple[Device, str | None] | None = None
         self._unkillable: list[Fault] = []
@@ -71,15 +73,21 @@ class StackWorker:
     def spawn(self) -> None:
         """Starts a process if there is none. It returns at once, so that two can start together."""
         if self._process is None:
-            self._process, self._next = self._next or self._greeted(), None
+            if self._ranks:
+                self._process = self._greeted()
+            else:
+                self._process, self._next = self._next or self._greeted(), None
             self._process.send("devices", self.timeout + self._allowance, cores=self.view.cores)
 
     def _greeted(self) -> WorkerProcess:
         """Starts a process that imports its backend, and loads no driver until it is asked to."""
         command = self.ready.command
-        command = replace(command, env=command.env | dict(self.view.mask))
-        process = WorkerProcess(command, self.timeout)
         greeting = self.ready.greeting | {"roles": self.ready.roles}
+        if self._ranks:
+            greeting["as_ranks"] = self._ranks
+        else:
+            command = replace(command, env=command.env | dict(self.view.mask))
+        process = WorkerProcess(command, self.timeout)
         process.send("hello", self._start_timeout, **greeting)
         return process
 
@@ -95,6 +103,15 @@ class StackWorker:
         yield
         if self._next:
             self._next.wait_for_answer()
+
+    @contextmanager
+    def as_ranks(self, ranks: Sequence[Rank]) -> Iterator[None]:
+        """Makes each process that starts in the block the leader of these ranks, with no mask."""
+        self._ranks = ranks
+        try:
+            yield
+        finally:
+            self._ranks = ()
 
     def spawn_if_possible(self) -> None:
         """Starts the worker's process.
@@ -137,7 +154,7 @@ class StackWorker:
 
     def open(self, index: int, peer: int | None = None) -> None:
         """Opens a device. Each new process must find the device and driver that the first found."""
-        listed, moved = self.devices(), self.view.indices
+        listed, moved = self.devices(), {} if self._ranks else self.view.indices
         index, peer = moved.get(index, index), None if peer is None else moved.get(peer, peer)
         if index >= len(listed):
             raise WorkerFault(Fault(Code.DEVICE_LOST, "the driver no longer lists the device"))

@@ -11,6 +11,7 @@ from perfgate.model.levels import Level, Levels
 from perfgate.model.metrics import EQUAL
 from perfgate.model.profile import Profile
 from perfgate.model.target import Target
+from perfgate.model.workloads import OF_NODE, row_of
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Summary:
     # A peak memory without this level of the newest run is itself that of the largest process.
     largest_process: Level | None = None
     workload: str = ""  # Older baselines have none.
+
+    @property
+    def is_of_node(self) -> bool:
+        return bool(row_of(self.workload).traits & OF_NODE)
 
     @property
     def magnitude(self) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 
 from perfgate.model.errors import Place
 from perfgate.model.metrics import EQUAL_SERIES, TIME_SERIES, is_metric, kind_of
-from perfgate.model.workloads import WorkTrait, row_of
+from perfgate.model.workloads import OF_NODE, WorkTrait, row_of
 from perfgate.scrubber.digests import digest, hide_in_glob, hide_in_name, keyed, with_digest
 from perfgate.scrubber.records import scrubbed
 from perfgate.scrubber.text import HIDDEN, hide_keys
@@ -160,6 +160,11 @@ class Benchmark:
         Other devices may then do the same meanwhile.
         """
         return (bool(self.source) or self.has(WorkTrait.TENSORS)) and not self.alone
+
+    @property
+    def is_of_node(self) -> bool:
+        """Whether ranks run it on all of the SKU's devices together, for one result."""
+        return self.has(OF_NODE)
 
     @property
     def needs_peer(self) -> bool:

@@ -56,7 +56,7 @@ class Kind:
     is_main: bool = False  # Most slowdowns move it, so it gets more alpha and is shown first.
     may_spin: bool = False  # A few processes that keep a core busy make it worse.
     stays_equal: bool = False  # It is one of the two ways in which a program's result can move.
-    is_optional: bool = False  # Only some APIs give it. It is a part of the median.
+    is_optional: bool = False  # Only some devices give it, beside each latency.
     # A rate is sampled as the time of a call. This gives the work of that call, and the unit.
     work: "Callable[[Benchmark], tuple[int, str]] | None" = None
 
@@ -76,7 +76,7 @@ class Kind:
     @property
     def is_gauge(self) -> bool:
         """Whether it is read once a round, where the others come from many timed calls."""
-        return not (self.series in TIME_SERIES or self.work or self.stays_equal)
+        return not (self.series in TIME_SERIES or self.work or self.stays_equal or self.is_optional)
 
     @property
     def tolerates_bytes(self) -> bool:
@@ -90,6 +90,7 @@ _BY_NAME = {
     "median": Kind(estimator=MEDIAN, series="latency", leads=True, is_main=True),
     "p99": Kind(rule="p99_tolerance", estimator=Estimator(0.99), series="latency"),
     "device_time": Kind(estimator=MEDIAN, series="device_time", is_optional=True),
+    "energy": Kind("J", estimator=MEDIAN, series="energy", is_optional=True),
     "throughput": Kind(rule="throughput_tolerance", work=lambda benchmark: benchmark.rate),
     "cpu": Kind("cores", "cpu_tolerance", LINEAR, leads=True, may_spin=True),
     "largest": Kind("B", sign=-1, leads=True),

@@ -98,6 +98,7 @@ class SkuPolicy:
     overrides: tuple[Override, ...] = ()
     budget: float = 90.0
     timeout: float = 60.0
+    sustain: float = 60.0  # A sustained load lasts so many seconds.
     schedule: Literal["duel", "solo"] = "duel"
     on_inconclusive: Literal["fail", "warn"] = "fail"
     drift: float | None = None  # The user may state how much separate runs differ.

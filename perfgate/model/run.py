@@ -156,8 +156,18 @@ class Measurement:
         return self.stack.name if self.stack else None
 
     @property
+    def speaks_for_node(self) -> bool:
+        """Whether it has the results of what all of its node's devices ran together."""
+        return any(result.benchmark.is_of_node for result in self.results)
+
+    @property
     def failed_as_a_whole(self) -> bool:
         return any(fault.benchmark is None for fault in self.faults)
+
+
+def leader_of(on_node: Sequence[Measurement]) -> Measurement:
+    """Returns the device that speaks for the node, or else the one that should."""
+    return max(on_node, key=lambda device: device.speaks_for_node)
 
 
 @dataclass(frozen=True)

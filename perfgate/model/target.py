@@ -1,6 +1,7 @@
-"""The place at which something was measured."""
+"""The places at which something is measured."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -17,3 +18,11 @@ class Target:
 
     def __str__(self) -> str:
         return " / ".join(part for part in (self.sku, self.node, self.device) if part)
+
+
+class Rank(NamedTuple):
+    """The device on which one rank runs."""
+
+    card: str  # Messages call it so.
+    place: int  # This is its index in the driver's list, under no mask of perfgate's.
+    cores: list[int]  # These are near it.

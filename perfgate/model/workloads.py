@@ -32,6 +32,8 @@ class WorkTrait(Flag):
     AT_START = auto()  # Its one sample a round is its worker's own start.
     CALLS = auto()  # Its time is that of calls in which the device has no part.
     ALL_PAIRS = auto()  # Its copy is also made once between all pairs of the SKU's devices.
+    COLLECTIVE = auto()  # Its ranks, one on each of the SKU's devices, exchange data.
+    SUSTAINED = auto()  # Its one sample a round is a long time of full load on all the devices.
 
 
 class Row(NamedTuple):
@@ -41,7 +43,19 @@ class Row(NamedTuple):
     traits: WorkTrait = WorkTrait.NONE
 
 
+OF_NODE = WorkTrait.COLLECTIVE | WorkTrait.SUSTAINED
 _COARSE = WorkTrait.OVERHEAD | WorkTrait.COARSE
+_COLLECTIVES = {
+    f"{size}{name}": Row(f"collectives:{code}", WorkTrait.COLLECTIVE | traits)
+    for name, code in (
+        ("all-reduce", "AllReduce"),
+        ("all-gather", "AllGather"),
+        ("reduce-scatter", "ReduceScatter"),
+        ("all-to-all", "AllToAll"),
+    )
+    # On a CPU the scheduler decides much of a collective's time, whatever its size.
+    for size, traits in (("", WorkTrait.NONE), ("small-", WorkTrait.OVERHEAD), ("cpu-", _COARSE))
+}
 _WORKLOADS = {
     "empty": Row("launch:Empty", WorkTrait.EMPTY_KERNEL | WorkTrait.OVERHEAD),
     "queue-wait": Row("launch:QueueWait", WorkTrait.SUBMITS | WorkTrait.OVERHEAD),
@@ -82,6 +96,8 @@ _WORKLOADS = {
     "convolution": Row("ai:Convolution", WorkTrait.TENSORS),
     "transformer": Row("ai:Transformer", WorkTrait.TENSORS),
     "compiled": Row("ai:CompiledTransformer", WorkTrait.TENSORS | WorkTrait.COMPILES),
+    **_COLLECTIVES,
+    "sustained": Row("sustained:Sustained", WorkTrait.SUSTAINED),
     "user": Row("own:OwnKernel"),
     "python": Row("own:OwnFunction", WorkTrait.FUNCTION),
     "command": Row(None, WorkTrait.COMMAND),

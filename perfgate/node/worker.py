@@ -11,7 +11,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from perfgate.model.benchmark import Benchmark, Own
 from perfgate.model.binaries import pack
 from perfgate.model.findings import Code
 from perfgate.model.fingerprint import HOST, Fingerprint, Role
+from perfgate.model.target import Rank
 from perfgate.node import threads, wire
 from perfgate.node.apis.base import Roles
 from perfgate.node.backends.base import (
@@ -34,6 +35,7 @@ from perfgate.node.benchmarks.gauges import MemoryShort
 from perfgate.node.benchmarks.workload import (
     OwnError,
     Programs,
+    RankFault,
     Rig,
     Samples,
     Workload,
@@ -46,6 +48,9 @@ from perfgate.node.planting import plant
 from perfgate.node.probes import cards, host, libraries, memory, nvml, upgrade
 from perfgate.node.probes.setup import node_setup
 from perfgate.node.wire import load
+
+if TYPE_CHECKING:
+    from perfgate.node.ranks import RankSet
 
 _GRACE = 10  # This many seconds after the gate's deadline, a worker assumes that the gate is gone.
 _TRACEBACK_ENTRIES = 10
@@ -150,6 +155,12 @@ class Worker:
             self._cards = dict(zip(indices, contexts, strict=True))
         others = [(name, context) for name, context in self._cards.items() if name != source]
         return copies_from(self._cards[source], others, size, stream=indices[source])
+
+    def join(self, rank: int, ranks: int, address: str) -> None:
+        """Makes this worker, with the device that it has opened, one of a job's ranks."""
+        from perfgate.node.benchmarks.collectives import join
+
+        join(self._rig.context, rank, ranks, address)
 
     def sense(self, pci: str, whole: bool, mig: str | None) -> dict[str, Any]:
         """Reads a card's sensors. This is asked only of a worker that loads no driver."""
@@ -257,13 +268,15 @@ class Worker:
         return self._workload.duet(calls, self._pinner)
 
 
-def _answer(worker: Worker, request: wire.Message) -> wire.Message:
+def _answer(worker: "Worker | RankSet", request: wire.Message) -> wire.Message:
     try:
         return {"value": getattr(worker, request["do"])(**request["args"])}
     except _ModuleMissing as error:
         log = "".join(traceback.format_exception(error.__cause__)[-_TRACEBACK_ENTRIES:]).strip()
         fault = {"fault": Code.WORKER_FAILED, "message": str(error), "log": log}
         return fault | {"module_missing": True}
+    except RankFault as error:
+        return {"fault": error.code, "message": str(error), "log": error.log}
     except (BuildError, OwnError) as error:
         code = Code.BUILD_FAILED if isinstance(error, BuildError) else Code.BENCHMARK_FAILED
         return {"fault": code, "message": str(error), "log": error.log}
@@ -273,15 +286,25 @@ def _answer(worker: Worker, request: wire.Message) -> wire.Message:
         return {"fault": Code.DRIVER_ERROR, "message": "the host ran out of memory"}
 
 
+def _leader_of(ranks: list[list[Any]]) -> "RankSet":
+    from perfgate.node.ranks import RankSet
+
+    return RankSet([Rank(*rank) for rank in ranks])
+
+
 def serve(replies: int) -> None:
     # Linux then kills this process first if a driver uses up the memory of the node.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    worker = Worker()
+    worker: Worker | RankSet = Worker()
     with os.fdopen(replies, "wb") as pipe:
         for line in sys.stdin.buffer:
             if request := wire.decode(line):
                 signal.alarm(math.ceil(request["timeout"]) + _GRACE)
+                if ranks := request["args"].pop("as_ranks", None):
+                    worker = _leader_of(ranks)
+                if not isinstance(worker, Worker):
+                    worker.allow(request["timeout"])
                 pipe.write(wire.encode(_answer(worker, request)))
                 pipe.flush()
                 signal.alarm(0)

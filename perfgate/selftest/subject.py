@@ -27,6 +27,7 @@ from perfgate.model.run import Measurement
 from perfgate.model.units import format_percent, format_value
 from perfgate.model.verdict import Verdict
 from perfgate.model.workloads import WorkTrait
+from perfgate.node.benchmarks.ai_catalog import ranks_on
 from perfgate.node.planting import SLOWDOWN, WRONG_RESULT
 from perfgate.progress import Progress
 from perfgate.selftest.record import Check, CheckOutcome
@@ -34,7 +35,7 @@ from perfgate.selftest.record import Check, CheckOutcome
 _DEVICES = 2  # Two try the masks, the turns and the peer. More would only take longer.
 _SUITES = ("full", "soak", "filling")
 _RULES = Rules(tolerance=0.1, metrics=("median",))
-_TIMEOUT, _LONGEST_DUEL = 20.0, 60.0
+_TIMEOUT, _LONGEST_DUEL, _LOAD = 20.0, 60.0, 2.0
 _AGAINST_PEAK = ("kernel.bandwidth-large", "kernel.fma", "transfer.to-device-pinned")
 _TORCH_AGAINST_PEAK = ("gemm.fp16", "gemm.fp16-thin")  # Every GPU of torch's has this type.
 _PEAK_ROUNDS = 3
@@ -65,7 +66,9 @@ class Subject:
         sku = Sku(self.name, self._found.selector, "first", ("second",), suites=_SUITES)
         # Half of the time is left for the trial, and for waiting on the other device.
         budget = min(seconds / 2, _LONGEST_DUEL)
-        policy = SkuPolicy(_RULES, budget=budget, timeout=_TIMEOUT, may_stretch=False)
+        policy = SkuPolicy(
+            _RULES, budget=budget, timeout=_TIMEOUT, sustain=_LOAD, may_stretch=False
+        )
         plan = Plan(Path("selftest"), stacks, {sku.name: sku}, policy=Policy(default=policy))
         return Selection(plan, (sku,), tuple(globs), left_out={}, most_devices=_DEVICES)
 
@@ -76,7 +79,8 @@ class Subject:
         # A cold compile would take the time of all the others.
         every = [b for b in every if not b.has(WorkTrait.COMPILES)]
         exclusive = self.device.exclusive or bool(self.readings.get("exclusive"))
-        beyond = set().union(*beyond_device(every, self.device, exclusive).values())
+        ranks = sum(map(ranks_on, self._found.devices))
+        beyond = set().union(*beyond_device(every, self.device, exclusive, ranks).values())
         selection = replace(whole, globs=tuple(b.name for b in every if b.name not in beyond))
         tried = on_each_device(selection, self.name, ["first"], Session.trial, self._progress)
         devices = [measurement for (measurement,) in tried]

@@ -18,7 +18,7 @@ worker.hello("perfgate.node.backends.pytorch:Torch", {}, [], {})
 worker.devices([])
 worker.open(0, None, sys.argv[1], False, None)
 torch.set_num_threads(1)
-CATALOG = {benchmark.name: benchmark for benchmark in ai_benchmarks(worker._device)}
+CATALOG = {b.name: b for b in ai_benchmarks(worker._device) if not b.is_of_node}
 
 
 def prepared(name, **params):

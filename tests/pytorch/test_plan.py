@@ -56,7 +56,7 @@ def test_even_at_the_peak_each_call_takes_about_a_millisecond_or_more(name):
     machine = find_machine(name, SHIPPED)
     limits = {"global_mem_size": machine.memory.capacity.value}
     card = Device(name, "gpu", "", "", "", None, 128, limits=limits, abilities=("bf16",))
-    for benchmark in ai_benchmarks(card):
+    for benchmark in (b for b in ai_benchmarks(card) if not b.is_of_node):
         peak = informed(machine, benchmark, 1, "device").peak
         assert peak or (name, benchmark.params["precision"]) == ("a100-40", "fp8")
         assert not peak or benchmark.rate[0] / peak > 0.8e-3, benchmark.name

@@ -2,11 +2,17 @@
 
 FAULT is `slow` or `flip`, and strikes the products of square matrices in bf16. `slow` adds the
 share FAULT_AMOUNT to the time of each, and `flip` flips the lowest bit of one value in that share.
+
+These strike the all-reduce of rank 1: `slow-rank` adds that share to each call, `wrong-rank`
+spoils a value, `dead-rank` crashes and `hung-rank` never begins. All but the first wait for that
+many calls.
 """
 
 import os
 import shutil
+import signal
 import time
+from itertools import count
 from random import random
 
 
@@ -36,5 +42,30 @@ def _plant(fault, amount):
     torch.matmul = faulty
 
 
+def _plant_in_rank(fault, amount):
+    from torch import distributed
+
+    all_reduce, calls = distributed.all_reduce, count()
+
+    def faulty(tensor):
+        is_due, start = next(calls) >= amount, time.perf_counter()
+        if is_due and fault == "dead-rank":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        while is_due and fault == "hung-rank":
+            time.sleep(1)
+        all_reduce(tensor)
+        if is_due and fault == "wrong-rank":
+            tensor.view(-1)[-1] += 1
+        end = start + (time.perf_counter() - start) * (1 + amount)
+        while fault == "slow-rank" and time.perf_counter() < end:
+            pass
+
+    distributed.all_reduce = faulty
+
+
 if __name__ == "sitecustomize":
-    _plant(os.environ["FAULT"], float(os.environ["FAULT_AMOUNT"]))
+    FAULT, AMOUNT = os.environ["FAULT"], float(os.environ["FAULT_AMOUNT"])
+    if not FAULT.endswith("-rank"):
+        _plant(FAULT, AMOUNT)
+    elif os.environ.get("LOCAL_RANK") == "1":
+        _plant_in_rank(FAULT, AMOUNT)

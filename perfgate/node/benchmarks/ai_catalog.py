@@ -11,22 +11,42 @@ from typing import Any
 
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.fingerprint import TORCH, Device
-from perfgate.node.benchmarks.catalog import power_of_two
+from perfgate.model.workloads import WorkTrait
+from perfgate.node.benchmarks.catalog import FILLING_SUITE, power_of_two
 
 # These globs pick each suite from this catalog. `default` adds what else the backend can run.
 AI_SUITES = {
     "default": ("gemm.bf16", "gemm.bf16-thin", "attention.forward", "train.transformer"),
-    "ai": ("gemm.*", "attention.*", "train.*", "!train.compiled"),
+    "ai": ("gemm.*", "attention.*", "train.*", "collective.*", "!train.compiled"),
     "compile": ("train.compiled",),
-    "full": ("gemm.*", "attention.*", "train.*"),
+    "full": ("gemm.*", "attention.*", "train.*", "collective.*"),
+    "sustained": ("sustained.*",),
+    FILLING_SUITE: ("sustained.*",),
 }
 _BYTES = {"bf16": 2, "fp16": 2, "tf32": 4, "fp32": 4, "fp8": 1}
 _THIN_ROWS = 16  # A server decodes one token for each of so many requests.
 _LARGE = 30 * 2**30  # A card with this much memory is of a data centre, and gets more work.
+_CPU_RANKS = 2
+# In each collective, a link carries the others' share of the data so many times.
+_CROSSINGS = {"all-reduce": 2, "all-gather": 1, "reduce-scatter": 1, "all-to-all": 1}
 
 
 def ai_benchmarks(device: Device) -> list[Benchmark]:
-    return [*_gemms(device), *_attention(device), *_training(device)]
+    of_node = [*_collectives(device), _sustained(device)]
+    return [*_gemms(device), *_attention(device), *_training(device), *of_node]
+
+
+def ranks_on(device: Device) -> int:
+    """Returns how many ranks run on the device. MIG instances have no links between them."""
+    return _CPU_RANKS if device.type == "cpu" else int(not device.is_mig)
+
+
+def for_ranks(benchmark: Benchmark, ranks: int) -> Benchmark:
+    """Returns it as so many ranks run it. A collective's rate is its bus bandwidth."""
+    fitted = replace(benchmark, params=benchmark.params | {"ranks": ranks})
+    if ranks > 1 and benchmark.has(WorkTrait.COLLECTIVE):
+        return replace(fitted, bytes_moved=benchmark.bytes_moved * (ranks - 1) // ranks)
+    return fitted
 
 
 def _for(device: Device, cpu: Any, gpu: Any, large_gpu: Any) -> Any:
@@ -90,3 +110,25 @@ def _training(device: Device) -> Iterator[Benchmark]:
     shape = _for(device, [2, 32, 28, 28], [32, 256, 56, 56], [192, 256, 56, 56])
     entry = _benchmark("train.convolution", "convolution", precision, shape=shape)
     yield replace(entry, flops=3 * 2 * 9 * shape[1] * math.prod(shape))
+
+
+def _collectives(device: Device) -> Iterator[Benchmark]:
+    """Yields each collective twice. As in nccl-tests, a size is that of the largest tensor."""
+    large, small = _for(device, 2**20, 2**27, 2**29), 2**12
+    for name, crossings in _CROSSINGS.items():
+        workload = f"cpu-{name}" if device.type == "cpu" else name
+        entry = _benchmark(f"collective.{name}", workload, "fp32", size=large, calls=5)
+        yield replace(entry, bytes_moved=crossings * large)
+
+        workload, calls = _for(device, (workload, 9), *[(f"small-{name}", 64)] * 2)
+        entry = _benchmark(f"collective.{name}-small", workload, "fp32", size=small, calls=calls)
+        yield replace(entry, metrics=("median",))
+
+
+def _sustained(device: Device) -> Benchmark:
+    """Returns the load, whose `seconds` the policy sets. A CPU's rate is that of all its ranks."""
+    side, layers = _for(device, (384, 1), (4096, 8), (8192, 8))
+    sizes = {"shape": [side] * 3, "layers": layers}
+    entry = _benchmark("sustained.gemm", "sustained", _of_networks(device), **sizes)
+    metrics = entry.metrics if device.type == "cpu" else (*entry.metrics, "energy")
+    return replace(entry, metrics=metrics, flops=2 * side**3 * layers * max(ranks_on(device), 1))

@@ -27,7 +27,7 @@ _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "tf32": "float32", "fp32": "fl
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PERIOD = 262_139  # It is a prime, so that no two rows of a matrix are alike.
 # So many results in a row show a fault that spoils one in a hundred, 19 times in 20.
-_REPEATS = 300
+REPEATS = 300
 
 
 @cache
@@ -185,6 +185,6 @@ class TensorWorkload(Workload):
         """Compares many results of one process, for a fault that a short round would miss."""
         end = monotonic() + REPEAT_SECONDS
         with _matmul_precision(self.precision == "tf32"):
-            while len(self._unreported) < _REPEATS and monotonic() < end:
+            while len(self._unreported) < REPEATS and monotonic() < end:
                 self._timed()
         return Setup(bits=Bits.of(Counter(self._take_checksums())))

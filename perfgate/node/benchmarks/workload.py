@@ -41,6 +41,15 @@ class OwnError(Exception):
         self.log = log
 
 
+class RankFault(Exception):
+    """A request has failed on a rank, and the message names it."""
+
+    def __init__(self, code: Code, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.log = log
+
+
 def seeded(size: int, dtype: DTypeLike, stream: int = 0) -> NDArray[Any]:
     """Returns the same non-zero values in every process: floats from 0.5 to 1.5, or integers."""
     generator = np.random.default_rng([SEED, stream])
