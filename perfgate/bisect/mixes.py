@@ -6,14 +6,17 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from perfgate.measure.stacks.installers import packages_of
-from perfgate.model.fingerprint import UnpackedFile
+from perfgate.model.fingerprint import TORCH, UnpackedFile
 from perfgate.model.package_file import PackageFile
 from perfgate.model.plan import Expect, Stack
+from perfgate.model.units import some
 from perfgate.scrubber.text import hide_variable, hide_words
 
 T = TypeVar("T")
 _SETTINGS = ("icd", "python", "launcher", "backend", "allocation", "spirv", "pass_env")
 _ALL_PACKAGES = "the packages"
+# Conda can exchange these under a build of torch. All else is bound to that build.
+_UNDER_TORCH = re.compile("mkl|blas|cudnn|nccl|rccl|miopen|openmp|gomp|cuda-compat")
 
 
 def _requirements(stack: Stack, versions: Mapping[str, str]) -> dict[str, str]:
@@ -87,6 +90,10 @@ class Mixes:
             self._packages = _differing_files(*self._files)
         else:
             self._packages = _differing_packages(good, bad, self._pins)
+        self._bound: list[str] = []  # The first of these stands for all.
+        if bad.backend == TORCH and bad.conda:
+            self._bound = [name for name in self._packages if not _UNDER_TORCH.search(name)]
+            self._packages = [name for name in self._packages if name not in self._bound[1:]]
         self.factors: dict[str, str] = {}
         for factor, name in self._variables.items():
             self.factors[factor] = _change(good.env.get(name), bad.env.get(name), name)
@@ -97,6 +104,8 @@ class Mixes:
             self.factors[name] = _change(old, new)
             if self._files and old == new:
                 self.factors[name] = f"(another build of {old})"
+        if self._bound[1:]:
+            self.factors[self._bound[0]] += f" with {some(self._bound[1:])}"
 
     def described(self, factors: Collection[str]) -> tuple[str, ...]:
         return tuple(f"{factor} {self.factors[factor]}".strip() for factor in factors)
@@ -139,6 +148,8 @@ class Mixes:
             # Where two files hold one path, the later wins, so each keeps its place.
             order = [name for name in self._files[0] | self._files[1] if name in files]
             return replace(good, files=tuple(files[name] for name in order))
+        if set(self._bound) & set(packages):
+            packages = [*packages, *self._bound[1:]]
         pins = _mixed(self._pins[0], self._pins[1], packages)
         wanted = tuple(pins[name] for name in sorted(pins, key=lambda name: name not in packages))
         return replace(good, conda=wanted) if good.conda else replace(good, pip=wanted, exact=True)

@@ -91,3 +91,12 @@ def test_only_the_default_budget_is_doubled(tmp_path):
     for policy, budget in (("", 180), ("policy: {budget: 40s}", 40)):
         (tmp_path / "matrix.yaml").write_text(text + policy)
         assert load_plan(tmp_path / "matrix.yaml").policy.of("cpu").budget == budget
+
+
+def test_a_mix_takes_torch_with_all_that_conda_binds_to_it():
+    old = {"pytorch-cpu": "2.8.0", "libtorch": "2.8.0", "fmt": "11", "mkl": "2024"}
+    new = {"pytorch-cpu": "2.9.1", "libtorch": "2.9.1", "fmt": "12", "mkl": "2025"}
+    mixes = Mixes(replace(CONDA, conda=("pytorch-cpu=2.8.0",)), CONDA, [old, new])
+    assert list(mixes.factors) == ["pytorch-cpu", "mkl"]
+    pins = {"pytorch-cpu==2.9.1", "libtorch==2.9.1", "fmt==12", "mkl==2024"}
+    assert set(mixes.with_bad(["pytorch-cpu"]).conda) == pins
