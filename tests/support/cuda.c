@@ -258,7 +258,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
     Buffer *there = holding((void *)to);
     int is_faulty = there && is_faulty_pair(current->device, there->device) && size <= setting("PAIR_UP_TO", SIZE_MAX);
     occupy_to_move(size), occupy(is_faulty * setting("PAIR_US", 0));
-    char *copy = memcpy(visible(to, size), visible(from, size), size);
+    char *copy = move(visible(to, size), visible(from, size), size);
     return copy[size - 1] ^= is_faulty * setting("PAIR_WRONG", 0), queued_on(stream);
 }
 

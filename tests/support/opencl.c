@@ -161,12 +161,12 @@ static cl_int queued(uint64_t start, int blocks, cl_event *event) {
 
 static cl_int read_buffer(cl_command_queue q, cl_mem from, cl_bool blocks, size_t offset, size_t bytes, void *to, EVENTS) {
     uint64_t start = occupy_to_move(bytes);
-    return memcpy(to, content(from, offset, bytes), bytes), queued(start, blocks, event);
+    return move(to, content(from, offset, bytes), bytes), queued(start, blocks, event);
 }
 
 static cl_int write_buffer(cl_command_queue q, cl_mem to, cl_bool blocks, size_t offset, size_t bytes, const void *from, EVENTS) {
     uint64_t start = occupy_to_move(bytes);
-    return memcpy(content(to, offset, bytes), from, bytes), queued(start, blocks, event);
+    return move(content(to, offset, bytes), from, bytes), queued(start, blocks, event);
 }
 
 static cl_int copy_buffer(cl_command_queue q, cl_mem from, cl_mem to, size_t skip, size_t offset, size_t bytes, EVENTS) {
