@@ -6,7 +6,7 @@ know of that error, and all measure the same rounds, so that the host is as busy
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
@@ -20,9 +20,10 @@ from perfgate.model.run import Measurement, Result, Series
 from perfgate.stats.levels import level
 
 _PROCESSES = 8  # A run has at least so many, over all of the node's like devices.
-_LEAST_ROUNDS = 2  # With fewer, nothing shows how much processes differ.
-_STRETCH = 2  # A noisy benchmark gets up to so many times the least rounds.
+_ROUNDS_ON_HOST = 2  # Times on the host differ between processes, so they never rest on one.
+_STRETCH = 1.5  # A noisy benchmark gets up to so many times its least rounds.
 _FEW_DEVICES = 2
+_TAIL_WORTH = 5  # The samples of a p99 take as long as so many usual rounds.
 _OF_TOLERANCE, _OF_DRIFT = 1 / 4, 1 / 2  # An error below this share of either hardly counts.
 
 
@@ -34,18 +35,20 @@ class RunLength:
     least: int = 0
     is_judged: bool = False  # It must have the processes that a pass takes, and prove the limits.
 
-    def bounds(self, checks: Sequence[Check], devices: int) -> tuple[int, int]:
-        """Returns the rounds that every benchmark gets, and the most that a noisy one does."""
-        if self.rounds:
-            return self.rounds, self.rounds
+    def least_rounds(self, devices: int, checks: Sequence[Check] = ()) -> int:
+        """Returns the rounds that the benchmark with these checks gets, however quiet it is."""
         lacking = [check.too_few_processes(0) for check in checks if self.is_judged]
-        processes = max([_PROCESSES, *(reason.needed or 0 for reason in lacking if reason)])
-        least = max(math.ceil(processes / devices), _LEAST_ROUNDS, self.least)
-        return least, max(min(_STRETCH * least, RUN_ROUNDS), least)
+        processes = max([_PROCESSES, *(reason.needed for reason in lacking if reason)])
+        on_host = any(c.benchmark.is_overhead or c.benchmark.is_own_code for c in checks)
+        least = max(math.ceil(processes / devices), _ROUNDS_ON_HOST * on_host, self.least)
+        return self.rounds or least
+
+    def most_rounds(self, least: int) -> int:
+        return self.rounds or max(min(math.ceil(_STRETCH * least), RUN_ROUNDS), least)
 
     def likely(self, devices: int) -> int:
-        """Returns about how many whole rounds that comes to."""
-        return sum(self.bounds((), max(devices, 1))) // 2
+        """Returns about how many rounds of the usual size a run is worth."""
+        return max(self.most_rounds(self.least_rounds(max(devices, 1))), _TAIL_WORTH)
 
 
 class Span(NamedTuple):
@@ -61,20 +64,26 @@ def take_runs(
     """Measures runs in a row, after the trial. A device that has failed ends those of all."""
     (stack,) = session.contenders
     checks = plan_checks(session.target, session.benchmarks, session.policy, by_stored=True)
-    least, most = length.bounds(checks, session.device_count)
+    least = {
+        name: length.least_rounds(
+            session.device_count, [check for check in checks if check.benchmark.name == name]
+        )
+        for name in _everything(session)
+    }
     for check in (check for check in checks if check.is_tail):
         if (name := check.benchmark.name) in stack.tried.paces:
-            stack.tried.paces[name] = stack.tried.paces[name].giving(check.least_samples / least)
+            samples = check.least_samples / least[name]
+            stack.tried.paces[name] = stack.tried.paces[name].giving(samples)
     for number in range(1, runs + 1):
         if runs > 1:
             session.tell(f"run {number} of {runs}")
-        first = session.begin_run(least)
-        wanted, until = _everything(session), first + least
+        first = session.begin_run(max(least.values(), default=1))
+        wanted, until = _everything(session), first + min(least.values(), default=1)
         while any(session.share(bool(wanted))):  # One device has the whole node's benchmarks too.
             could_measure = session.measure({stack: wanted}, until)
             span = Span(range(first, session.rounds), stack.spent)
             run = part_of(session.measurements()[stack][0], span)
-            needs = _needs(session, run, checks, length, most) if could_measure else {}
+            needs = _needs(session, run, checks, length, least) if could_measure else {}
             wanted, until = _open(session.share(needs), checks), session.rounds + 1
         yield span
         if any(session.share(has_failed(run))):
@@ -89,7 +98,11 @@ def _everything(session: Session) -> Wanted:
 
 
 def _needs(
-    session: Session, run: Measurement, checks: Sequence[Check], length: RunLength, most: int
+    session: Session,
+    run: Measurement,
+    checks: Sequence[Check],
+    length: RunLength,
+    least: Mapping[str, int],
 ) -> dict[tuple[str, str], float]:
     """Returns, by benchmark and metric, the run's variance over the one that is aimed at."""
     series = {(r.benchmark.name, name): s for r in run.results for name, s in r.series.items()}
@@ -98,12 +111,14 @@ def _needs(
         if not (samples := series.get(check.key)):
             continue
         rounds, name = len(samples.round_starts), (check.benchmark.name, check.metric)
-        # What is timed on one device after the other costs more than a further run would gain.
-        is_dear = session.device_count > _FEW_DEVICES and not check.benchmark.stays_on_device
+        fewest = least[check.benchmark.name]
+        # On many devices, a tail's samples and work that is timed in turns cost as much as a run.
+        is_dear = check.is_tail or not check.benchmark.stays_on_device
+        may_stretch = not check.limit and not (is_dear and session.device_count > _FEW_DEVICES)
         proves_limit = check.limit and length.is_judged and rounds < RUN_ROUNDS
-        if proves_limit or len(samples.values) < check.least_samples:
+        if rounds < fewest or proves_limit or len(samples.values) < check.least_samples:
             needs[name] = math.inf
-        elif rounds < most and not check.limit and not is_dear:
+        elif may_stretch and rounds < length.most_rounds(fewest):
             aim = max(
                 _OF_TOLERANCE * check.thresholds.pass_below,
                 _OF_DRIFT * check.scale.of_spread(drift),

@@ -16,7 +16,8 @@ from perfgate.model.policy import Limit, Policy, Rules, SkuPolicy
 from perfgate.model.run import Result
 from tests.support.runs import CARD, measurement, series
 
-KERNEL, COPY = Benchmark("kernel", source="kernel void k() {}"), Benchmark("copy")
+KERNEL = Benchmark("kernel", source="kernel void k() {}")
+ALLOCATION = Benchmark("alloc", "allocation")
 
 
 class Contender:
@@ -31,9 +32,9 @@ class MadeUp:
 
     def __init__(self, turns, devices, noise, policy, pace):
         self.turns, self.device_count, self.noise, self.policy = turns, devices, noise, policy
-        self.share, self.benchmarks, self.rounds = turns.share, [KERNEL, COPY], 0
-        self.contenders = [Contender({"kernel": pace, "copy": pace})]
-        self.taken = {"kernel": [], "copy": []}
+        self.share, self.benchmarks, self.rounds = turns.share, [KERNEL, ALLOCATION], 0
+        self.contenders = [Contender({"kernel": pace, "alloc": pace})]
+        self.taken = {"kernel": [], "alloc": []}
 
     def tell(self, text):
         pass
@@ -79,7 +80,7 @@ def taken(noises, length=RunLength(), runs=1, policy=Policy(), failing=(), pace=
 
 
 def rounds_of(devices):
-    """Returns the different numbers of rounds that the kernel and the copy got in a run."""
+    """Returns the different numbers of rounds that the kernel and the allocation got in a run."""
     return {
         tuple(len(result.series["latency"].round_starts) for result in run.results)
         for runs in devices
@@ -90,32 +91,32 @@ def rounds_of(devices):
 @pytest.mark.parametrize(
     ("devices", "length", "rounds"),
     [
-        (8, RunLength(), 2),
-        (1, RunLength(), 8),
-        (8, RunLength(is_judged=True), 2),
-        (2, RunLength(is_judged=True), 7),
-        (1, RunLength(is_judged=True), 14),
-        (8, RunLength(least=20, is_judged=True), 20),
-        (1, RunLength(rounds=3), 3),
+        (8, RunLength(), (1, 2)),
+        (1, RunLength(), (8, 8)),
+        (8, RunLength(is_judged=True), (2, 2)),
+        (2, RunLength(is_judged=True), (7, 7)),
+        (1, RunLength(is_judged=True), (14, 14)),
+        (8, RunLength(least=20, is_judged=True), (20, 20)),
+        (1, RunLength(rounds=3), (3, 3)),
     ],
 )
 def test_a_quiet_run_has_the_fewest_rounds_and_still_the_samples_for_a_p99(devices, length, rounds):
     runs = taken([{}] * devices, length, runs=2)
-    assert rounds_of(runs) == {(rounds, rounds)}
+    assert rounds_of(runs) == {rounds}
     for result in (result for run in runs[0] for result in run.results):
         assert len(result.series["latency"].values) >= 500
         assert result.series["latency"].rounds[0] == 0
 
 
 def test_a_noisy_benchmark_gets_more_rounds_on_every_like_device_and_the_others_do_not():
-    assert rounds_of(taken([{"kernel": 0.2}, *[{}] * 7])) == {(4, 2)}
-    assert rounds_of(taken([{"copy": 0.2}])) == {(8, 10)}  # Then its batches agree.
+    assert rounds_of(taken([{"kernel": 0.2}, *[{}] * 3])) == {(3, 2)}
+    assert rounds_of(taken([{"alloc": 0.2}])) == {(8, 10)}  # Then its batches agree.
 
 
 def test_noise_that_is_small_beside_the_stated_drift_gets_no_more_rounds():
     drifting = Policy(default=SkuPolicy(drift=0.2))
-    assert rounds_of(taken([{"kernel": 0.05}] * 8)) == {(4, 2)}
-    assert rounds_of(taken([{"kernel": 0.05}] * 8, policy=drifting)) == {(2, 2)}
+    assert rounds_of(taken([{"kernel": 0.05}] * 4)) == {(3, 2)}
+    assert rounds_of(taken([{"kernel": 0.05}] * 4, policy=drifting)) == {(2, 2)}
 
 
 def test_slow_calls_get_more_rounds_until_a_p99_has_its_samples():
@@ -125,7 +126,7 @@ def test_slow_calls_get_more_rounds_until_a_p99_has_its_samples():
 def test_a_limit_gets_the_rounds_that_prove_it_only_where_it_is_judged():
     limited = Policy(default=SkuPolicy(Rules(limits=(Limit("median", 2.0),))))
     assert rounds_of(taken([{}] * 8, RunLength(is_judged=True), policy=limited)) == {(20, 20)}
-    assert rounds_of(taken([{}] * 8, policy=limited)) == {(2, 2)}
+    assert rounds_of(taken([{}] * 8, policy=limited)) == {(1, 2)}
 
 
 def test_a_fault_on_one_device_ends_the_runs_of_all():
