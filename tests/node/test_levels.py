@@ -31,10 +31,10 @@ CHECK_REPEATS = """
 from dataclasses import replace
 from pathlib import Path
 from perfgate.node.backends.opencl import OpenCL, Options
-from perfgate.node.benchmarks import catalog
+from perfgate.node.benchmarks import catalog, sizes
 from perfgate.node.benchmarks.workload import Programs, Rig, WrongResult, workload_named
 
-catalog._TILE = 2**9
+sizes._TILE = 2**9
 backend = OpenCL(Options())
 context, (device,) = backend.open(0), backend.devices()
 gpu = replace(device, type="gpu", unified=False, abilities=(), limits={"global_mem_size": 2**22})

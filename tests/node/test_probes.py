@@ -4,7 +4,7 @@ import pytest
 
 from perfgate.model.fingerprint import Device
 from perfgate.node.benchmarks import gauges
-from perfgate.node.benchmarks.catalog import Sizes
+from perfgate.node.benchmarks.sizes import Sizes
 from perfgate.node.probes import drm, memory
 from perfgate.node.probes.memory import Room
 from perfgate.node.probes.tenants import other_tenants

@@ -10,7 +10,8 @@ from perfgate.node.backends.base import BuildError
 from perfgate.node.backends.shaders import compiled, needs_compiler, spirv_of
 from perfgate.node.backends.spirv import group_counts, interface_of
 from perfgate.node.backends.vulkan import api, features
-from perfgate.node.benchmarks.catalog import Sizes, built_in
+from perfgate.node.benchmarks.catalog import built_in
+from perfgate.node.benchmarks.sizes import Sizes
 from perfgate.node.probes.memory import Room
 from perfgate.node.sources import kernel_source, salted
 from tests.node.test_node import H100

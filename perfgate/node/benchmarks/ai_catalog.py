@@ -12,7 +12,8 @@ from typing import Any
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.fingerprint import TORCH, Device
 from perfgate.model.workloads import WorkTrait
-from perfgate.node.benchmarks.catalog import FILLING_SUITE, power_of_two
+from perfgate.node.benchmarks.catalog import FILLING_SUITE
+from perfgate.node.benchmarks.sizes import power_of_two
 
 # These globs pick each suite from this catalog. `default` adds what else the backend can run.
 AI_SUITES = {
