@@ -63,6 +63,7 @@ class Evidence:
         self._policy, self._of_sku, self._today = policy, policy.of(sku), today
         self._alphas = np.array([check.alpha for check in self.checks])
         self._pass_below = np.array([check.thresholds.pass_below for check in self.checks])
+        self._of_node = np.array([check.benchmark.is_of_node for check in self.checks], dtype=bool)
         self._batches: list[Differences] = []
         self._limits: dict[str, list[Metric]] = {}
         self._noise: Noise | None = None
@@ -140,6 +141,8 @@ class Evidence:
     def _outcomes(self, batch: Differences, node: str, share: float) -> list[list[Outcome]]:
         """Returns a node's outcomes, by device and metric."""
         measured, changes = batch.nodes[node], batch.changes(node)
+        # One device has the levels of the whole node, and speaks for the others.
+        is_spoken_for = self._of_node & np.isnan(changes) & np.isfinite(changes).any(axis=0)
         alphas = device_alphas(self._alphas, share, len(changes), self._policy.false_pass)
         to_pass = self._margins(batch.variance_scale, self._policy.false_pass).tolist()
         to_fail = self._margins(batch.variance_scale, alphas).tolist()
@@ -156,7 +159,10 @@ class Evidence:
             return decide(estimate, check.thresholds)
 
         table = np.stack([changes, batch.gaps(node), samples], axis=-1).tolist()
-        return [[outcome(column, *cell) for column, cell in enumerate(row)] for row in table]
+        return [
+            [Outcome.PASS if spared[n] else outcome(n, *cell) for n, cell in enumerate(row)]
+            for row, spared in zip(table, is_spoken_for.tolist(), strict=True)
+        ]
 
     def _cells(
         self, batch: Differences, node: str, ranks: NDArray[np.int_]
@@ -243,6 +249,9 @@ class Evidence:
         # A metric that one device lacks stays NaN, so that it cannot pass on the others' numbers.
         changes = np.array([batch.changes(node).mean(axis=0) for node, batch in batches.items()])
         changes = changes.reshape(len(batches), len(self.checks))
+        if self._of_node.any():
+            of_nodes = [self._node_changes(batch, [node])[0] for node, batch in batches.items()]
+            changes = np.where(self._of_node, of_nodes, changes)
         to_pass = self._margins_of_mean(batches, changes, self._policy.false_pass).tolist()
         to_fail = self._margins_of_mean(batches, changes, self._alphas * share).tolist()
         before = np.concatenate([b.nodes[node].before for node, b in batches.items()], axis=1)
@@ -342,7 +351,7 @@ def _judge_mean(check: Check, estimate: Estimate, before: Floats, after: Floats)
 
     estimate = estimate._replace(
         rounds=int(np.nansum(after[ROUNDS])),
-        samples=int(np.nan_to_num(np.minimum(before[SAMPLES], after[SAMPLES]).sum())),
+        samples=int(np.nansum(np.minimum(before[SAMPLES], after[SAMPLES]))),
         levels=lambda: (level(before), level(after)),
         if_undecided=reason,
     )

@@ -173,17 +173,19 @@ def _measure_batch(
     masked = [_with_masked_workers(watched, benchmarks) for watched in batch]
     workers = [worker for reserved in masked for worker in reserved.workers]
 
-    def measure(watched: _Watched, reserved: ReservedDevice) -> list[Sides]:
+    def measure(watched: _Watched, reserved: ReservedDevice) -> tuple[Session, bool]:
         try:
             # One device's details stand for all, or eight would fill the screen.
             member, shown = Member(turns), progress if watched is batch[0] else Brief(progress)
             with member.untimed():
                 prove_masks(reserved)
             session = Session(selection, reserved, watched.telemetry, shown, member, watched.watch)
+            is_rank = bool(reserved.specs[0].ranks)
             if reserved.device and session.benchmarks:
                 work(session)
-                session.conclude()
-            return list(session.measurements().values())
+            elif reserved.device and is_rank:
+                session.prove()
+            return session, bool(reserved.device and (session.benchmarks or is_rank))
         finally:
             stop_all(reserved.workers)
             turns.leave()
@@ -195,7 +197,10 @@ def _measure_batch(
 
     with running(workers, progress):
         tasks = [partial(measure, *pair) for pair in zip(batch, masked, strict=True)]
-        measured = _at_once(tasks, cancel)
+        sessions = _at_once(tasks, cancel)
+        # A card that has finished may still have been a rank of the first one's.
+        _at_once([session.conclude for session, was_used in sessions if was_used], cancel)
+    measured = [session.measurements().values() for session, _ in sessions]
     # Only now is no worker left that would seem a tenant of its neighbour's card.
     late = _at_once([watched.watch.late_tenants for watched in batch])
     return {

@@ -1,17 +1,23 @@
 """What all of a node's cards run together: its plan and its results, before any torch is loaded."""
 
 from dataclasses import replace
+from random import Random
 
 import pytest
 
+from perfgate.canary.outliers.finding import survey_sku
 from perfgate.judge.expected import asked_for, audit
+from perfgate.judge.fleet import Evidence
 from perfgate.judge.pairing import pair_up
 from perfgate.judge.summaries import summarise
 from perfgate.matrix.admission import informed
 from perfgate.matrix.machines import SHIPPED, find_machine
 from perfgate.measure.fitting import beyond_device
 from perfgate.model.fingerprint import Device
-from perfgate.model.pair import Method
+from perfgate.model.levels import Level
+from perfgate.model.pair import Method, Split
+from perfgate.model.policy import Policy
+from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Result, Target
 from perfgate.node.benchmarks.ai_catalog import ai_benchmarks, for_ranks
 from perfgate.node.probes.energy import EnergyMeter
@@ -93,3 +99,35 @@ def test_energy_comes_from_a_counter_or_from_power_or_not_at_all(tmp_path, monke
     (monitor / "energy1_input").write_text("5000000\n")
     assert after("energy1_input", 105, 305) == 300
     assert after("energy1_input", 2) is None  # The counter has wrapped around.
+
+
+def fleet(seed, slow=None):
+    """Returns eight nodes of two cards each. The slow node's all-reduce takes twice as long."""
+    random = Random(seed)
+
+    def reading(node, side):
+        def runs(benchmark):
+            usual = 2 if node == slow and benchmark.is_of_node else 1
+            return tuple(Level(random.gauss(usual, 0.002), 0.001, 2, 100) for _ in range(3))
+
+        benchmarks = [result.benchmark for result in side.results]
+        levels = {b.name: {metric: runs(b) for metric in b.metrics} for b in benchmarks}
+        return Reading(replace(side, target=replace(side.target, node=node)), levels)
+
+    cards = card("a", GEMM, ALL_REDUCE), card("b", GEMM)
+    return {node: tuple(reading(node, side) for side in cards) for node in "stuvwxyz"}
+
+
+def test_a_canary_judges_a_node_by_its_one_result():
+    before, after = fleet(1), fleet(2, slow="z")
+    evidence = Evidence("sku", before, Policy(), Split())
+    batch = evidence.add(before, after, controls="stu")
+    outcomes = [evidence.judge_node(batch, node, after[node], 0.1).outcome for node in "yz"]
+    assert outcomes == ["pass", "regression"]
+    assert {metric.outcome for metric in evidence.judge_sku("vwxy", 0.1)} == {"pass"}
+
+
+def test_a_slow_collective_makes_its_node_an_outlier_and_no_card():
+    survey = survey_sku("sku", fleet(1, slow="z"), Policy())
+    assert {(outlier.node, outlier.device) for outlier in survey.outliers} == {("z", None)}
+    assert not survey.not_compared

@@ -64,11 +64,12 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
     is_named = (changes < low) | (changes > high)
     for row, column in np.argwhere(is_named).tolist():
         check, node = checks[column], names[nodes[row]]
+        card = readings[row].measurement.target.device
         outliers.append(
             Outlier(
                 sku=sku,
                 node=node,
-                device=readings[row].measurement.target.device,
+                device=None if check.benchmark.is_of_node else card,
                 benchmark=check.benchmark.name,
                 metric=check.metric,
                 change=round(check.scale.to_change(changes[row, column]), 4),
@@ -181,11 +182,13 @@ def _gaps(
     def benchmarks(columns: Marks) -> list[str]:
         return list(dict.fromkeys(check.benchmark.name for check in compress(checks, columns)))
 
+    of_node = [check.benchmark.is_of_node for check in checks]
     ((usual, _),) = Counter(map(len, is_measured.values())).most_common(1)
     for node, devices in is_measured.items():
         if len(devices) < usual:
             yield Gap(sku, node, f"it has {count(len(devices), 'device')}, and most have {usual}")
-        if lacking := benchmarks(is_shared & ~devices.all(axis=0)):
+        has = np.where(of_node, devices.any(axis=0), devices.all(axis=0))
+        if lacking := benchmarks(is_shared & ~has):
             yield Gap(sku, node, f"it lacks {some(lacking)}")
         if rare := benchmarks(~is_shared & devices.any(axis=0)):
             yield Gap(sku, node, f"fewer than {MIN_NODES} nodes have {some(rare)}")
