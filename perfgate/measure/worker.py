@@ -148,6 +148,8 @@ class StackWorker:
         binding = _BINDINGS.get(self.ready.stack.backend)
         if binding and error.cause is Cause.MODULE_MISSING:
             message += f"; add {binding} to the stack's `pip`"
+        elif error.cause is Cause.MODULE_MISSING and self.ready.stack.python:
+            message += "; for PyTorch, give the stack `backend: torch`"
         if "Unknown option: -P" in error.fault.log:
             message = f"the worker needs Python 3.11 or later, and {self.ready.python} is older"
         return Fault(Code.WORKER_FAILED, message, log=error.fault.log)

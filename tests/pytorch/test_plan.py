@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from perfgate.bisect.mixes import Mixes
 from perfgate.matrix.admission import informed
 from perfgate.matrix.load import load_plan
 from perfgate.matrix.machines import SHIPPED, find_machine

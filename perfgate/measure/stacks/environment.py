@@ -219,9 +219,9 @@ def _environment(
     add_unlisted_folders(env)
     if not (python := _python_of(stack, installed)):
         _add_own_packages(env)
-    elif "/" in python and (folder := Path(python).parent) not in map(Path, os.defpath.split(":")):
+    elif "/" in python and (tools := Path(python).parent) not in map(Path, os.defpath.split(":")):
         env.setdefault("PATH", os.defpath)
-        (_append if "PATH" in stack.env else _prepend)(env, "PATH", folder)
+        (_append if "PATH" in stack.env else _prepend)(env, "PATH", tools)
     if python != stack.python:
         env["PYTHONNOUSERSITE"] = "1"  # The packages in ~/.local would come before conda's.
     if stack.found:
