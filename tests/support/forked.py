@@ -106,20 +106,20 @@ def _start_worker(folder, argv, env, **options):
 def fork_children(folder, patch=setattr):
     """Makes forks of this process's workers, and of the local transport's agents."""
     from perfgate.measure import process
-    from perfgate.measure.stacks import environment
+    from perfgate.measure.stacks.environment import ReadyStack
     from perfgate.transport import local
 
-    def ready_stack(*args, make=environment.ReadyStack, **fields):
-        ready = make(*args, **fields)
+    def note_backend(ready, *args, initialise=ReadyStack.__init__, **fields):
+        initialise(ready, *args, **fields)
         argv = _WorkerArgv(ready.command.argv)
         argv.backend = ready.greeting["backend"]
-        return replace(ready, command=replace(ready.command, argv=argv))
+        object.__setattr__(ready, "command", replace(ready.command, argv=argv))
 
     def start_agent(argv, *args, execute=local.execute):
         is_ours = argv[:3] == [sys.executable, "-Pm", "perfgate"]
         return execute([*stand_in("command", folder), *argv[3:]] if is_ours else argv, *args)
 
-    patch(environment, "ReadyStack", ready_stack)
+    patch(ReadyStack, "__init__", note_backend)
     patch(local, "execute", start_agent)
     patch(process, "Child", partial(_start_worker, folder))
 
