@@ -67,7 +67,7 @@ def _gemms(device: Device) -> Iterator[Benchmark]:
     for precision, size in _BYTES.items():
         # A CPU that lacks a type multiplies it some ten times slower.
         is_native = size == 4 or f"native-{precision}" in device.abilities
-        on_cpu = (384 if is_native else 128) * power_of_two(cores ** (1 / 3))
+        on_cpu = (384 if is_native else 192) * power_of_two(cores ** (1 / 3))
         on_gpus = {"fp32": (4096, 6144), "tf32": (6144, 8192)}.get(precision, (8192, 12288))
         side = _for(device, on_cpu, *on_gpus)
         square = _benchmark(f"gemm.{precision}", "gemm", precision, shape=[side] * 3, layers=1)
