@@ -12,7 +12,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from perfgate.judge.checks import Check, plan_checks
-from perfgate.measure.round import Wanted
+from perfgate.measure.pace import MOST_BLOCKS, timed_for
+from perfgate.measure.round import Contender, Wanted
 from perfgate.measure.runner import RUN_ROUNDS
 from perfgate.measure.session import Session, wanted_by
 from perfgate.model.metrics import kind_of, series_of
@@ -23,6 +24,7 @@ _PROCESSES = 8  # A run has at least so many, over all of the node's like device
 _ROUNDS_ON_HOST = 2  # Times on the host differ between processes, so they never rest on one.
 _STRETCH = 1.5  # A noisy benchmark gets up to so many times its least rounds.
 _FEW_DEVICES = 2
+_BURST_SECONDS = 0.1  # A throughput is a mean, which one stall would move if it had less time.
 _TAIL_WORTH = 5  # The samples of a p99 take as long as so many usual rounds.
 _OF_TOLERANCE, _OF_DRIFT = 1 / 4, 1 / 2  # An error below this share of either hardly counts.
 
@@ -70,10 +72,7 @@ def take_runs(
         )
         for name in _everything(session)
     }
-    for check in (check for check in checks if check.is_tail):
-        if (name := check.benchmark.name) in stack.tried.paces:
-            samples = check.least_samples / least[name]
-            stack.tried.paces[name] = stack.tried.paces[name].giving(samples)
+    _fill_rounds(stack, checks, least)
     for number in range(1, runs + 1):
         if runs > 1:
             session.tell(f"run {number} of {runs}")
@@ -88,6 +87,18 @@ def take_runs(
         yield span
         if any(session.share(has_failed(run))):
             return
+
+
+def _fill_rounds(stack: Contender, checks: Sequence[Check], least: Mapping[str, int]) -> None:
+    """Sizes the rounds so that even the fewest give a p99 its samples, and a rate its bursts."""
+    for check in checks:
+        name, timed = check.benchmark.name, timed_for(check)
+        if not (pace := stack.tried.paces.get(name)):
+            continue
+        stack.tried.paces[name] = pace.giving(check.least_samples / least[name])
+        if check.work and timed.series in pace.block_seconds:
+            blocks = _BURST_SECONDS / least[name] / pace.block_seconds[timed.series]
+            stack.blocks[timed] = min(math.ceil(blocks), MOST_BLOCKS)
 
 
 def _everything(session: Session) -> Wanted:

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,7 +23,7 @@ ALLOCATION = Benchmark("alloc", "allocation")
 
 class Contender:
     def __init__(self, paces):
-        self.tried, self.spent = SimpleNamespace(paces=paces), 0.0
+        self.tried, self.spent, self.blocks = SimpleNamespace(paces=paces), 0.0, {}
 
 
 class MadeUp:
@@ -121,6 +122,14 @@ def test_noise_that_is_small_beside_the_stated_drift_gets_no_more_rounds():
 
 def test_slow_calls_get_more_rounds_until_a_p99_has_its_samples():
     assert rounds_of(taken([{}] * 8, pace=Pace(6, 1, 0, 1))) == {(84, 84)}
+
+
+def test_short_bursts_fill_a_tenth_of_a_second_in_each_run():
+    pace = Pace(6, 2, 1, 1, {"latency": 0.002, "throughput": 0.004})
+    session = MadeUp(Member(), 8, {}, Policy(), pace)
+    session.benchmarks = [replace(KERNEL, metrics=("median", "throughput")), ALLOCATION]
+    list(take_runs(session, 1, RunLength(), lambda run: False))
+    assert session.contenders[0].blocks == {("kernel", "throughput"): 25}
 
 
 def test_a_limit_gets_the_rounds_that_prove_it_only_where_it_is_judged():
