@@ -124,14 +124,13 @@ def places(value):
 @pytest.mark.slow
 def test_a_file_damaged_anywhere_is_judged_or_refused_and_never_crashes(tmp_path, source, value):
     document, damaged, refusals = json.loads(source.read_text()), tmp_path / "damaged", 0
+    sides = (perfgate.load(BASELINE), damaged) if source is RUN else (damaged, perfgate.load(RUN))
     for holder, key in list(places(document)):
         sound, holder[key] = holder[key], value
         damaged.write_text(json.dumps(document))
         holder[key] = sound
         try:
-            render_json(
-                perfgate.compare(*((BASELINE, damaged) if source is RUN else (damaged, RUN)))
-            )
+            render_json(perfgate.compare(*sides))
         except InputError:
             refusals += 1
     assert refusals
