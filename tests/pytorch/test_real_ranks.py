@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from perfgate.fleet.jobs import RunStack
 from perfgate.matrix.load import load_plan
 from perfgate.measure import benchmarks
 from perfgate.measure.process import WorkerFault
-from perfgate.measure.runner import on_each_device
 from perfgate.measure.selection import Selection
 from perfgate.measure.side import Side, SideSpec
 from perfgate.measure.stacks import environment
@@ -45,7 +45,6 @@ def processes_with(variable):
 @pytest.mark.parametrize(
     ("fault", "code", "said"),
     [
-        ("wrong-rank", "wrong-result", "against float64"),
         ("dead-rank", "crash", "it died of SIGSEGV"),
         ("hung-rank", "hang", "and the others wait"),
     ],
@@ -79,20 +78,20 @@ def test_a_node_runs_them_once_over_all_of_its_cards(tmp_path, monkeypatch):
     monkeypatch.setattr(environment, "greeting_of", greeting)
     monkeypatch.setattr(benchmarks, "ai_benchmarks", lambda device: SMALL.values())
     monkeypatch.setenv("PERFGATE_LOCKS", str(tmp_path))
-    stacks = {"new": NEW | {"env": {"PYTHONPATH": str(ROOT)}}}
+    env = NEW["env"] | planted(tmp_path / "fault", "wrong-rank", 20)
+    stacks = {"new": NEW | {"env": env | {"PYTHONPATH": f"{env['PYTHONPATH']}:{ROOT}"}}}
     skus = {"node": {"device": {"type": "gpu"}, "baseline": "stored", "candidate": "new"}}
     matrix = {"version": 1, "stacks": stacks, "skus": skus, "policy": {"sustain": "0.1s"}}
     (tmp_path / "matrix.yaml").write_text(json.dumps(matrix))
     plan = load_plan(tmp_path / "matrix.yaml")
-    globs = ("collective.all-to-all", "sustained.*")
-
-    def work(session):
-        session.trial()
-        wanted = {benchmark.name: {"latency"} for benchmark in session.benchmarks}
-        session.measure(dict.fromkeys(session.contenders, wanted), until=1)
-
+    globs = ("gemm.fp32-thin", "collective.all-to-all", "collective.all-reduce", "sustained.*")
     selection = Selection(plan, tuple(plan.skus.values()), globs, left_out={})
-    first, *others = (s for (s,) in on_each_device(selection, "node", ["new"], work, Progress()))
-    assert not first.faults
-    assert [(r.benchmark.params["ranks"], *r.series) for r in first.results] == [(3, "latency")] * 2
-    assert [(card.results, card.faults) for card in others] == [((), ())] * 2
+    job = RunStack("node", "new", rounds=1)
+    first, second = job.audited(selection, job.perform(selection, Progress()))
+
+    (fault,) = first.faults + second.faults
+    assert (fault.code, fault.benchmark) == ("wrong-result", "collective.all-reduce")
+    assert fault.message.startswith(f"rank 1 on {second.target.device}: against float64")
+    timed = {r.benchmark.name: r.benchmark.params.get("ranks") for r in first.results if r.series}
+    assert timed == {"gemm.fp32-thin": None, "collective.all-to-all": 2, "sustained.gemm": 2}
+    assert [result.benchmark.name for result in second.results] == ["gemm.fp32-thin"]
