@@ -38,6 +38,7 @@ FIRST_PAIRS = 4
 EARLY_SHARE = 0.25  # A verdict that holds at this share of both rates needs no further run.
 _COMMON_DRIFT_SHARE = 0.3  # This goes to the drift that all of a device's metrics have in common.
 _POOLING_DISCOUNT = 0.85  # Pooling understates the drift of a metric that drifts more than others.
+_BOOT_DISCOUNT = 0.7  # The shift between boots is assumed, or known from only a few.
 _AMONG_LIKE_CARDS = 3  # This multiplies `false_pass` for a card whose like cards' mean has passed.
 UNDECIDED_SUITES = 0.05  # Written tolerances leave this share of clean suites undecided.
 
@@ -172,6 +173,11 @@ def among_like_cards(false_pass: float) -> float:
 def pooled_false_pass(false_pass: float) -> float:
     """Returns the rate at which to bound a drift that was estimated from a pool of metrics."""
     return false_pass * _POOLING_DISCOUNT
+
+
+def boot_false_pass(false_pass: float) -> float:
+    """Returns the rate at which to bound the shift between boots."""
+    return false_pass * _BOOT_DISCOUNT
 
 
 def undecided_rate(metrics: int) -> float:

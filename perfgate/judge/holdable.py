@@ -12,7 +12,7 @@ from perfgate.judge.checks import Check, plan_checks
 from perfgate.judge.error_rates import (
     UNDECIDED_SUITES,
     among_like_cards,
-    pooled_false_pass,
+    boot_false_pass,
     undecided_rate,
 )
 from perfgate.judge.methods.margins import Pooled, Runs, margins, margins_of_mean, pool
@@ -140,7 +140,7 @@ def _holdable(entry: Runs, pooled: Pooled | None, rare: float) -> Holdable:
         to_pass, drift = of_mean.if_uneven, of_mean.to_pass
         rarely_all = margins_of_mean(entry, pooled, rare * cards).to_pass
         needed = max(to_pass + rarely_all, among + rarely)
-    spread = drift / t_quantile(math.inf, pooled_false_pass(check.false_pass))
+    spread = drift / t_quantile(math.inf, boot_false_pass(check.false_pass))
     room = check.thresholds.pass_below - to_pass
     misses = float(scipy.special.ndtr(-room / spread)) if spread else 0.0
     fails_from = max(check.thresholds.fail_above + of_card.to_fail, room)

@@ -16,7 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from perfgate.judge.checks import Check
-from perfgate.judge.error_rates import drift_alphas, like_cards_alpha, pooled_false_pass
+from perfgate.judge.error_rates import (
+    boot_false_pass,
+    drift_alphas,
+    like_cards_alpha,
+    pooled_false_pass,
+)
 from perfgate.model.levels import Level
 from perfgate.model.run import Floats, Series
 from perfgate.stats.boots import boot_variances, unseen_share
@@ -252,7 +257,7 @@ def boot_variance(entry: Runs, pooled: Pooled | None) -> float:
 
 def _of_boot(entry: Runs, pooled: Pooled | None, false_pass: float, alpha: float) -> Margins:
     spread = math.sqrt(boot_variance(entry, pooled))
-    to_pass = spread * t_quantile(math.inf, pooled_false_pass(false_pass))
+    to_pass = spread * t_quantile(math.inf, boot_false_pass(false_pass))
     return Margins(to_pass, spread * t_quantile(math.inf, alpha), to_pass)
 
 
