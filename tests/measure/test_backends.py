@@ -33,7 +33,15 @@ def measured(project, *globs, expect=0):
     "own", [{}, {"allocation": "shared", "spirv": True}, {"allocation": "host"}], ids=str
 )
 def test_sycl_runs_every_kernel_from_source_and_from_spirv(project, own):
-    globs = ["launch.*", "kernel.*", "build.*", "memory.leak-build", "call.pointer", "call.event", *EACH_PATH]
+    globs = [
+        "launch.*",
+        "kernel.*",
+        "build.*",
+        "memory.leak-build",
+        "call.pointer",
+        "call.event",
+        *EACH_PATH,
+    ]
     project.matrix(candidate=SYCL | own, sku={"requires": ["cl_khr_fp64"]})
     (one,), said = measured(project, *globs)
     assert len(one.results) == 39
