@@ -55,6 +55,25 @@ def fp32_that_is_computed_as_tf32_is_wrong():
     assert not is_refused(prepared("gemm.tf32"), [rows @ weights])
 
 
+def tf32_that_is_computed_as_bf16_is_wrong():
+    workload = prepared("gemm.tf32")
+    rows, weights = (tensor.bfloat16().float() for tensor in workload.inputs)
+    assert is_refused(workload, [rows @ weights])
+
+
+def one_late_row_of_attention_that_is_lost_is_wrong():
+    workload = prepared("attention.forward", precision="bf16", shape=[1, 2, 4096, 64])
+    output = workload._first[0].clone()
+    output[0, 1, -1] = 0
+    assert is_refused(workload, [output])
+
+
+def zeros_are_wrong_even_if_the_reference_has_them_too():
+    workload = prepared("gemm.bf16")
+    workload._references[0].zero_()
+    assert is_refused(workload, [torch.zeros_like(workload._first[0])])
+
+
 def a_card_is_described_by_torch_and_its_driver():
     def write_address(address, room, handle):
         ctypes.memmove(address, b"0000:CB:00.0", 12)
@@ -79,6 +98,9 @@ def a_card_is_described_by_torch_and_its_driver():
 
 every_benchmark_is_right_and_a_wrong_value_in_any_result_is_not()
 fp32_that_is_computed_as_tf32_is_wrong()
+tf32_that_is_computed_as_bf16_is_wrong()
+one_late_row_of_attention_that_is_lost_is_wrong()
+zeros_are_wrong_even_if_the_reference_has_them_too()
 a_card_is_described_by_torch_and_its_driver()
 # A GPU runs its networks in 16 bits, against a reference in 32.
 worker._rig = replace(worker._rig, device=replace(worker._device, type="gpu"))

@@ -71,6 +71,23 @@ def test_a_rank_that_fails_is_named_and_none_is_left(tmp_path, fault, code, said
     wait_for(lambda: not processes_with(env["PYTHONPATH"]))
 
 
+def test_one_rank_whose_sum_always_has_another_bit_does_not_repeat(tmp_path):
+    env = planted(tmp_path / "fault", "odd-rank", 0)
+    stack = Stack("new", backend="torch", conda=tuple(NEW["conda"]), env=env)
+    with (
+        ready_stacks([stack], Progress()) as (ready,),
+        running([StackWorker(ready, timeout=120)], Progress()) as (worker,),
+    ):
+        side = Side(SideSpec(ready, index=0, ranks=[Rank("a", 0, []), Rank("b", 0, [])]), worker)
+        with side.as_ranks():
+            side.open()
+            side.begin_preparing(ALL_REDUCE, check=True, pin=True, sides=1)
+            side.answer()
+            side.take_setup(ALL_REDUCE.name)
+    bits = side.setup_of(ALL_REDUCE.name).bits
+    assert 2 * bits.others == bits.results
+
+
 def test_a_node_runs_them_once_over_all_of_its_cards(tmp_path, monkeypatch):
     def greeting(*args, usual=environment.greeting_of):
         return usual(*args) | {"backend": "tests.support.torch_cards:Cards"}

@@ -4,8 +4,8 @@ FAULT is `slow` or `flip`, and strikes the products of square matrices in bf16. 
 share FAULT_AMOUNT to the time of each, and `flip` flips the lowest bit of one value in that share.
 
 These strike the all-reduce of rank 1: `slow-rank` adds that share to each call, `wrong-rank`
-spoils a value, `dead-rank` crashes and `hung-rank` never begins. All but the first wait for that
-many calls.
+spoils a value, `odd-rank` flips its lowest bit, `dead-rank` crashes and `hung-rank` never begins.
+All but the first wait for that many calls.
 """
 
 import os
@@ -43,7 +43,7 @@ def _plant(fault, amount):
 
 
 def _plant_in_rank(fault, amount):
-    from torch import distributed
+    from torch import distributed, int32
 
     all_reduce, calls = distributed.all_reduce, count()
 
@@ -56,6 +56,8 @@ def _plant_in_rank(fault, amount):
         all_reduce(tensor)
         if is_due and fault == "wrong-rank":
             tensor.view(-1)[-1] += 1
+        if is_due and fault == "odd-rank" and tensor.is_floating_point():
+            tensor.view(int32).view(-1)[-1] ^= 1
         end = start + (time.perf_counter() - start) * (1 + amount)
         while fault == "slow-rank" and time.perf_counter() < end:
             pass

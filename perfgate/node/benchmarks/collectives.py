@@ -66,6 +66,7 @@ class Collective(Workload):
 
     context: "TorchContext"
     tolerance = 0.0  # What is only moved must arrive exactly.
+    is_shared = False  # All ranks get the same result, so each one's bits count as a repeat.
 
     @abstractmethod
     def reference(self) -> Tensor:
@@ -95,11 +96,12 @@ class Collective(Workload):
         self._wrong: WrongResult | None = None
         self._burst()
         self._first = self._results[0].clone()
-        # The ranks' results differ, so the checksums of all stand for each one's first.
-        checksums = torch.zeros(self.ranks, dtype=torch.int64, device=place)
-        checksums[self.rank] = self._checked(self._first)
-        distributed.all_reduce(checksums)
-        self._checksum = checksum_of([checksums])
+        self._checksum = self._checked(self._first)
+        if not self.is_shared:  # The checksums of all then stand for each one's first.
+            checksums = torch.zeros(self.ranks, dtype=torch.int64, device=place)
+            checksums[self.rank] = self._checksum
+            distributed.all_reduce(checksums)
+            self._checksum = checksum_of([checksums])
         self._unreported = list(map(self._checksum_of, self._results))
 
     def check(self) -> None:
@@ -113,8 +115,10 @@ class Collective(Workload):
         return checksum_of([result])
 
     def _checksum_of(self, result: Tensor) -> int:
-        is_as_first = torch.equal(bits_of(result), bits_of(self._first))
-        return self._checksum if is_as_first else self._checked(result)
+        if torch.equal(bits_of(result), bits_of(self._first)):
+            return self._checksum
+        checksum = self._checked(result)
+        return checksum + (checksum == self._checksum)  # Two flipped bits may cancel in a sum.
 
     def _burst(self) -> float:
         """Returns the nanoseconds of a call. An untimed one comes first, to line the ranks up."""
@@ -160,6 +164,7 @@ class AllReduce(Collective):
     """Each rank gets the sum of all inputs, in place."""
 
     tolerance = TOLERANCES["fp32"]
+    is_shared = True
 
     def reference(self) -> Tensor:
         return sum(self.precise(self.input_of(rank)) for rank in range(self.ranks))

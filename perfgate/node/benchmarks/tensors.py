@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Tensor = Any
 # One operation in each precision may be off by this share of its largest, and of its typical value.
-TOLERANCES = {"bf16": 2**-6, "fp16": 2**-9, "tf32": 2**-8, "fp32": 5e-5, "fp8": 2**-6}
+TOLERANCES = {"bf16": 2**-6, "fp16": 2**-9, "tf32": 2**-9, "fp32": 5e-5, "fp8": 2**-6}
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "tf32": "float32", "fp32": "float32"}
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PERIOD = 262_139  # It is a prime, so that no two rows of a matrix are alike.
@@ -67,12 +67,22 @@ def expect_close(results: Sequence[Tensor], references: Sequence[Tensor], tolera
         error = result.to(reference.device).to(reference.dtype) - reference
         for what, order in (("largest", math.inf), ("typical", 2)):
             off, size = (float(torch.linalg.vector_norm(t, order)) for t in (error, reference))
+            if not 0 < size < math.inf:  # The device has computed the reference too.
+                raise WrongResult(f"the {what} value of the reference is {size}")
             if not off <= tolerance * size:  # This is also true of NaN.
                 which = f"result {number} of {len(results)}" if len(results) > 1 else "the result"
-                share = f"is off by {off / size:.3g} of its {what} value" if size else "is not zero"
+                share = f"is off by {off / size:.3g} of its {what} value"
                 said = "holds NaN" if math.isnan(off) else share
                 precise = str(reference.dtype).removeprefix("torch.")
                 raise WrongResult(f"against {precise}, {which} {said}; {tolerance:.3g} is allowed")
+
+
+def _expect_close_rows(output: Tensor, reference: Tensor, tolerance: float) -> None:
+    """Raises unless each row is close by itself, since attention's late rows are far smaller."""
+    error = output.to(reference.device).to(reference.dtype) - reference
+    off, size = (torch.linalg.vector_norm(rows, dim=-1) for rows in (error, reference))
+    if (worst := float((off / size).max())) > tolerance:
+        raise WrongResult(f"a row is off by {worst:.3g} of its size; {tolerance:.3g} is allowed")
 
 
 @contextmanager
@@ -145,7 +155,10 @@ class TensorWorkload(Workload):
 
     def _checked(self, results: Sequence[Tensor]) -> int:
         """Checks results against the reference, and returns their checksum."""
-        expect_close(results, self._references, self.depth * TOLERANCES[self.precision])
+        tolerance = self.depth * TOLERANCES[self.precision]
+        expect_close(results, self._references, tolerance)
+        # The other results are gradients, in whose rows the terms may cancel.
+        _expect_close_rows(results[0], self._references[0], tolerance)
         return checksum_of(results)
 
     def check(self) -> None:
