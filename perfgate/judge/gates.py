@@ -12,7 +12,14 @@ from perfgate.judge.setbacks import setbacks, why_unlike
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import API_SOURCE, is_below
 from perfgate.model.findings import Code, Fault, Finding, Outcome, Trait
-from perfgate.model.fingerprint import Device, Fingerprint, Library, StackRecord, setup_changes
+from perfgate.model.fingerprint import (
+    TORCH,
+    Device,
+    Fingerprint,
+    Library,
+    StackRecord,
+    setup_changes,
+)
 from perfgate.model.graphics import is_for_graphics
 from perfgate.model.pair import Pair, Reference, are_revisions, identities
 from perfgate.model.policy import Waiver
@@ -256,6 +263,12 @@ def _differing_pins(before: StackRecord, after: StackRecord, may_rotate: bool) -
     ]
 
 
+def _differ_only_in_torch(before: StackRecord, after: StackRecord) -> bool:
+    """Returns whether the only setting that differs is the Python from which torch comes."""
+    is_of_torch = before.backend == after.backend == TORCH
+    return is_of_torch and differing(before.settings, after.settings) == ["python"]
+
+
 def _same_driver(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     if baseline.stack and candidate.stack and baseline.fingerprint and candidate.fingerprint:
         live = isinstance(baseline, Measurement)
@@ -263,6 +276,8 @@ def _same_driver(baseline: Reference, candidate: Measurement) -> Iterator[Findin
         pins = _differing_pins(baseline.stack, candidate.stack, may_rotate)
         before, after = baseline.fingerprint, candidate.fingerprint
         runs_own_code = any(result.benchmark.is_own_code for result in candidate.results)
+        if live and not runs_own_code and _differ_only_in_torch(baseline.stack, candidate.stack):
+            pins.append("python")
         # The stacks may differ in the application alone. No linker sees the modules of Python.
         has_other_application = runs_own_code and (
             "pip" in pins or _program_files(before) != _program_files(after)

@@ -10,7 +10,7 @@ from perfgate.judge.device import Terms
 from perfgate.judge.readings import reading_of
 from perfgate.judge.suite import judge_suite
 from perfgate.judge.summaries import merge, summarise
-from perfgate.model.fingerprint import Library
+from perfgate.model.fingerprint import Library, StackRecord
 from perfgate.model.pair import Method, Pair, Split
 from perfgate.model.policy import Policy
 from perfgate.model.profile import Bits, Setup
@@ -114,3 +114,17 @@ def test_a_note_names_the_library_that_changed_and_no_other():
 
     (note,) = findings((side(None, loaded=loaded("12.8")), side(None, loaded=loaded("12.9"))))
     assert note.message == "cuBLAS went from 12.8 to 12.9; the files of libcublas differ"
+
+
+@pytest.mark.parametrize(
+    ("digest", "env", "is_refused"),
+    [("aa", {}, True), ("bb", {}, False), ("aa", {"env.NCCL_ALGO": "Ring"}, False)],
+)
+def test_two_pythons_must_bring_two_torches(digest, env, is_refused):
+    def of(name, digest, env):
+        stack = StackRecord(name, {}, settings={"python": f"/{name}/python"} | env, backend="torch")
+        return replace(side(STEADY, loaded=fingerprint(digest)), stack=stack)
+
+    pair = Pair(of("old", "aa", {}), of("new", digest, env), Method.PAIRED)
+    verdict = judge_suite([pair], Terms(Policy()), {}).verdict
+    assert ("same-driver" in {finding.code for finding in verdict.findings}) == is_refused
