@@ -11,7 +11,7 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Reference
-from perfgate.model.profile import Setup
+from perfgate.model.profile import PLAIN_CALLS, Setup
 from perfgate.model.run import Measurement, Result
 from perfgate.model.units import count, format_value
 from perfgate.model.workloads import WorkTrait
@@ -80,7 +80,7 @@ def why_unlike(baseline: Reference, candidate: Measurement, result: Result) -> s
     if before and after and before.route != after.route:
         then, now = (setup.route or "the driver's own path" for setup in (before, after))
         return f"it measures {now}, and the baseline measured {then}"
-    return None
+    return "the driver refuses its path" if after and after.route == PLAIN_CALLS else None
 
 
 def _is_slow(then: float, now: float) -> bool:

@@ -9,7 +9,7 @@ from perfgate.matrix.admission import informed, mismatches
 from perfgate.measure.benchmarks import is_named, select, select_earlier
 from perfgate.measure.proof import is_proven
 from perfgate.measure.selection import Selection
-from perfgate.measure.side import SideSpec
+from perfgate.measure.side import Side, SideSpec
 from perfgate.measure.survey import ReservedDevice
 from perfgate.measure.trial import TrialResult
 from perfgate.model.benchmark import Benchmark, matches, split_globs
@@ -18,6 +18,7 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import LACKS, TORCH, Device
 from perfgate.model.metrics import is_metric, kind_of, series_of
 from perfgate.model.plan import Plan, Sku
+from perfgate.model.profile import PLAIN_CALLS
 from perfgate.model.units import some
 from perfgate.model.workloads import WorkTrait
 from perfgate.node.benchmarks.ai_catalog import for_ranks
@@ -165,6 +166,23 @@ def _asked_for(selection: Selection, names: Sequence[str], kept: Sequence[Benchm
     return any(benchmark.name in names for benchmark in selection.plan.benchmarks) or any(
         not any(is_named(benchmark, glob) for benchmark in kept) for glob in wanted
     )
+
+
+def refused_paths(selection: Selection, side: Side, benchmarks: Sequence[Benchmark]) -> list[Fault]:
+    """Returns a fault for each path that the driver has refused, where -k has come to nothing."""
+    refusals = {
+        benchmark.name: "; ".join(setup.capabilities.values())
+        for benchmark in benchmarks
+        if (setup := side.setup_of(benchmark.name)) and setup.route == PLAIN_CALLS
+    }
+    kept = [benchmark for benchmark in benchmarks if benchmark.name not in refusals]
+    wanted, _ = split_globs(selection.globs)
+    in_vain = [glob for glob in wanted if not any(is_named(benchmark, glob) for benchmark in kept)]
+    return [
+        Fault(Code.NOT_SUPPORTED, f"the driver refuses its path: {refusal}", name)
+        for name, refusal in refusals.items()
+        if any(matches(name, glob) for glob in in_vain)
+    ]
 
 
 def fit_to_trial(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from perfgate.judge.checks import Check, plan_checks
-from perfgate.measure.fitting import fit_to_device, fit_to_trial
+from perfgate.measure.fitting import fit_to_device, fit_to_trial, refused_paths
 from perfgate.measure.health import CardWatch
 from perfgate.measure.pace import Tuning, blocks_for, timed_for
 from perfgate.measure.pool import WorkerPool
@@ -229,6 +229,9 @@ class Session:
         tried = run_trial(self._pool, self._sides, self._to_run, self._tuning, show)
         earlier = self._selection.plan.earlier
         prove_use(self._pool, self._to_run, has_changes=bool(earlier and earlier.has_changes))
+        # A path that only a candidate refuses is a lost capability, which the judge finds.
+        for fault in refused_paths(self._selection, self._pool.baseline, self._to_run):
+            self._pool.baseline.add_fault(fault)
         for contender in self.contenders:
             contender.tried = tried[contender.side]
             contender.to_report, note = fit_to_trial(

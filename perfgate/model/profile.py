@@ -91,6 +91,9 @@ class Bits:
         return Bits(more.checksum, self.results + other.results, more.others + others)
 
 
+PLAIN_CALLS = "plain calls"  # This is the route of a benchmark whose path the driver refuses.
+
+
 @dataclass(frozen=True)
 class Setup:
     """The facts that the trial learned about a benchmark's build, arguments and outputs."""

@@ -91,8 +91,11 @@ class Subject:
         ran = {result.benchmark.name for measurement in devices for result in measurement.results}
         checks = []
         for name in (benchmark.name for benchmark in every):
-            if failure := next((fault for fault in faults if fault.benchmark == name), None):
+            failures = [fault for fault in faults if fault.benchmark == name]
+            if failure := next((f for f in failures if f.code is not Code.NOT_SUPPORTED), None):
                 checks.append(_failed(name, failure))
+            elif failures:
+                checks.append(Check(name, "skipped", failures[0].message))
             elif name in ran:
                 checks.append(Check(name, "pass"))
             else:

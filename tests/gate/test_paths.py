@@ -140,11 +140,20 @@ def test_one_wrong_bit_in_one_lane(gate, byte, said):
 
 
 def test_a_path_that_the_baseline_lacks_fails_no_driver(gate):
-    globs, lacking = ("call.register", "alloc.pooled"), {"registers": 0, "without": 115}
-    done = gate(*globs, policy=LENIENT, both=lacking, without=0)
+    lacking = {"registers": 0, "without": 115}
+    done = gate("call.[er]*", "alloc.*d", policy=LENIENT, both=lacking, without=0)
     assert (done.code, done.faults) == (0, []), done.out
-    assert "alloc.pooled: it measures the driver's own path" in done.notes["other-route"]
-    assert {metric["benchmark"] for metric in done.verdict["metrics"]} == {"call.register"}
+    ungated = {f["benchmark"] for f in done.verdict["findings"] if f["code"] == "other-route"}
+    assert ungated == {"alloc.pooled", "call.register"}
+    measured = {metric["benchmark"] for metric in done.verdict["metrics"]}
+    assert measured == {"call.event", "alloc.managed"}
+
+
+def test_a_refused_path_that_was_asked_for_is_no_pass(gate):
+    done = gate("call.register", "call.event", policy=LENIENT, both={"registers": 0})
+    (fault,) = done.faults
+    assert (done.code, fault["code"], fault["benchmark"]) == (4, "not-supported", "call.register")
+    assert "cuMemHostRegister failed" in fault["message"]
 
 
 def test_level_zero_has_its_paths_and_shows_their_leaks(gate, level_zero):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfgate.model.findings import Code
-from perfgate.model.profile import Setup
+from perfgate.model.profile import PLAIN_CALLS, Setup
 from perfgate.node.backends.base import DriverError, Handle, Submit, Unsupported
 from perfgate.node.benchmarks.gauges import FILL, Gauge, require_room, signals
 from perfgate.node.benchmarks.memory import Leak
@@ -50,7 +50,7 @@ class OnPath(Workload):
     """A workload on a path that its API has, and that a driver or a sandbox may still refuse.
 
     Only a try tells. A refusal is a capability that the side lacks, and no fault: the workload
-    then makes plain calls, which are never compared with the path's.
+    then makes plain calls, whose level is never gated.
     """
 
     route = ""
@@ -75,7 +75,7 @@ class OnPath(Workload):
         elif has_worked.exists():
             raise DriverError(self.refusal)
         else:
-            self.route = "plain calls"
+            self.route = PLAIN_CALLS
             self.note = Code.NOT_SUPPORTED, f"makes plain calls instead: {self.refusal}"
         return not self.refusal
 
