@@ -271,11 +271,12 @@ def _kernels(sizes: Sizes, edition: int) -> Iterator[Benchmark]:
 
 
 def _transfers(sizes: Sizes) -> Iterator[Benchmark]:
-    large = min(sizes.largest, 2**20 if sizes.is_cpu else 2**26 if sizes.bulk else 2**24)
+    large = min(sizes.largest, 2**20 if sizes.is_cpu else 2**24)
+    pinned_size = min(sizes.largest, 2**26) if sizes.bulk else large  # That takes a millisecond.
     for direction in ("to device", "to host"):
         for suffix, size, copies, pinned in (
             ("", large, 1, False),
-            ("-pinned", large, 1, True),
+            ("-pinned", pinned_size, 1, True),
             ("-small", 4096, 16, False),
         ):
             params = {"direction": direction, "size": size, "copies": copies, "pinned": pinned}
