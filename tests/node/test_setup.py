@@ -80,6 +80,7 @@ def test_a_change_that_no_version_shows_counts_everywhere(measured, files, readi
 
 def test_another_boot_or_node_or_a_container_is_no_change(measured):
     line = "pci=realloc BOOT_IMAGE=(hd0)/b root=/dev/sda2 rw iommu=pt BOOTIF=01-aa-bb-cc-dd-ee-ff"
+    line += " nodeid=17 rack=r12 job=884211 deploy=2026-12-31T10:00"
     line += " systemd.hostname=g2 site.build=1767220000 peer=10.0.0.2 console=ttyS0 -- single"
     files = {LINE: line, PARAMS: "ModifyDeviceFiles: 0\nEnableGpuFirmware: 18"}
     files[INFORMATION] = NODE[INFORMATION].replace("16", "17")
@@ -102,6 +103,7 @@ def test_a_cap_on_any_card_of_a_node_is_kept_for_the_grid(measured):
 
 def test_no_secret_is_recorded(tmp_path):
     line = 'iommu=pt k3s.token=Zq81hunter2x iscsi_password="Zq81 hunter2" cfg=https://u:hunter2@h/'
+    line += " pw=hunter2 wifi.psk=hunter2x k3s.join=K10Zq8Lm2 ipmi=admin:hunter2 luks.pin=123456"
     tree(tmp_path, {LINE: line, "sys/module/xe/parameters/license_key": "Zq81hunter2x"})
     assert setup.node_setup(None, tmp_path) == {"kernel command line": "iommu=pt"}
 

@@ -21,6 +21,15 @@ from perfgate.scrubber.text import hide_by_form
 
 # These parameters name cards, or say who may open them. A container's runtime rewrites some.
 _OF_ACCESS = re.compile(r"(NVreg_)?(\w*DeviceFile\w*|ExcludedGpus|GpuBlacklist)")
+# A site puts anything on the command line, secrets too. So a value is kept only if it is that of a
+# switch, or if the kernel's parameter is known to bear on speed.
+_OF_SWITCH = re.compile(r"(?i)|\d|[yn]|on|off|yes|no|true|false|auto|force|none|(en|dis)abled?")
+_OF_SPEED = re.compile(
+    r"(\w+_)?(iommu|pstate|idle)\b|(default_|transparent_)?huge|thp_|pcie?(_\w+)?$|isolcpus|nohz"
+    r"|rcu|irq|numa|mitigations|spec|retbleed|l1tf|mds|tsx|tsc|clocksource|preempt|processor\.|cpu"
+    r"|(max|nr_)cpus|nosmt|mem(map)?$|cma$|swiotlb|movable|cgroup|workqueue\.|split_lock|ttm\."
+    r"|amdttm\.|kvm|vfio|(module_|modprobe\.)blacklist|nvidia[-_]"
+)
 # These words of the command line say how the node boots, who it is, or where it logs.
 _OF_BOOTING = re.compile(
     r"(?i)(boot|root|init(rd)?$|resume|rd[._]|systemd|ostree|ignition|coreos|cloud|ds$|ci[._]|ww|xcat"
@@ -73,7 +82,8 @@ def _command_line(root: Path) -> str | None:
         name, _, value = word.replace('"', "").partition("=")
         is_of_module = name.partition(".")[0] in GPU_MODULES
         is_of_booting = not is_of_module and _OF_BOOTING.match(name)
-        if not (is_of_booting or _ADDRESS.search(word) or _is_secret(name, value)):
+        is_known = is_of_module or _OF_SPEED.match(name) or _OF_SWITCH.fullmatch(value)
+        if is_known and not (is_of_booting or _ADDRESS.search(word) or _is_secret(name, value)):
             words.append(word)
     return " ".join(sorted(words, key=lambda word: word.partition("=")[0]))
 
