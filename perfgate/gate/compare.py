@@ -12,9 +12,9 @@ from perfgate.judge.suite import judge_suite
 from perfgate.judge.summaries import merge, summarise
 from perfgate.model.baseline import Baseline
 from perfgate.model.errors import InputError
-from perfgate.model.pair import Comparison, Method, Reference, identities
+from perfgate.model.pair import Comparison, Method, Reference, identities, serial_of
 from perfgate.model.policy import Policy
-from perfgate.model.run import Run, Target
+from perfgate.model.run import Run
 from perfgate.readers.globs import picked
 from perfgate.readers.joining import joined
 
@@ -79,7 +79,7 @@ def _rounds(run: Run) -> int:
 
 def _gathered(results: Results) -> list[Baseline]:
     """Returns one baseline for each device, with a level from each of the separate runs."""
-    gathered: dict[Target, Baseline] = {}
+    gathered: dict[object, Baseline] = {}
     for result in results:
         if isinstance(result, Run) and any(m.faults for m in result.measurements):
             raise InputError("one of the baseline's runs has a fault", "Leave that run out.")
@@ -89,7 +89,8 @@ def _gathered(results: Results) -> list[Baseline]:
             else [summarise(m, result.started) for m in result.measurements]
         )
         for part in parts:
-            earlier = gathered.get(part.target)
+            card = part.target.sku, serial_of(part) or part.target
+            earlier = gathered.get(card)
             if earlier and (finding := next(incomparable(earlier, part), None)):
                 raise InputError(
                     f"the baseline's runs differ: {finding.message}", "Keep runs of one kind."
@@ -97,7 +98,7 @@ def _gathered(results: Results) -> list[Baseline]:
             if earlier and _is_copy(earlier, part):
                 remedy = "Only separate runs measure drift: leave the copies out."
                 raise InputError("the baseline holds the same run twice", remedy)
-            gathered[part.target] = merge(earlier, part) if earlier else part
+            gathered[card] = merge(earlier, part) if earlier else part
     return list(gathered.values())
 
 

@@ -57,6 +57,12 @@ def test_cards_meet_their_own_baselines_under_a_new_name_and_in_another_order(tm
     assert codes(lost) == [("device-missing", "regression")]
 
 
+def test_compare_gathers_the_runs_of_a_card_under_any_name():
+    before = [node_run(f"pod-{day}", [A, B][:: (-1) ** day], day) for day in range(5)]
+    verdict = judged(before, node_run("pod-9", [A, B], 9), paired=False)
+    assert (verdict.outcome, codes(verdict)) == ("pass", [])
+
+
 def test_another_card_in_the_same_place_is_another_card(tmp_path):
     stored = list(store(tmp_path, "gpu01", [A]).values())
     assert codes(judged(stored, node_run("gpu01", [C], 9), paired=False)) == [("other-card", None)]
