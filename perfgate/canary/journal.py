@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from perfgate.canary.entries import Begun, Event, Measured, Phase
 from perfgate.canary.state import Rollout
 from perfgate.model.errors import InputError
 from perfgate.model.reading import Visit
+from perfgate.model.run import first_edition
 from perfgate.store import documents
 from perfgate.store.files import write_atomically
 from perfgate.store.journal import RESTORE, Entry, Journal, entries
@@ -54,6 +56,17 @@ class Readings:
             stored = documents.load(_Readings, self._file(batch, phase), RESTORE)
             self._visits[batch, phase] = stored.visits
         return self._visits[batch, phase]
+
+    def editions(self) -> dict[str, int]:
+        """Returns the edition of the catalog with which each SKU's rollout has begun."""
+        editions: dict[str, int] = {}
+        for batch in self.rollout.batches:
+            if batch.sku not in editions:
+                with suppress(InputError):  # A damaged file must not hold up a rollback.
+                    visits = self.visits(batch.number, "before").values()
+                    if edition := first_edition(r.measurement for visit in visits for r in visit):
+                        editions[batch.sku] = edition
+        return editions
 
 
 class RolloutJournal(Readings, Journal[Event]):

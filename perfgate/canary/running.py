@@ -27,7 +27,7 @@ from perfgate.canary.verdict import UPGRADED, FleetVerdict, Status
 from perfgate.commands import Cancelled
 from perfgate.fleet.access import NodeAccess
 from perfgate.fleet.hooks import require_hooks
-from perfgate.measure.selection import Selection
+from perfgate.measure.selection import Selection, with_editions
 from perfgate.model.errors import InputError, Place
 from perfgate.model.plan import Plan
 from perfgate.model.units import some
@@ -88,7 +88,7 @@ def roll_out(
             log.note(f"going on with the rollout in {state}")
         for sku, found in atypical.items():
             journal.record(Atypical(sku, found))
-        access = access_for(selection, journal.rollout, log)
+        access = _access(selection, journal, log)
         elsewhere, resume = _held_by(siblings), made_by.steer("resume")
         controller = Controller(plan, journal, access, skus, steering, elsewhere, resume)
         with _reporting_progress(journal, state, skus, steering, access, log, outlets):
@@ -118,7 +118,7 @@ def roll_back(
         nodes = [node for sku in skus for node in rollout.nodes[sku]]
         steering = FolderSteering(state, is_rollback=True, nodes=nodes)
         siblings = siblings_of(home, state)
-        access = access_for(selection_for(plan, rollout, skus), rollout, log)
+        access = _access(selection_for(plan, rollout, skus), journal, log)
         controller = Controller(plan, journal, access, skus, steering, _held_by(siblings))
         if only != "image":
             controller.stop_for_rollback()
@@ -131,6 +131,12 @@ def roll_back(
                 all_are_back = False
         _record_known_good(plan, rollout, skus)
         return verdict_so_far(rollout, state, None), all_are_back
+
+
+def _access(selection: Selection, journal: RolloutJournal, log: Progress) -> NodeAccess:
+    """Returns the way to the nodes. A rollout of an earlier release goes on with its benchmarks."""
+    selection = with_editions(selection, journal.editions(), omits_later=True)
+    return access_for(selection, journal.rollout, log)
 
 
 def _held_by(siblings: Sequence[Sibling]) -> set[str]:

@@ -20,8 +20,8 @@ from perfgate.judge.pairing import Baselines
 from perfgate.judge.summaries import merge, summarise
 from perfgate.measure.kept.keep import is_of_node, is_tied_to_module
 from perfgate.measure.runs import RunLength
-from perfgate.measure.selection import Selection, stack_name
-from perfgate.model.baseline import Baseline
+from perfgate.measure.selection import Selection, stack_name, with_editions
+from perfgate.model.baseline import Baseline, newest_editions
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.findings import Fault
 from perfgate.model.pair import serial_of
@@ -55,8 +55,9 @@ def measure_and_accept(
     ]
     progress.expect(seconds_of(selection, jobs))
     # The first run shows whether they can join those that are stored, so a refusal comes early.
-    joins = not replace and any(read_baselines(folder, job.sku) for job in jobs)
-    for number in filter(None, [1, runs - 1] if joins else [runs]):
+    stored = [b for job in jobs if not replace for b in read_baselines(folder, job.sku).values()]
+    selection = with_editions(selection, newest_editions(stored), omits_later=True)
+    for number in filter(None, [1, runs - 1] if stored else [runs]):
         for run in _runs(selection, jobs, number, progress):
             measured[f"run {len(measured) + 1}"] = run
         _joined(folder, measured, replace, waivers)
@@ -129,11 +130,11 @@ def _joined(
         _refuse_fewer_devices(name, run, list(stored.values()), list(accepted.values()))
         before = stored | accepted
         known, joined = Baselines(list(before.values())), {}
-        for new in summaries:
+        for device, new in zip(run.measurements, summaries, strict=True):
             if isinstance(earlier := known.own(new), Baseline):
                 path = baseline_path(folder, earlier.target)
                 _refuse_to_join(name, path, earlier, new, is_stored=path not in accepted)
-                new = merge(earlier, new)
+                new = merge(earlier, _without_later(new, device, earlier))
                 for files in (stored, accepted, before):
                     files.pop(path, None)
             joined[baseline_path(folder, new.target)] = new
@@ -142,6 +143,18 @@ def _joined(
             raise InputError(problem, "Start a new baseline with --replace.", Place(name))
         accepted |= joined
     return accepted
+
+
+def _without_later(new: Baseline, device: Measurement, earlier: Baseline) -> Baseline:
+    """Returns the run without the benchmarks that are newer than the baseline which it joins.
+
+    They would have too few runs to pass, or other sizes than the gate gives that baseline.
+    """
+    later = {r.benchmark.name for r in device.results if r.benchmark.edition > earlier.edition}
+    later -= earlier.benchmarks.keys()
+    return replace(
+        new, benchmarks={n: kept for n, kept in new.benchmarks.items() if n not in later}
+    )
 
 
 def _refuse_to_join(

@@ -14,6 +14,7 @@ from perfgate.judge.device import Terms
 from perfgate.judge.error_rates import rounds_to_show
 from perfgate.judge.suite import judge_suite
 from perfgate.measure.selection import Selection, only_stack, stack_name, stack_names, with_editions
+from perfgate.model.baseline import newest_editions
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault
 from perfgate.model.pair import Comparison, Method, Pair
@@ -74,9 +75,7 @@ def gate(
                 jobs.append(KeptDuel(**vars(duel), copies=stored_sku.copies))
         refuse_if_it_cannot_fail(selection, sku, paired=old != STORED, candidates=len(new))
 
-    # A baseline keeps the sizes that it was measured with, and the newest of a SKU decides.
-    by_age = sorted((b for sku in stored for b in sku.baselines), key=lambda b: b.newest)
-    selection = with_editions(selection, {str(b.target.sku): b.edition for b in by_age})
+    selection = with_editions(selection, newest_editions(b for s in stored for b in s.baselines))
     terms = Terms(plan.policy, today=run.day)
     duels, of_stored_skus = dispatch(selection, jobs, progress), {sku.name for sku in stored}
     dueled = [Pair(*sides, Method.SEQUENTIAL) for sides in duels.results]

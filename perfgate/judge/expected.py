@@ -108,8 +108,11 @@ def to_judge(baseline: Reference, candidate: Measurement) -> list[Benchmark]:
 
 
 def is_outdated(baseline: Reference, benchmark: Benchmark) -> bool:
-    """Returns whether stored numbers are from before the benchmark's level was settled."""
-    return isinstance(baseline, Baseline) and baseline.edition < benchmark.settled_in
+    """Returns whether one side was measured before the benchmark's level was settled."""
+    if isinstance(baseline, Baseline):
+        return baseline.edition < benchmark.settled_in
+    theirs = (result.benchmark for result in baseline.results)
+    return any(b.name == benchmark.name and b.settled_in != benchmark.settled_in for b in theirs)
 
 
 def _with_magnitude(benchmark: Benchmark, baseline: Reference) -> Benchmark:

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from perfgate.judge.backstop import with_backstops
 from perfgate.judge.bits import pairs_with_card_faults
-from perfgate.judge.device import Terms, judge_devices
+from perfgate.judge.device import Judgement, Terms, judge_devices
 from perfgate.judge.diagnosis import diagnose
 from perfgate.judge.error_rates import with_splits
 from perfgate.judge.expected import as_baseline, audit
@@ -24,6 +24,7 @@ from perfgate.model.verdict import EXIT_CODES, Diagnosis, Metric, PairOutcome, V
 from perfgate.model.workloads import WorkTrait
 
 Part = TypeVar("Part", Finding, Metric, Diagnosis)
+_LEAVING_OUT = (Code.NEW_BENCHMARK, Code.OTHER_ROUTE, Code.WAIVED, Code.FAULT_MENDED)
 
 
 def judge_suite(
@@ -45,7 +46,7 @@ def judge_suite(
     checked = (check.benchmark for judgement in judgements for check in judgement.checks)
     overheads = {benchmark.name: benchmark for benchmark in checked if benchmark.is_overhead}
     for pair, judged in zip(pairs, judgements, strict=True):
-        findings += _of_stack(judged.findings, pair.stack)
+        findings += _of_stack([*judged.findings, *_unjudged(pair, judged)], pair.stack)
         metrics += _of_stack(judged.metrics, pair.stack)
         diagnoses += _of_stack(diagnose(pair, judged.metrics), pair.stack)
         by_pair[pair.target.sku, pair.stack].append(pair)
@@ -100,6 +101,15 @@ def _named(pairs: Sequence[Pair]) -> list[Pair]:
 
 def _of_stack(parts: Iterable[Part], stack: str | None) -> list[Part]:
     return [replace(part, stack=stack) for part in parts] if stack else list(parts)
+
+
+def _unjudged(pair: Pair, judged: Judgement) -> list[Finding]:
+    """Returns a finding if all of a device's results were left out. No other can pass for it."""
+    is_left_out = any(finding.code in _LEAVING_OUT for finding in judged.findings)
+    if judged.metrics or not is_left_out or any(finding.outcome for finding in judged.findings):
+        return []
+    message = "none of its benchmarks could be compared with the baseline's"
+    return [Finding(Code.NOTHING_RAN, message, Outcome.BROKEN, **vars(pair.target))]
 
 
 def _shortfalls(pairs: Sequence[Pair]) -> list[Finding]:

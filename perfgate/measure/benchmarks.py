@@ -16,6 +16,7 @@ from perfgate.node.benchmarks.catalog import (
     DEFAULT_SUITE,
     EDITION,
     FILLING_SUITE,
+    LATER_NAMES,
     SUITE_PREFIXES,
     built_in,
 )
@@ -84,6 +85,10 @@ def select(
     The default suite is as that `edition` of the catalog had it.
     """
     shipped = shipped_with(plan, device, room, sku.edition or EDITION)
+    later = set()
+    if sku.edition and sku.omits_later:
+        edition = sku.edition
+        later = {b.name for b in shipped if b.edition > edition} & LATER_NAMES
     on_torch = _runs_on_torch(plan, sku)
     known = [*shipped, *plan.benchmarks]
     names = [benchmark.name for benchmark in known]
@@ -103,7 +108,7 @@ def select(
     for glob in wanted:
         named = [benchmark.name for benchmark in known if is_named(benchmark, glob)]
         chosen.update([name for name in named if name in of_sku] or named)
-    chosen -= {b.name for b in known if _is_left_out(b, unwanted)}
+    chosen -= later | {b.name for b in known if _is_left_out(b, unwanted)}
     chosen -= {b.name for b in plan.benchmarks if b.name not in of_sku}
     # In a duel both sides hold their buffers at once.
     half = 0.45 * device.limits.get("global_mem_size", math.inf)

@@ -149,10 +149,13 @@ def with_full_memory(selection: Selection) -> Selection:
     return _with_skus(selection, skus)
 
 
-def with_editions(selection: Selection, editions: Mapping[str, int]) -> Selection:
-    """Gives these SKUs the sizes of an earlier edition of the catalog, as their baselines have."""
+def with_editions(
+    selection: Selection, editions: Mapping[str, int], *, omits_later: bool = False
+) -> Selection:
+    """Gives these SKUs the sizes of the edition of the catalog that their earlier runs have."""
     skus = {
-        name: replace(sku, edition=editions.get(name)) for name, sku in selection.plan.skus.items()
+        name: replace(sku, edition=editions.get(name), omits_later=omits_later)
+        for name, sku in selection.plan.skus.items()
     }
     return _with_skus(selection, skus)
 

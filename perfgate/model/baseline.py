@@ -1,6 +1,6 @@
 """A stored baseline: several separate runs of one device, reduced to what judging needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from statistics import fmean
@@ -84,3 +84,9 @@ class Baseline:
     def runs_of(self, benchmark: str) -> int:
         """Returns how many of its runs measured all metrics of this benchmark."""
         return min(map(len, self.benchmarks[benchmark].levels.values()), default=0)
+
+
+def newest_editions(baselines: Iterable[Baseline]) -> dict[str, int]:
+    """Returns, by SKU, the edition of the catalog whose sizes its newest baseline has."""
+    by_age = sorted(baselines, key=lambda baseline: baseline.newest)
+    return {str(baseline.target.sku): baseline.edition for baseline in by_age}

@@ -114,6 +114,7 @@ class Sku:
     place: Place | None = None
     benchmarks: tuple[str, ...] = ("*",)  # These globs pick among the user's own.
     edition: int | None = None  # Its stored baselines have this edition of the catalog's sizes.
+    omits_later: bool = False  # A job that goes on runs no benchmark of a later edition.
 
     @property
     def has_device(self) -> bool:

@@ -1,6 +1,6 @@
 """A run holds all that was measured on one side, down to each sample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -163,6 +163,11 @@ class Measurement:
     @property
     def failed_as_a_whole(self) -> bool:
         return any(fault.benchmark is None for fault in self.faults)
+
+
+def first_edition(measurements: Iterable[Measurement]) -> int | None:
+    """Returns the edition of the catalog with which the first results were measured."""
+    return next((device.edition for device in measurements if device.results), None)
 
 
 def leader_of(on_node: Sequence[Measurement]) -> Measurement:

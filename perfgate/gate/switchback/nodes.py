@@ -36,12 +36,13 @@ from perfgate.measure.selection import (
     only_stack,
     places_of,
     stack_name,
+    with_editions,
 )
 from perfgate.model.errors import InputError, Place
 from perfgate.model.findings import Code, Fault, Outcome
 from perfgate.model.pair import Pair
 from perfgate.model.plan import STORED, Plan, Sku
-from perfgate.model.run import Run
+from perfgate.model.run import Run, first_edition
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Brief, Progress
 from perfgate.readers.results import load_run
@@ -262,6 +263,10 @@ def _switchback_of(
     if course.sku in selection.nodes:
         nodes = {course.sku: (course.node,)}
     on_node = replace(selection, skus=(selection.plan.skus[course.sku],), nodes=nodes, left_out={})
+    # An earlier release may have begun the course, and all its runs must do the same work.
+    kept = journal.runs(journal.begun.courses.index(course))
+    if edition := first_edition(device for earlier in kept for device in earlier.measurements):
+        on_node = with_editions(on_node, {course.sku: edition}, omits_later=True)
     return Switchback(
         course,
         _held_node(on_node, journal, course, progress),
