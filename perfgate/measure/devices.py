@@ -6,7 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fingerprint import Device
+from perfgate.model.fingerprint import TORCH, Device
 from perfgate.model.plan import DeviceSelector
 
 # Drivers spell out what people abbreviate.
@@ -35,8 +35,10 @@ def _has_name(device: Device, name: str | None) -> bool:
 
 
 def matches(selector: DeviceSelector, device: Device) -> bool:
+    # torch always lists the CPU, which must not join or replace the cards of the same vendor.
+    needs_type = device.api == TORCH and device.type == "cpu"
     return (
-        selector.type in (None, device.type)
+        (selector.type == device.type if selector.type else not needs_type)
         and selector.pci_id in (None, device.pci_id)
         and is_from(selector.vendor, device)
         and _has_name(device, selector.name)

@@ -11,6 +11,7 @@ from perfgate.matrix.admission import informed
 from perfgate.matrix.load import load_plan
 from perfgate.matrix.machines import SHIPPED, find_machine
 from perfgate.measure.benchmarks import check_names, select
+from perfgate.measure.devices import find
 from perfgate.measure.stacks.cache import Installed
 from perfgate.measure.stacks.environment import make_ready
 from perfgate.measure.stacks.installers import conda_specs
@@ -19,6 +20,7 @@ from perfgate.model.errors import InputError
 from perfgate.model.fingerprint import Device
 from perfgate.model.plan import DeviceSelector, Plan, Sku, Stack
 from perfgate.node.benchmarks.ai_catalog import ai_benchmarks
+from perfgate.node.benchmarks.catalog import ANY_DEVICE
 from tests.conftest import ROOT
 
 CONDA = Stack("new", backend="torch", conda=("python=3.12", "pytorch-cpu=2.9.1"))
@@ -101,3 +103,11 @@ def test_a_mix_takes_torch_with_all_that_conda_binds_to_it():
     assert list(mixes.factors) == ["pytorch-cpu", "mkl"]
     pins = {"pytorch-cpu==2.9.1", "libtorch==2.9.1", "fmt==12", "mkl==2024"}
     assert set(mixes.with_bad(["pytorch-cpu"]).conda) == pins
+
+
+def test_the_cpu_neither_joins_nor_replaces_the_cards_of_its_vendor():
+    cpu = replace(ANY_DEVICE, type="cpu", vendor="AuthenticAMD", api="torch")
+    card = replace(cpu, type="gpu", vendor="Advanced Micro Devices, Inc.", pci="0000:05:00.0")
+    assert find(DeviceSelector(vendor="amd"), [card, cpu]) == {card.pci: 0}
+    assert find(DeviceSelector(vendor="amd"), [cpu]).code == "device-missing"
+    assert find(DeviceSelector("cpu", "amd"), [card, cpu]) == {"cpu": 1}
