@@ -6,6 +6,7 @@ know of that error, and all measure the same rounds, so that the host is as busy
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -66,10 +67,10 @@ def take_runs(
     """Measures runs in a row, after the trial. A device that has failed ends those of all."""
     (stack,) = session.contenders
     checks = plan_checks(session.target, session.benchmarks, session.policy, by_stored=True)
+    models = Counter(filter(None, session.share(session.measurements()[stack][0].model)))
+    like = min(models.values()) if len(models) > 1 else session.device_count
     least = {
-        name: length.least_rounds(
-            session.device_count, [check for check in checks if check.benchmark.name == name]
-        )
+        name: length.least_rounds(like, [c for c in checks if c.benchmark.name == name])
         for name in _everything(session)
     }
     _fill_rounds(stack, checks, least)

@@ -156,6 +156,10 @@ class Measurement:
         return self.stack.name if self.stack else None
 
     @property
+    def model(self) -> str | None:
+        return self.fingerprint.model if self.fingerprint else None
+
+    @property
     def speaks_for_node(self) -> bool:
         """Whether it has the results of what all of its node's devices ran together."""
         return any(result.benchmark.is_of_node for result in self.results)

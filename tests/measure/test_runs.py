@@ -15,7 +15,7 @@ from perfgate.measure.turns import Member, Turns
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.policy import Limit, Policy, Rules, SkuPolicy
 from perfgate.model.run import Result
-from tests.support.runs import CARD, measurement, series
+from tests.support.runs import CARD, fingerprint, measurement, series
 
 KERNEL = Benchmark("kernel", source="kernel void k() {}")
 ALLOCATION = Benchmark("alloc", "allocation")
@@ -29,7 +29,7 @@ class Contender:
 class MadeUp:
     """A session whose processes read faster and slower in turns, by a share for each benchmark."""
 
-    target = CARD
+    target, model = CARD, "H100"
 
     def __init__(self, turns, devices, noise, policy, pace):
         self.turns, self.device_count, self.noise, self.policy = turns, devices, noise, policy
@@ -54,21 +54,24 @@ class MadeUp:
     def measurements(self):
         results = []
         for benchmark in self.benchmarks:
-            rounds = np.array(self.taken[benchmark.name])
+            rounds = np.array(self.taken[benchmark.name], int)
+            if not len(rounds):
+                continue
             pace = self.contenders[0].tried.paces[benchmark.name]
             levels = 1 + self.noise.get(benchmark.name, 0) * (-1) ** rounds
             made = series(levels[:, None, None] * np.ones((1, pace.blocks, pace.calls)))
             made.rounds = np.repeat(rounds, pace.blocks)
             results.append(Result(benchmark, {"latency": made}))
-        return {self.contenders[0]: (measurement(*results),)}
+        return {self.contenders[0]: (measurement(*results, loaded=fingerprint(model=self.model)),)}
 
 
-def taken(noises, length=RunLength(), runs=1, policy=Policy(), failing=(), pace=None):  # noqa: B008
+def taken(noises, length=RunLength(), runs=1, policy=Policy(), failing=(), pace=None, odd=()):  # noqa: B008
     """Returns each device's runs, where each device has one of these noises."""
     turns, pace = Turns(len(noises)), pace or Pace(6, 2, 1, 1, {"latency": 0.02})
 
     def device(number):
         session = MadeUp(Member(turns), len(noises), noises[number], policy, pace)
+        session.model = "A100" if number in odd else "H100"
         try:
             spans = list(take_runs(session, runs, length, lambda run: number in failing))
         finally:
@@ -153,3 +156,7 @@ def test_a_device_that_waits_to_share_holds_up_no_round_of_the_others():
     shared.append(turns.share("busy"))
     waiting.join()
     assert shared == [["idle", "busy"]] * 2
+
+
+def test_a_card_of_another_model_gets_the_processes_that_it_needs_by_itself():
+    assert rounds_of(taken([{}] * 4, RunLength(is_judged=True), odd=[0])) == {(14, 14)}

@@ -33,6 +33,7 @@ from perfgate.judge.summaries import summarise
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Outcome
 from perfgate.model.reason import Reason, Why
+from perfgate.model.run import Measurement
 from perfgate.stats.drift import MIN_RUNS
 from perfgate.stats.levels import batch_levels, levels
 from perfgate.stats.means import t_quantile
@@ -65,10 +66,12 @@ def estimate(devices: Sequence[tuple[Sequence[Check], Sides]]) -> list[list[Look
     """Estimates all metrics of all devices at once, since they tell of each other's drift."""
     entries: list[dict[int, Runs]] = []
     like_cards: dict[Hashable, list[int]] = defaultdict(list)
+    on_node: dict[Hashable, list[Measurement]] = defaultdict(list)
     for number, (checks, sides) in enumerate(devices):
         stored, candidate = sides.baseline, sides.candidate
         if not isinstance(stored, Baseline):
             stored = summarise(stored, None)
+        on_node[candidate.target.whole_node].append(candidate)
         entries.append(_entries(checks, sides, stored))
         measured_alike = candidate.target.whole_node, candidate.stack_name, candidate.runs
         # Cards that borrow a baseline may all have the same, which is no further evidence.
@@ -80,11 +83,17 @@ def estimate(devices: Sequence[tuple[Sequence[Check], Sides]]) -> list[list[Look
         drifts = pool([list(entries[number].values()) for number in numbers])
         for number, of_card in zip(numbers, drifts, strict=True):
             sides = devices[number][1]
-            cards = sides.candidate.devices
+            cards = _of_its_model(sides.candidate, on_node[sides.candidate.target.whole_node])
             spread = sides.policy.card_spread if sides.is_other_card else 0.0
             for (index, entry), pooled in zip(entries[number].items(), of_card, strict=True):
                 found[number][index] = [_predicted(entry, pooled, spread)._replace(cards=cards)]
     return found
+
+
+def _of_its_model(card: Measurement, on_node: Sequence[Measurement]) -> int:
+    """Returns how many devices ran what this one did. A driver has other code for another model."""
+    unlike = {other.target for other in on_node if other.model != card.model}
+    return max(card.devices - len(unlike), 1)
 
 
 def _entries(checks: Sequence[Check], sides: Sides, stored: Baseline) -> dict[int, Runs]:
