@@ -19,6 +19,8 @@ def other_place(baseline: Reference, candidate: Measurement) -> Iterator[Finding
     A file need not say where it was measured, but two that do should agree.
     """
     before, after = baseline.target, candidate.target
+    if candidate.failed_as_a_whole and not after.device:
+        return  # It reached no card, and a new host name alone does not make another place.
     if before.sku == after.sku and is_same_card(baseline, candidate):
         return
     pairs = zip(vars(before).values(), vars(after).values(), strict=True)

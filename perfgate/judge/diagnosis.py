@@ -98,11 +98,14 @@ def _of_device(baseline: Reference, candidate: Measurement) -> tuple[list[str], 
 def _split(times: Mapping[str, float]) -> dict[str, float]:
     """Splits a call's latency into device time, queue wait and host overhead.
 
-    CUDA's events give no queue wait, which then counts as host overhead.
+    CUDA's events give no queue wait, which then counts as host overhead. So does one that is
+    longer than its whole call, since only a wrong clock gives that.
     """
     if not {"latency", "device_time"} <= times.keys():
         return {}
-    known = {name: times[name] for name in ("device_time", "queue_wait") if name in times}
+    known = {"device_time": times["device_time"]}
+    if times.get("queue_wait", math.inf) <= times["latency"]:
+        known["queue_wait"] = times["queue_wait"]
     return known | {"host": max(times["latency"] - sum(known.values()), 0)}
 
 

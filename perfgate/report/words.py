@@ -324,7 +324,8 @@ def _on_its_devices(group: Sequence[Metric], verdict: Verdict) -> str:
         return what_happened(worst)
     if len(group) == 1:
         return f"{what_happened(worst)} on {worst.device}"
-    cards = f"all {len(group)}" if len(group) == len(targets) else f"{len(group)} of {len(targets)}"
+    every = "both" if len(group) == 2 else f"all {len(group)}"
+    cards = every if len(group) == len(targets) else f"{len(group)} of {len(targets)}"
     if worst.change is None or worst.limit is not None or not direction(worst).is_speed:
         return f"{what_happened(worst)} on {worst.device}, and is worse on {cards} cards"
     ends = [_speed_size(metric) for metric in (min(group, key=lambda m: m.change or 0), worst)]

@@ -71,6 +71,15 @@ def test_an_empty_launch_without_event_times_can_only_be_slow_to_submit():
     assert why([empty], [empty(9, 2)])["empty"].startswith("submission")
 
 
+def test_a_queue_wait_that_is_longer_than_its_call_hides_no_slower_kernel():
+    def wrongly_clocked(seed, device=1):
+        made = side(seed, device=device)
+        made.series["queue_wait"] = series(np.full_like(times(seed), 0.5))
+        return made
+
+    assert "kernel's execution" in why([wrongly_clocked], [wrongly_clocked(9, 1.6)])["stream"]
+
+
 def test_stalls_are_split_within_the_slowest_calls():
     stalls = np.where(np.random.default_rng(0).random((30, 4, 25)) < 0.03, 50, 1)
     assert why([side], [side(9, queue=stalls)])["stream"].startswith(

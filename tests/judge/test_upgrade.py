@@ -14,9 +14,10 @@ from perfgate.judge.device import Terms
 from perfgate.judge.holdable import holdable_tolerances, sharpness
 from perfgate.judge.suite import judge_suite
 from perfgate.judge.summaries import merge, summarise
+from perfgate.model.findings import Code, Fault
 from perfgate.model.pair import Method, Pair
 from perfgate.model.policy import Override, Policy, Rules, SkuPolicy
-from perfgate.model.run import Backstop, Result
+from perfgate.model.run import Backstop, Measurement, Result
 from perfgate.node.benchmarks.catalog import built_in
 from perfgate.node.probes.host import boot
 from perfgate.report.json import render_json
@@ -190,6 +191,18 @@ def test_only_the_slow_cards_fail_and_one_line_says_so(slow, said):
     assert failed(verdict) == [("kernel", f"card{card}") for card in range(slow)]
     assert verdict.counts["pass"] == 16 - slow
     assert headline(verdict).endswith(said)
+
+
+def test_two_cards_are_both():
+    after = node(9, (1.5, 1), cards=2, boot="new")
+    assert headline(compared(stored(cards=2), after).verdict).startswith("both cards read")
+
+
+def test_a_node_that_reached_no_card_under_a_new_host_name_is_in_no_other_place():
+    unfinished = Fault(Code.UPGRADE_UNFINISHED, "reboot")
+    after = Measurement(replace(CARD.whole_node, node="new"), faults=(unfinished,))
+    verdict = judge_suite([Pair(stored()[0], after, Method.UNPAIRED)], Terms(INIT), {}).verdict
+    assert codes(verdict) == [("upgrade-unfinished", "broken")]
 
 
 def test_a_card_that_is_noisier_than_the_others_does_not_borrow_their_quiet():
