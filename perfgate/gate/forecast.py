@@ -25,7 +25,9 @@ def forecast(
             by_method.setdefault(_method(baseline), {})[str(baseline.target.node)] = None
         for method, nodes in by_method.items():
             yield f"{sharp.sku} on {some(list(nodes))}: {method}."
-        yield f"{sharp.sku}: {' '.join(_sharpness(sharp, of_sku))}"
+        first, *details = _sharpness(sharp, of_sku)
+        yield f"{sharp.sku}: {first}"
+        yield from (f"  {detail}" for detail in details)
         if faulty := sorted({str(fault.benchmark) for b in of_sku for fault in b.faults}):
             yield f"{sharp.sku}: these have a waived fault, and no times: {', '.join(faulty)}."
 
@@ -62,9 +64,18 @@ def _sharpness(sharp: Sharpness, baselines: Sequence[Baseline]) -> Iterator[str]
         if reach:
             yield _reach(what, reach)
     if sharp.boots == 1:
-        yield "The shift of a reboot is assumed; `baseline accept --runs 1` after one measures it."
+        yield (
+            "The shift of a reboot is assumed; to measure it, reboot and run "
+            "`perfgate baseline accept --runs 1`."
+        )
     if sharp.passes < _OFTEN_ENOUGH:
-        yield "`baseline widen --dry-run` shows the tolerances that these runs can hold."
+        if (held := sharp.bluntest) and held.tolerance:
+            yield (
+                f"The least steady metric is {held.check.benchmark.name} {held.check.metric}, "
+                f"which is allowed {format_percent(held.check.tolerance)} "
+                f"and needs {format_percent(held.tolerance)}."
+            )
+        yield "`perfgate baseline widen --dry-run` shows the tolerances that these runs can hold."
 
 
 def _reach(what: str, reach: Reach) -> str:

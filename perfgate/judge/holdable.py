@@ -53,6 +53,7 @@ class Sharpness(NamedTuple):
     passes: float | None  # A clean upgrade passes about so often, or more.
     card: Reach | None
     overheads: Reach | None
+    bluntest: Holdable | None  # It needs the largest multiple of its tolerance, if any needs more.
 
 
 def sharpness(baselines: Sequence[Baseline], policy: Policy) -> list[Sharpness]:
@@ -63,8 +64,15 @@ def sharpness(baselines: Sequence[Baseline], policy: Policy) -> list[Sharpness]:
         boots = min(len(set(b.boots)) or 1 for b in baselines if b.target.sku == sku)
         is_known = all(held.tolerance is not None for held in of_sku)
         passes = math.prod(1 - held.misses for held in of_sku) if is_known else None
-        found.append(Sharpness(sku, boots, passes, _reach(of_sku, False), _reach(of_sku, True)))
+        reaches = _reach(of_sku, False), _reach(of_sku, True)
+        wider = [held for held in of_sku if held.is_wider]
+        bluntest = min(wider, key=_share_allowed, default=None)
+        found.append(Sharpness(sku, boots, passes, *reaches, bluntest))
     return found
+
+
+def _share_allowed(held: Holdable) -> float:
+    return held.check.tolerance / (held.tolerance or math.inf)
 
 
 def _reach(holdable: Sequence[Holdable], of_overheads: bool) -> Reach | None:

@@ -40,4 +40,5 @@ def test_it_says_what_the_runs_can_hold():
     quiet, noisy = said(), said((1, 1.1, 0.9, 1.2, 0.95))
     assert "the tolerance is 5%" in quiet and "widen" not in quiet
     assert "vary too much to hold 5%" in noisy and "widen --dry-run" in noisy
+    assert "least steady metric is b median, which is allowed 5% and needs" in noisy
     assert "cannot pass yet: b" in said((1, 1))
