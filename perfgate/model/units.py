@@ -64,7 +64,9 @@ def parse_byte_rate(written: object) -> float:
 
 
 def parse_flop_rate(written: object) -> float:
-    return _parse(written, FLOP_RATES, "a rate such as 500GFLOP/s")
+    rates = FLOP_RATES | {"pflop/s": 1e15}
+    as_in_data_sheets = {unit.replace("/", ""): size for unit, size in rates.items()}
+    return _parse(written, rates | as_in_data_sheets, "a rate such as 500GFLOP/s or 1979TFLOPS")
 
 
 def base_unit(written: str) -> tuple[str, float]:
@@ -126,7 +128,7 @@ def format_difference(difference: float, unit: str) -> str:
 
 
 def format_percent(fraction: float) -> str:
-    return f"{fraction * 100:.4g}%"
+    return f"{fraction:,.0%}" if fraction >= 99 else f"{fraction * 100:.4g}%"
 
 
 def format_size(size: float) -> str:

@@ -119,3 +119,9 @@ def test_each_benchmark_gets_its_own_peak_and_a_mirror_is_natural_on_unified_mem
 def test_a_file_name_may_end_in_capitals(tmp_path):
     (tmp_path / "OURS.YAML").write_text(OWN % "1GiB")
     assert find_machine("OURS.YAML", tmp_path).title == "Ours"
+
+
+@pytest.mark.parametrize("peak", ["1979TFLOP/s", "1979 TFLOPS", "1.979 PFLOPs", "1.979PFLOP/s"])
+def test_a_peak_may_be_written_as_data_sheets_do(tmp_path, peak):
+    write(tmp_path, f"version: 1\ntitle: Ours\nlike: a100-80\nmatrix: {{fp8: {peak}}}", "ours")
+    assert find_machine("ours", tmp_path).matrix["fp8"].value == pytest.approx(1979e12)
