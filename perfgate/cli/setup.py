@@ -30,7 +30,7 @@ def init(
         )
     else:
         common.say(
-            f"Found no OpenCL device, so {matrix} gates a CPU driver that perfgate installs "
+            f"Found no device, so {matrix} gates a CPU driver that perfgate installs "
             f"(up to 2 GB, under its vendor's licence). Next: `perfgate gate{flag}`."
         )
 

@@ -145,11 +145,13 @@ class StackWorker:
     def _failure_to_start(self, error: WorkerFault) -> Fault:
         last_line = error.fault.log.rpartition("\n")[2] or error.fault.message
         message = f"the worker did not start: {last_line}"
-        binding = _BINDINGS.get(self.ready.stack.backend)
-        if binding and error.cause is Cause.MODULE_MISSING:
-            message += f"; add {binding} to the stack's `pip`"
-        elif error.cause is Cause.MODULE_MISSING and self.ready.stack.python:
-            message += "; for PyTorch, give the stack `backend: torch`"
+        stack = self.ready.stack
+        binding = _BINDINGS.get(stack.backend)
+        if error.cause is Cause.MODULE_MISSING and (binding or stack.python):
+            remedy = "for PyTorch, give the stack `backend: torch`"
+            if binding:
+                remedy = f"add {binding} to the stack's `pip`, or install that in its `python`"
+            return Fault(Code.WORKER_FAILED, f"{message}; {remedy}")  # A traceback adds nothing.
         if "Unknown option: -P" in error.fault.log:
             message = f"the worker needs Python 3.11 or later, and {self.ready.python} is older"
         return Fault(Code.WORKER_FAILED, message, log=error.fault.log)

@@ -110,7 +110,7 @@ def test_a_gate_that_ran_nothing_is_broken(project, sku):
 
 def test_init_without_a_driver_writes_a_matrix_that_installs_one(project):
     project.env["OCL_ICD_VENDORS"] = str(project.folder)
-    assert "Found no OpenCL device" in project("init").out
+    assert "Found no device" in project("init").out
     assert json.loads((project.folder / "matrix.schema.json").read_text())["required"] == [
         "version"
     ]
