@@ -62,7 +62,7 @@ _REASONS = {
     Why.NOISY_ROUNDS: "{hidden} could hide; about {more_rounds} would decide",
     Why.NOISY_RUNS: "{hidden} could hide in {pairs} of runs; more changes would decide",
     Why.NOISY_NODES: "{hidden} could hide",
-    Why.DRIFT: "{hidden} could hide in the drift; more baseline runs, or a duel, would decide",
+    Why.DRIFT: "{hidden} could hide in the drift; more baseline runs would narrow that",
     Why.REBOOT: "{hidden} could hide in the shift between boots",
     Why.AT_CEILING: "{hidden} could hide; the change is right at the waiver's ceiling",
     Why.MAY_BE_BETTER: "it may have improved, which takes more rounds to show",
