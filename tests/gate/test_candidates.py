@@ -175,7 +175,7 @@ def test_candidates_share_a_kept_driver_and_its_stored_numbers(project, node):  
     accept(project)
     upgrade(node)
     flags = [f"--candidate={name}" for name in ("absent", "installed", "same")]
-    done = project.gate("alloc.cycle-1m", args=[*flags, "--expect-change"])
+    done = project.gate(ALLOC, args=[*flags, "--expect-change"])
     assert outcomes(done.verdict) == {"absent": "broken", "installed": "pass", "same": "pass"}
     assert (done.code, done.verdict["method"]) == (4, "sequential")
     changed = [one["stack"] for one in done.verdict["findings"] if one["code"] == "driver-changed"]

@@ -131,7 +131,9 @@ def run_first(side: Side, program: Benchmark) -> Ran:
             ran = _run(side, program)
     loaded = _loaded(side, program)
     named = {os.path.realpath(Path(folder, word)) for word in _argv(side, program)}
-    scripts = {path for path in opened if path in named or os.access(path, os.X_OK)}
+    # Any process may have opened a library meanwhile, so only the linker's word counts for those.
+    runnable = {p for p in opened if os.access(p, os.X_OK) and ".so" not in Path(p).name}
+    scripts = runnable | (opened & named)
     side.add_loaded_by_program(proof.worth_recording(ready, loaded | scripts, folder))
     side.used[program.name] = Used(loaded, opened | of_tree)
     if note := _prove(side, program, loaded):
