@@ -34,6 +34,8 @@ TODAY = (sys.executable, "-m", "perfgate")
 STORED_RUNS = 5
 WHOLE_ROUNDS = 3  # No benchmark is decided within these.
 PASSES_AT_ONCE = {"tolerance": "300%", "p99_tolerance": "10000%", "budget": "1h"}
+# These are microseconds. A call that took none would time only the Python of this shared machine.
+TIMES = {"LARGE_KERNEL_US": 1200, "ALLOC_US": 600, "POINTER_US": 20, "EVENT_US": 20}
 SMALLER = {"RESERVED": 2**21}
 SLOWER = {"FAULT_KERNEL": "matmul", "SLOWDOWN": 10}
 MIG = {"NAME": "NVIDIA H100 80GB HBM3 MIG 3g.40gb"}
@@ -72,7 +74,7 @@ class Site:
     def __init__(self, folder, hardware, driver, command=TODAY, **settings):
         self.folder, self.command = folder / "project", command
         self.folder.mkdir(parents=True)
-        self.node = Node(folder / "node", hardware, driver, CAPACITY=2**28, **settings)
+        self.node = Node(folder / "node", hardware, driver, CAPACITY=2**28, **TIMES | settings)
         self._boot_id = folder / "boot_id"
         self._env = {"XDG_DATA_HOME": str(folder / "data"), "PERFGATE_LOCKS": str(folder / "locks")}
         self.reboot()

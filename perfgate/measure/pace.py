@@ -29,6 +29,7 @@ CHECK_SECONDS = 0.02  # A slower check of the output is made only in some rounds
 AIMED_SPREAD = 0.8  # In tolerances. With it, a clean metric mostly passes within 14 rounds.
 _AIM_UNTIL = 10  # A metric that is undecided after more rounds is hard, so its aim tightens.
 MOST_BLOCKS = 96
+_SLOW_CALLS = 3
 _TAIL_ROUNDS = 11  # After the first three, so many give a p99 its samples by the 14th.
 _ROUNDS_IN_BUDGET = 150  # Added blocks must leave rounds for the noise between processes.
 # A process of torch's is dear, so each times more: in longer blocks, and in more of them.
@@ -60,13 +61,17 @@ class Pace:
     duet: bool = False  # The sides run at once on one core, whose changes of speed then cancel.
     cores: float = 1.0  # A worker keeps so much of the host busy while it times a block.
 
-    def giving(self, samples: float) -> "Pace":
-        """Returns this pace with blocks long enough for so many samples, if its calls are quick.
+    def in_one_block(self, samples: float, seconds: float) -> "Pace":
+        """Returns this pace as one block of at least so many samples and seconds, if it is quick.
 
-        Only a duel needs short blocks, so that its sides meet the same noise.
+        Only a duel needs short blocks, so that its sides meet the same noise. A block's first calls
+        are slow, since the requests to all devices' workers then compete with them for the cores.
         """
-        calls = math.ceil(samples / self.blocks) if self.block_seconds else 0
-        return replace(self, calls=max(self.calls, calls))
+        if not self.block_seconds:
+            return self
+        call = (self.block_seconds["latency"] - REQUEST_SECONDS) / (self.warm_ups + self.calls)
+        calls = math.ceil(max(self.blocks * self.calls, samples, seconds / call))
+        return replace(self, blocks=1, calls=calls, warm_ups=self.warm_ups + _SLOW_CALLS)
 
     def as_duet(self) -> "Pace":
         """Returns this pace for a duet. A duet is always one block, so a duel may add none."""
@@ -91,7 +96,8 @@ def pace_of(benchmark: Benchmark, call: float, check: float, tuning: Tuning) -> 
         for_tail = math.ceil(ROUND_SAMPLES / tuning.blocks)
         calls = max(calls, min(for_tail, int(LONGEST_BLOCK / call)))
     calls = min(max(calls, 1), MOST_CALLS)
-    timed = {"latency": calls, "throughput": benchmark.params.get("burst", BURST)}
+    queued = benchmark.params.get("burst", BURST) * benchmark.params.get("bursts", 1)
+    timed = {"latency": calls, "throughput": queued}
     seconds = {series: (warm_ups + n) * call + REQUEST_SECONDS for series, n in timed.items()}
     return Pace(tuning.blocks, calls, warm_ups, check_every, {} if benchmark.alone else seconds)
 

@@ -25,7 +25,8 @@ _PROCESSES = 8  # A run has at least so many, over all of the node's like device
 _ROUNDS_ON_HOST = 2  # Times on the host differ between processes, so they never rest on one.
 _STRETCH = 1.5  # A noisy benchmark gets up to so many times its least rounds.
 _FEW_DEVICES = 2
-_BURST_SECONDS = 0.1  # A throughput is a mean, which one stall would move if it had less time.
+_RUN_SECONDS = 0.1  # A series gets this long in a run, or one stall of the host would move it.
+_FEWEST_BURSTS = 5  # One round's error is known from so many.
 _TAIL_WORTH = 5  # The samples of a p99 take as long as so many usual rounds.
 _OF_TOLERANCE, _OF_DRIFT = 1 / 4, 1 / 2  # An error below this share of either hardly counts.
 
@@ -92,14 +93,18 @@ def take_runs(
 
 def _fill_rounds(stack: Contender, checks: Sequence[Check], least: Mapping[str, int]) -> None:
     """Sizes the rounds so that even the fewest give a p99 its samples, and a rate its bursts."""
-    for check in checks:
-        name, timed = check.benchmark.name, timed_for(check)
-        if not (pace := stack.tried.paces.get(name)):
+    for name, pace in stack.tried.paces.items():
+        of_benchmark = [check for check in checks if check.benchmark.name == name]
+        if not of_benchmark:
             continue
-        stack.tried.paces[name] = pace.giving(check.least_samples / least[name])
-        if check.work and timed.series in pace.block_seconds:
-            blocks = _BURST_SECONDS / least[name] / pace.block_seconds[timed.series]
-            stack.blocks[timed] = min(math.ceil(blocks), MOST_BLOCKS)
+        for timed in (timed_for(check) for check in of_benchmark if check.work):
+            if seconds := pace.block_seconds.get(timed.series):
+                blocks = min(math.ceil(_RUN_SECONDS / least[name] / seconds), MOST_BLOCKS)
+                stack.blocks[timed] = max(blocks, _FEWEST_BURSTS)
+        samples = max(check.least_samples for check in of_benchmark)
+        stack.tried.paces[name] = pace.in_one_block(
+            samples / least[name], _RUN_SECONDS / least[name]
+        )
 
 
 def _everything(session: Session) -> Wanted:

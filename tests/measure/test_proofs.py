@@ -212,9 +212,9 @@ def test_a_command_that_loads_a_driver_on_one_side_alone_is_broken(project, libr
 
 def test_a_driver_that_was_only_read_meanwhile_is_not_taken_for_loaded(project, libraries):
     put(project, "old.tar.gz", tar_of({"lib/libcuda.so.1": libraries["old"]}))
-    project.write("app.sh", 'chmod +x "$1"; cat "$1" > /dev/null')
+    project.write("app.sh", 'cd "$1"/lib; chmod +x libcuda.so.1; cat libcuda.so.1 > /dev/null')
     stack = {"archive": ["old.tar.gz"]}
-    write_matrix(project, stack, stack, "sh app.sh {prefix}/lib/libcuda.so.1", read=None)
+    write_matrix(project, stack, stack, "sh app.sh {prefix}", read=None)
     _, candidate = measured(project)
     assert not [file for file in candidate.fingerprint.of_programs if file.role == "driver"]
 

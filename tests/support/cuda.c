@@ -183,6 +183,7 @@ static void *registered;
 
 CUresult cuMemHostRegister(void *start, size_t size, unsigned flags) {
     IN_CONTEXT;
+    sleep_until(later("ALLOC_US"));
     if (registered == start) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     return size > setting("REGISTERS", SIZE_MAX) ? CUDA_ERROR_INVALID_VALUE : (registered = start, OK);
 }

@@ -88,7 +88,9 @@ static uint64_t launch(const Launch *it, const Device *device) {
     require(it->grid[0] && it->grid[1] && it->grid[2] && it->grid[1] < 65536, "an impossible grid");
     int is_faulty = !strcmp(text("FAULT_KERNEL", ""), it->kernel);
     is_faulty &= setting("FAULT_CARD", device->card) == device->card;
-    uint64_t start = occupy(setting("KERNEL_US", 0) * (100 + is_faulty * setting("SLOWDOWN", 0)) / 100);
+    uint64_t items = 1, usual = setting("KERNEL_US", 0);
+    for (int n = 0; n < 3; n++) items *= (uint64_t)it->grid[n] * it->block[n];
+    uint64_t start = occupy((items > 1024 ? setting("LARGE_KERNEL_US", usual) : usual) * (100 + is_faulty * setting("SLOWDOWN", 0)) / 100);
     if (is_faulty && setting("XID", 0)) report_xid(device);
     if (!it->sizes[0] || (is_faulty && setting("WRONG", 0))) return start;
     if (pending_count && !memcmp(&pending[pending_count - 1].launch, it, sizeof *it))

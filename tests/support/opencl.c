@@ -190,8 +190,8 @@ static cl_int event_times(cl_event it, cl_profiling_info name, ASKED) {
     ONE(cl_ulong, ((Object *)it)->times[name == CL_PROFILING_COMMAND_END ? 2 : name == CL_PROFILING_COMMAND_START]);
 }
 
-static cl_int event_info(cl_event it, cl_event_info name, ASKED) { ONE(cl_int, CL_COMPLETE); }
-static cl_int buffer_info(cl_mem it, cl_mem_info name, ASKED) { ONE(size_t, ((Object *)it)->buffer->size); }
+static cl_int event_info(cl_event it, cl_event_info name, ASKED) { spin_for("EVENT_US"); ONE(cl_int, CL_COMPLETE); }
+static cl_int buffer_info(cl_mem it, cl_mem_info name, ASKED) { spin_for("POINTER_US"); ONE(size_t, ((Object *)it)->buffer->size); }
 
 static cl_program from_source(cl_context context, cl_uint count, const char **texts, const size_t *lengths, cl_int *status) {
     return made((Object){.context = (Object *)context, .source = strndup(*texts, *lengths)}, status);

@@ -149,6 +149,7 @@ static int leaks(const char *what) { return !!strstr(text("LEAKS", ""), what); }
 // `device` is -1 for host memory.
 static Buffer *take(size_t size, int device, void *context) {
     size_t slot = 0;
+    sleep_until(later("ALLOC_US"));
     while (slot < MOST_BUFFERS && buffers[slot].start) slot++;
     if (slot == MOST_BUFFERS || size > setting("LARGEST", SIZE_MAX) || size > capacity()) return NULL;
     top = slot < top ? top : slot + 1;

@@ -74,5 +74,7 @@ class Sizes:
         """Returns a kernel in bulk with its data repeated, and the device's own time gated."""
         if not self.bulk:
             return kernel
-        params = kernel.params | {"repeats": max(math.prod(kernel.params["global"]) // _TILE, 1)}
+        repeats = max(math.prod(kernel.params["global"]) // _TILE, 1)
+        # A rate is that of the middle burst of three. The p99 answers for the host's stalls.
+        params = kernel.params | {"repeats": repeats, "bursts": 3}
         return replace(kernel, params=params, metrics=(*kernel.metrics, "device_time"))

@@ -231,7 +231,10 @@ class Queued(Workload):
         self._latencies(warm_ups)
         samples = self._latencies(calls) if "latency" in wanted else {}
         if "throughput" in wanted:
-            return {**samples, "throughput": [self._burst(self.params["burst"])]}
+            bursts = [
+                self._burst(self.params["burst"]) for _ in range(self.params.get("bursts", 1))
+            ]
+            return {**samples, "throughput": [sorted(bursts)[len(bursts) // 2]]}
         return samples
 
     def finisher(self) -> Callable[[], object]:
