@@ -84,17 +84,21 @@ class RepeatRuns(Job[Runs]):
     runs: int
     length: RunLength
     idle_wait: float | None = None  # Other tenants have this many seconds to leave the device.
+    decided: tuple[str, ...] = ()  # These benchmarks need no further run.
 
     @property
     def stacks(self) -> tuple[str, ...]:
         return (self.stack,)
 
+    def _undecided(self, selection: Selection) -> Selection:
+        return replace(selection, globs=(*selection.globs, *(f"!{name}" for name in self.decided)))
+
     def seconds(self, selection: Selection) -> float:
         rounds = self.length.likely(cards_of(selection, self.sku))
-        return session_seconds(selection, self.sku, self.runs * rounds)
+        return session_seconds(self._undecided(selection), self.sku, self.runs * rounds)
 
     def perform(self, selection: Selection, progress: Progress) -> list[Runs]:
-        spans: dict[Target, list[Span]] = {}
+        selection, spans = self._undecided(selection), dict[Target, list[Span]]()
 
         def work(session: Session) -> None:
             if self.idle_wait is None or session.wait_until_idle(self.idle_wait):
@@ -108,7 +112,8 @@ class RepeatRuns(Job[Runs]):
         ]
 
     def audited(self, selection: Selection, results: Sequence[Runs]) -> list[Runs]:
-        runs = (with_shortfalls(selection, self.stack, run) for run in by_run(results))
+        asked = self._undecided(selection)
+        runs = (with_shortfalls(asked, self.stack, run) for run in by_run(results))
         return list(zip(*runs, strict=True))
 
     def failed(self, fault: Fault) -> Runs:

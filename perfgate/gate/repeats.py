@@ -1,6 +1,6 @@
-"""A candidate's runs against stored numbers: one, and more only where that leaves it undecided."""
+"""A candidate's runs against stored numbers: one, and more only of what that leaves undecided."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from perfgate.model.findings import Finding, Outcome
 from perfgate.model.pair import Pair
 from perfgate.model.reason import Why
 from perfgate.model.run import Measurement, Run, Target
-from perfgate.model.units import count
+from perfgate.model.units import count, some
 from perfgate.model.verdict import Metric
 from perfgate.progress import Progress
 from perfgate.readers.joining import joined
@@ -55,11 +55,11 @@ def run_until_decided(
             for node in by_node
             if not any(has_failed(selection, device) for device in measured[node])
         }
+        undecided: dict[Target, set[str]] = {}
         if any(more.values()):
             pairs = [pair_of(device) for devices in measured.values() for device in devices]
             undecided = _undecided(pairs, terms, len(jobs) / len(selection.skus), keep_going)
-            more = {node: number for node, number in more.items() if node in undecided}
-        selection, turn = _next_turn(selection, jobs, more, progress)
+        selection, turn = _next_turn(selection, jobs, more, undecided, progress)
     return Dispatched([device for devices in measured.values() for device in devices], left_out)
 
 
@@ -67,14 +67,40 @@ def _joined(
     selection: Selection, stack: str, runs: Sequence[Sequence[Measurement]]
 ) -> list[Measurement]:
     """Returns a node's runs as one. If the last has failed, or lost a device, it stands for all."""
-    last = with_shortfalls(selection, stack, runs[-1], max(map(len, runs)))
+    first = {device.target: device for device in runs[0]}
+    last = [_completed(device, first.get(device.target, device)) for device in runs[-1]]
+    last = with_shortfalls(selection, stack, last, max(map(len, runs)))
     if len(runs) == 1 or any(has_failed(selection, device) for device in last):
         return last
     try:
         whole = joined([Run(tuple(run)) for run in runs], f"the runs of {stack}")
     except InputError as error:
         return [replace(device, faults=(Failure.of(error).fault,)) for device in last]
-    return [replace(device, runs=len(runs), seconds=_spent(runs)) for device in whole.measurements]
+    taken = Counter((d.target, r.benchmark.name) for run in runs for d in run for r in d.results)
+    return [
+        replace(
+            _completed(device, first.get(device.target, device)),
+            results=tuple(
+                replace(result, runs=taken[device.target, result.benchmark.name])
+                for result in device.results
+            ),
+            runs=len(runs),
+            seconds=_spent(runs),
+        )
+        for device in whole.measurements
+    ]
+
+
+def _completed(later: Measurement, first: Measurement) -> Measurement:
+    """Adds what only the first run has: the decided benchmarks, and the libraries they load."""
+    repeated = {result.benchmark.name for result in later.results}
+    decided = [result for result in first.results if result.benchmark.name not in repeated]
+    return replace(
+        later,
+        fingerprint=first.fingerprint,
+        results=(*later.results, *decided),
+        notes=tuple(dict.fromkeys((*first.notes, *later.notes))),
+    )
 
 
 def _spent(runs: Sequence[Sequence[Measurement]]) -> float:
@@ -89,8 +115,12 @@ def _affordable(selection: Selection, runs: Sequence[Sequence[Measurement]], mos
     return max(min(2 * len(runs), most - len(runs), fitting), 0)
 
 
-def _undecided(pairs: Sequence[Pair], terms: Terms, share: float, keep_going: bool) -> set[Target]:
-    """Returns the nodes that more runs may decide. `share` is these pairs' of the false alarms.
+def _undecided(
+    pairs: Sequence[Pair], terms: Terms, share: float, keep_going: bool
+) -> dict[Target, set[str]]:
+    """Returns, by node, the benchmarks that more runs may decide.
+
+    These pairs have this `share` of the false alarms.
 
     Each look is a chance to err, so only a verdict that holds at far lower rates ends the runs.
     """
@@ -112,21 +142,32 @@ def _undecided(pairs: Sequence[Pair], terms: Terms, share: float, keep_going: bo
         for part in parts
         if part.outcome in (Outcome.REGRESSION, Outcome.BROKEN) and not keep_going
     ]
-    return {metric.target.whole_node for metric in undecided} - set(failed)
+    by_node = defaultdict(set)
+    for metric in (metric for metric in undecided if metric.target.whole_node not in failed):
+        by_node[metric.target.whole_node].add(metric.benchmark)
+    return by_node
 
 
 def _next_turn(
     selection: Selection,
     jobs: Sequence[RepeatRuns],
     more: Mapping[Target, int],
+    undecided: Mapping[Target, set[str]],
     progress: Progress,
 ) -> tuple[Selection, list[RepeatRuns]]:
     """Returns the jobs that take these further runs, and a selection of only their nodes."""
-    more, turn = {node: runs for node, runs in more.items() if runs}, []
+    more, turn = {node: runs for node, runs in more.items() if runs and node in undecided}, []
     for job in jobs:
-        if wanted := [runs for node, runs in more.items() if node.sku == job.sku]:
-            turn.append(replace(job, runs=min(wanted)))
-            progress.detail(f"{job.sku}: undecided so far; {count(min(wanted), 'more run')}")
+        if wanted := {node: runs for node, runs in more.items() if node.sku == job.sku}:
+            names, runs = (
+                {name for node in wanted for name in undecided[node]},
+                min(wanted.values()),
+            )
+            # The user's own benchmarks always run again, since a program's numbers are not listed.
+            shipped = [b.name for b in selection.benchmarks_of(job.sku) if not b.own]
+            decided = tuple(name for name in shipped if name not in names)
+            turn.append(replace(job, runs=runs, decided=decided))
+            progress.detail(f"{job.sku}: {count(runs, 'more run')} of {some(sorted(names))}")
     nodes = {
         sku: tuple(node for node in of_sku if Target(sku, node) in more)
         for sku, of_sku in selection.nodes.items()

@@ -32,7 +32,7 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import is_below
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.metrics import LARGEST_PROCESS
-from perfgate.model.pair import Method, Pair, Reference, identities
+from perfgate.model.pair import Method, Pair, Reference
 from perfgate.model.policy import Policy
 from perfgate.model.reason import Reason, Why
 from perfgate.model.run import Measurement
@@ -224,7 +224,7 @@ def _caveats(
             outcome = Outcome.BROKEN if is_new else None
             yield Finding(Code.ABOVE_PEAK, message, outcome, benchmark=metric.benchmark)
     gated = {check.benchmark.name for check in checks}
-    if ungated := (identities(baseline).keys() & identities(candidate)) - gated:
+    if ungated := {benchmark.name for benchmark in to_judge(baseline, candidate)} - gated:
         yield Finding(Code.NOT_GATED, f"the policy gates no metric of {', '.join(sorted(ungated))}")
     if method.is_paired or not sides.is_other_card:
         yield from other_place(baseline, candidate)

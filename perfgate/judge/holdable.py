@@ -82,7 +82,9 @@ def _reach(holdable: Sequence[Holdable], of_overheads: bool) -> Reach | None:
         if check.kind.is_main and check.benchmark.is_overhead == of_overheads
         if holds is not None and finds is not None
     ]
-    return Reach(*map(max, zip(*medians, strict=True))) if medians else None
+    return max(
+        medians, key=lambda reach: (reach.holds / reach.tolerance, reach.finds), default=None
+    )
 
 
 def holdable_tolerances(baselines: Sequence[Baseline], policy: Policy) -> list[Holdable]:

@@ -467,7 +467,7 @@ class Code(StrEnum):
     )
     THROTTLED = Row("throttled", "`perfgate doctor` shows the limits and the cooling.")
     NEW_BENCHMARK = Row("new-benchmark", "It is gated once the baseline has it too.")
-    OTHER_ROUTE = Row("other-route", "To gate its level too, store a baseline of these devices.")
+    OTHER_ROUTE = Row("other-route", "Its level is gated where both sides take the same path.")
     NOT_GATED = Row("not-gated", "If that is not meant, check `metrics` under `policy.benchmarks`.")
     PASSED_OVER = Row(
         "passed-over",

@@ -91,6 +91,8 @@ class Result:
     setup: Setup | None = None
     # Each block's `start` and `duration` in seconds, and TELEMETRY after a round's last block.
     telemetry: dict[str, Series] = field(default_factory=dict)
+    # A benchmark that was decided early has fewer runs than its measurement.
+    runs: int | None = field(default=None, kw_only=True)
     # The driver's compiled kernel, packed. Only a node's answer holds it, and no run file does.
     binary: str | None = field(default=None, kw_only=True, compare=False, repr=False)
 

@@ -20,7 +20,7 @@ from perfgate.model.run import Target
 from perfgate.progress import Progress
 from tests.support.runs import TODAY, measurement, result, times
 
-NAME, CARDS = "alloc.cycle-1m", 8
+NAME, QUIET, CARDS = "alloc.cycle-1m", "alloc.cycle-64k", 8
 
 
 @pytest.fixture
@@ -28,10 +28,12 @@ def gate(project, monkeypatch):
     """Returns the runs of each turn and the joined devices, for a candidate with this slowdown."""
     seeds = count()
 
-    def device(card, factor=1.0, **more):
+    def device(card, factor=1.0, decided=(), **more):
         samples = factor * times(next(seeds), rounds=2, blocks=6, calls=42, process=0.004)
         target = Target("cpu", "n1", f"gpu{card}")
-        made = measurement(result(NAME, samples), target=target, stack="new", devices=CARDS)
+        quiet = times(next(seeds), rounds=2, blocks=6, calls=42, process=0.0005, jitter=0.002)
+        results = [result(NAME, samples), *[result(QUIET, quiet)] * (QUIET not in decided)]
+        made = measurement(*results, target=target, stack="new", devices=CARDS)
         return replace(made, **{"seconds": 30.0} | more)
 
     def stored(card):
@@ -42,13 +44,17 @@ def gate(project, monkeypatch):
 
     def run(factor, policy=None, later_cards=CARDS, **more):
         project.matrix(policy=policy or {})
-        selection, turns = selection_of(read_plan(project.folder / "matrix.yaml"), globs=[NAME]), []
+        plan = read_plan(project.folder / "matrix.yaml")
+        selection, turns = selection_of(plan, globs=[NAME, QUIET]), []
 
         def dispatch(selection, jobs, progress):
             cards = later_cards if turns else CARDS
             turns.append(jobs[0].runs)
             runs = range(jobs[0].runs)
-            devices = [tuple(device(card, factor, **more) for _ in runs) for card in range(cards)]
+            devices = [
+                tuple(device(card, factor, jobs[0].decided, **more) for _ in runs)
+                for card in range(cards)
+            ]
             return Dispatched(devices, {})
 
         def pair_of(candidate):
@@ -71,7 +77,12 @@ def test_a_clear_answer_takes_one_run(gate, factor):
 def test_an_undecided_gate_repeats_up_to_the_stored_runs_and_joins_them(gate):
     turns, devices = gate(1.012, {"tolerance": "2%"})
     assert (turns, {device.runs for device in devices}) == ([1, 2, 2], {5})
-    assert len(devices[0].results[0].series["latency"].round_starts) == 10
+    taken = {
+        found.benchmark.name: (found.runs, len(found.series["latency"].round_starts))
+        for found in devices[0].results
+    }
+    assert taken == {NAME: (5, 10), QUIET: (1, 2)}
+    assert not any(device.faults for device in devices)
 
 
 def test_a_budget_that_was_chosen_ends_the_repeats(gate):

@@ -104,10 +104,19 @@ def _entries(checks: Sequence[Check], sides: Sides, stored: Baseline) -> dict[in
         if (earlier := stored.benchmarks[check.benchmark.name].levels.get(check.metric))
     ]
     now = levels([(samples, check.metric) for _, check, _, samples in known])
-    runs = sides.candidate.runs if is_one_sitting(stored) else 1
-    drift, boot = sides.policy.drift, sides.candidate.boot
+    candidate, may_average = sides.candidate, is_one_sitting(stored)
+    runs = {r.benchmark.name: r.runs or candidate.runs for r in candidate.results if may_average}
     return {
-        index: Runs(check, earlier, level, runs, samples, drift, stored.boots_of(earlier), boot)
+        index: Runs(
+            check,
+            earlier,
+            level,
+            runs.get(check.benchmark.name, 1),
+            samples,
+            sides.policy.drift,
+            stored.boots_of(earlier),
+            candidate.boot,
+        )
         for (index, check, earlier, samples), level in zip(known, now, strict=True)
     }
 
