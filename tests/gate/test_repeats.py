@@ -5,12 +5,13 @@ from datetime import timedelta
 from functools import reduce
 from itertools import count
 
+import numpy as np
 import pytest
 
 from perfgate.fleet.dispatch import Dispatched
 from perfgate.fleet.jobs import RepeatRuns
 from perfgate.gate import repeats
-from perfgate.judge.device import Terms
+from perfgate.judge.device import Terms, judge_device
 from perfgate.judge.summaries import merge, summarise
 from perfgate.measure.runs import RunLength
 from perfgate.measure.selection import read_plan, selection_of
@@ -83,6 +84,35 @@ def test_an_undecided_gate_repeats_up_to_the_stored_runs_and_joins_them(gate):
     }
     assert taken == {NAME: (5, 10), QUIET: (1, 2)}
     assert not any(device.faults for device in devices)
+
+
+@pytest.mark.parametrize(
+    ("readings", "is_regression"), [([1, 9, *[1] * 8], False), ([2] * 10, True)]
+)
+def test_a_gauge_fails_only_once_further_runs_bear_it_out(
+    project, monkeypatch, readings, is_regression
+):
+    project.matrix()
+    selection = selection_of(read_plan(project.folder / "matrix.yaml"), globs=["memory.mirror"])
+    random, left = np.random.default_rng(0), iter(readings)
+
+    def device(*slopes):
+        values = np.reshape(slopes, (-1, 1, 1)) + random.normal(0, 0.001, (2, 1, 1))
+        mirror = result("memory.mirror", None, ("system_slope",), system_slope=values)
+        return measurement(mirror, target=Target("cpu", "n1", "gpu0"), stack="new")
+
+    def dispatch(selection, jobs, progress):
+        return Dispatched([tuple(device(next(left), next(left)) for _ in range(jobs[0].runs))], {})
+
+    def pair_of(candidate):
+        return Pair(stored, candidate, Method.UNPAIRED)
+
+    stored = reduce(merge, (summarise(device(1), TODAY + timedelta(minutes=n)) for n in range(5)))
+    monkeypatch.setattr(repeats, "dispatch", dispatch)
+    jobs, terms = [RepeatRuns("cpu", "new", 5, RunLength())], Terms(selection.plan.policy)
+    (ran,) = repeats.run_until_decided(selection, jobs, pair_of, terms, False, Progress()).results
+    assert ran.runs > 1
+    assert judge_device(pair_of(ran), terms).has_failed == is_regression
 
 
 def test_a_budget_that_was_chosen_ends_the_repeats(gate):
