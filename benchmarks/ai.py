@@ -63,6 +63,14 @@ def write_matrix(folder, **stacks):
     (folder / "matrix.yaml").write_text(json.dumps(matrix))
 
 
+def with_perfgate(folder, name, turn):
+    """Returns the benchmark as it ran, and the median seconds that perfgate reports."""
+    file = folder / f"run-{turn}.json"
+    perfgate(folder, "run", "-k", name, "--rounds", "3", "-o", file)
+    (result,) = api.load(file).measurements[0].results
+    return result.benchmark, median(result.series["latency"].values)
+
+
 def without_perfgate(stack, benchmarks):
     """The seconds of each of these GEMMs, by torch.utils.benchmark in the stack's own Python."""
     products = [(b.params["precision"], b.params["shape"]) for b in benchmarks]
@@ -76,11 +84,8 @@ def reported(folder, turns):
     write_matrix(folder)
     ratios = []
     for turn in range(turns):
-        file = folder / f"run-{turn}.json"
-        perfgate(folder, "run", "-k", "gemm.bf16", "--rounds", "3", "-o", file)
-        (result,) = api.load(file).measurements[0].results
-        ours = median(result.series["latency"].values)
-        (theirs,) = without_perfgate(NEW, [result.benchmark])
+        benchmark, ours = with_perfgate(folder, "gemm.bf16", turn)
+        (theirs,) = without_perfgate(NEW, [benchmark])
         ratios.append(ours / theirs)
         print(f"perfgate {ours * 1e6:.1f} µs, torch {theirs * 1e6:.1f} µs", flush=True)
     row = f"{median(ratios):.3f}", f"{min(ratios):.3f} to {max(ratios):.3f}", "0.97 to 1.03"
@@ -101,11 +106,8 @@ def all_reduce(folder, turns):
     write_matrix(folder)
     ratios = []
     for turn in range(turns):
-        file = folder / f"run-{turn}.json"
-        perfgate(folder, "run", "-k", "collective.all-reduce", "--rounds", "3", "-o", file)
-        (result,) = api.load(file).measurements[0].results
-        ours = median(result.series["latency"].values)
-        theirs = bare_loop(folder / f"store-{turn}", result.benchmark.params["size"])
+        benchmark, ours = with_perfgate(folder, "collective.all-reduce", turn)
+        theirs = bare_loop(folder / f"store-{turn}", benchmark.params["size"])
         ratios.append(ours / theirs)
         print(f"perfgate {ours * 1e6:.0f} µs, bare loop {theirs * 1e6:.0f} µs", flush=True)
     row = f"{median(ratios):.3f}", f"{min(ratios):.3f} to {max(ratios):.3f}", "0.9 to 1.1"

@@ -164,10 +164,8 @@ def _next_turn(
     more, turn = {node: runs for node, runs in more.items() if runs and node in undecided}, []
     for job in jobs:
         if wanted := {node: runs for node, runs in more.items() if node.sku == job.sku}:
-            names, runs = (
-                {name for node in wanted for name in undecided[node]},
-                min(wanted.values()),
-            )
+            names = {name for node in wanted for name in undecided[node]}
+            runs = min(wanted.values())
             # The user's own benchmarks always run again, since a program's numbers are not listed.
             shipped = [b.name for b in selection.benchmarks_of(job.sku) if not b.own]
             decided = tuple(name for name in shipped if name not in names)

@@ -203,8 +203,8 @@ def fit_to_trial(
         metrics = [metric for metric in benchmark.metrics if series_of(metric) in given]
         if benchmark.is_gauge:
             metrics += sorted(name for name in given if is_metric(name) and name not in metrics)
-        if metrics and benchmark.is_gauge:
-            unavailable |= {m.rpartition("_")[0] for m in benchmark.metrics if m not in metrics}
+            if metrics:
+                unavailable |= {m.rpartition("_")[0] for m in benchmark.metrics if m not in metrics}
         elif metrics:
             metrics = [m for m in benchmark.metrics if m in metrics or not kind_of(m).is_optional]
         benchmark = replace(benchmark, metrics=tuple(metrics or benchmark.metrics))
