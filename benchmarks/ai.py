@@ -44,9 +44,11 @@ for kind, (rows, columns, inner) in json.loads(sys.argv[1]):
     print(timer.blocked_autorange(min_run_time=0.5).median)
 """
 # It is started once for each rank, and prints the median seconds of an all-reduce in a loop.
+# Without perfgate's scheduling policy, a third to a half of gloo's calls stall for a time slice.
 LOOP = """
-import statistics, sys, time, torch, torch.distributed as dist
+import os, statistics, sys, time, torch, torch.distributed as dist
 store, size, rank = sys.argv[1], *map(int, sys.argv[2:])
+os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
 values, times = torch.zeros(size // 4), []
 for _ in range(1000):

@@ -6,6 +6,7 @@ import threading
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import pairwise
 from statistics import median
 from time import perf_counter_ns
@@ -38,6 +39,11 @@ def join(context: Any, rank: int, ranks: int, address: str) -> None:
     backend = _BACKENDS[context.place.type]
     if not (distributed.is_available() and distributed.is_backend_available(backend)):
         raise RuntimeError(f"this build of torch has no {backend}")
+    if backend == "gloo":
+        # A thread of gloo's that wakes spins for a lock. If it has preempted the lock's holder,
+        # the call stalls for a whole time slice. Threads of this policy preempt nobody.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     distributed.init_process_group(backend, init_method=address, rank=rank, world_size=ranks)
     _tell_progress_when_asked()
 

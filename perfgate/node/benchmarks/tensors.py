@@ -28,6 +28,7 @@ _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PERIOD = 262_139  # It is a prime, so that no two rows of a matrix are alike.
 # So many results in a row show a fault that spoils one in a hundred, 19 times in 20.
 REPEATS = 300
+_WARM_UP = 0.25  # An idle card, or a virtual machine's idle cores, reach their speed in this time.
 
 
 @cache
@@ -110,6 +111,7 @@ class TensorWorkload(Workload):
     depth = 1  # The errors of so many operations add up in a result.
     # It picks its kernels by timing them, so its bits need repeat only within one process.
     is_tuned = False
+    _is_warm = False  # This process has kept the device busy.
 
     @abstractmethod
     def make_inputs(self) -> list[Tensor]: ...
@@ -163,6 +165,14 @@ class TensorWorkload(Workload):
 
     def check(self) -> None:
         """Does nothing more, since every call is checked."""
+
+    def settle(self) -> None:
+        """Also brings the device up to speed, if this is the first benchmark of its process."""
+        end = monotonic() + _WARM_UP
+        super().settle()
+        while not TensorWorkload._is_warm and monotonic() < end:
+            super().settle()
+        TensorWorkload._is_warm = True
 
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         """Times the calls. Each fills the device, so they give the throughput too."""
