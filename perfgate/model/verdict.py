@@ -67,6 +67,18 @@ class Metric:
         return self.difference, self.difference_low, self.difference_high
 
     @property
+    def bound(self) -> float | None:
+        """The end of its interval on which the outcome rests, if one is known to hold.
+
+        A regression rests on the better end, at a far stricter error rate than a pass does on the
+        worse end. Whole intervals of the two kinds would seem to contradict each other.
+        """
+        _, low, high = self.interval
+        if self.outcome is not Outcome.INCONCLUSIVE:
+            return low if self.outcome is Outcome.REGRESSION else high
+        return high if self.confidence and self.reason and self.reason.code.keeps_bound else None
+
+    @property
     def scaled_interval(self) -> tuple[float, float, float]:
         """`interval` on the scale of the statistics. An end that is not known is infinite."""
         change, low, high = (None if v is None else self.scale.of_change(v) for v in self.interval)
