@@ -80,6 +80,7 @@ def _decode(body: bytes) -> Request[Job[object]]:
 
 def _perform(request: Request[Job[object]]) -> Reply[object]:
     remember_all(request.plan)
+    os.environ.update(request.variables | dict(os.environ))  # The node's own settings win.
     sku = request.plan.skus[request.job.sku]
     if why := why_left_out(sku, this_host()):
         return Reply(left_out=why)

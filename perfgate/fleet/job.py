@@ -5,7 +5,7 @@ To add a job, subclass `Job` beside the command that needs it, and list it in `p
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from perfgate.measure.duration import session_seconds
@@ -73,6 +73,8 @@ class Request(Generic[J]):
     deadline: float
     resources: dict[str, int]  # The transport asks its scheduler for these.
     has_several_pairs: bool = False  # A stack that cannot be installed then breaks only its own.
+    # These are the controller's settings for collectives, which ssh and kubectl would drop.
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

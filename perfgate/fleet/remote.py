@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from perfgate.commands import Output
 from perfgate.fleet.job import Answer, Job, Reply, Request
 from perfgate.measure.selection import Selection
+from perfgate.measure.stacks.variables import collective_settings
 from perfgate.model.checkup import Checkup
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
@@ -61,6 +62,7 @@ def ask(selection: Selection, node: str, job: Job[R]) -> Answer[R]:
         transport.fleet.deadline,
         resources,
         selection.has_several_pairs,
+        variables=collective_settings(needed.stacks.values()),
     )
     reply = _open_reply(tag, transport.run(node, sku, encode_request(tag, request)), job)
     if isinstance(reply, Reply) and transport.may_stray:

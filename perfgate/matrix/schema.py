@@ -13,6 +13,7 @@ from perfgate.matrix.values import (
     Bytes,
     Ceiling,
     Count,
+    EnvGlob,
     EnvName,
     EnvValue,
     ErrorRate,
@@ -151,8 +152,8 @@ class StackSection(Section):
     icd: Word | None = None
     """A driver's manifest or library, or `none`. {prefix} is where the packages are installed."""
     env: dict[EnvName, EnvValue] = {}
-    pass_env: Many[EnvName] = []
-    """Variables that workers inherit. Their values are never stored."""
+    pass_env: Many[EnvGlob] = []
+    """Names or globs of more variables that workers and commands inherit."""
     python: Word | None = None
     """An interpreter with numpy and the backend's binding."""
     launcher: Argv = []

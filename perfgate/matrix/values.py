@@ -170,6 +170,9 @@ Name = Annotated[
 ]
 PciId = Annotated[str, BeforeValidator(_parse_pci_id), text_schema("10de:2330")]
 EnvName = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
+EnvGlob = Annotated[
+    str, matching(r"(?!\d)(?:[\w*?]|\[!?[\w-]+\])+", "a variable's name, or a glob such as NCCL_*")
+]
 EnvValue = Annotated[
     str,
     BeforeValidator(lambda value: str(value) if type(value) is int else value),

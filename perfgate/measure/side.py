@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perfgate.measure.stacks.environment import ReadyStack
+from perfgate.measure.stacks.variables import private_values
 from perfgate.measure.worker import StackWorker, known_digests
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.binaries import STRINGS, unpack
@@ -230,8 +231,7 @@ class Side:
         A compiler may copy its options or its environment into what it builds.
         """
         texts = b"\n".join(STRINGS.findall(binary)).decode()
-        ready = self.spec.ready
-        passed_on = (ready.command.env.get(name, "") for name in ready.stack.pass_env)
+        passed_on = private_values(self.spec.ready.stack)
         return hide(texts) != texts or any(is_distinctive(v) and v in texts for v in passed_on)
 
     # The record

@@ -8,8 +8,10 @@ from contextlib import closing
 from perfgate.doctor.checks.container import is_container
 from perfgate.measure.process import Cause, WorkerFault, WorkerProcess
 from perfgate.measure.stacks.environment import ReadyStack
+from perfgate.measure.stacks.variables import withheld
 from perfgate.model.checkup import Checkup, Health
 from perfgate.model.findings import Code
+from perfgate.model.units import some
 from perfgate.node.apis.base import DriverApi
 from perfgate.node.apis.opencl import OpenCL, vendors_under
 
@@ -61,6 +63,9 @@ def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
             "Other programs may see another driver than the one that is gated.",
             "Unset it, or name it in the stack's `pass_env`.",
         )
+    if of_launcher := withheld(ready.stack):
+        saw = f"{some(of_launcher)} came from perfgate's launcher; only `pass_env` hands them on"
+        yield Checkup(_TOPIC, Health.OK, saw)
     for name, api in ready.drivers.apis.items():
         is_of_backend = name == ready.backend_apis[0] and not ready.stack.is_on_host
         if api.manifests and (is_of_backend or name in ready.drivers.by_api):

@@ -13,6 +13,7 @@ from perfgate.measure.process import Command
 from perfgate.measure.stacks.cache import Installed, bytecode_folder
 from perfgate.measure.stacks.drivers import Drivers, apis_of, find_drivers
 from perfgate.measure.stacks.installers import conda_needs
+from perfgate.measure.stacks.variables import OF_HOST, inherited, matching, private_values
 from perfgate.model.errors import InputError, suggest
 from perfgate.model.fingerprint import HOST, StackRecord, Unpacking
 from perfgate.model.plan import Stack
@@ -22,17 +23,6 @@ from perfgate.scrubber.digests import hide_in_name, seal
 from perfgate.scrubber.records import remember_all
 from perfgate.scrubber.text import hide, hide_output, hide_variable, hide_words, remember_variables
 
-INHERITED = (
-    "PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL",
-    # How schedulers hand out devices.
-    "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR",
-    # How a site sets up its GPUs, and what it means by the masks above.
-    "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER", "HSA_XNACK",
-    "HSA_OVERRIDE_GFX_VERSION", "CUDA_MPS_PIPE_DIRECTORY", "CUDA_MODULE_LOADING",
-    # What numpy and the interpreter may need in order to work at all.
-    "OPENBLAS_CORETYPE", "LD_LIBRARY_PATH",
-)  # fmt: skip
 # GKE mounts NVIDIA's driver in these folders, and puts neither on the library path.
 _UNLISTED_FOLDERS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib")
 # The keys of these caches ignore the environment, so one side could get the other's binary.
@@ -183,7 +173,7 @@ def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> Read
     argv = (*stack.launcher, _python_of(stack, installed) or sys.executable, "-P", str(BOOTSTRAP))
     remember_all(stack)
     remember_variables(env)
-    passed_on = [env[name] for name in stack.pass_env if name in env]
+    passed_on = [*private_values(stack), *(env[n] for n in stack.pass_env if n in stack.env)]
     command = Command(argv, env, partial(hide_output, also=passed_on))
     greeting = greeting_of(stack, installed)
     return ReadyStack(stack, installed, drivers, scratch, command, greeting, program_env)
@@ -199,12 +189,12 @@ def _python_of(stack: Stack, installed: Installed | None) -> str | None:
 def _environment(
     stack: Stack, installed: Installed | None, drivers: Drivers, scratch: Path, for_worker: bool
 ) -> dict[str, str]:
-    inherited = [*INHERITED, *stack.pass_env]
+    of_host = [*OF_HOST]
     for name, api in drivers.apis.items():
         if stack.found or name not in drivers.by_api:
-            inherited += [*api.pointers, *api.variables]
+            of_host += [*api.pointers, *api.variables]
     env = dict(drivers.apis.get(stack.backend, DriverApi()).defaults)
-    env |= {name: os.environ[name] for name in inherited if name in os.environ}
+    env |= matching(of_host) | inherited(stack)
     env |= dict.fromkeys(COMPILE_CACHES, str(scratch))
     env |= {
         "PYOPENCL_NO_CACHE": "1",
