@@ -60,16 +60,20 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
     changes = levels - medians
     loaded = {node: loaded_by(visit) for node, visit in sound.items()}
     ((usual, _),) = Counter(loaded.values()).most_common(1)
+    cards = [
+        Target(sku, names[node], reading.measurement.target.device)
+        for node, reading in zip(nodes, readings, strict=True)
+    ]
+    whole_nodes = [card.whole_node for card in cards]
     outliers = []
     is_named = (changes < low) | (changes > high)
     for row, column in np.argwhere(is_named).tolist():
         check, node = checks[column], names[nodes[row]]
-        card = readings[row].measurement.target.device
         outliers.append(
             Outlier(
                 sku=sku,
                 node=node,
-                device=None if check.benchmark.is_of_node else card,
+                device=None if check.benchmark.is_of_node else cards[row].device,
                 benchmark=check.benchmark.name,
                 metric=check.metric,
                 change=round(check.scale.to_change(changes[row, column]), 4),
@@ -95,6 +99,8 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
             changes=tuple(
                 check.scale.to_change(change) for change in changes[rows, column].tolist()
             ),
+            places=tuple(compress(whole_nodes if check.benchmark.is_of_node else cards, rows)),
+            sign=check.sign,
         )
         for column, check in enumerate(checks)
         if (rows := is_compared[:, column]).any()

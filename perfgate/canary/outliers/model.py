@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from perfgate.model.direction import direction_of
+from perfgate.model.target import Target
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Spread:
     low: float | None  # A typical device would be named below this change.
     high: float | None  # And above this one. None means that no change would do.
     changes: tuple[float, ...]  # There is one for each device.
+    places: tuple[Target, ...] = ()  # These are the devices that have the changes.
+    sign: int | None = None  # It is -1 where a higher level is better.
 
 
 @dataclass(frozen=True)

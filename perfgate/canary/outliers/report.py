@@ -87,7 +87,7 @@ def remarks(survey: Survey) -> Iterator[str]:
         bluntest = max(survey.spreads, key=lambda spread: spread.high or float("inf"))
         size = "any change"
         if bluntest.high:
-            words = direction_of(bluntest.metric, bluntest.unit)
+            words = direction_of(bluntest.metric, bluntest.unit, bluntest.sign)
             size = f"a device that is up to {words.change(bluntest.high)}"
         where = f"{bluntest.benchmark} {bluntest.metric} of SKU {bluntest.sku}"
         yield f"{size} could go unnamed, in {where}"
@@ -95,8 +95,9 @@ def remarks(survey: Survey) -> Iterator[str]:
 
 
 def render_survey_json(survey: Survey) -> str:
+    for_the_page = ("changes", "places", "sign")
     spreads = [
-        {key: value for key, value in vars(spread).items() if key != "changes"}
+        {key: value for key, value in vars(spread).items() if key not in for_the_page}
         | {"devices": len(spread.changes)}
         for spread in survey.spreads
     ]
