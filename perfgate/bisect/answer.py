@@ -45,12 +45,16 @@ def answer(
         reason = _reason_for_ends(asked, points[-1], trials)
         return replace(so_far, outcome=conclusion.outcome, reason=reason)
 
+    if conclusion.last_good == 0 and points[0].mark is not Mark.GOOD:
+        conclusion = replace(conclusion, outcome=BisectOutcome.RANGE)
     sought, *others = sought_in(trials)
     good, bad = asked.stacks[conclusion.last_good], asked.stacks[conclusion.first_bad]
     shown = _symptoms_of_pair(trials, good, bad) if conclusion.is_confirmed else {}
     reason = _reason_for_pair(asked, conclusion, points, sought)
     if processes := processes_per_failure(trials):
         reason += f"; the fault shows in about one process of {processes}"
+    if points[0].mark is not Mark.GOOD:
+        reason += f"; {points[0].stack} showed the fault too, so check the node and the ends"
     return replace(
         so_far,
         outcome=conclusion.outcome,
@@ -73,7 +77,7 @@ def _symptom_to_plot(trials: Sequence[Trial]) -> Symptom | None:
 
 
 def _points(asked: Asked, trials: Sequence[Trial], plotted: Symptom | None) -> list[Point]:
-    points = [Point(asked.stacks[0], Mark.GOOD, "the good end")]
+    points = [_good_end(asked.stacks[0], trials)]
     for name in asked.stacks[1:]:
         if steps := [trial for trial in trials if (trial.stack, trial.purpose) == (name, "step")]:
             mark = majority([trial.mark for trial in steps]) or Mark.UNSURE
@@ -81,6 +85,19 @@ def _points(asked: Asked, trials: Sequence[Trial], plotted: Symptom | None) -> l
             metric = metric_of(plotted, last.metrics) if plotted else None
             points.append(Point(name, mark, last.reason, metric))
     return points
+
+
+def _good_end(name: str, trials: Sequence[Trial]) -> Point:
+    """Returns what is known of the good end, which is good only as far as it was seen to work."""
+    as_base = [trial for trial in trials if trial.base == name]
+    fault = next((trial.base_fault for trial in as_base if trial.base_fault), "")
+    if any(trial.in_base for trial in as_base):
+        return Point(name, Mark.UNSURE, "it was taken for the good end, and showed the fault too")
+    if any(t.mark in (Mark.GOOD, Mark.BAD) or (t.metrics and not fault) for t in as_base):
+        return Point(name, Mark.GOOD, "the good end" + (fault and f", apart from {fault}"))
+    if fault:
+        return Point(name, Mark.SKIPPED, f"it was taken for the good end, and fails: {fault}")
+    return Point(name, Mark.UNSURE, "it was taken for the good end, and was not measured")
 
 
 def _symptoms_of_pair(trials: Sequence[Trial], good: str, bad: str) -> dict[object, Symptom]:
@@ -95,6 +112,9 @@ def _symptoms_of_pair(trials: Sequence[Trial], good: str, bad: str) -> dict[obje
 def _reason_for_ends(asked: Asked, bad_end: Point, trials: Sequence[Trial]) -> str:
     """Returns why there is nothing to search between the two ends."""
     good, bad = asked.stacks[0], asked.stacks[-1]
+    if bad_end.mark is Mark.SKIPPED and (fault := trials[-1].base_fault):
+        reason = f"{good} is no good end, since it fails itself: {fault}. Choose other ends"
+        return reason if asked.fix else f"{reason}, or add --fix to find the release that mends it"
     if bad_end.mark is Mark.SKIPPED:
         reason = f"{bad} cannot be compared with {good}: {bad_end.reason}. Choose other ends"
         return reason if asked.fix else f"{reason}, or add --fix if {good} is the bad one"
@@ -142,5 +162,5 @@ def _reason_for_pair(
         crept = ", so it may have crept in" if sought.metric else ""
         doubts.append(f"side by side the two are not shown to differ{crept}")
     if asked.fix:
-        return f"it is fixed between {bad} and {good}; {'; '.join(doubts)}"
-    return f"it came between {good} and {bad}; {'; '.join(doubts)}"
+        return "; ".join([f"it is fixed between {bad} and {good}", *doubts])
+    return "; ".join([f"it came between {good} and {bad}", *doubts])

@@ -101,6 +101,7 @@ class Trial:
     in_base: bool = False  # Whether the base showed that fault.
     files: tuple[tuple[UnpackedFile, ...], ...] = ()  # What each side's package files held.
     own_drivers: bool = False  # Whether each side brought its driver.
+    base_fault: str = ""  # The base's own first fault, of whatever kind.
     event: Literal["trial"] = "trial"
 
 
@@ -143,6 +144,7 @@ class Bisection:
     asked: Asked
     false_alarm: float
     false_pass: float
+    # Unless the outcome is `found`, these two are only the ends of a range.
     last_good: str | None = None
     first_bad: str | None = None
     symptom: Symptom | None = None  # As those two show it, if they were compared directly.
@@ -152,6 +154,15 @@ class Bisection:
     points: tuple[Point, ...] = ()
     steps: tuple[Step, ...] = ()
     trials: tuple[Trial, ...] = ()
+
+    @property
+    def suspects(self) -> tuple[str, ...]:
+        """The releases that may have brought the fault, or with --fix mended it, oldest first."""
+        if not (self.last_good and self.first_bad):
+            return ()
+        stacks = self.asked.stacks
+        good, bad = stacks.index(self.last_good), stacks.index(self.first_bad)
+        return stacks[good:bad][::-1] if self.asked.fix else stacks[good + 1 : bad + 1]
 
     @property
     def exit_code(self) -> int:

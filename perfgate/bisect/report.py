@@ -19,7 +19,7 @@ from perfgate.bisect.bisection import (
     Symptom,
     Trial,
 )
-from perfgate.model.units import format_percent
+from perfgate.model.units import format_percent, some
 from perfgate.report import document, plots, words
 from perfgate.report.document import Document, Line, Table, Tag, Tone
 from perfgate.report.folder import Files, Keep, write_report
@@ -96,6 +96,8 @@ def findings_of(found: Bisection) -> Iterator[tuple[str, str]]:
     """All that the bisect learned besides the release, as pairs of a label and a text."""
     if found.symptom:
         yield "symptom", symptom_text(found.symptom)
+    if found.outcome is BisectOutcome.RANGE:
+        yield "suspects", f"{some(found.suspects, 12)}; no single release is established"
     if found.component:
         yield "component", _component_text(found.component)
         if found.component.others:
@@ -118,7 +120,7 @@ def error_rates(found: Bisection) -> str:
 
 
 def render_bisect_json(found: Bisection) -> str:
-    return dump("bisect", vars(found) | {"exit_code": found.exit_code})
+    return dump("bisect", vars(found) | {"suspects": found.suspects, "exit_code": found.exit_code})
 
 
 def _rows(found: Bisection) -> list[Point | list[str]]:
@@ -133,6 +135,12 @@ def _rows(found: Bisection) -> list[Point | list[str]]:
         else:
             rows.append([name])
     return rows
+
+
+def _kept_pair(found: Bisection) -> Trial:
+    """Returns the comparison whose report is kept: the closest pair that was shown to differ."""
+    bad = [trial for trial in found.trials if trial.mark is Mark.BAD]
+    return next((trial for trial in reversed(bad) if trial.purpose == "confirm"), bad[0])
 
 
 @dataclass(frozen=True)
@@ -159,7 +167,7 @@ class BisectReport:
         releases = in_time_order(found, found.asked.stacks)
         bundle = shlex.join(["perfgate", "bundle", str(self.made_by.out)])
         return Document(
-            [Table(("stack", "", "change", "interval", ""), rows, ("change", "interval"))],
+            [Table(("stack", "", "change", "bound", ""), rows, ("change", "bound"))],
             outcome=Tag(found.outcome, _TONES.get(found.outcome, Tone.STRONG)),
             headline=found.reason,
             title=f"Bisect: {found.outcome}",
@@ -177,7 +185,7 @@ class BisectReport:
             self.document,
             str(self.made_by),
             found=found,
-            has_pair=has_pair,
+            pair=_kept_pair(found) if has_pair and found.first_bad else None,
             trial_line=trial_line,
             tones=_MARKS,
             rows=_rows(found),

@@ -151,7 +151,7 @@ def mark_of(comparison: Comparison, symptoms: Sequence[Symptom], devices: int) -
     if obstacles := [finding for finding in verdict.findings if _is_obstacle(finding, symptoms)]:
         reason = f"{obstacles[0].code}: {obstacles[0].message}"
         # Once the base has been measured well, a fault of its own says nothing about this stack.
-        if sought and _base_has_fault(comparison):
+        if sought and base_fault(comparison):
             return Mark.UNSURE, reason
         return Mark.SKIPPED, reason
 
@@ -188,9 +188,11 @@ def _is_obstacle(finding: Finding, symptoms: Sequence[Symptom]) -> bool:
     return any(is_below(name, failed) or is_below(failed, name) for name in asked)
 
 
-def _base_has_fault(comparison: Comparison) -> bool:
+def base_fault(comparison: Comparison) -> str:
+    """Returns the base's own first fault in words, or nothing if it has none."""
     bases = (pair.baseline for pair in comparison.pairs)
-    return any(isinstance(base, Measurement) and base.faults for base in bases)
+    faults = (fault for base in bases if isinstance(base, Measurement) for fault in base.faults)
+    return next((": ".join(filter(None, (f.code, f.benchmark, f.message))) for f in faults), "")
 
 
 def metric_of(sought: Symptom, metrics: Sequence[Metric]) -> Metric | None:

@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from perfgate.bisect.bisection import Mark, Purpose, Symptom, Trial
 from perfgate.bisect.intermittent import clean_rounds, has_fault, reconciled, rounds_wanted
 from perfgate.bisect.journal import BisectJournal
-from perfgate.bisect.symptoms import devices_in, mark_of, narrowed, sought_in, symptoms_of
+from perfgate.bisect.symptoms import (
+    base_fault,
+    devices_in,
+    mark_of,
+    narrowed,
+    sought_in,
+    symptoms_of,
+)
 from perfgate.fleet.change import HookFailed
 from perfgate.gate.gate import GateResult, gate
 from perfgate.measure.selection import Selection
@@ -119,6 +126,7 @@ class Trials:
             packages=(_packages(result.baseline), _packages(result.candidate)),
             files=(_files(result.baseline), _files(result.candidate)),
             own_drivers=_has_driver(result.baseline) and _has_driver(result.candidate),
+            base_fault=base_fault(result.comparison),
         )
         return _with_clean_rounds(trial, result, next(iter(symptoms or trial.symptoms), None))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from perfgate.bisect import report as bisect
-from perfgate.bisect.bisection import Bisection, Symptom
+from perfgate.bisect.bisection import Bisection, BisectOutcome, Symptom
 from perfgate.bundle.reproducer import as_run_by, copy_folder, runs_both, sides_of
 from perfgate.bundle.vendor_logs import logs_to_attach
 from perfgate.model.baseline import Baseline
@@ -49,9 +49,8 @@ def vendor_report(
     worse = [metric for metric in of_pair if metric.outcome is Outcome.REGRESSION]
     found = found and _as_of_pair(found, names, worse)
     yield f"# {text(_title(symptom.metric) if symptom.metric else symptom.message)}"
-    searched = found is not None and found.first_bad == names[1]
     labels = ("Good", "Bad")
-    if found and searched:
+    if found and found.outcome is BisectOutcome.FOUND:
         labels = ("Fixed in", "Last bad") if found.asked.fix else ("Last good", "First bad")
     drivers = zip(labels, names, (pair.baseline, pair.candidate), strict=True)
     yield "\n".join(f"- {label}: {text(name)}, {_driver(side)}" for label, name, side in drivers)

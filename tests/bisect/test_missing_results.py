@@ -1,18 +1,24 @@
 """A trial that lacks something that it was asked for is never good."""
 
+import json
 from dataclasses import replace
 from itertools import product
 
 import pytest
 
 from perfgate.bisect.bisection import Mark
+from perfgate.bisect.report import BisectReport, render_bisect_json
+from perfgate.bundle.vendor import vendor_report
 from perfgate.gate.gate import GateResult
 from perfgate.judge.device import Terms
 from perfgate.judge.pairing import pair_up
 from perfgate.judge.suite import judge_suite
 from perfgate.model.findings import Code, Fault
 from perfgate.model.pair import Method
+from perfgate.model.policy import Policy
 from perfgate.model.run import Run, Target
+from perfgate.report.markdown import render_markdown
+from perfgate.report.next_steps import Invocation
 from tests.support import runs
 from tests.support.bisects import search
 
@@ -53,10 +59,12 @@ def without_samples(devices):
     return [devices[0], replace(devices[1], results=(empty, *devices[1].results[1:]))]
 
 
-def bisected(symptom, lose=None, at=CULPRIT, on_both_sides=False):
+def bisected(symptom, lose=None, at=CULPRIT, on_both_sides=False, failing=None):
     """The second device is the one that goes bad, and the one that loses its results."""
 
     def side(release):
+        if release == failing:
+            return [device("gpu0", "crash"), device("gpu1", "crash")]
         return [device("gpu0"), device("gpu1", symptom if int(release) >= CULPRIT else None)]
 
     def asked_for(devices, names):
@@ -105,3 +113,22 @@ def test_a_bad_end_whose_results_are_missing_is_not_within_tolerance(lose):
     found = bisected(None, lose, at=RELEASES - 1)
     assert Mark.GOOD not in {trial.mark for trial in found.trials if trial.stack == "4"}
     assert "within tolerance" not in found.reason
+
+
+def test_a_good_end_that_crashes_is_not_good():
+    found = bisected(None, failing="0")
+    assert (found.outcome, {point.mark for point in found.points}) == ("broken", {Mark.SKIPPED})
+    assert found.reason.startswith("0 is no good end, since it fails itself: crash: b: it died")
+    report = BisectReport(found, Invocation())
+    assert "✓" not in report.render_html() + "".join(render_markdown(report.document))
+
+
+@pytest.mark.parametrize(("failing", "suspects"), [(None, ["2"]), ("2", ["2", "3"])])
+def test_the_vendor_is_told_of_a_first_bad_release_only_if_it_is_established(failing, suspects):
+    found = bisected("slowdown", failing=failing)
+    sides = [device("gpu1")], [device("gpu1", "slowdown")]
+    judged = judge_suite(pair_up(*sides, Method.SEQUENTIAL), Terms(Policy()), {})
+    told = "\n".join(vendor_report(judged.verdict, judged.pairs[0], found.symptom, None, found, {}))
+    assert json.loads(render_bisect_json(found))["suspects"] == suspects
+    assert ("first bad" in told.lower()) == (not failing)
+    assert ("2, 3; no single release is established" in told) == bool(failing)
