@@ -1,7 +1,7 @@
 """Works out the geometry of one trend's chart, in the coordinates of its SVG."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,6 +18,9 @@ TOP, BOTTOM, RIGHT = 22, 166, 352
 _LETTER = 7.2  # No digit or usual letter of a label is wider.
 _LONGEST_LABEL = 16
 _MOST_MARKS = 12
+MOST_DOTS = 150  # With more, a dot would have less than a pixel and a half to be clicked on.
+_MOST_GAPS = 3
+_GAP_SHARE = 0.06  # A gap takes this share of the dots' width.
 _LOG_FROM = 20  # Levels that span this factor get a logarithmic axis.
 
 
@@ -43,12 +46,24 @@ class Mark:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """A long time without a run."""
+
+    x: float
+    width: float
+    words: str
+
+
+@dataclass(frozen=True)
 class Chart:
     """All that is drawn for one trend."""
 
     trend: Trend
     left: float
     dots: list[Dot]
+    pitch: float  # Each dot has this much of the width to itself.
+    gaps: list[Gap]  # These are the newest.
+    earlier_gaps: int
     fitted: list[str]  # These are the points of each host's line.
     marks: list[Mark]
     driver_changes: list[DriverChange]
@@ -111,7 +126,9 @@ class _Axis:
 def chart_of(history: History, trend: Trend, most_dots: int) -> Chart:
     values, fitted, runs = trend.values, trend.fitted, trend.runs.tolist()
     steps = [bisect_left(runs, change.run) for change in trend.changes]
-    shown = _thinned(np.abs(values - fitted), steps, most_dots)
+    pauses = history.gaps(trend)
+    gaps = [bisect_left(runs, run) for run in pauses][-_MOST_GAPS:]
+    shown = _thinned(np.abs(values - fitted), [*steps, *gaps], min(most_dots, MOST_DOTS))
     ends = (
         np.full((2, len(shown)), np.nan) if trend.intervals is None else trend.intervals[:, shown]
     )
@@ -119,8 +136,14 @@ def chart_of(history: History, trend: Trend, most_dots: int) -> Chart:
     labels, unit = _labels(axis.ticks(), trend.unit)
     left = round(8 + _LETTER * max(map(len, labels.values()), default=0))
 
+    skipped = _GAP_SHARE * len(shown)
+    pitch = (RIGHT - left - 12) / (len(shown) + skipped * len(gaps))
+
     def x(place: float) -> float:
-        return round(left + 6 + (RIGHT - left - 12) * (place + 0.5) / len(runs), 1)
+        """Returns the middle of a run's dot, or for half a run less the edge before it."""
+        at = math.ceil(place)
+        slots = bisect_left(shown, at) + skipped * bisect_right(gaps, at) + place - at + 0.5
+        return round(left + 6 + pitch * slots, 2)
 
     dots = []
     for at, y, low, high, bounds in zip(
@@ -150,23 +173,33 @@ def chart_of(history: History, trend: Trend, most_dots: int) -> Chart:
         trend=trend,
         left=left,
         dots=dots,
+        pitch=pitch,
+        gaps=[
+            Gap(
+                round(x(at - 0.5) - skipped * pitch, 1),
+                round(skipped * pitch, 1),
+                words.gap(history, pauses[runs[at]], runs[at]),
+            )
+            for at in gaps
+        ],
+        earlier_gaps=len(pauses) - len(gaps),
         fitted=[" ".join(points) for points in lines.values()],
         marks=_marks([(x(bisect_left(runs, change.run) - 0.5), change) for change in marked]),
         driver_changes=drivers,
-        x_ticks=_dates(history, runs, left, x((len(runs) - 1) // 2)),
+        x_ticks=_dates(history, [dot.run for dot in dots], left, dots[(len(dots) - 1) // 2].x),
         y_ticks=list(zip(axis.at(np.array(list(labels))), labels.values(), strict=True)),
         unit=unit,
     )
 
 
-def _thinned(residuals: Floats, steps: list[int], most: int) -> list[int]:
-    """Returns the runs to draw: the ends, those around steps, an even choice, and outliers."""
+def _thinned(residuals: Floats, breaks: list[int], most: int) -> list[int]:
+    """Returns the runs to draw: the ends, those around breaks, an even choice, and outliers."""
     runs = len(residuals)
     if runs <= most:
         return list(range(runs))
     edges = np.linspace(0, runs, most // 2 + 1).astype(int).tolist()
     wildest = {first + int(residuals[first:end].argmax()) for first, end in pairwise(edges)}
-    return sorted({*edges[:-1], *wildest, *steps, *(step - 1 for step in steps), runs - 1})
+    return sorted({*edges[:-1], *wildest, *breaks, *(at - 1 for at in breaks), runs - 1})
 
 
 def _labels(ticks: list[float], unit: str) -> tuple[dict[float, str], str]:

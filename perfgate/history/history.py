@@ -9,7 +9,7 @@ from perfgate.history.lines import Point
 from perfgate.history.model import MIN_RUNS, Entry, History
 from perfgate.history.order import Ordered, in_order
 from perfgate.history.page import HistoryReport
-from perfgate.history.sources import Source, Sources, sheets_of
+from perfgate.history.sources import Source, Sources, Wanted, sheets_of
 from perfgate.history.trends import trends
 from perfgate.ledger.encoding import Column, Sheet
 from perfgate.ledger.folder import Entry as KeptResult
@@ -111,7 +111,11 @@ def _points(runs: Sequence[Source], ordered: Ordered) -> Iterator[Point]:
 
 
 def kept_history(
-    ledger: Ledger, baselines: Path | None, globs: Sequence[str], policy: Policy | None
+    ledger: Ledger,
+    baselines: Path | None,
+    globs: Sequence[str],
+    policy: Policy | None,
+    wanted: Wanted | None = None,
 ) -> History:
     """Returns the history of kept results and of the baselines in that folder, even if empty."""
     sources = Sources(left_out=ledger.left_out)
@@ -126,6 +130,8 @@ def kept_history(
             sources.baselines.append((path, stored))
         else:
             sources.left_out.append(f"{path}: this is a run, not a baseline")
+    if wanted:
+        sources.narrow(wanted, policy or Policy())
     return history_of(sources, globs, policy)
 
 
@@ -146,10 +152,11 @@ def render_kept_history(
     policy: Policy | None = None,
     made_by: Invocation | None = None,
     home: str | None = None,
+    wanted: Wanted | None = None,
 ) -> str:
     """Renders a site's history page. `link` gives a record's address, and `home` the grid's."""
     entries = {str(entry.folder): entry for entry in ledger.entries}
-    found = kept_history(ledger, baselines, (), policy)
+    found = kept_history(ledger, baselines, (), policy, wanted)
 
     def address(file: str) -> str | None:
         return link(entries[file]) if file in entries else None

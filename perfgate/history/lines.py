@@ -1,10 +1,12 @@
 """Sorts what was measured into lines, on each of which one run may be compared with the next.
 
 Hosts or stacks that take turns get a line each, since their differences are no steps. One that
-takes over from another continues its line, so that a step at an upgrade is seen.
+takes over from another continues its line, so that a step at an upgrade is seen. A stack that is
+only tried takes over from none.
 """
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +22,7 @@ K = TypeVar("K", bound=Hashable)
 Span = tuple[int, int]  # These are a first and a last place.
 _HARDWARE = ("CPU", "number of CPUs", "GPU")
 _MOST_OFFSETS = 40
+_LONGEST_TRIAL = 2  # A stack that runs more often than this in a row is no longer just being tried.
 
 
 class Point(NamedTuple):
@@ -45,11 +48,8 @@ def lines_of(points: Iterable[Point]) -> Iterator[Line]:
         for of_host in hosts:
             node = _name_of_hosts(of_host) if len(hosts) > 1 else None
             for of_device in _by_device(of_host):
-                stacks = _by_stack(of_device)
-                for of_stack in stacks:
-                    last = of_stack[-1].sheet
-                    stack = last.stack if len(stacks) > 1 else None
-                    yield Line(Target(sku, node, last.target.device), stack, of_stack)
+                for stack, of_stack in _named_by_stack(of_device):
+                    yield Line(Target(sku, node, of_stack[-1].sheet.target.device), stack, of_stack)
 
 
 def _by_card(points: Iterable[Point]) -> list[Point]:
@@ -174,6 +174,54 @@ def _by_device(points: list[Point]) -> list[list[Point]]:
     of_run = _numbered(points, lambda point: point.sheet.target.device)
     numbered = _grouped(points, lambda point: of_run[point.run][point.sheet.target.device])
     return list(numbered.values() if len(numbered) < len(named) else named.values())
+
+
+def _named_by_stack(points: list[Point]) -> list[tuple[str | None, list[Point]]]:
+    """Returns each line of one device, after its newest stack if there are several."""
+    tried = _trials(points)
+    if tried:
+        of_trials = _by_stack([p for p in points if (p.run, p.sheet.stack) in tried])
+        points = [p for p in points if (p.run, p.sheet.stack) not in tried]
+    lines = [(line[-1].sheet.stack, line) for line in _by_stack(points)]
+    if not tried:
+        return lines if len(lines) > 1 else [(None, points)]
+    names = {name for name, _ in lines}
+    for line in of_trials:
+        name = line[-1].sheet.stack
+        lines.append((f"{name} on trial" if name in names else name, line))
+    return lines
+
+
+def _trials(points: list[Point]) -> set[tuple[int, str | None]]:
+    """Returns the run and the stack of each point that was a trial.
+
+    Trials are brief, and come beside or just after an established stack. Then that one goes on, or
+    another takes over. A stack may be tried before it takes over itself.
+    """
+    stacks = _grouped(points, lambda point: point.sheet.stack)
+    if len(stacks) == 1:
+        return set()
+    runs = list(dict.fromkeys(point.run for point in points))
+    places = {run: place for place, run in enumerate(runs)}
+    visits, established, regular = {}, set(), set()
+    for name, of_stack in stacks.items():
+        at = [places[point.run] for point in of_stack]
+        ends = enumerate(zip(at, at[_LONGEST_TRIAL:], strict=False))
+        settled = next((n for n, (a, b) in ends if b - a == _LONGEST_TRIAL), len(at))
+        visits[name] = at[:settled]
+        regular.update(at[settled:])
+        established.update(at[settled:] if len(at) >= MIN_RUNS else ())
+    earlier, later = sorted(established), sorted({*regular, len(runs) - 1})
+
+    def is_trial(place: int) -> bool:
+        before = bisect_right(earlier, place)
+        if not before or (place == later[-1] and place not in established):
+            return False
+        return later[bisect_left(later, place)] - earlier[before - 1] <= MIN_RUNS
+
+    return {
+        (runs[place], name) for name, at in visits.items() if all(map(is_trial, at)) for place in at
+    }
 
 
 def _by_stack(points: list[Point]) -> list[list[Point]]:

@@ -1,12 +1,19 @@
 """The data of a history: its runs, and how each metric moved over them."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import pairwise
+from statistics import median_low
 from typing import Literal
 
+from perfgate.ledger.encoding import Sheet
 from perfgate.model.run import Floats, Ints, Target
 
 MIN_RUNS = 6  # It takes this many runs of a metric to find a change.
+# A pause between runs is a gap if it is this long, and this many times the usual one.
+_SHORTEST_GAP, _GAP_FACTOR = timedelta(days=7), 5
 Order = Literal["commit", "date", "number", "name"]
 
 
@@ -68,6 +75,7 @@ class Trend:
     hosts: tuple[str, ...] = ()
     stacks: tuple[str, ...] = ()
     runners: Ints | None = None  # Each point has a number, if its hosts have levels of their own.
+    sheets: Mapping[int, Sheet] = field(default_factory=dict)  # Each tells a run's node and stack.
 
     @property
     def severity(self) -> float:
@@ -91,3 +99,25 @@ class History:
         """Returns the date by which the run has its place."""
         entry = self.runs[run]
         return (self.order == "commit" and entry.committed) or entry.started
+
+    @cached_property
+    def dates(self) -> Sequence[datetime | None]:
+        """The date of each run, if the dates are in the runs' order."""
+        is_in_order = self.order == "date" or all(run.committed for run in self.runs)
+        return [self.date_of(run) if is_in_order else None for run in range(len(self.runs))]
+
+    def gaps(self, trend: Trend) -> dict[int, int]:
+        """Returns each of the trend's runs that ends a long pause, with the run that began it."""
+        if (key := trend.runs.tobytes()) not in self._gaps:
+            pauses = {
+                (before, run): end - start
+                for before, run in pairwise(trend.runs.tolist())
+                if (start := self.dates[before]) and (end := self.dates[run])
+            }
+            least = max(_SHORTEST_GAP, _GAP_FACTOR * median_low(pauses.values() or [timedelta()]))
+            self._gaps[key] = {run: old for (old, run), pause in pauses.items() if pause >= least}
+        return self._gaps[key]
+
+    @cached_property
+    def _gaps(self) -> dict[bytes, dict[int, int]]:
+        return {}  # The metrics of a line mostly have the same runs.

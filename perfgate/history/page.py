@@ -13,6 +13,7 @@ from perfgate.history import chart, words
 from perfgate.history.chart import Chart, chart_of
 from perfgate.history.model import History, Trend
 from perfgate.history.report import history_document, render_history_json
+from perfgate.report.addresses import view_of
 from perfgate.report.folder import write_report
 from perfgate.report.html import render_page
 from perfgate.report.next_steps import Invocation
@@ -26,6 +27,7 @@ MOST_MOVES = 30
 MOST_RUNS = 300
 MOST_DOTS = 12_000
 MOST_POINTS = 1_000_000  # More would make a history.json of over 50 MB.
+_REACH = 12  # A click this far from a dot still opens it.
 Link = Callable[[str], str | None]  # It gives the address of the run in a file.
 
 
@@ -51,19 +53,25 @@ def _charted(history: History, events: list[words.Event]) -> list[Trend]:
     return list(dict.fromkeys(chosen))
 
 
-def _dots(run: Callable[[int], tuple[str, str]], drawn: Chart) -> Markup:
-    """Renders a chart's dots without a template, which would look for secrets in each number."""
+def _dots(name: Callable[[int], str], address: Callable[[Trend, int], str], drawn: Chart) -> Markup:
+    """Renders a chart's dots without a template, which would look for secrets in each number.
+
+    Close dots overlap, so a click goes to a strip that each has to itself.
+    """
     radius = 3.5 if len(drawn.dots) <= 30 else 2.5 if len(drawn.dots) <= 70 else 1.8
     has_secret = hide(drawn.trend.unit) != drawn.trend.unit
     bars = "".join(f"M{dot.x} {dot.ends[0]}V{dot.ends[1]}" for dot in drawn.dots if dot.ends)
-    parts = [f'<path class="bars" d="{bars}"/>']
+    parts, width = [f'<path class="bars" d="{bars}"/>'], min(drawn.pitch, 2 * _REACH)
     for dot in drawn.dots:
-        name, address = run(dot.run)
-        title = (
-            f"<title>{name}: {Markup.escape(hide(dot.words) if has_secret else dot.words)}</title>"
+        said = Markup.escape(hide(dot.words) if has_secret else dot.words)
+        shapes = (
+            f"<title>{name(dot.run)}: {said}</title>"
+            f'<circle cx="{dot.x}" cy="{dot.y}" r="{radius}"/>'
+            f'<rect x="{dot.x - width / 2:.2f}" y="{dot.y - _REACH:.0f}" width="{width:.2f}" '
+            f'height="{2 * _REACH}"/>'
         )
-        circle = f'<circle cx="{dot.x}" cy="{dot.y}" r="{radius}">{title}</circle>'
-        parts.append(f'<a href="{address}" tabindex="-1">{circle}</a>' if address else circle)
+        way = address(drawn.trend, dot.run)
+        parts.append(f'<a href="{way}" tabindex="-1">{shapes}</a>' if way else f"<g>{shapes}</g>")
     return Markup("".join(parts))
 
 
@@ -96,15 +104,24 @@ class HistoryReport:
         history, events = self._history, self._events
 
         @cache
-        def run(number: int) -> tuple[str, str]:
-            """Returns its name and its address, both fit for HTML."""
-            texts = words.run_in_words(history, number), link(history.runs[number].file) or ""
-            name, address = (Markup.escape(hide(text)) for text in texts)
-            return name, address
+        def name(run: int) -> str:
+            return Markup.escape(hide(words.run_in_words(history, run)))
 
+        @cache
+        def page(run: int) -> str:
+            return Markup.escape(hide(link(history.runs[run].file) or ""))
+
+        def address(trend: Trend | None, run: int) -> str:
+            """Returns the way to a run, and within its report to the trend's own part."""
+            sheet = trend and trend.sheets.get(run)
+            if not sheet or not page(run).endswith(".html"):
+                return page(run)
+            return page(run) + view(sku=sheet.target.sku, stack=sheet.stack, node=sheet.target.node)
+
+        view = cache(lambda **filters: Markup.escape(view_of(**filters)))
         trends = _charted(history, events)
         numbers = {trend: number for number, trend in enumerate(trends, start=1)}
-        most_dots = min(MOST_DOTS // max(len(trends), 1), 400)
+        most_dots = MOST_DOTS // max(len(trends), 1)
         return render_page(
             "history.html",
             self.document,
@@ -119,8 +136,8 @@ class HistoryReport:
             chart_number=numbers.get,
             move_of=words.Move,
             frame=chart,
-            dots=partial(_dots, run),
-            address=lambda number: run(number)[1],
+            dots=partial(_dots, name, address),
+            address=address,
             listed=range(len(history.runs))[: -MOST_RUNS - 1 : -1],
             home=home,
             started=None,

@@ -1,5 +1,6 @@
 """The report of a history: its document and its JSON."""
 
+import dataclasses
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from perfgate.scrubber.records import scrubbed
 MOST_EVENTS = 12
 MOST_MOVES = 4
 MOST_LEFT_OUT = 10
-_OF_PAGE = ("intervals", "driver_changes", "hosts", "stacks", "runners")
+_OF_PAGE = ("intervals", "driver_changes", "hosts", "stacks", "runners", "sheets")
 _NUMBERS = TypeAdapter(dict[str, list[Any]])
 
 
@@ -51,7 +52,7 @@ def _lines(history: History, events: Sequence[words.Event]) -> Iterator[Line]:
         moves = [Line(_line(history, event, move)) for move in event.moves[:MOST_MOVES]]
         if more := len(event.moves[MOST_MOVES:]):
             moves.append(Line(f"and {count(more, 'other metric')}", tone=Tone.SOFT))
-        yield Line(f"{where} {at}. {words.why(event)}", event.tag, tone, moves, joint="")
+        yield Line(f"{where} {at}. {words.why(history, event)}", event.tag, tone, moves, joint="")
     if more := len(events[MOST_EVENTS:]):
         yield Line(f"and {count(more, 'other change')}; see the report", tone=Tone.SOFT)
     for why in history.left_out[:MOST_LEFT_OUT]:
@@ -82,7 +83,8 @@ def render_history_json(history: History, most_points: float = math.inf) -> str:
     """
     abridged = sum(len(trend.runs) for trend in history.trends) > most_points
     runs = [vars(run) for run in history.runs]
-    head = dump("history", vars(history) | {"runs": runs, "trends": [], "abridged": abridged})
+    whole = {field.name: getattr(history, field.name) for field in dataclasses.fields(history)}
+    head = dump("history", whole | {"runs": runs, "trends": [], "abridged": abridged})
     trends = ",\n  ".join(
         _trend_json(trend, with_points=not abridged or trend.severity != 0)
         for trend in history.trends

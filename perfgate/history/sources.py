@@ -1,7 +1,7 @@
 """Reads the runs of a history from result files, kept results and stored baselines."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -20,6 +20,8 @@ from perfgate.readers.naming import imported_results
 from perfgate.readers.provenance import Provenance, provenance_of
 from perfgate.readers.results import as_one
 from perfgate.store.reports import CANDIDATE
+
+Wanted = Callable[[str | None, str | None], bool]  # It takes a SKU and a stack.
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,14 @@ class Sources:
                     run = runs.get(key) or Source(path, "stored baseline", started, ())
                     runs[key] = replace(run, sheets=(*(run.sheets or ()), sheet))
         return list(runs.values())
+
+    def narrow(self, wanted: Wanted, policy: Policy) -> None:
+        """Keeps only some SKUs and stacks of the kept results and the baselines."""
+        runs, self.runs = [*self.runs_of_baselines(policy), *self.runs], []
+        self.baselines = []
+        for run in runs:
+            if sheets := [s for s in run.sheets or () if wanted(s.target.sku, s.stack)]:
+                self.runs.append(replace(run, sheets=sheets))
 
     def leave_out(self, errors: Iterable[InputError]) -> None:
         self.left_out += [f"{error.place}: {error.problem}" for error in errors]

@@ -62,6 +62,7 @@ class _Table:
         self.line = line
         self.points = line.points
         self.runs = np.array([point.run for point in line.points])
+        self.sheets = {point.run: point.sheet for point in line.points}
         self.hosts = _newest(point.host for point in line.points)
         self.stacks = _newest(point.sheet.stack for point in line.points)
         self._visits = Counter(point.host for point in line.points)
@@ -241,4 +242,5 @@ def _trend(metric: _Metric, fit: Fit, alpha: float) -> Trend:
         hosts=table.hosts,
         stacks=table.stacks,
         runners=runners,
+        sheets=table.sheets,
     )

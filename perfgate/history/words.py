@@ -183,10 +183,22 @@ def timing(history: History, move: Move) -> str:
     return f"{'since' if move.size > 0 else 'from'} {when(history, move.change.run)}"
 
 
-def why(event: Event) -> str:
+def gap(history: History, before: int, run: int) -> str:
+    """Returns words such as "no run for 185 days, from 3 Mar 2026 to 4 Sep 2026"."""
+    start, end = history.dates[before], history.dates[run]
+    assert start
+    assert end
+    days = count((end.date() - start.date()).days, "day")
+    return f"no run for {days}, from {day(start)} to {day(end)}"
+
+
+def why(history: History, event: Event) -> str:
     if event.run is None:
         return "No single run stands out."
-    return f"At that run {event.cause}." if event.cause else "The runs record no other change."
+    said = f"At that run {event.cause}." if event.cause else "The runs record no other change."
+    if (before := history.gaps(event.first.trend).get(event.run)) is not None:
+        said += f" It may be older: there was {gap(history, before, event.run)}."
+    return said
 
 
 def statement(history: History, move: Move) -> str:

@@ -172,6 +172,39 @@ def test_each_control_and_link_of_the_page(browser, page_file, width):
         assert page.inner_text("h1") == "day 7"
 
 
+def test_each_dot_of_120_nights_opens_its_own_night_and_sku(browser, tmp_path):
+    days = [*range(70), *range(250, 300)]
+    sheets = [sheet_of(measured(0, target, "r550"), Policy()) for target in (BIG, SMALL)]
+    for day in days:
+        factor = (1.3 if day >= 250 else 1) + day * 7 % 5 / 1000
+        of_day = [sheets[0], replace(sheets[1], values=sheets[1].values * factor)]
+        ledger.add(tmp_path / ledger.FOLDER, Record("gate", TODAY + timedelta(day), "pass"), of_day)
+    kept = ledger.read(tmp_path / ledger.FOLDER)
+    html = render_kept_history(kept, lambda entry: f"{(entry.record.started - TODAY).days}.html")
+    with opened(browser, html) as page:
+        gap = "no run for 181 days, from 9 Aug 2026 to 6 Feb 2027"
+        assert gap in page.inner_text("header")
+        assert (page.text_content("#chart-1 .band"), gap in page.inner_text("#chart-1")) == (
+            gap,
+            True,
+        )
+        page.evaluate(
+            "addEventListener('click', event => { event.preventDefault();"
+            "  clicked.push(event.target.closest('a')?.getAttribute('href')); }, true)"
+        )
+        for width in (LAPTOP, PHONE):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.evaluate("clicked = []; document.querySelector('#chart-1').scrollIntoView()")
+            boxes = page.locator("#chart-1 circle").evaluate_all(
+                "dots => dots.map(dot => dot.getBoundingClientRect().toJSON())"
+            )
+            for box in boxes:  # A mouse points at whole pixels.
+                x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+                page.mouse.click(round(x), round(y))
+            own = "sku=a100&stack=r550&node=gpu02"
+            assert page.evaluate("clicked") == [f"{day}.html#{own}" for day in days]
+
+
 def test_the_page_is_whole_without_its_script(browser, page_file):
     with opened(browser, page_file, scripts=False) as page:
         assert (len(shown(page, ".event")), len(shown(page, "figure"))) == (4, 16)

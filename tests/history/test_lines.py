@@ -117,6 +117,41 @@ def test_candidates_side_by_side_and_upgrades(gates, expected):
     assert steps(points) == expected
 
 
+@pytest.mark.parametrize(
+    "between", ["c", "cc", "ca", "caa", "cd", "cacaca", "caada", "ba", "baaba", ["ac"], ["ab", "a"]]
+)
+@pytest.mark.parametrize("newest", ["b" * 8, "b"])
+def test_a_stack_that_was_only_tried_is_not_the_cause(between, newest):
+    names = {"a": "prod", "b": "r580", "c": "r570", "d": "r575"}
+    gates = [*"a" * 10, *between, *newest]
+    if newest == "b" and "b" in "".join(between):
+        gates += "bb"  # Until then it cannot be told from one more trial.
+    points = [
+        point(n, 1 if s == "a" else 1.8, stack=names[s])
+        for n, gate in enumerate(gates)
+        for s in gate
+    ]
+    found = trends(points, (), None)
+    changes = [c for trend in found for c in (*trend.changes, trend.newest) if c]
+    assert [(c.run, c.cause) for c in changes] == [
+        (10 + len(between), "the stack went from prod to r580")
+    ]
+    assert len({trend.stack for trend in found}) == len(found)
+
+
+def test_a_trial_does_not_hide_that_the_nightly_stack_got_another_driver():
+    points = [point(n, 1, driver="550") for n in range(10)] + [point(10, 1, stack="t", driver="9")]
+    points += [point(n, 1.3, driver="560") for n in range(11, 20)]
+    (change,) = trends(points, (), None)[0].changes
+    assert (change.run, change.cause) == (11, "the driver went from 550 to 560")
+
+
+def test_a_new_stack_each_night_stays_one_line():
+    stacks = ["s"] * 8 + [f"build-{n}" for n in range(12)]
+    points = [point(n, 1.3 if n >= 10 else 1, stack=stack) for n, stack in enumerate(stacks)]
+    assert steps(points) == {None: [(10, 0.3)]}
+
+
 def test_each_of_two_upgraded_candidates_follows_its_namesake():
     gates = [{"pocl-6": 1, "intel-25": 2}] * 6 + [{"intel-26": 2, "pocl-7": 1.3}] * 6
     points = [point(n, level, stack=s) for n, gate in enumerate(gates) for s, level in gate.items()]
