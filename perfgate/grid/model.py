@@ -1,15 +1,15 @@
 """The data of the grid: its cells, and the kept result behind each."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from urllib.parse import quote
 
-from perfgate.ledger.folder import Entry
+from perfgate.ledger.folder import Entry, Ledger
 from perfgate.model.findings import Outcome
 from perfgate.model.record import PairResult, Standing
 from perfgate.model.verdict import EXIT_CODES
+from perfgate.report.addresses import view_of
 
 SITE_REPORTS = "reports"
 
@@ -22,7 +22,7 @@ def page_of(entry: Entry) -> str:
 def link_to(entry: Entry, pair: PairResult | None) -> str:
     """Returns the address of a pair within its report, which begins with the worst pair."""
     if pair and entry.record.kind == "gate" and len(entry.record.pairs) > 1:
-        return f"{page_of(entry)}#{quote(f'{pair.sku}/{pair.stack}')}"
+        return page_of(entry) + view_of(sku=pair.sku, stack=pair.stack)
     return page_of(entry)
 
 
@@ -69,6 +69,16 @@ class Cell:
         behind = (self.evidence, *self.proof) if self.evidence and self.outcome.is_good else ()
         return next(filter(None, (result.pair.widened for result in behind)), None)
 
+    @property
+    def is_failure(self) -> bool:
+        """Whether it was tested, and is no pass that still holds."""
+        return bool(self.stale) or self.outcome.rank < Standing.UNTESTED.rank
+
+    @property
+    def family(self) -> str:
+        """The name of its stack in the matrix, without a driver's version."""
+        return self.stack.removesuffix(f"@{self.driver}")
+
     def answer(self, whole: bool = True) -> Outcome:
         """Returns what a deployment script is told. Without `whole`, a partial pass is enough."""
         if self.stale or self.outcome is Standing.UNTESTED or (whole and self.partial):
@@ -77,14 +87,38 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Asked:
+    """The SKUs and stacks that a grid is narrowed to. Where none is named, all are meant."""
+
+    skus: tuple[str, ...] = ()
+    stacks: tuple[str, ...] = ()
+
+    def has(self, sku: str | None, stack: str | None) -> bool:
+        return sku in (self.skus or [sku]) and stack in (self.stacks or [stack])
+
+    def within(self, ledger: Ledger) -> Ledger:
+        """Returns the kept results that say something about these."""
+        if not (self.skus or self.stacks):
+            return ledger
+        entries = (
+            entry
+            for entry in ledger.entries
+            if any(self.has(pair.sku, pair.stack) for pair in entry.record.pairs)
+        )
+        return replace(ledger, entries=tuple(entries))
+
+
+@dataclass(frozen=True)
 class Grid:
-    """The cells of each SKU and stack, in the order of the matrix."""
+    """The cells of each SKU and its stacks, in the order of the matrix."""
 
     cells: tuple[Cell, ...]
     at: datetime
     results: int  # It was made from so many records.
     left_out: tuple[str, ...] = ()  # Each line names a file, and gives the reason.
     retired: tuple[str, ...] = ()  # These stacks have results, and the matrix no longer has them.
+    asked: Asked = Asked()
+    passed_over: tuple[str, ...] = ()  # These SKUs have no cell, as the stacks are others' own.
 
     @property
     def skus(self) -> list[str]:
@@ -95,7 +129,7 @@ class Grid:
         """The names of its columns. The versions of one stack stand together, with today's last."""
         names: dict[str, dict[str, None]] = {}
         for cell in self.cells:
-            names.setdefault(cell.stack.removesuffix(f"@{cell.driver}"), {})[cell.stack] = None
+            names.setdefault(cell.family, {})[cell.stack] = None
         return [name for stack, of in names.items() for name in sorted(of, key=stack.__eq__)]
 
     def heading(self, stack: str) -> str:
@@ -104,9 +138,14 @@ class Grid:
         at_version = f"@{versions.pop()}" if len(versions) == 1 else ""
         return stack.removesuffix(at_version) + at_version
 
-    def row(self, sku: str) -> list[Cell]:
+    def row(self, sku: str) -> list[Cell | None]:
+        """Returns the SKU's cell in each column, or None under a stack that is not for it."""
         cells = {cell.stack: cell for cell in self.cells if cell.sku == sku}
-        return [cells.get(stack) or Cell(sku, stack) for stack in self.stacks]
+        own = {cell.family for cell in cells.values()}
+        versions = {cell.stack for cell in self.cells if cell.family in own}
+        return [
+            cells.get(name, Cell(sku, name)) if name in versions else None for name in self.stacks
+        ]
 
     @property
     def counts(self) -> Counter[Standing]:

@@ -1,6 +1,7 @@
 """The report of the grid: its document, the first page of its site, and its JSON."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -10,9 +11,9 @@ from perfgate.model.record import PairResult, Standing
 from perfgate.model.units import count, some
 from perfgate.model.verdict import EXIT_CODES
 from perfgate.report.document import Document, Line, Row, Table, Tag, Tone
-from perfgate.report.html import render_page
+from perfgate.report.html import render_page, render_template
 from perfgate.report.json import dump
-from perfgate.store.reports import HISTORY_PAGE
+from perfgate.store.reports import HISTORY_PAGE, INDEX
 
 KNOWN_GOOD = "★"
 MOST_NAMED = 20
@@ -59,6 +60,9 @@ def asides(grid: Grid) -> list[str]:
         said.append(f"{more} more are left out, which the JSON names.")
     if grid.retired:
         said.append(f"The matrix no longer has these stacks with results: {some(grid.retired, 8)}.")
+    if grid.passed_over:
+        others = some(grid.passed_over, MOST_NAMED)
+        said.append(f"This says nothing about {others}, whose stacks are others.")
     return said
 
 
@@ -83,7 +87,9 @@ def sentence(cell: Cell, whole: bool = True) -> Line:
     return Line(" ".join([f"{about}.", *remarks(cell)]), subject, _tone(cell, whole), joint="")
 
 
-def _tag(cell: Cell, with_link: bool) -> Tag:
+def _tag(cell: Cell | None, with_link: bool) -> Tag:
+    if not cell:
+        return Tag("", Tone.PLAIN)
     text = f"{label(cell)} {KNOWN_GOOD}" if cell.is_known_good else label(cell)
     shown = cell.evidence
     link = link_to(shown.entry, shown.pair) if shown and with_link else ""
@@ -159,14 +165,15 @@ def _newest_first(grid: Grid, ledger: Ledger) -> Iterator[tuple[Entry, PairResul
         pairs = [pair for pair in entry.record.pairs if pair.outcome is not Standing.UNTESTED]
         if not pairs:
             yield entry, None
-        yield from ((entry, pair) for pair in pairs if pair.sku in skus)
+        yield from (
+            (entry, pair)
+            for pair in pairs
+            if pair.sku in skus and grid.asked.has(pair.sku, pair.stack)
+        )
 
 
 def render_grid_html(grid: Grid, ledger: Ledger, in_history: int) -> str:
     """Renders the grid's page. The site's history has the newest `in_history` results."""
-    failed = {
-        cell.sku for cell in grid.cells if cell.stale or cell.outcome.rank < Standing.UNTESTED.rank
-    }
     return render_page(
         "grid.html",
         grid_document(grid),
@@ -178,9 +185,34 @@ def render_grid_html(grid: Grid, ledger: Ledger, in_history: int) -> str:
         known_good=KNOWN_GOOD,
         is_dense=len(grid.stacks) > _MOST_COLUMNS,
         link_to=link_to,
-        failed_skus=failed,
+        failed_stacks={cell.stack for cell in grid.cells if cell.is_failure},
         recent=list(islice(_newest_first(grid, ledger), _MOST_LISTED)),
         history=HISTORY_PAGE,
         in_history=in_history,
         started=None,
     )
+
+
+def render_notice(entry: Entry, cells: Sequence[Cell]) -> str:
+    """Renders what stands above a report in the site: the way back, and what it cannot know.
+
+    `cells` are those that open this report.
+    """
+    caveats = [
+        (f"{cell.stack} on {cell.sku}: {label(cell)}", " ".join(remarks(cell)))
+        for cell in cells
+        if cell.stale or cell.partial
+    ]
+    in_cells = {(cell.sku, cell.family) for cell in cells}
+    caveats += [
+        (f"{pair.stack} on {pair.sku}: {pair.outcome}, partial", "")
+        for pair in entry.record.pairs
+        if pair.outcome.is_good and not pair.is_whole and (pair.sku, pair.stack) not in in_cells
+    ]
+    word = "Stale" if any(cell.stale for cell in cells) else "Partial"
+    return _notice(word, tuple(caveats), entry.record.outcome in ("pass", "go"))
+
+
+@cache
+def _notice(word: str, caveats: tuple[tuple[str, str], ...], is_green: bool) -> str:
+    return render_template("notice.html", word=word, caveats=caveats, is_green=is_green, home=INDEX)

@@ -105,6 +105,12 @@ def test_each_control_works_and_no_label_is_clipped(browser, site, width):
         rows, cells = ".matrix tbody th", ".matrix td .tag"
         page.get_by_label("Failures only").check()
         assert (shown(page, rows), len(shown(page, ".recent tbody tr"))) == (["h100", "mi300x"], 3)
+        assert shown(page, cells) == [
+            "✕ regression",
+            "? inconclusive",
+            "stale, was pass",
+            "! broken",
+        ]
         page.get_by_role("button", name="Show all").click()
         page.get_by_role("button", name="Show all").wait_for(state="hidden")
         page.get_by_label("Stack", exact=True).select_option("new")
@@ -152,6 +158,58 @@ def test_a_pass_shows_the_regression_that_it_cleared(browser, tmp_path):
         assert layout_faults(page) == []
 
 
+def test_a_report_says_that_its_pass_is_partial_or_stale_and_leads_back(browser, tmp_path):
+    lab, out = Lab(tmp_path), tmp_path / "site"
+    lab.gate(with_report=True)
+    lab.gate("other", k=["a"], with_report=True)
+    with opened(browser, publish(lab, out), PHONE) as page:
+
+        def seen_behind(label):
+            page.locator(".matrix").get_by_role("link", name=label, exact=True).click()
+            said = page.inner_text("body")
+            assert layout_faults(page) == []
+            page.get_by_role("link", name="The grid").click()
+            return said
+
+        said = seen_behind("✓ pass, partial")
+        assert ("It is partial: only a ran" in said, "safe to ship" in said) == (True, False)
+        assert "safe to ship" in seen_behind("✓ pass")
+        for env, label in (("edited", "stale, was pass"), ("new", "✓ pass")):
+            lab.matrix["stacks"]["new"]["env"]["DRIVER"] = env
+            publish(lab, out)
+            page.reload()
+            said = seen_behind(label)
+            assert ("It is stale: " in said) == ("safe to ship" not in said) == (env == "edited")
+
+
+def test_the_site_of_one_sku_or_stack_has_no_other(lab, tmp_path):
+    for name, skus, stacks, other in (("a", ["b200"], [], "h100"), ("b", [], ["other"], LONG)):
+        ledger = folder.read(lab.results)
+        publish_site(tmp_path / name, lab.grid(skus, stacks), ledger, lab.plan())
+        texts = {p.name: p.read_text() for p in (tmp_path / name).rglob("*.*") if p.is_file()}
+        assert "<figure" in texts["history.html"]
+        assert [file for file, text in texts.items() if other in text] == []
+
+
+def test_a_sku_has_no_cell_under_the_stack_of_an_unrelated_one(browser, tmp_path):
+    lab = Lab(tmp_path)
+    lab.matrix["stacks"] |= {"rocm-6": {}, "rocm-7": {}}
+    like = lab.matrix["skus"]["h100"]
+    lab.matrix["skus"]["mi300x"] = like | {"baseline": "rocm-6", "candidate": "rocm-7"}
+    lab.gate()
+    assert [cell.stack for cell in lab.grid(["mi300x"]).cells] == ["other", "rocm-6", "rocm-7"]
+    assert (lab.grid([], ["new"]).exit_code(), lab.grid([], ["new"]).passed_over) == (
+        0,
+        ("mi300x",),
+    )
+    assert lab.grid(["mi300x"], ["new"]).exit_code() == lab.grid([], ["other"]).exit_code() == 3
+    with opened(browser, publish(lab, tmp_path / "site")) as page:
+        assert [bool(text) for text in shown(page, ".matrix td")] == [1, 1, 1, 0, 0, 0, 0, 1, 1, 1]
+    assert "| mi300x |  |  | – untested" in (tmp_path / "site/grid.md").read_text()
+    lab.matrix["skus"]["a100"] = like | {"candidate": "other"}  # It shares the baseline.
+    assert lab.grid([], ["new"]).exit_code() == 3
+
+
 def pages_in(out):
     return {path: path.read_bytes() for path in out.rglob("*.html") if path.name != "index.html"}
 
@@ -196,7 +254,7 @@ def test_a_page_follows_its_report_and_the_users_index_is_not_replaced(tmp_path)
     entry.report.write_text(whole)
     (out / ".perfgate-files.json").unlink()  # CI systems drop hidden files.
     publish(lab, out)
-    assert page.read_text() == whole
+    assert re.sub(r"(?s)<!--grid .*<!--/grid-->", "", page.read_text()) == whole
     ageing.age(lab.results, lab.now + timedelta(days=100))
     publish(lab, out)
     assert ageing.is_short(page)
@@ -215,7 +273,7 @@ def test_a_key_in_a_page_of_the_first_release_is_not_published(tmp_path):
     earlier.hardlink_to(entry.report)
     for site in ("earlier", "new"):
         page = publish(lab, tmp_path / site).parent / "reports" / earlier.name
-        assert page.read_text().endswith("[hidden] was slow</p>")
+        assert page.read_text().startswith("<p>[hidden] was slow</p>")
     assert key in entry.report.read_text()
 
 
