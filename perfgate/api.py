@@ -59,14 +59,18 @@ def compare(
 def probe(
     sku: str | None = None,
     *,
-    matrix: StrPath = "matrix.yaml",
+    matrix: StrPath | None = "matrix.yaml",
     stack: str | None = None,
     timeout: float | None = None,
+    cards: int | None = None,
 ) -> Examination:
-    """Whether the SKU's device, extensions and pin are there. A driver's crash is an answer too."""
-    from perfgate.doctor import doctor
-    from perfgate.measure import selection
+    """Counts the cards, checks their health and the pin, and runs a kernel on each that is free.
 
-    return doctor.probe(
-        selection.read_plan(Path(matrix)), sku, stack, timeout or doctor.PROBE_TIMEOUT
-    )
+    A driver's crash or hang is an answer too. With `matrix=None` it probes the node's own driver.
+    """
+    from perfgate.doctor.probe import probe
+    from perfgate.measure.selection import read_plan
+
+    if matrix is None and (sku or stack):
+        raise InputError("a SKU or a stack needs a matrix", "Name one, or leave them out.")
+    return probe(None if matrix is None else read_plan(Path(matrix)), sku, stack, timeout, cards)

@@ -22,8 +22,11 @@ def doctor(
         int | None, Option(metavar="N", help="Look at this running process too.")
     ] = None,
     probe: Annotated[
-        bool, Option("--probe", help="Only the SKU's device, extensions and pin, within 2 s.")
+        bool, Option("--probe", help="In seconds: the count of cards, their health, a kernel.")
     ] = False,
+    cards: Annotated[
+        int | None, Option(metavar="N", min=1, help="For --probe: the node has N cards.")
+    ] = None,
     timeout: Annotated[
         str | None, Option(metavar="TIME", help="For --probe, where a driver starts slowly.")
     ] = None,
@@ -38,11 +41,15 @@ def doctor(
     """Check this node's drivers, devices and host. Exits 1 if a check fails."""
     from perfgate.cli import common
     from perfgate.doctor import doctor
-    from perfgate.doctor.report import doctor_document, render_doctor_json
+    from perfgate.doctor.probe import probe as run_probe
+    from perfgate.doctor.report import doctor_document, probe_document, render_doctor_json
     from perfgate.measure import selection
     from perfgate.model.errors import InputError
 
     skus, nodes = flags.skus or (), flags.nodes or ()
+    has_matrix = matrix or stack or skus or nodes or DEFAULT_MATRIX.exists()
+    if cards and not probe:
+        raise InputError("--cards is for a probe", "Add --probe.")
     if saved:
         if probe or nodes or pid is not None:
             raise InputError("--from judges files, and no node", "Leave out the other flags.")
@@ -50,12 +57,12 @@ def doctor(
     elif probe:
         if nodes or pid is not None or len(skus) > 1:
             raise InputError("--probe is for one SKU on this host", "Leave out the other flags.")
-        seconds = parse_duration("--timeout", timeout) if timeout else doctor.PROBE_TIMEOUT
-        plan = selection.read_plan(matrix or DEFAULT_MATRIX)
-        found = doctor.probe(plan, skus[0] if skus else None, stack, seconds)
+        seconds = parse_duration("--timeout", timeout) if timeout else None
+        plan = selection.read_plan(matrix or DEFAULT_MATRIX) if has_matrix else None
+        found = run_probe(plan, skus[0] if skus else None, stack, seconds, cards)
     else:
         chosen = None
-        if matrix or stack or skus or nodes or DEFAULT_MATRIX.exists():
+        if has_matrix:
             plan = selection.read_plan(matrix or DEFAULT_MATRIX)
             chosen = selection.places_of(plan, skus, nodes, flags.here)
         with common.progress() as progress:
@@ -63,7 +70,7 @@ def doctor(
     if as_json:
         sys.stdout.write(render_doctor_json(found))
     else:
-        common.show(doctor_document(found))
+        common.show(probe_document(found) if probe else doctor_document(found))
     raise Exit(0 if found else 1)
 
 

@@ -1,7 +1,7 @@
 """The doctor chooses which stacks and nodes to examine, and gathers their checks."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,21 +10,12 @@ from perfgate.doctor.checks.driver import failure
 from perfgate.doctor.checks.health import check_card
 from perfgate.doctor.saved import saved_cards
 from perfgate.fleet.job import Job
-from perfgate.matrix.hosts import why_left_out
-from perfgate.measure.selection import Selection, named_skus, stack_name, this_host
+from perfgate.measure.selection import Selection
 from perfgate.model.checkup import Checkup, Examination, Health
-from perfgate.model.errors import InputError, Place
+from perfgate.model.errors import InputError
 from perfgate.model.findings import Fault
 from perfgate.model.plan import Plan, Sku, Stack
 from perfgate.progress import Progress
-from perfgate.store.known_good import read_known_good
-
-PROBE_TIMEOUT = 1.2  # The driver has this many seconds for each answer, beyond opening the GPUs.
-
-
-def _sorted(checks: Iterable[Checkup]) -> Examination:
-    order = list(Health)
-    return Examination(tuple(sorted(dict.fromkeys(checks), key=lambda c: order.index(c.health))))
 
 
 def _stack(plan: Plan | None, name: str | None) -> Stack:
@@ -70,7 +61,7 @@ def doctor(
     selection: Selection | None, stack: str | None, pid: int | None, progress: Progress
 ) -> Examination:
     if selection is None:
-        return _sorted(examine_here(None, [(None, None)], pid, progress))
+        return Examination.of(examine_here(None, [(None, None)], pid, progress))
     checks = []
     here = [
         (name, sku)
@@ -100,7 +91,7 @@ def doctor(
         checks += [
             check for of_node in fan_out(selection, visit, places, progress) for check in of_node
         ]
-    return _sorted(checks)
+    return Examination.of(checks)
 
 
 def _examined(sku: Sku, stack: str | None) -> Sequence[str | None]:
@@ -110,23 +101,9 @@ def _examined(sku: Sku, stack: str | None) -> Sequence[str | None]:
 
 def of_saved(paths: Sequence[Path]) -> Examination:
     """Judges every card in every file. With several files, each stands for a node."""
-    return _sorted(
+    return Examination.of(
         replace(check, node=str(path) if len(paths) > 1 else None)
         for path in paths
         for name, card in saved_cards(path).items()
         for check in check_card(name, card)
     )
-
-
-def probe(plan: Plan, name: str | None, stack: str | None, timeout: float) -> Examination:
-    """Checks the stack, or else the one that the SKU was promoted to, or else its candidate."""
-    skus = named_skus(plan, [name] if name else [])
-    skus = skus if name else [sku for sku in skus if not why_left_out(sku, this_host())]
-    if len(skus) != 1:
-        problem = f"a probe is of one SKU, and {len(skus)} apply to this node"
-        raise InputError(problem, "Name it with --sku.", Place(str(plan.path)))
-    promoted = read_known_good(plan.path.parent).get(skus[0].name)
-    stack = stack or (promoted.stack if promoted else None)
-    if skus[0].candidates:
-        stack = stack_name(skus[0], "candidate", stack, "--stack")
-    return _sorted(examine.probe(_stack(plan, stack), skus[0], timeout))

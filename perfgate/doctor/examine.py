@@ -11,10 +11,10 @@ from perfgate.doctor.checks.container import check_cpu_limit, check_nodes
 from perfgate.doctor.checks.health import check_card, check_kernel_log
 from perfgate.doctor.checks.host import check_caches, check_host, check_software
 from perfgate.doctor.checks.loader import check_loader
+from perfgate.doctor.checks.network import check_network
 from perfgate.doctor.checks.service import check_service
 from perfgate.measure.masks import prove_mask
 from perfgate.measure.process import WorkerFault
-from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.drivers import refuse_other_api
 from perfgate.measure.stacks.environment import COMPILE_CACHES, ReadyStack
 from perfgate.measure.survey import ready_stacks
@@ -43,19 +43,19 @@ def examine_node(subjects: Subjects, pid: int | None, progress: Progress) -> lis
     checks += [*check_software(on_bus), *check_nodes(on_bus, needs_gpu)]
     for pci, card in readings.items():
         checks += [*check_card(pci, card), check_numa(pci)]
-    checks += check_kernel_log(ours)
+    checks += [*check_kernel_log(ours), *check_network()]
     if not on_bus:
         checks.append(
             Checkup("GPU", Health.UNAVAILABLE, "none is on the bus, so none has readings")
         )
     for stack, skus in subjects:
         progress.status(f"examining {stack.name}")
-        stack_checks = _of_stack(*_as_used(stack, skus), bool(on_bus), progress)
+        stack_checks = _of_stack(*as_used(stack, skus), bool(on_bus), progress)
         checks += [replace(check, stack=stack.name) for check in stack_checks]
     return checks + of_host
 
 
-def _as_used(stack: Stack, skus: Sequence[Sku]) -> tuple[Stack, Sequence[Sku]]:
+def as_used(stack: Stack, skus: Sequence[Sku]) -> tuple[Stack, Sequence[Sku]]:
     """Returns the stack as its SKUs use it. If they run only commands, it needs no device."""
     with_device = [sku for sku in skus if sku.has_device]
     if skus and not with_device:
@@ -108,25 +108,3 @@ def _of_device(
                 yield driver.check_loaded_link(worker, device.pci, chosen.sku)
         except WorkerFault as error:
             yield driver.failure("test build", error.fault, f"{key}: ")
-
-
-def probe(stack: Stack, sku: Sku, timeout: float) -> list[Checkup]:
-    """Checks only the device, its extensions and the pin. It installs and locks nothing."""
-    if not cache.is_ready(stack):
-        remedy = f"Run `perfgate stacks install {stack.name}`."
-        return [Checkup("stack", Health.FAIL, f"{stack.name} is not installed", remedy=remedy)]
-    checks: list[Checkup] = []
-    try:
-        with (
-            ready_stacks([_as_used(stack, [sku])[0]], Progress()) as (ready,),
-            running([StackWorker(ready, timeout, start_timeout=TIMEOUT)], Progress()) as (worker,),
-        ):
-            checks, chosen = driver.check_devices(worker, [sku], on_bus=False)
-            if chosen:
-                worker.open(next(iter(chosen)))
-                checks += driver.check_pin(worker, complete=False)
-    except WorkerFault as error:
-        checks.append(driver.failure("devices", error.fault))
-    except StackError as error:
-        checks.append(Checkup("stack", Health.FAIL, error.problem, remedy=error.remedy))
-    return checks

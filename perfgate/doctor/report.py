@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from perfgate.model.checkup import Checkup, Examination, Health
-from perfgate.model.units import some
+from perfgate.model.checkup import PROBED, Checkup, Examination, Health
+from perfgate.model.units import count, some
 from perfgate.report.document import Document, Line, Tag, Tone
 from perfgate.report.groups import LOG_LINES
 from perfgate.report.json import dump
@@ -20,6 +20,18 @@ def doctor_document(found: Examination) -> Document:
     advice = ". Mend the first failure first" if counts[Health.FAIL] > 1 else ""
     outcome = Health.OK if found else Health.FAIL
     return Document(list(_lines(found)), Tag(outcome, _TONES[outcome]), tally + advice)
+
+
+def probe_document(found: Examination) -> Document:
+    """Returns one line: the first failure, or else what was probed and the first warning."""
+    wrong = found.failures or [check for check in found.checks if check.health is Health.WARN]
+    said = [check.saw for check in found.checks if found and check.topic == PROBED]
+    if wrong:
+        more = f" (and {count(len(wrong) - 1, 'other')}; see --json)" if wrong[1:] else ""
+        first = f"{wrong[0].topic}: {wrong[0].saw}{more}"
+        said.append(f"warning: {first}" if found else f"{first}. {wrong[0].remedy}")
+    outcome = Health.OK if found else Health.FAIL
+    return Document([Line(" ".join("; ".join(said).split()), outcome, _TONES[outcome])])
 
 
 def _lines(found: Examination) -> Iterator[Line]:

@@ -16,7 +16,7 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import TORCH, Device
 from perfgate.model.plan import Stack
 from perfgate.model.policy import SkuPolicy
-from perfgate.node.probes.cards import cards
+from perfgate.node.probes.cards import VENDORS, cards
 from perfgate.node.probes.files import ROOT
 from perfgate.progress import Progress
 
@@ -77,6 +77,23 @@ def discover(progress: Progress, also: Sequence[str] = ()) -> list[Attempt]:
                 attempts.append(attempt)
                 break
     return attempts + _with_torch(progress)
+
+
+def main_vendor() -> str | None:
+    """Returns the vendor of most of the node's GPUs. A sandbox may show only their files."""
+    on_bus = list(cards().values())
+    if on_bus:
+        return max(VENDORS.values(), key=on_bus.count)
+    return "NVIDIA" if (ROOT / "dev/nvidiactl").exists() else None
+
+
+def stacks_for(vendor: str) -> list[Stack]:
+    """Returns the ways in which the node's own driver may reach these GPUs, with the best first."""
+    native = [Stack(_APIS[vendor], backend=_APIS[vendor])] if vendor in _APIS else []
+    libraries = dict.fromkeys(_libraries(vendor))
+    opencl = [INSTALLED, *(replace(INSTALLED, icd=library) for library in libraries)]
+    # Level Zero's backend runs no kernels.
+    return native + opencl if vendor == "NVIDIA" else opencl + native
 
 
 def _with_torch(progress: Progress) -> list[Attempt]:

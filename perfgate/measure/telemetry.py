@@ -20,25 +20,29 @@ _TIMEOUT = 20.0
 _WATCHED = {"memory_temperature", "link_width"}
 
 
-def _start_reader() -> WorkerProcess:
+def _start_reader(timeout: float | None) -> WorkerProcess:
     argv, env = (sys.executable, "-P", str(BOOTSTRAP)), dict(os.environ)
     add_unlisted_folders(env)
-    return WorkerProcess(Command(argv, env, hide_output), _TIMEOUT + start_allowance())
+    return WorkerProcess(Command(argv, env, hide_output), timeout or _TIMEOUT + start_allowance())
 
 
 class CardReader:
     """A process of its own that reads cards, since NVML and sysfs hang when a driver does."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float | None = None) -> None:
+        self._timeout = timeout
         self._failure: dict[str, Any] | None = None
         self._process: WorkerProcess | None = None
 
-    def read(self, pci: str, whole: bool, mig: str | None = None) -> dict[str, Any]:
+    def read(
+        self, pci: str, whole: bool, mig: str | None = None, traffic: bool = True
+    ) -> dict[str, Any]:
         """Returns a reading of the card's sensors.
 
         Once the process has failed, every reading is that error, in the form of a card's own.
         """
-        return dict(self._ask("sense", pci=pci, whole=whole, mig=mig) or self._failure or {})
+        reading = self._ask("sense", pci=pci, whole=whole, mig=mig, traffic=traffic)
+        return dict(reading or self._failure or {})
 
     def new_xids(self, pci: str) -> list[str] | None:
         xids: list[str] | None = self._ask("new_xids", pci=pci)
@@ -47,7 +51,7 @@ class CardReader:
     def _ask(self, request: str, **args: Any) -> Any:
         if self._failure is None:
             try:
-                self._process = self._process or _start_reader()
+                self._process = self._process or _start_reader(self._timeout)
                 return self._process.ask(request, **args)
             except WorkerFault as error:
                 # A hang or a signal comes from the driver. An exit is a failure of Python's.

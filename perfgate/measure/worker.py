@@ -47,7 +47,7 @@ class StackWorker:
         self.timeout = timeout
         self.view = view or View()
         self._allowance = start_allowance()
-        self._start_up = 0.0  # The driver's slowest start has taken this many seconds.
+        self.start_up = 0.0  # The driver's slowest start has taken this many seconds.
         self._start_timeout = max(start_timeout, timeout)
         self._process: WorkerProcess | None = None
         self._next: WorkerProcess | None = None
@@ -139,8 +139,8 @@ class StackWorker:
         A GPU's driver that is slow to start is as slow to open a context, and to close.
         """
         if self._listed and any(device.type != "cpu" for device in self._listed):
-            self._start_up = max(self._start_up, seconds)
-            self.process.patience = _START_UPS * self._start_up
+            self.start_up = max(self.start_up, seconds)
+            self.process.patience = _START_UPS * self.start_up
 
     def _failure_to_start(self, error: WorkerFault) -> Fault:
         last_line = error.fault.log.rpartition("\n")[2] or error.fault.message

@@ -1,7 +1,10 @@
 """The results of the doctor's checks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+
+PROBED = "probe"  # This is the topic of the check that sums up a probe.
 
 
 class Health(StrEnum):
@@ -32,6 +35,11 @@ class Examination:
     """All of a doctor's checks, with failures and their causes first. It is true if none failed."""
 
     checks: tuple[Checkup, ...]
+
+    @classmethod
+    def of(cls, checks: Iterable[Checkup]) -> "Examination":
+        order = list(Health)
+        return cls(tuple(sorted(dict.fromkeys(checks), key=lambda c: order.index(c.health))))
 
     @property
     def failures(self) -> list[Checkup]:

@@ -32,6 +32,7 @@ ABILITIES = ("kernels", "source", "binaries", "event-times")  # These are OpenCL
 HOST = "host"  # This stands for the API of a SKU that runs only commands.
 TORCH = "torch"  # This is a backend, its devices' API, and the ability to run tensors.
 COMMAND_LINE = "kernel command line"  # It is one fact of a fingerprint's setup.
+LINK_STATE = "link state"  # The names of those facts that come and go by themselves begin so.
 # Packages on PYTHONPATH may lie in any folder, so the places within their wheels count too.
 _OF_PYTHON = re.compile(r"/(site|dist)-packages/|/pyopencl[/.]|/nvidia/(cu\d+|cuda_nvrtc)/lib/")
 
@@ -119,7 +120,7 @@ class Fingerprint:
     # The user's programs loaded these drivers, and these files of the stack.
     of_programs: tuple[Library, ...] = ()
     # These show in no version: the modules' builds and parameters, the card's other firmware, its
-    # power limit and set clocks, and the kernel's command line.
+    # power limit and set clocks, the kernel's command line, and the network cards.
     setup: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -137,8 +138,12 @@ class Fingerprint:
 
 
 def setup_changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    """Returns the facts that differ. One that a side did not record is unknown, and no change."""
-    return [name for name, value in before.items() if after.get(name, value) != value]
+    """Returns the facts that differ. One that a side did not record is unknown, and no change.
+
+    Nor is a link's state one, since a link may come up minutes after a reboot.
+    """
+    lasting = (name for name in before if not name.startswith(LINK_STATE))
+    return [name for name in lasting if after.get(name, before[name]) != before[name]]
 
 
 @dataclass(frozen=True)

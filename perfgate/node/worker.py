@@ -116,13 +116,17 @@ class Worker:
         """Returns the values that the driver sees, which a launcher may have changed."""
         return {name: os.environ[name] for name in names if name in os.environ}
 
+    def choose(self, index: int, scratch: str) -> None:
+        """Names the device that a fingerprint is of, without opening it."""
+        self._device, self._scratch = self._listed[index], scratch
+        self._driver: str | None = None
+
     def open(
         self, index: int, peer: int | None, scratch: str, exclusive: bool, planted: str | None
     ) -> str | None:
         """Opens a device, and returns the signature of the driver's library."""
         assert self._backend
-        self._device, self._scratch = self._listed[index], scratch
-        self._driver: str | None = None
+        self.choose(index, scratch)
         if self._device.api == HOST:
             return None
         # Where there can be only one context, it must be the one that reaches the peer.
@@ -162,9 +166,9 @@ class Worker:
 
         join(self._rig.context, rank, ranks, address)
 
-    def sense(self, pci: str, whole: bool, mig: str | None) -> dict[str, Any]:
+    def sense(self, pci: str, whole: bool, mig: str | None, traffic: bool) -> dict[str, Any]:
         """Reads a card's sensors. This is asked only of a worker that loads no driver."""
-        return cards.read_card(pci, whole, mig=mig)
+        return cards.read_card(pci, whole, mig=mig, traffic=traffic)
 
     def new_xids(self, pci: str) -> list[str] | None:
         return nvml.new_xids(pci)

@@ -1,23 +1,86 @@
-"""The doctor and the probe miss a card that is on the bus, unless it is another job's."""
+"""The doctor and the probe fail for a card that is missing or sick, unless it is another job's."""
+
+import fcntl
+import shutil
 
 import pytest
 
+from perfgate.model.baseline import Baseline
+from perfgate.model.target import Target
+from perfgate.store.baselines import write_baselines
 from tests.support.nodes import B70, H100, MI300X, NEO_NAMED, R550, R580, ROCM_6
 
 pytestmark = pytest.mark.driver
 
 
-def test_eight_cards_are_on_the_bus_and_the_driver_lists_seven(project, on_node, duel):
+def probed(project, *args):
+    done = project("doctor", "--probe", *args)
+    (line,) = done.out.splitlines()
+    assert (done.code, line.partition(":")[0]) in [(0, "ok"), (1, "fail")]
+    return line
+
+
+def test_the_probe_counts_eight_cards_without_a_matrix(project, on_node):
     node = on_node(H100, R580)
-    duel("cuda")
-    assert project("doctor", "--probe").code == 0
+    assert probed(project, "--cards", "8") == (
+        "ok: 8 x NVIDIA H100 80GB HBM3, driver 580.65.06; health checked; a kernel ran right on 8"
+    )
+    assert len(node.starts()) == 1
     node.set(HELD="0123567")
-    done = project("doctor", "--probe")
-    assert (done.code, "lists 7: it lacks 0000:9a:00.0" in done.out) == (1, True), done.out
+    assert "lists 7: it lacks 0000:9a:00.0" in probed(project)
     project.env["CUDA_VISIBLE_DEVICES"] = "2,3"
-    assert project("doctor", "--probe").code == 0
-    project.env |= {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}
-    assert project("doctor", "--probe").code == 1
+    assert probed(project, "--cards", "8").startswith("ok: 2 x")
+    shutil.rmtree(node.root / "sys/bus/pci/devices/0000:9a:00.0")
+    assert "the node has 7 cards, and should have 8" in probed(project, "--cards", "8")
+    project.env["CUDA_VISIBLE_DEVICES"] = "0,1,2,3,4,5,6,7"
+    assert "7 devices, and 8 were granted" in probed(project)
+    del project.env["CUDA_VISIBLE_DEVICES"]
+    assert "fail: devices: 0000:9a:00.0 fell off the bus" in probed(project)
+
+
+def test_the_probe_misses_a_card_that_never_came_up(project, on_node, duel):
+    node = on_node(H100, R580, cards=2)
+    node.set(HELD="0")
+    card = node.root / "sys/bus/pci/devices" / H100.addresses[1]
+    shutil.rmtree(node.root / "proc/driver/nvidia/gpus" / card.name)
+    (card / "driver").unlink()
+    assert f"no kernel module has taken {card.name}" in probed(project)
+    shutil.rmtree(card)
+    duel("cuda", sku={"baseline": "stored"})
+    stored = Baseline(Target("gpu", "an-earlier-container", card.name), None, None, (), devices=2)
+    write_baselines(project.folder / "baselines", [stored])
+    assert "1 device, and the stored baseline had 2" in probed(project)
+
+
+def test_the_probe_names_the_card_that_errs_or_hangs_or_is_sick(project, on_node):
+    node = on_node(H100, R580, cards=3, FAULT_KERNEL="salted", FAULT_CARD=1, WRONG=1)
+    assert probed(project).startswith("fail: kernel: 0000:2a:00.0: ")
+    node.set(HANGS=1)
+    assert "fail: kernel: 0000:2a:00.0: no answer within 8 s" in probed(project)
+    node.set(FAULT_KERNEL="", UNCORRECTED_2=1, LOST_0=1)
+    checks = project("doctor", "--probe", "--json").verdict["checks"]
+    failures = [
+        (check["topic"], check["saw"][:12]) for check in checks if check["health"] == "fail"
+    ]
+    assert failures == [("GPU", "0000:18:00.0"), ("ECC", "0000:3a:00.0")]
+    project.env["CUDA_VISIBLE_DEVICES"] = "1"
+    node.set(CORRECTED_1=3)
+    assert "ran right on 1; warning: ECC: 0000:2a:00.0" in probed(project)
+    node.set(FABRIC=2)
+    assert "fail: devices: NVIDIA's fabric is not ready" in probed(project)
+
+
+def test_the_probe_opens_no_card_that_a_job_is_on_and_still_checks_the_pin(project, on_node, duel):
+    node = on_node(H100, R580, cards=2, EXCLUSIVE=1, USED_0=2**28)
+    with (node.root / "dev/stand-in/context-0").open("w") as context:
+        fcntl.flock(context, fcntl.LOCK_EX)
+        assert probed(project).endswith("ran right on 1; in use and left alone: 0000:18:00.0")
+        node.set(USED_0=0)
+        assert "fail: kernel: 0000:18:00.0" in probed(project)
+    node.set(USED=2**35, USED_0=2**35)
+    stacks = {"new": {"backend": "cuda", "expect": {"driver": "550.*"}}, "old": {}}
+    duel(top={"stacks": stacks})
+    assert "fail: pin: expected driver 550.*" in probed(project)
 
 
 def test_without_a_matrix_a_grant_that_nothing_enforces_excuses_no_card(project, on_node):
@@ -54,6 +117,7 @@ def test_integrated_graphics_and_a_bmc_are_not_missed_and_a_card_is(
         for name, value in (*files, (f"drm/renderD{minor}/dev", "0")):
             node.write(f"sys/bus/pci/devices/{address}/{name}", f"0x{value}")
         node.write(f"dev/dri/renderD{minor}", "")
+    assert "a kernel ran right on 2" in probed(project)
     duel(backend)
     assert project("doctor", "--probe").code == 0
     node.set(HELD="1")

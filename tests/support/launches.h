@@ -1,7 +1,8 @@
 // Runs kernels for the stand-in drivers, from PTX or OpenCL C that ptx.py compiles for the host.
 // A launch only takes its time. It is computed once a copy or a fill touches one of its buffers,
 // so eight devices can be timed on two cores. FAULT_KERNEL names a kernel that takes SLOWDOWN
-// percent longer, or that is skipped if WRONG is set, or that causes the Xid error XID.
+// percent longer, or that is skipped if WRONG is set, or that causes the Xid error XID,
+// or that hangs if HANGS is set.
 // FLIPS is a byte of its second argument whose lowest bit comes out wrong.
 #include <dlfcn.h>
 
@@ -91,6 +92,7 @@ static uint64_t launch(const Launch *it, const Device *device) {
     uint64_t items = 1, usual = setting("KERNEL_US", 0);
     for (int n = 0; n < 3; n++) items *= (uint64_t)it->grid[n] * it->block[n];
     uint64_t start = occupy((items > 1024 ? setting("LARGE_KERNEL_US", usual) : usual) * (100 + is_faulty * setting("SLOWDOWN", 0)) / 100);
+    while (is_faulty && setting("HANGS", 0)) pause();
     if (is_faulty && setting("XID", 0)) report_xid(device);
     if (!it->sizes[0] || (is_faulty && setting("WRONG", 0))) return start;
     if (pending_count && !memcmp(&pending[pending_count - 1].launch, it, sizeof *it))

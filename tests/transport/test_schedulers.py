@@ -78,6 +78,9 @@ def test_a_real_api_server_takes_the_manifests_under_the_shipped_role(project, c
 
     kubectl("create", "namespace", "perfgate")
     kubectl("apply", "--validate=strict", "-f", ROOT / "deploy/cronjob.yaml")
+    kubectl(
+        "apply", "--validate=strict", "--dry-run=server", "-f", ROOT / "deploy/validation-job.yaml"
+    )
     for name, card in (("k1", "h100"), ("k2", "a100"), ("k3", "h100")):
         node = {
             "apiVersion": "v1",

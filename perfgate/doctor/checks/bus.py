@@ -50,13 +50,25 @@ def check_bus(
         if is_short and not _is_narrowed(listed, indices, found, variables):
             saw = f"{len(on_bus)} cards ({model}) are on the bus, and {platform} lists {found}"
             absent = [pci for pci in on_bus if card_of(pci) not in addresses]
-            yield Checkup(
-                "devices",
-                Health.FAIL,
-                f"{saw}: it lacks {some(absent)}" if has_addresses else saw,
-                "This job may open them all, and no mask hides one, so a card has not come up.",
-                "Read `dmesg`. Reset it or reboot; if it stays away, drain the node.",
-            )
+            yield missing_card(f"{saw}: it lacks {some(absent)}" if has_addresses else saw)
+
+
+def check_unreachable(found: Sequence[Device], root: Path = ROOT) -> Iterator[Checkup]:
+    """Fails for cards like these that no job can open: they are off the bus, or unbound."""
+    models = {device.pci_id for device in found} - {None}
+    alike = [pci for pci in cards(root) if pci_id(pci, root) in models]
+    if unbound := [pci for pci in alike if not (card_folder(pci, root) / "driver").exists()]:
+        yield missing_card(f"no kernel module has taken {some(unbound)}")
+    known = sorted(folder.name for folder in root.glob("proc/driver/nvidia/gpus/*"))
+    gone = [pci for pci in known if not card_folder(pci, root).exists()]
+    if gone and alike and is_from("NVIDIA", found[0]):
+        yield missing_card(f"{some(gone)} fell off the bus")
+
+
+def missing_card(saw: str) -> Checkup:
+    means = "No scheduler or mask hides it, so a card has failed or has not come up."
+    remedy = "Read `dmesg`. Reset it or reboot; if it stays away, drain the node."
+    return Checkup("devices", Health.FAIL, saw, means, remedy)
 
 
 def _model_of(device: Device, models: Mapping[str, str | None]) -> str | None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
-from perfgate.doctor.checks.bus import SELECTORS, check_bus, check_link
+from perfgate.doctor.checks.bus import SELECTORS, check_bus, check_link, check_unreachable
 from perfgate.measure import devices, grants
 from perfgate.measure.masks import mask_for
 from perfgate.measure.pins import pin_faults, requirement_faults
@@ -17,7 +17,7 @@ from perfgate.model.fingerprint import HOST, Device
 from perfgate.model.plan import Expect, Sku
 from perfgate.model.units import count, format_size, format_value
 from perfgate.node.benchmarks.build import new_salt
-from perfgate.node.probes.cards import read_link
+from perfgate.node.probes.cards import read_link, withheld_cards
 
 _LOAD = {"direction": "to device", "size": 2**24, "copies": 1, "pinned": True, "burst": BURST}
 
@@ -48,6 +48,13 @@ class Chosen:
     sku: Sku | None
     listed: Sequence[Device]
     mask: Mapping[str, str]  # It shows a worker only this device.
+    is_whole_node: bool  # Nothing keeps any of the node's devices from this job.
+
+
+def listing_failure(fault: Fault) -> Checkup:
+    does = {Code.CRASH: "crashes", Code.HANG: "hangs"}.get(fault.code)
+    context = f"the driver {does} while it lists its devices: " if does else ""
+    return failure("devices", fault, context)
 
 
 def check_devices(
@@ -58,13 +65,12 @@ def check_devices(
         listed = worker.devices()
         variables = worker.process.ask("variables", names=(*grants.DRIVER_VARIABLES, *SELECTORS))
     except WorkerFault as error:
-        does = {Code.CRASH: "crashes", Code.HANG: "hangs"}.get(error.fault.code)
-        context = f"the driver {does} while it lists its devices: " if does else ""
-        return [failure("devices", error.fault, context)], {}
+        return [listing_failure(error.fault)], {}
 
     def choice(index: int, sku: Sku | None) -> Chosen:
         mask = mask_for(listed, [index], variables)
-        return Chosen(devices.device_id(listed, index), sku, listed, mask)
+        is_shared = bool(withheld_cards()) or grants.is_masked([listed[index]], variables)
+        return Chosen(devices.device_id(listed, index), sku, listed, mask, not is_shared)
 
     checks: list[Checkup] = []
     chosen: dict[int, Chosen] = {}
@@ -76,7 +82,7 @@ def check_devices(
             chosen |= {index: choice(index, sku) for index in found.values()}
             granted = grants.granted_here(listed, found.values(), variables, resources={})
             faults = _unmet(sku, [listed[index] for index in found.values()], granted)
-        checks += [failure("devices", fault, f"SKU {sku.name}: ") for fault in faults]
+        checks += [failure("devices", fault, sku.name and f"SKU {sku.name}: ") for fault in faults]
     if not skus:
         chosen = {n: choice(n, None) for n in range(len(listed))}
         if not listed:
@@ -89,6 +95,7 @@ def check_devices(
             remedy = "Install the GPU's driver, if it is meant to compute."
             checks.append(Checkup("devices", Health.WARN, saw, means, remedy))
     checks += check_bus(listed, chosen, variables)
+    checks += check_unreachable([listed[index] for index in chosen if chosen[index].is_whole_node])
     checks += [Checkup("devices", Health.OK, _described(device)) for device in listed]
     return checks, chosen
 

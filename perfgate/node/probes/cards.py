@@ -124,12 +124,15 @@ def read_link(pci: str, kind: str = "current", root: Path = ROOT) -> Link | None
     return (_GENERATIONS[speed], int(lanes)) if speed in _GENERATIONS and lanes else None
 
 
-def read_card(pci: str, whole: bool, root: Path = ROOT, mig: str | None = None) -> dict[str, Any]:
+def read_card(
+    pci: str, whole: bool, root: Path = ROOT, mig: str | None = None, traffic: bool = True
+) -> dict[str, Any]:
     """Reads a card's sensors, from NVML or sysfs.
 
     A container may have NVML and no sysfs, so NVML is asked about any other card.
 
     `mig` names a MIG instance. The memory in use and the processes are then that instance's.
+    amdgpu takes a second to count its PCIe `traffic`.
     """
     folder = card_folder(pci, root)
     if VENDORS.get(read(folder / "vendor") or "") not in ("AMD", "Intel"):
@@ -138,4 +141,4 @@ def read_card(pci: str, whole: bool, root: Path = ROOT, mig: str | None = None) 
     slot = number(_outer_port(folder).parent / "max_link_width")  # It may have fewer lanes.
     widest = min(most[1], int(slot or most[1])) if most else None
     lanes = {"link_width": now[1] if now else None, "max_link_width": widest}
-    return sysfs.read_card(folder, whole) | known(lanes)
+    return sysfs.read_card(folder, whole, traffic) | known(lanes)

@@ -1,7 +1,7 @@
 """Reads what changes a node's speed, and shows in no driver's version.
 
-A fact that cannot be read is left out. None holds a secret, or differs between two boots of one
-setup, or between two nodes that are set up alike.
+A fact that cannot be read is left out. None holds a secret. But for a link's state, none differs
+between two boots of one setup, or between two nodes that are set up alike.
 """
 
 import ctypes
@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from perfgate.model.fingerprint import COMMAND_LINE
+from perfgate.model.fingerprint import COMMAND_LINE, LINK_STATE
+from perfgate.node.probes import network
 from perfgate.node.probes.cards import card_folder
 from perfgate.node.probes.files import ROOT, known, read
 from perfgate.node.probes.host import GPU_MODULES
@@ -45,8 +46,8 @@ _XE_CONTROLLERS = ("GuC interface", "HuC")
 
 
 def node_setup(pci: str | None, root: Path = ROOT) -> dict[str, str]:
-    """Returns the facts of the kernel, of its GPU modules and of this card's firmware, by name."""
-    facts = dict(_of_modules(root))
+    """Returns the facts of the kernel, its GPU modules, the network and this card's firmware."""
+    facts = dict(_of_modules(root)) | dict(_of_network(root))
     facts[COMMAND_LINE] = _command_line(root)
     if pci:
         facts |= {f"firmware {part}": version for part, version in _firmware(pci, root)}
@@ -71,6 +72,17 @@ def _of_modules(root: Path) -> Iterator[tuple[str, str | None]]:
         for name, value in parameters.items():
             if not _OF_ACCESS.fullmatch(name) and not _is_secret(name, value):
                 yield f"parameter {module}.{name}", value
+
+
+def _of_network(root: Path) -> Iterator[tuple[str, str | None]]:
+    ports = network.ports(root)
+    for port in ports:
+        yield f"firmware of {port.name}", port.firmware
+        yield f"link rate of {port.name}", f"{port.rate:g} Gb/s" if port.rate else None
+        yield f"{LINK_STATE} of {port.name}", port.state
+    has_rdma = any(port.kind != network.ETHERNET for port in ports)
+    if has_rdma and (root / "sys/module/nvidia").is_dir():
+        yield "module nvidia-peermem", "loaded" if network.has_peer_memory(root) else "not loaded"
 
 
 def _command_line(root: Path) -> str | None:

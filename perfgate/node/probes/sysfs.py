@@ -15,7 +15,7 @@ _XE, _I915 = "tile0/gt0/freq0", "drm/card*/gt/gt0"
 _energies: dict[Path, tuple[float, float]] = {}  # These are the last reading's time and joules.
 
 
-def read_card(card: Path, whole: bool) -> dict[str, Any]:
+def read_card(card: Path, whole: bool, with_traffic: bool = True) -> dict[str, Any]:
     def files(*globs: str) -> list[Path]:
         return [path for glob in globs for path in sorted(card.glob(glob))]
 
@@ -60,7 +60,8 @@ def read_card(card: Path, whole: bool) -> dict[str, Any]:
             "firmware": read(card / "vbios_version"),
         }
         # This counts the last second's messages each way at their largest size: an upper bound.
-        if traffic := re.fullmatch(r"(\d+) (\d+) (\d+)", read(card / "pcie_bw") or ""):
+        messages = read(card / "pcie_bw") if with_traffic else None
+        if traffic := re.fullmatch(r"(\d+) (\d+) (\d+)", messages or ""):
             received, sent, size = map(int, traffic.groups())
             readings |= {"pcie_received": received * size, "pcie_sent": sent * size}
     return known(readings)
