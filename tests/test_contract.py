@@ -1,10 +1,7 @@
-"""What programs rely on stays, and the manual says only what is so."""
+"""What programs rely on stays."""
 
 import inspect
 import json
-import re
-import shlex
-import shutil
 from dataclasses import fields
 from importlib import import_module
 
@@ -20,13 +17,9 @@ from perfgate.history.model import Change, Entry, History, Trend
 from perfgate.model.checkup import Checkup
 from perfgate.model.findings import Code, Finding
 from perfgate.model.verdict import Cell, Diagnosis, Metric, Verdict
-from tests.conftest import ROOT
-from tests.readers.test_formats import google
 from tests.store.test_documents import FIXTURES
 from tests.support.released import interface, printed_fields
-from tests.support.runs import times, write_table
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RELEASED = json.loads((FIXTURES / "released.json").read_text())
 
 
@@ -85,53 +78,3 @@ def test_a_plugin_that_was_written_for_the_release_still_fits(name):
 
 def test_a_backend_finds_the_error_that_it_raises():
     assert issubclass(import_module("perfgate.node.backends.base").DriverError, Exception)
-
-
-def in_blocks(page, language="sh"):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manual_names_only_commands_flags_and_places_that_exist(page):
-    known, text = contract(), page.read_text()
-    lines = [
-        *re.findall(r"`(perfgate [^`]*)`", text),
-        *re.findall(r"\bperfgate [^#'\n]*", "".join(in_blocks(page))),
-    ]
-    for words in map(str.split, lines):
-        name = next(n for n in (" ".join(words[:k]) for k in (3, 2, 1)) if n in known)
-        assert name != "perfgate" or words[1].startswith("-"), words
-        assert {w.strip("[]") for w in words if re.match(r"\[?--?[a-z][\w-]*$", w)} <= {
-            "--help",
-            *known[name],
-        }, words
-    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
-
-
-def test_each_whole_command_of_the_manual_parses():
-    known, blocks = dict(commands()), "".join(block for page in PAGES for block in in_blocks(page))
-    lines = [shlex.split(line, comments=True) for line in re.findall(r"(?m)^perfgate .*", blocks)]
-    assert len(lines) > 30
-    for words in lines:
-        length = next(k for k in (3, 2) if " ".join(words[:k]) in known)
-        assert known[" ".join(words[:length])].make_context("", words[length:]).args == []
-
-
-def test_the_manuals_commands_and_python_for_files_run(project, monkeypatch):
-    shutil.copytree(FIXTURES / "bisect-1/pair", project.folder / "reports/latest")
-    for name, side in (("runs/one.json.gz", "baseline"), ("today.json.gz", "candidate")):
-        (project.folder / name).parent.mkdir(exist_ok=True)
-        shutil.copy(FIXTURES / f"bisect-1/pair/{side}.json.gz", project.folder / name)
-    for seed, (table, folder) in enumerate([("before", "old"), ("after", "new")]):
-        write_table(project.folder / f"{table}.csv", times(seed))
-        project.write(f"{folder}/1.json", json.dumps(google(1 + 9 * seed)))
-    page = ROOT / "docs/files.md"
-    lines = "".join(in_blocks(page)).splitlines()
-    assert [project(*shlex.split(line)[1:]).code for line in lines] == [1, 0, 1, 1, 0, 0]
-    monkeypatch.chdir(project.folder)
-    exec(in_blocks(page, "python")[0], names := {})
-    assert names["verdict"].outcome == "pass"

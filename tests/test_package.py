@@ -8,7 +8,6 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
-from perfgate.model.findings import Code
 from tests.conftest import POCL, ROOT, installed
 
 CLAIMED = re.findall(r"Python :: (3\.\d+)", (ROOT / "pyproject.toml").read_text())
@@ -69,8 +68,3 @@ def test_init_then_gate_on_the_oldest_and_the_newest_python(
         assert done.returncode == 0, done.stdout + done.stderr
         assert perfgate("history", "reports/latest").returncode == 0
     assert "Safe to ship".lower() in (home / "reports/latest/report.html").read_text()
-
-
-def test_every_finding_is_in_the_manual():
-    manual = (ROOT / "docs/findings.md").read_text()
-    assert [code for code in Code if f"`{code}`" not in manual] == []

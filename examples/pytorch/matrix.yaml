@@ -1,4 +1,4 @@
-# Compares two releases of PyTorch on the CPU. docs/pytorch.md shows the same for a GPU.
+# Compares two releases of PyTorch on the CPU. docs/benchmarks.md shows the same for a GPU.
 version: 1
 stacks:
   torch-2.8: {backend: torch, conda: [python=3.12, pytorch-cpu=2.8.0]}

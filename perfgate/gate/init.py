@@ -37,7 +37,7 @@ def init(path: Path, force: bool, progress: Progress) -> list[Device]:
     if all(sku.stack.backend != TORCH for sku in skus):
         progress.note(
             "to gate matrix products and collectives too, put a Python with PyTorch for this "
-            "node on the PATH, and run `perfgate init --force`; or see docs/pytorch.md"
+            "node on the PATH, and run `perfgate init --force`; or see docs/benchmarks.md"
         )
     matrix = starter_matrix(skus, this_host())
     write_atomically({path: matrix.encode(), schema: json_schema().encode()})
@@ -63,7 +63,7 @@ def _refuse_cpu_gate(attempts: Sequence[Attempt]) -> None:
         raise InputError(
             f"this node has a GPU ({named}), and no driver lists it{tried}",
             "Install its driver, or give this container or job the GPU; `perfgate doctor` says "
-            "more. To gate a CPU driver all the same, copy the README's matrix.",
+            "more. To gate a CPU driver all the same, copy the matrix in docs/matrix.md.",
         )
     if failed := next(filter(has_failed, attempts), None):
         assert failed.fault

@@ -90,8 +90,8 @@ def find_machine(
         raise InputError(f"there is no machine file '{name}'", remedy, place)
     if path.resolve() in (including.resolve() for including in within):
         raise InputError("machine files are `like` each other in a circle", "Break it.", place)
-    document = read_document(path, "docs/machines.md shows one.")
-    file = validated(document, _MachineFile, "docs/machines.md")
+    document = read_document(path, "docs/matrix.md shows one.")
+    file = validated(document, _MachineFile, "docs/matrix.md")
     base = Machine(name="", title="", device_names=(), devices=None, spaces=(), links=())
     if file.like:
         base = find_machine(file.like, folder, document.place("like"), (*within, path))

@@ -189,7 +189,7 @@ def build_fleet(document: Document, matrix: Matrix) -> Fleet | None:
         return None
     if (matrix.fleet.transport == "kubernetes") != bool(matrix.fleet.image):
         problem = "an `image` is for the kubernetes transport, which needs one"
-        remedy = "Give both or neither; docs/fleet.md shows how to build the image."
+        remedy = "Give both or neither; docs/nodes.md shows how to build the image."
         raise document.error(("fleet", "image"), problem, remedy)
     if matrix.fleet.pod and matrix.fleet.transport != "kubernetes":
         problem = "a `pod` is for the kubernetes transport"

@@ -1,6 +1,12 @@
 """The hooks in deploy/hooks against the real clients, and the alert rule against promtool.
 
-The tests that need unpacked Debian packages run on request: docs/hooks.md says how.
+The tests of Slurm and of the alert rule run on request. Unpack Debian's slurm-client, slurmctld,
+slurmd, slurm-wlm-basic-plugins, libmunge2, libhwloc15, libnuma1, libjwt0 and prometheus into one
+folder with `dpkg -x`, and run this as root:
+
+    PERFGATE_TEST_PACKAGES=FOLDER unshare -n -u sh -c 'ip link set lo up
+        ip addr add 10.9.9.9/32 dev lo; hostname localhost
+        .venv/bin/pytest -n0 tests/canary/test_shipped_hooks.py -k "slurm or alert"'
 """
 
 import json

@@ -136,7 +136,7 @@ def test_every_built_in_benchmark_runs_and_checks_out_on_a_pip_stack(project):
     assert len(measured.results) == 66
     assert all(result.series for result in measured.results)
     assert measured.stack.packages["intel-cmplr-lib-rt"] == "2026.1.1"
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("benchmarks", "memory"))
+    manual = (ROOT / "docs/benchmarks.md").read_text()
     assert [
         r.benchmark.name
         for r in measured.results

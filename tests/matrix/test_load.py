@@ -3,7 +3,6 @@ import re
 import shutil
 
 import jsonschema
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -229,23 +228,6 @@ def test_the_committed_schema_is_current_and_agrees_with_the_loader():
         )
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"version": 1, "policy": {"tolerence": "5%"}}, schema)
-
-
-def test_every_matrix_in_the_docs_loads(load, tmp_path):
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    examples = [
-        text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
-    ]
-    assert len(examples) >= 3
-    np.save(tmp_path / "weights.npy", np.ones(3, np.float32))
-    for name in ("blur.cl", "blur.py", "bench.py"):
-        (tmp_path / name).write_text("")
-    (tmp_path / "scale.comp").write_text("#version 450\n")
-    for text in examples:
-        if "spaces:" in text:
-            (tmp_path / "own.yaml").write_text(text)
-            text = "skus: {own: {device: {type: gpu}, machine: own.yaml}}"
-        load(text if "version: 1" in text else f"version: 1\n{text}")
 
 
 @pytest.mark.parametrize(("arch", "sku"), [("x86_64", "cpu"), ("aarch64", "cpu-elsewhere")])

@@ -1,5 +1,7 @@
 """SYCL on Intel's real runtime; Level Zero and CUDA on real loaders over stand-in drivers."""
 
+import re
+import shutil
 import sys
 
 import pytest
@@ -144,18 +146,8 @@ def test_a_backend_that_finds_no_device_falls_back_only_when_allowed(project, cu
     assert "fell back from cuda to opencl" in done.notes["fell-back"]
 
 
-def manuals_blocks(language):
-    blocks = (ROOT / "docs/backends.md").read_text().split("```")[1::2]
-    return [block.removeprefix(language) for block in blocks if block.startswith(f"{language}\n")]
-
-
-def test_the_manuals_declaration_sets_up_and_proves_a_vendors_driver(project):
-    modules = 'py-modules = ["perfgate_acme", "perfgate_acme_api"]'
-    project.write(
-        "acme/pyproject.toml", "".join(manuals_blocks("toml")) + f"[tool.setuptools]\n{modules}"
-    )
-    for name, text in zip(("acme", "acme_api"), manuals_blocks("python"), strict=True):
-        project.write(f"acme/perfgate_{name}.py", text)
+def test_the_example_declaration_sets_up_and_proves_a_vendors_driver(project):
+    shutil.copytree(ROOT / "examples/plugin", project.folder / "acme")
     source = project.folder / "empty.c"
     source.write_text("int nothing;")
     own = compile_c(project.folder / "libacme.so.1", source, "-shared", "-fPIC")
@@ -170,9 +162,10 @@ def test_the_manuals_declaration_sets_up_and_proves_a_vendors_driver(project):
     assert [(fault.benchmark, fault.code) for fault in one.faults] == [("other", "pin-mismatch")]
 
 
-def test_the_manuals_vendor_package_adds_a_backend_and_a_probe(project):
-    project.write("acme/perfgate_acme.py", manuals_blocks("python")[0])
-    project.write("acme/pyproject.toml", manuals_blocks("toml")[0])
+def test_the_example_vendor_package_adds_a_backend_and_a_probe(project):
+    shutil.copytree(ROOT / "examples/plugin", project.folder / "acme")
+    manifest = (project.folder / "acme/pyproject.toml").read_text()
+    project.write("acme/pyproject.toml", re.sub(r".*perfgate\.apis.*\n", "", manifest))
     stack = {"conda": [], "pip": ["./acme"], "backend": "acme"}
     project.matrix(candidate=stack, sku={"device": {"vendor": "acme"}})
     (one,), _ = measured(project, "transfer.to-host", "memory.mirror")

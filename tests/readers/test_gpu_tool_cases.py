@@ -411,7 +411,7 @@ def test_each_tool_of_one_log_reads_only_its_own():
         ("results of bandwidthTest", "   Transfer Size (Bytes)\tBandwidth(GB/s)\n   320\t24.0\n"),
         ("results of clpeak 3", '{"schema": "clpeak/run", "devices": []}'),
         ("results of Phoronix", '<PhoronixTestSuite>\n<JSON>{"times":"1.0"}</JSON>\n'),
-        ("docs/tools.md", "file,test,peak_busbw_GBs\na.log,all_reduce_perf,480\n"),
+        ("docs/compare.md", "file,test,peak_busbw_GBs\na.log,all_reduce_perf,480\n"),
     ],
     ids=range(8),
 )

@@ -25,7 +25,7 @@ def noisy_runs():
 @pytest.mark.parametrize("code", Why)
 def test_each_reason_has_words_and_a_row_in_the_manual(code):
     assert words.note(replace(METRIC, reason=Reason(code, 0.1, 3, 7, Code.NOTHING_RAN)))
-    assert f"`{code}`" in (ROOT / "docs/files.md").read_text()
+    assert f"`{code}`" in (ROOT / "docs/commands.md").read_text()
 
 
 def test_the_json_has_the_code_and_the_note_and_reads_back(tmp_path):

@@ -1,4 +1,4 @@
-"""A declaration tells the stack code all that it needs about an API. docs/backends.md has one."""
+"""A declaration tells the stack code all that it needs about an API. examples/plugin has one."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress

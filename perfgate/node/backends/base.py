@@ -1,4 +1,4 @@
-"""Benchmarks reach a driver API through this interface. docs/backends.md shows how to add one."""
+"""Benchmarks reach a driver API through this interface. examples/plugin shows how to add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

@@ -42,7 +42,7 @@ _TEXT_READERS = (
 _TOOLS = dict.fromkeys(reader.TOOL for reader in (*_READERS, *_TEXT_READERS))
 KNOWN = (
     "perfgate reads its own runs, a table with the columns benchmark,round,seconds, "
-    f"and the results of {', '.join(_TOOLS)}. docs/tools.md lists their formats."
+    f"and the results of {', '.join(_TOOLS)}. docs/compare.md lists their formats."
 )
 # These tools have no reader. They are recognised so that a message can name them.
 _UNREAD_TOOLS = {
@@ -59,7 +59,7 @@ _UNREAD_MARK = re.compile(
 )
 _WITHOUT_READER = (
     "Write its numbers into a table with the columns benchmark,round,seconds, or let a gate run "
-    "the tool and take them with `read`. docs/tools.md lists the formats that perfgate reads."
+    "the tool and take them with `read`. docs/compare.md lists the formats that perfgate reads."
 )
 # A shell or a launcher says this of a program that died, perhaps after its last result.
 _CRASH = re.compile(
