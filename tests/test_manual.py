@@ -106,7 +106,7 @@ def test_a_command_in_a_sentence_has_only_flags_of_its_own(page):
 def test_every_flag_that_the_manual_names_exists():
     known = {flag for command in COMMANDS.values() for flag in flags_of(command)}
     named = {flag for page in MANUAL for flag in re.findall(r"`(--[a-z][\w-]*)", prose(page))}
-    of_others = {"--all", "--lf", "--hostname", "--reservation"}
+    of_others = {"--all", "--lf", "--hostname", "--reservation", "--benchmark-max-time"}
     assert {flag for flag in named - known - of_others if "--perfgate-" not in flag} == set()
 
 
