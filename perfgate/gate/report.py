@@ -16,14 +16,14 @@ from perfgate.report.answers import Answer, overview_of
 from perfgate.report.cases import cases_of
 from perfgate.report.document import Document, Line, Part, Row, Section, Table, Tag, Tone
 from perfgate.report.folder import Keep, write_report
-from perfgate.report.groups import finding_groups, finding_lines, metric_groups, places
+from perfgate.report.groups import finding_lines, metric_groups, places
 from perfgate.report.html import render_page
 from perfgate.report.json import render_json
 from perfgate.report.junit import render_junit
 from perfgate.report.markdown import render_markdown, within
 from perfgate.report.next_steps import Invocation
 from perfgate.report.prometheus import render_prometheus
-from perfgate.report.sections import pair_views, worst_of
+from perfgate.report.sections import GatePage
 from perfgate.store import reports
 from perfgate.store.attachments import encode_attachments
 from perfgate.store.results import encode_run
@@ -74,12 +74,10 @@ class GateReport:
             str(self._made_by),
             verdict=self.comparison.verdict,
             overview=self.overview,
-            pairs=pair_views(self.overview.answers),
+            page=GatePage(self.overview),
             started=self.overview.started,
             explanation=_explanation,
             plots=plots,
-            worst=worst_of,
-            finding_groups=finding_groups,
             names_node=Trait.NAMES_NODE,
         )
 

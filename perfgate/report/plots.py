@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,7 @@ WIDTH, HEIGHT = 300, 170
 LEFT, RIGHT = 56, 274
 TOP, BOTTOM = 10, 148
 _LETTER = 7  # No digit of a label is wider.
+Bar = tuple[float, float, float]  # Where a metric's tolerance, change and bound lie on an axis.
 
 
 def _stretch(change: float) -> float:
@@ -33,9 +35,7 @@ class ChangeAxis:
     """The axis of relative changes, which gives positions in percent of the plot's width."""
 
     def __init__(self, metrics: Sequence[Metric], changes: Sequence[float] = ()) -> None:
-        values = [
-            v for m in metrics for v in (m.change, m.low, m.high, m.tolerance) if v is not None
-        ]
+        values = [v for m in metrics for v in (m.change, m.bound, m.tolerance) if v is not None]
         values += changes
         self.is_used = bool(metrics)
         self._low = _stretch(max(min([-0.15, *values]), -0.95)) - 0.3
@@ -47,7 +47,12 @@ class ChangeAxis:
         share = (_stretch(change) - self._low) / (self._high - self._low)
         return round(100 * min(max(share, 0), 1), 1)
 
-    @property
+    def bar(self, metric: Metric) -> Bar | None:
+        if metric.change is None:
+            return None
+        return self.at(metric.tolerance or 0), self.at(metric.change), self.at(metric.bound, 100)
+
+    @cached_property
     def ticks(self) -> list[tuple[float, str]]:
         ticks = [(self.at(0), "0")]
         for factor in _TICK_FACTORS:

@@ -1,40 +1,60 @@
-"""Works out what a gate's page shows of each pair and of each of its devices."""
+"""Works out what a gate's page shows: its map, its findings, and each pair with its devices."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from perfgate.model.benchmark import is_below
 from perfgate.model.facts import Fact, stack_facts
-from perfgate.model.findings import Finding, Outcome
+from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Pair
 from perfgate.model.run import Target
+from perfgate.model.units import format_value
 from perfgate.model.verdict import Metric
 from perfgate.report import plots, words
-from perfgate.report.answers import Answer
-from perfgate.report.groups import finding_groups, places
+from perfgate.report.answers import Answer, Overview
+from perfgate.report.document import Tone
+from perfgate.report.groups import LOG_LINES, FindingGroup, finding_groups, places
+from perfgate.report.nodemap import NodeMap, Reading
 from perfgate.report.operator_log import LogEntry, operator_log
 from perfgate.report.slopes import slope_plots
 
-# The page shows this many of the worst, and verdict.json has them all.
-MOST_DEVICES = 24  # The pairs share these.
-MOST_ROWS = 2000
-MOST_BENCHMARKS = 300
+MOST_DEVICES = 24  # So many of the worst get plots. The pairs share them.
+_MOST_NOTES = 200  # Of one kind. No failure is left off.
+_MOST_WHOLE_LOGS = 100  # Of one kind. Further ones are cut to their ends.
+_NUMBERS = ("bound", "allowed", "baseline", "candidate", "of peak", "rounds")
+
+
+class Entry(NamedTuple):
+    """One message with its log, and the places and names by which the filters find it."""
+
+    message: str
+    log: str
+    targets: list[Target]
+    names: list[str]
+
+    @property
+    def where(self) -> str:
+        return places(self.targets)
+
+
+class Card(NamedTuple):
+    """All findings of one kind."""
+
+    group: FindingGroup
+    entries: list[Entry]
+    left_off: int
 
 
 @dataclass(frozen=True)
 class DeviceView:
-    """The section of the page that shows one device."""
+    """The plots and facts of one device."""
 
-    number: int
     target: Target
     title: str
-    outcome: Outcome
-    is_folded: bool
-    benchmarks: dict[str, list[Metric]]  # The worst come first.
-    left_off: int
-    median_only: list[str]
-    axis: plots.ChangeAxis
-    with_peaks: bool
+    failing: set[str]  # These are benchmarks.
+    has_failed: bool
     slopes: list[plots.Plot]
     distributions: list[plots.Plot]
     facts: list[Fact]
@@ -42,160 +62,159 @@ class DeviceView:
 
 
 @dataclass(frozen=True)
-class DeviceRow:
-    """One line for a device, with the worst thing about it."""
-
-    target: Target
-    outcome: Outcome
-    worst: str
-    change: float | None
-    names: list[str]  # The filter by name finds it by these.
-    number: int | None  # This is its section's, if it has one.
-
-
-@dataclass(frozen=True)
-class Tile:
-    """A benchmark's worst metric over the devices of a pair."""
-
-    metric: Metric
-    where: str
-    is_waived: bool
-    device: int | None  # This is the number of the section that shows it.
-
-
-@dataclass(frozen=True)
 class PairView:
-    """The section of the page that shows one candidate of one SKU."""
+    """What the page shows of one candidate of one SKU, apart from its readings."""
 
     answer: Answer
-    tiles: list[Tile]
+    stack: str | None  # The answer's name for it may have a version too.
+    cards: list[Card]
     not_run: list[str]  # Only other pairs have these benchmarks.
-    rows: list[DeviceRow]
+    median_only: list[str]
     devices: list[DeviceView]
     more_devices: int
 
-    @property
-    def failing(self) -> set[Outcome]:
-        """The outcomes that count as failures. Undecided is one only if nothing is worse."""
-        return {Outcome.REGRESSION, Outcome.BROKEN, self.answer.outcome} - {Outcome.PASS}
 
-    def fails(self, outcome: Outcome) -> bool:
-        return outcome in self.failing
+class GatePage:
+    """The parts of a gate's page."""
 
+    def __init__(self, overview: Overview) -> None:
+        self._overview = overview
+        self._metrics = overview.verdict.metrics
+        self._undecided = {
+            (pair.sku, pair.stack)
+            for pair in overview.verdict.pairs
+            if pair.outcome is Outcome.INCONCLUSIVE
+        }
+        self._faulted: dict[tuple[Target, str | None, Code], list[str]] = defaultdict(list)
+        for metric in self._metrics:
+            if metric.reason and metric.reason.fault:
+                fault = metric.target, metric.stack, metric.reason.fault
+                self._faulted[fault].append(metric.benchmark)
+        axis = plots.ChangeAxis([metric for metric in self._metrics if metric.change is not None])
+        readings = (self._reading(metric, axis) for metric in self._metrics)
+        self.map = NodeMap([*readings, *self._other_failures()], _NUMBERS, axis)
+        self.common_cards = self._cards(overview.common_findings)
+        self.pairs = list(map(self._pair, overview.answers))
 
-def worst_of(metrics: Iterable[Metric]) -> Metric:
-    """Returns the metric that speaks for a benchmark. They must be in a verdict's order."""
-    return min(metrics, key=lambda m: (m.outcome.rank, not m.kind.is_main))
+    def _fails(self, metric: Metric) -> bool:
+        """Whether it counts as a failure. An undecided one does only if nothing is worse."""
+        if metric.outcome is Outcome.INCONCLUSIVE:
+            return (metric.sku, metric.stack) in self._undecided
+        return metric.outcome in (Outcome.REGRESSION, Outcome.BROKEN)
 
+    def _reading(self, metric: Metric, axis: plots.ChangeAxis) -> Reading:
+        waiver = f"Waiver {metric.waiver}" if metric.waiver else ""
+        numbers = (
+            words.interval(metric),
+            words.allowed(metric),
+            format_value(metric.baseline, metric.unit),
+            format_value(metric.candidate, metric.unit),
+            words.of_peak(metric),
+            str(metric.rounds),
+        )
+        return Reading(
+            metric.target,
+            metric.benchmark,
+            Tone(metric.outcome),
+            self._fails(metric),
+            metric=words.metric_name(metric),
+            change=words.change(metric) if metric.rounds else "",
+            size=metric.change,
+            note=". ".join(filter(None, (words.note(metric), waiver))),
+            stack=metric.stack,
+            numbers=numbers,
+            bar=axis.bar(metric),
+        )
 
-def _by_benchmark(metrics: Iterable[Metric]) -> dict[str, list[Metric]]:
-    grouped: dict[str, list[Metric]] = defaultdict(list)
-    for metric in metrics:
-        grouped[metric.benchmark].append(metric)
-    return dict(list(grouped.items())[:MOST_BENCHMARKS])
+    def _decided_by(self, finding: Finding) -> list[str]:
+        """Returns the benchmarks whose metrics have their outcome from this fault."""
+        names = self._faulted.get((_target(finding), finding.stack, finding.code), ())
+        return [name for name in names if is_below(name, finding.benchmark or name)]
 
+    def _other_failures(self) -> Iterator[Reading]:
+        """Yields a reading for each device's findings of one kind, unless a metric shows them."""
+        alike = defaultdict(list)
+        for finding in self._overview.verdict.findings:
+            if finding.outcome and not self._decided_by(finding):
+                name = finding.benchmark or finding.code.value
+                kind = _target(finding), finding.stack, name, finding.code, Tone(finding.outcome)
+                alike[kind].append(finding)
+        for (target, stack, name, code, tone), findings in alike.items():
+            metric, note = "" if name == code else code.value, FindingGroup(tuple(findings)).summary
+            yield Reading(target, name, tone, True, metric, note=note, stack=stack)
 
-def _row(
-    target: Target, metrics: Sequence[Metric], findings: Sequence[Finding], number: int | None
-) -> DeviceRow:
-    faults = finding_groups(findings)
-    outcomes = [m.outcome for m in metrics[:1]] + [f.outcome for f in findings if f.outcome]
-    outcome = min(outcomes, key=lambda one: one.rank, default=Outcome.BROKEN)
-    names = [group.first.code.value for group in faults]
-    said, change = list(names), None
-    first = metrics[0] if metrics else None
-    if first and first.rounds and (first.outcome is outcome or not faults):
-        said.insert(0, f"{words.full_name(first)} {words.change(first)}")
-        names, change = [*names, first.benchmark], first.change
-    return DeviceRow(target, outcome, "; ".join(said) or "not measured", change, names, number)
+    def _cards(self, findings: Iterable[Finding]) -> list[Card]:
+        groups = finding_groups(f for f in findings if f.code is not Code.SKU_LEFT_OUT)
+        return list(map(self._card, groups))
 
+    def _card(self, group: FindingGroup) -> Card:
+        alike = defaultdict(list)
+        for finding in group.findings:
+            alike[finding.message, finding.log].append(finding)
+        shown = list(alike.items())[: None if group.first.outcome else _MOST_NOTES]
+        entries = []
+        for number, ((message, log), findings) in enumerate(shown):
+            names = [group.first.code.value]
+            for finding in findings:
+                names += filter(None, (finding.capability, finding.benchmark))
+                names += self._decided_by(finding)
+            kept = log if number < _MOST_WHOLE_LOGS else _ends(log)
+            entries.append(Entry(message, kept, list(map(_target, findings)), names))
+        return Card(group, entries, len(alike) - len(entries))
 
-def _device(pair: Pair, metrics: list[Metric], row: DeviceRow, is_folded: bool) -> DeviceView:
-    shown = {
-        name: sorted(of_benchmark, key=lambda metric: metric.metric)
-        for name, of_benchmark in _by_benchmark(metrics).items()
-    }
-    plotted = list(shown)[: plots.MOST_PLOTS]
-    curves = (plots.distribution(pair, name) for name in plotted)
-    loaded, target = pair.candidate and pair.candidate.fingerprint, pair.target
-    where = [target.node, target.device if target.device != target.sku else None]
-    return DeviceView(
-        number=row.number or 0,
-        target=target,
-        title=" · ".join(filter(None, [*where, loaded.device.name if loaded else None]))
-        or "Results",
-        outcome=row.outcome,
-        is_folded=is_folded,
-        benchmarks=shown,
-        left_off=len({metric.benchmark for metric in metrics}) - len(shown),
-        median_only=[
-            name for name, rows in shown.items() if [m.kind.is_main for m in rows] == [True]
-        ],
-        axis=plots.ChangeAxis(
-            [m for of_benchmark in shown.values() for m in of_benchmark if m.change is not None]
-        ),
-        with_peaks=any(metric.peak_share is not None for metric in metrics),
-        slopes=slope_plots(pair, metrics)[: plots.MOST_PLOTS],
-        distributions=[curve for curve in curves if curve],
-        facts=stack_facts(pair),
-        log=operator_log(pair, plotted),
-    )
+    def _pair(self, answer: Answer) -> PairView:
+        by_device: dict[Target, list[Metric]] = defaultdict(list)
+        for metric in answer.verdict.metrics:
+            by_device[metric.target].append(metric)
+        faults = {_target(finding) for finding in answer.verdict.findings if finding.outcome}
 
+        def has_failed(target: Target) -> bool:
+            has_fault = not faults.isdisjoint((target, target.whole_node))
+            return has_fault or any(map(self._fails, by_device.get(target, [])[:1]))
 
-def _tiles(answer: Answer, numbers: dict[Target, int]) -> Iterator[Tile]:
-    for metrics in _by_benchmark(answer.verdict.metrics).values():
-        worst, where = worst_of(metrics), ""
-        if answer.has_several_places and worst.outcome is not Outcome.PASS:
-            where = places((m.target for m in metrics if m.outcome is worst.outcome), most=1)
-        yield Tile(worst, where, any(m.waiver for m in metrics), numbers.get(worst.target))
-
-
-def _pair(answer: Answer, numbers: range, everything: set[str], is_alone: bool) -> PairView:
-    """Returns what the page shows of one pair.
-
-    `numbers` are for the sections of its devices, and `everything` is all pairs' benchmarks.
-    """
-    metrics: dict[Target, list[Metric]] = defaultdict(list)
-    for metric in answer.verdict.metrics:
-        metrics[metric.target].append(metric)
-    faults: dict[Target, list[Finding]] = defaultdict(list)
-    for finding in answer.verdict.findings:
-        if finding.outcome:
-            faults[Target(finding.sku, finding.node, finding.device)].append(finding)
-
-    def row(target: Target, number: int | None = None) -> DeviceRow:
-        of_target = [
-            fault for place in {target, target.whole_node} for fault in faults.get(place, ())
+        order = {target: rank for rank, target in enumerate(by_device)}
+        pairs = sorted(
+            answer.comparison.pairs,
+            key=lambda pair: (not has_failed(pair.target), order.get(pair.target, -1)),
+        )
+        devices = [
+            self._device(pair, by_device.get(pair.target, []), has_failed(pair.target))
+            for pair in pairs[: max(MOST_DEVICES // len(self._overview.answers), 1)]
         ]
-        return _row(target, metrics.get(target, ()), of_target, number)
+        measured = {metric.benchmark for metric in answer.verdict.metrics}
+        with_more = {m.benchmark for m in answer.verdict.metrics if not m.kind.is_main}
+        return PairView(
+            answer=answer,
+            stack=next((pair.stack for pair in answer.comparison.pairs), None),
+            cards=self._cards(answer.findings),
+            not_run=sorted({m.benchmark for m in self._metrics} - measured) if measured else [],
+            median_only=sorted(measured - with_more),
+            devices=devices,
+            more_devices=len(pairs) - len(devices),
+        )
 
-    order = {target: place for place, target in enumerate(metrics)}
-    pairs = sorted(
-        answer.comparison.pairs,
-        key=lambda one: (row(one.target).outcome.rank, order.get(one.target, -1)),
-    )
-    sections = dict(zip((pair.target for pair in pairs), numbers, strict=False))
-    rows = [row(pair.target, sections.get(pair.target)) for pair in pairs[:MOST_ROWS]]
-    is_open = is_alone or answer.outcome is not Outcome.PASS
-    devices = [
-        _device(pair, metrics.get(pair.target, []), rows[n], is_folded=n > 0 or not is_open)
-        for n, pair in enumerate(pairs[: len(numbers)])
-    ]
-    measured = {metric.benchmark for metric in answer.verdict.metrics}
-    return PairView(
-        answer=answer,
-        tiles=list(_tiles(answer, sections)),
-        not_run=sorted(everything - measured) if measured else [],
-        rows=rows if len(rows) > 1 else [],
-        devices=devices,
-        more_devices=len(pairs) - len(devices),
-    )
+    def _device(self, pair: Pair, metrics: Sequence[Metric], has_failed: bool) -> DeviceView:
+        plotted = list(dict.fromkeys(metric.benchmark for metric in metrics))[: plots.MOST_PLOTS]
+        loaded, target = pair.candidate and pair.candidate.fingerprint, pair.target
+        where = [target.node, target.device if target.device != target.sku else None]
+        return DeviceView(
+            target=target,
+            title=" · ".join(filter(None, [*where, loaded.device.name if loaded else None])),
+            failing={metric.benchmark for metric in metrics if self._fails(metric)},
+            has_failed=has_failed,
+            slopes=slope_plots(pair, metrics)[: plots.MOST_PLOTS],
+            distributions=list(filter(None, (plots.distribution(pair, name) for name in plotted))),
+            facts=stack_facts(pair),
+            log=operator_log(pair, plotted),
+        )
 
 
-def pair_views(answers: Sequence[Answer]) -> list[PairView]:
-    each = max(MOST_DEVICES // len(answers), 1)
-    everything = {metric.benchmark for answer in answers for metric in answer.verdict.metrics}
-    return [
-        _pair(answer, range(1 + n * each, 1 + (n + 1) * each), everything, len(answers) == 1)
-        for n, answer in enumerate(answers)
-    ]
+def _target(finding: Finding) -> Target:
+    return Target(finding.sku, finding.node, finding.device)
+
+
+def _ends(log: str) -> str:
+    lines = log.splitlines()
+    if len(lines) <= 2 * LOG_LINES:
+        return log
+    return "\n".join([*lines[:LOG_LINES], "[verdict.json has the rest]", *lines[-LOG_LINES:]])

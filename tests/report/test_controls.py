@@ -4,7 +4,7 @@ import pytest
 
 from perfgate.report.document import Document
 from perfgate.report.html import _environment
-from tests.support.browser import LAPTOP, PHONE, layout_faults, opened, shown, unreadable
+from tests.support.browser import PHONE, layout_faults, opened, shown, unreadable
 
 ODD = '"><img src=x> </script>'
 ROWS = [
@@ -31,20 +31,20 @@ def html():
     return page.render(rows=ROWS, document=Document(), command="", started=None)
 
 
-@pytest.mark.parametrize("width", [LAPTOP, PHONE])
-def test_each_control_narrows_or_sorts_the_rows(browser, html, width):
-    with opened(browser, html, width) as page:
+def test_each_control_narrows_or_sorts_the_rows(browser, html):
+    with opened(browser, html, PHONE) as page:
 
         def names():
             return shown(page, "tbody th")
 
-        assert page.get_by_label("Stack").count() == 0
+        assert page.get_by_label("Stack").is_hidden()
         page.get_by_label("Failures only").check()
         assert names() == ["copy/large"]
         page.get_by_label("SKU").select_option("a100")
         assert (shown(page, "h2"), shown(page, "output")) == ([], ["Nothing matches."])
         assert layout_faults(page) == []
         page.get_by_text("to gemm").click()
+        page.get_by_text("Show all").wait_for(state="hidden")
         assert len(names()) == 3
         page.get_by_label("Node").select_option("n2")
         assert names() == ["gemm", "copy/large"]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 LAPTOP, PHONE = 1280, 375
+HOSTILE = '</script><img src=x onerror="document.title=1">\x1b[2J'
 _FAULTS = Path(__file__).with_name("layout.js").read_text()
 
 
@@ -50,6 +51,27 @@ def unreadable(browser, source, scripts=True):
             page.set_viewport_size({"width": width, "height": 800})
             faults += [f"{width} px: {fault}" for fault in layout_faults(page)]
     return faults
+
+
+def widths(page):
+    """Shows the page at each width in turn, and checks its layout with the filters cleared."""
+    for width in (LAPTOP, PHONE):
+        page.set_viewport_size({"width": width, "height": 800})
+        yield width
+        page.locator(".controls").evaluate("form => form.reset()")
+        page.get_by_text("Show all").wait_for(state="hidden")
+        assert layout_faults(page) == []
+
+
+def follow(page, address):
+    """Goes to another address of the page, as a link does, and waits for its script."""
+    page.evaluate(
+        """address => location.hash.slice(1) === address || new Promise((done) => {
+            addEventListener("hashchange", () => done(), { once: true });
+            location.hash = address;
+        })""",
+        address,
+    )
 
 
 def shown(page, selector):

@@ -67,3 +67,32 @@ def crowded(nodes=8, devices=4):
         return side("old", 0, target), side("new", 10, target, gemm=gemm, extensions=lost)
 
     return gate(*(pair(node, device) for node in range(nodes) for device in range(devices)))
+
+
+@cache
+def upgraded():
+    """An upgrade of 40 nodes of 8 cards, in which the stack `installed` gets a new driver.
+
+    All cards of n0 to n3 are slower in gemm, and one of n30 in copy. On n7 and n8 a card crashes,
+    each with its own log. One card of n9 is undecided, and n12 has lost an extension.
+    """
+
+    def pair(node, card):
+        target, more = Target("h100", f"n{node}", f"gpu{card}"), {}
+        if node in (7, 8) and card == node - 7:
+            more["faults"] = (Fault(Code.CRASH, "gemm died", "gemm", log=f"the log of n{node}"),)
+        new = side(
+            "installed",
+            10,
+            target,
+            gemm=1.5 + node / 4 if node < 4 else 1,
+            copy=1.3 if (node, card) == (30, 5) else 1,
+            noise=0.2 if (node, card) == (9, 2) else 0.01,
+            extensions=EXTENSIONS[node == 12 :],
+            **more,
+        )
+        loaded = replace(new.fingerprint, device=replace(new.fingerprint.device, driver="570.86"))
+        return replace(old, target=target), replace(new, fingerprint=loaded)
+
+    old = side("installed", 0)
+    return gate(*(pair(node, card) for node in range(40) for card in range(8)))

@@ -10,16 +10,18 @@ from pathlib import Path
 
 from perfgate.canary.outliers.model import Outlier, Spread, Survey
 from perfgate.model.direction import direction_of
+from perfgate.model.target import Target
 from perfgate.model.units import count, format_percent, format_value, some
 from perfgate.report.document import Document, Line, Table, Tag, Tone
 from perfgate.report.folder import write_report
 from perfgate.report.html import render_page
 from perfgate.report.json import dump
 from perfgate.report.next_steps import Invocation
+from perfgate.report.nodemap import NodeMap, Reading
 from perfgate.report.plots import MOST_PLOTS, ChangeAxis
 from perfgate.store.reports import OUTLIERS, REPORT
 
-_MOST_ROWS, _MOST_ROWS_OF_PAGE = 40, 1000
+_MOST_ROWS = 40
 _TONES = {0: Tone.PASS, 1: Tone.REGRESSION, 3: Tone.INCONCLUSIVE}  # By exit code.
 _TOP, _HEIGHT = 6, 44
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread the dots evenly over the strip's height.
@@ -109,6 +111,53 @@ def render_survey_json(survey: Survey) -> str:
     return dump("outliers", vars(survey) | lists)
 
 
+def _readings(survey: Survey) -> list[Reading]:
+    """Returns a reading for each outlier and gap, and for each device that is not named."""
+    named = {}
+    for outlier in survey.outliers:
+        target, is_worse = Target(outlier.sku, outlier.node, outlier.device), outlier.change > 0
+        named[target, outlier.benchmark, outlier.metric] = Reading(
+            target,
+            outlier.benchmark,
+            Tone.REGRESSION if is_worse else Tone.IMPROVED,
+            is_worse,
+            outlier.metric,
+            outlier.in_words,
+            outlier.change,
+            label="worse" if is_worse else "better",
+            numbers=[format_value(v, outlier.unit) for v in (outlier.value, outlier.median)],
+        )
+    gaps = [
+        Reading(Target(gap.sku, gap.node), "not compared", Tone.INCONCLUSIVE, True, note=gap.reason)
+        for gap in survey.not_compared
+    ]
+    peers = [
+        reading
+        for spread in survey.spreads
+        for reading in _peers(spread)
+        if (reading.target, reading.benchmark, reading.metric) not in named
+    ]
+    return sorted([*named.values(), *gaps, *peers], key=lambda reading: -(reading.size or 0))
+
+
+def _peers(spread: Spread) -> Iterator[Reading]:
+    words = direction_of(spread.metric, spread.unit, spread.sign)
+    median = format_value(spread.median, spread.unit)
+    for target, change in dict(zip(spread.places, spread.changes, strict=False)).items():
+        value = format_value(spread.median * (1 + change) ** words.sign, spread.unit)
+        yield Reading(
+            target,
+            spread.benchmark,
+            Tone.PASS,
+            False,
+            spread.metric,
+            words.change(change),
+            change,
+            label="like its peers",
+            numbers=(value, median),
+        )
+
+
 @dataclass(frozen=True)
 class _Strip:
     spread: Spread
@@ -183,12 +232,8 @@ class SurveyReport:
             self.document,
             str(self._made_by),
             survey=survey,
-            header=HEADER,
-            numbers=NUMBERS,
-            cells=cells,
+            map=NodeMap(_readings(survey), ("value", "median")),
             remarks=remarks(survey),
-            groups=self._groups,
-            most_rows=_MOST_ROWS_OF_PAGE,
             strips=[_strip(spread, outliers) for spread, outliers in rows[:MOST_PLOTS]],
             started=None,
         )
