@@ -9,6 +9,7 @@ from perfgate.model.metrics import kind_of
 from perfgate.model.units import format_percent, format_value
 from perfgate.report.document import Document, Line, Section, Table
 from perfgate.report.groups import finding_lines
+from perfgate.report.next_steps import Invocation
 
 
 def suggested_policy(calibration: Calibration) -> str:
@@ -54,7 +55,7 @@ def calibration_document(calibrations: Iterable[Calibration]) -> Document:
 
 
 def _parts(calibration: Calibration) -> Iterator[Line | Table]:
-    yield from finding_lines(calibration.findings, with_place=False)
+    yield from finding_lines(calibration.findings, False, Invocation().remedy)
     if not calibration.replays:
         return
     header = ("benchmark", "metric", "tolerance", "passes", "smallest change found")

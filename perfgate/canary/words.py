@@ -80,6 +80,8 @@ def in_words(reason: FleetReason | None) -> str:
     if reason is None:
         return ""
     fraction, metrics = reason.fraction, reason.metrics
+    # The cause is the first node's, and the others may have changed by more or by less.
+    is_of_first = reason.cause and reason.cause.cell and len(reason.nodes) > 1
     said = _SENTENCES[reason.why].format(
         **_of_metric(reason),
         text=reason.text,
@@ -97,7 +99,7 @@ def in_words(reason: FleetReason | None) -> str:
         all_are=f"all {metrics} metrics are" if metrics > 1 else "the one metric is",
         percent=format_percent(fraction),
         drift=f"{_ANY_METRIC.size(fraction)} for the {_ANY_METRIC.word(fraction)}",
-        cause=in_words(reason.cause),
+        cause=in_words(reason.cause) + (f" (on {reason.nodes[0]})" if is_of_first else ""),
     )
     return f"{in_words(reason.earlier)}; {said}" if reason.earlier else said
 

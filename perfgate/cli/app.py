@@ -126,9 +126,11 @@ def _run() -> int:
     except SystemExit as end:
         return int(end.code or 0)
     except InputError as error:
+        from perfgate.cli.common import adapted
         from perfgate.report.words import for_log
 
-        typer.echo("error: " + for_log(str(error)).replace("\n", "\n  "), err=True)
+        said = InputError(error.problem, adapted(error.remedy), error.place)
+        typer.echo("error: " + for_log(str(said)).replace("\n", "\n  "), err=True)
         if error.to_paste:
             typer.echo(for_log(error.to_paste), err=True)
         return SKIP if isinstance(error, StackError) and _is_git_bisect() else _EXIT_BAD_INPUT

@@ -11,6 +11,7 @@ from perfgate.cli.options import (
     Matrix,
     Rounds,
     StackName,
+    Verbose,
 )
 from perfgate.cli.selection import SelectionFlags, selection_flags
 
@@ -37,14 +38,14 @@ def accept(
     rounds: Rounds = None,
     keep: Annotated[bool, Option(help="Keep a copy of the node's driver, to duel with.")] = True,
     widen: Annotated[bool, Option("--widen", help="Then do as `baseline widen`.")] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Add runs to the baselines of their devices, and keep the driver that they measured."""
     from perfgate.cli import common
     from perfgate.gate import baselines
     from perfgate.gate.baselines import keep_drivers
-    from perfgate.gate.forecast import forecast
+    from perfgate.gate.forecast import forecast, stored_files
     from perfgate.model.errors import InputError
-    from perfgate.model.units import count
     from perfgate.readers.results import load_run
 
     plan = flags.plan()
@@ -66,10 +67,10 @@ def accept(
             accepted = baselines.measure_and_accept(chosen, stack, runs, rounds, replace, progress)
             if keep:
                 accepted, kept = keep_drivers(chosen, stack, accepted, progress)
-    for path, baseline in accepted.items():
-        common.say(f"{path} holds {count(len(baseline.runs), 'run')}.")
-    for sentence in forecast(list(accepted.values()), plan.policy, kept):
+    for sentence in stored_files(accepted, verbose):
         common.say(sentence)
+    for sentence in forecast(list(accepted.values()), plan.policy, kept):
+        common.say(common.adapted(sentence))
     if widen:
         _widen(list(accepted.values()), plan)
 
@@ -99,7 +100,12 @@ def _widen(baselines: "list[Baseline]", plan: "Plan", dry_run: bool = False) -> 
     is_wider = any(held.is_wider for held in holdable)
     is_asked = is_wider and sys.stdin.isatty() and sys.stdout.isatty()
     if dry_run or (is_asked and not confirm("Allow that?")):
-        common.say("Nothing is written. `perfgate baseline widen` writes these tolerances.")
+        skus = {str(baseline.target.sku) for baseline in baselines}
+        words = ["baseline", "widen", *(skus if len(skus) == 1 else ())]
+        write = common.invocation(plan.path).command(*words)
+        common.say(
+            f"Nothing is written. To allow that: `{write}`" if is_wider else "Nothing is written."
+        )
         return
     write_baselines(plan.baselines, widened(baselines, plan.policy))
     if is_wider:
@@ -127,7 +133,7 @@ def list_baselines(matrix: Matrix = DEFAULT_MATRIX) -> None:
     if stored:
         common.show(overview(stored.values()))
     else:
-        common.say("No baseline is stored. Store one with `perfgate baseline accept`.")
+        common.say(common.adapted("No baseline is stored. `perfgate baseline accept` stores one."))
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from perfgate.cli.options import BISECT_OUT, Json
+from perfgate.cli.options import BISECT_OUT, Json, Verbose
 from perfgate.cli.selection import SelectionFlags, selection_flags
 from perfgate.store.reports import BISECT_FILES, GATE_FILES, JOURNAL, KEPT_RUNS, LATEST, PAIR
 
@@ -42,6 +42,7 @@ def bisect(
         Path, Option(metavar="DIR", help="For the journal and the report.")
     ] = BISECT_OUT,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Find the release that brought a fault. Exits 0 found, 3 range, 1 none, 4 broken.
 
@@ -83,7 +84,7 @@ def bisect(
         found = bisect.bisect(selection, asked, out, component, progress)
     report = BisectReport(found, common.invocation(flags.matrix, out))
     page = report.publish(out, keeping.of_bisect(plan, selection, found))
-    common.conclude(report.document, render_bisect_json(found) if as_json else None, page)
+    common.conclude(report.document, render_bisect_json(found) if as_json else None, page, verbose)
     raise Exit(found.exit_code)
 
 

@@ -22,6 +22,7 @@ from perfgate.cli.options import (
     Matrix,
     OptionalMatrix,
     StackName,
+    Verbose,
 )
 from perfgate.cli.selection import SelectionFlags, Skus, selection_flags
 from perfgate.model.errors import InputError
@@ -72,6 +73,7 @@ def _finish(
     made_by: "Invocation",
     out: Path,
     as_json: bool,
+    verbose: bool,
     code: int | None = None,
     keep: "Keep | None" = None,
 ) -> None:
@@ -82,7 +84,7 @@ def _finish(
     report = FleetReport(verdict, made_by)
     page = report.publish(out, keep)
     tell_github(report.document, verdict.exit_code, partial(cases_of_fleet, verdict))
-    common.conclude(report.document, render_fleet_json(verdict) if as_json else None, page)
+    common.conclude(report.document, render_fleet_json(verdict) if as_json else None, page, verbose)
     raise Exit(verdict.exit_code if code is None else code)
 
 
@@ -142,13 +144,14 @@ def canary(
     state: State = None,
     out: Out = CANARY_OUT,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Roll a stack out over the fleet in waves, and back if it does harm."""
     if context.invoked_subcommand:
         has_own_flags = (
             apply or baseline or candidate or peers or state or as_json or out != CANARY_OUT
         )
-        if has_own_flags or flags != SelectionFlags():
+        if has_own_flags or verbose or flags != SelectionFlags():
             remedy = f"Put them after it: `perfgate canary {context.invoked_subcommand} ...`."
             raise InputError("flags stand before the subcommand", remedy)
         return
@@ -173,7 +176,7 @@ def canary(
     kept = keeping.RolloutKeeping(keeping.scope_of(flags, chosen, ()))
     with _outlets(made_by, out, as_json, code=3, kept=kept) as outlets:
         verdict = running.roll_out(chosen, begun, requests, atypical, folder, outlets)
-    _finish(verdict, made_by, out, as_json, keep=kept.of_verdict(verdict, folder))
+    _finish(verdict, made_by, out, as_json, verbose, keep=kept.of_verdict(verdict, folder))
 
 
 @app.command()
@@ -189,6 +192,7 @@ def judge(
     matrix: OptionalMatrix = None,
     out: Out = CANARY_OUT,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Judge two folders of results, which any tool may gather."""
     from perfgate.canary.judge import judge_folders
@@ -199,7 +203,7 @@ def judge(
     plan = common.plan_if_any(matrix)
     verdict = judge_folders(before, after, named, plan, skus or (), globs or ())
     keep = keeping.of_folders(plan, verdict) if plan else None
-    _finish(verdict, _invocation(matrix, None, out), out, as_json, keep=keep)
+    _finish(verdict, _invocation(matrix, None, out), out, as_json, verbose, keep=keep)
 
 
 @app.command()
@@ -211,6 +215,7 @@ def status(
     ] = False,
     out: Out = CANARY_OUT,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Show where the rollout stands, and whether its controller is alive."""
     from perfgate.canary.status import status
@@ -219,7 +224,7 @@ def status(
     made_by, folder = _invocation(matrix, state, out), _state_folder(state, matrix)
     with common.progress() as progress:
         verdict = status(SelectionFlags(matrix).plan, matrix.parent, folder, ask, made_by, progress)
-    _finish(verdict, made_by, out, as_json)
+    _finish(verdict, made_by, out, as_json, verbose)
 
 
 def _steer(action: str, matrix: Path, state: Path | None) -> None:
@@ -260,6 +265,7 @@ def rollback(
     state: State = None,
     out: Out = CANARY_OUT,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Roll every changed node back, even under a running controller. Exits 0 if all are back."""
     from perfgate.canary import running
@@ -282,7 +288,7 @@ def rollback(
     with _outlets(made_by, out, as_json, code=1) as outlets:
         verdict, all_are_back = running.roll_back(plan, folder, named, only, at_once, outlets)
     keep = keeping.of_rollback(plan, named, verdict, folder)
-    _finish(verdict, made_by, out, as_json, 0 if all_are_back else 1, keep)
+    _finish(verdict, made_by, out, as_json, verbose, 0 if all_are_back else 1, keep)
 
 
 @app.command()
@@ -295,6 +301,7 @@ def watch(
     stack: StackName = None,
     out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = WATCH_OUT,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Compare each node with its stored baseline, for a timer to run. Exits as `gate` does."""
     import time
@@ -323,10 +330,10 @@ def watch(
         metrics = render_prometheus(result.comparison, time.time())
         write_atomically({prometheus: metrics}, mode=0o644)
     made_by = replace(common.invocation(flags.matrix, out), started=result.candidate.started)
-    report = GateReport(result.comparison, made_by)
+    report = GateReport(result.comparison, replace(made_by, of_fleet=frozenset(chosen.nodes)))
     page = report.publish(out, None, result.candidate, keep)
     prometheus.chmod(0o644)  # The exporter runs as another user.
-    show_verdict(report, as_json, page)
+    show_verdict(report, as_json, page, verbose)
     raise Exit(result.comparison.verdict.exit_code)
 
 
@@ -347,6 +354,7 @@ def outliers(
     matrix: OptionalMatrix = None,
     out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = OUTLIERS_OUT,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Name the nodes and devices that differ from their peers. Exits 1 if there are any."""
     from perfgate.canary.outliers.folder import survey_folder
@@ -360,5 +368,5 @@ def outliers(
         survey = survey_folder(folder, common.plan_if_any(matrix), skus or (), globs or ())
         report = SurveyReport(survey, common.invocation())
         page = report.publish(out)
-    common.conclude(report.document, render_survey_json(survey) if as_json else None, page)
+    common.conclude(report.document, render_survey_json(survey) if as_json else None, page, verbose)
     raise Exit(survey.exit_code)

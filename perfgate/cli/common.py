@@ -9,14 +9,16 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from perfgate.cli.flags import values_by_flag
 from perfgate.cli.options import DEFAULT_MATRIX
 from perfgate.model.plan import Plan
 from perfgate.progress import Progress, keeping_time
 from perfgate.report.document import Document, Tone
 from perfgate.report.next_steps import Invocation
-from perfgate.report.terminal import render_body, render_ending, styled
+from perfgate.report.terminal import in_one_screen, render_body, render_ending, styled
 
 LOG_WIDTH = 200  # A CI log has no width of its own.
+_SCREEN_WIDTH = 120
 _BAR_WIDTH = 20
 
 
@@ -39,10 +41,14 @@ def show(document: Document, stderr: bool = False) -> None:
     _print([*render_body(document, console(stderr).width), *render_ending(document)], stderr)
 
 
-def conclude(document: Document, json: str | None, report: Path | None = None) -> None:
+def conclude(
+    document: Document, json: str | None, report: Path | None = None, verbose: bool = True
+) -> None:
     """Prints a command's result. With `json`, stdout holds nothing else, and stderr the answer."""
     if json is None:
-        _print(render_body(document, console().width), stderr=False)
+        width = console().width if verbose else min(console().width, _SCREEN_WIDTH)
+        document = document if verbose else in_one_screen(document, width, str(report or ""))
+        _print(render_body(document, width), stderr=False)
     else:
         sys.stdout.write(json)
     _print(render_ending(document, str(report or "")), stderr=json is not None)
@@ -50,6 +56,12 @@ def conclude(document: Document, json: str | None, report: Path | None = None) -
 
 def invocation(matrix: Path | None = None, out: Path | None = None) -> Invocation:
     return Invocation(tuple(sys.argv[1:]), None if matrix == DEFAULT_MATRIX else matrix, out)
+
+
+def adapted(advice: str) -> str:
+    """Returns the advice, with the user's matrix and selection in each command that it names."""
+    values = values_by_flag(sys.argv[1:])
+    return invocation(next(map(Path, values["-m"] + values["--matrix"]), None)).adapted(advice)
 
 
 def plan_if_any(matrix: Path | None) -> Plan | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Argument, Context, Exit, Option
 
-from perfgate.cli.options import Globs, Json, OptionalMatrix, Rounds, StackName
+from perfgate.cli.options import Globs, Json, OptionalMatrix, Rounds, StackName, Verbose
 from perfgate.cli.selection import SelectionFlags, selection_flags
 from perfgate.store.reports import GATE_FILES, LATEST, VERDICT_FILES
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from perfgate.measure.selection import Selection
     from perfgate.report.folder import Keep
     from perfgate.report.next_steps import Invocation
+
+ExpectChange = Annotated[
+    bool, Option("--expect-change", help="Broken if the candidate loads what the baseline did.")
+]
 
 
 @selection_flags()
@@ -38,9 +42,7 @@ def gate(
     keep_going: Annotated[
         bool, Option("--keep-going", help="After a regression, decide the other metrics too.")
     ] = False,
-    expect_change: Annotated[
-        bool, Option("--expect-change", help="Broken if the candidate loads what the baseline did.")
-    ] = False,
+    expect_change: ExpectChange = False,
     git_bisect: Annotated[
         bool, Option("--git-bisect", help="Exit 125 if undecided or unbuilt, and 128 on an error.")
     ] = False,
@@ -58,6 +60,7 @@ def gate(
         bool, Option("--abort", help="End an interrupted --apply, and roll its node back.")
     ] = False,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Measure both sides, judge, and write the report."""
     from perfgate.cli import common, keeping
@@ -93,8 +96,9 @@ def gate(
                 )
             keep = progress.of_result(result)
     could_apply = "apply" in chosen.plan.canary.hooks and not (apply or against)
-    made_by = replace(common.invocation(flags.matrix, out), could_apply=could_apply)
-    _publish(result, made_by, out, keep, as_json)
+    made_by = common.invocation(flags.matrix, out)
+    made_by = replace(made_by, could_apply=could_apply, of_fleet=frozenset(chosen.nodes))
+    _publish(result, made_by, out, keep, as_json, verbose)
     comparison = result.comparison
     raise Exit(git_bisect_code(comparison) if git_bisect else comparison.verdict.exit_code)
 
@@ -133,7 +137,12 @@ def _revisions(flags: SelectionFlags, against: str, git_bisect: bool) -> Iterato
 
 
 def _publish(
-    result: "GateResult", made_by: "Invocation", out: Path, keep: "Keep", as_json: bool
+    result: "GateResult",
+    made_by: "Invocation",
+    out: Path,
+    keep: "Keep",
+    as_json: bool,
+    verbose: bool,
 ) -> None:
     """Writes a gate's report, and shows its verdict."""
     from perfgate.gate.report import GateReport
@@ -143,10 +152,10 @@ def _publish(
     try:
         page = report.publish(out, result.baseline, result.candidate, keep)
     finally:
-        show_verdict(report, as_json, page)  # A full disk must not cost the answer too.
+        show_verdict(report, as_json, page, verbose)  # A full disk must not cost the answer too.
 
 
-def show_verdict(report: "GateReport", as_json: bool, page: Path | None) -> None:
+def show_verdict(report: "GateReport", as_json: bool, page: Path | None, verbose: bool) -> None:
     """Shows a verdict in the terminal and on GitHub."""
     from perfgate.cli import common
     from perfgate.cli.github import tell_github
@@ -154,8 +163,9 @@ def show_verdict(report: "GateReport", as_json: bool, page: Path | None) -> None
     from perfgate.report.json import render_json
 
     verdict = report.comparison.verdict
-    tell_github(report.document, verdict.exit_code, partial(grouped_cases, report.overview))
-    common.conclude(report.document, render_json(verdict) if as_json else None, page)
+    tell_github(report.summary, verdict.exit_code, partial(grouped_cases, report.overview))
+    document = report.in_full if verbose else report.brief
+    common.conclude(document, render_json(verdict) if as_json else None, page, verbose)
 
 
 @selection_flags()
@@ -189,7 +199,8 @@ def run(
     write_atomically({output: encode_run(measured, output)})
     findings = run_findings(measured)
     with_place = len(measured.measurements) > 1
-    common.show(Document(finding_lines(findings + run_notes(measured), with_place)))
+    remedy_of = common.invocation(flags.matrix).remedy
+    common.show(Document(finding_lines(findings + run_notes(measured), with_place, remedy_of)))
     results = [r for device in measured.measurements for r in device.results if r.series]
     common.say(f"Wrote {count(len(results), 'result')} to {output}.")
     raise Exit(EXIT_CODES[Outcome.BROKEN] if findings else 0)
@@ -207,10 +218,12 @@ def compare(
     drift: Annotated[
         str | None, Option(metavar="5%", help="The standard deviation between separate runs.")
     ] = None,
+    expect_change: ExpectChange = False,
     matrix: OptionalMatrix = None,
     globs: Globs = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a report there too.")] = None,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Judge two sets of results, perfgate's or another tool's."""
     from perfgate.cli import common
@@ -233,9 +246,9 @@ def compare(
     if out:
         OwnedFolder(out).check(*VERDICT_FILES)
     before, after = load_sides([baseline], [candidate], globs or (), paired)
-    comparison = compare_results(before, after, paired, policy, drift=stated)
+    comparison = compare_results(before, after, paired, policy, (), stated, expect_change)
     report = GateReport(comparison, replace(common.invocation(matrix, out), started=after.started))
-    show_verdict(report, as_json, report.publish(out) if out else None)
+    show_verdict(report, as_json, report.publish(out) if out else None, verbose)
     raise Exit(comparison.verdict.exit_code)
 
 

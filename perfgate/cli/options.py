@@ -21,6 +21,7 @@ Globs = Annotated[
     Option("-k", metavar="GLOB", help="Only these benchmarks; with '!GLOB', all but. Repeatable."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Verbose = Annotated[bool, Option("-v", "--verbose", help="Print all; else one screen.")]
 StackName = Annotated[
     str | None, Option("--stack", metavar="STACK", help="The stack; else each SKU's candidate.")
 ]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from perfgate.cli.options import DEFAULT_MATRIX, HISTORY_OUT, Globs, Json, OptionalMatrix
+from perfgate.cli.options import DEFAULT_MATRIX, HISTORY_OUT, Globs, Json, OptionalMatrix, Verbose
 from perfgate.cli.streams import write_product
 from perfgate.store.reports import HISTORY_FILES
 
@@ -21,6 +21,7 @@ def history(
     globs: Globs = None,
     out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = HISTORY_OUT,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Find steps and slow drift over many runs, and plot them."""
     from perfgate.cli import common
@@ -38,7 +39,7 @@ def history(
         found = history_beside(matrix or DEFAULT_MATRIX, globs or (), policy)
     report = HistoryReport(found, common.invocation())
     page = report.publish(out)
-    common.conclude(report.document, render_history_json(found) if as_json else None, page)
+    common.conclude(report.document, render_history_json(found) if as_json else None, page, verbose)
 
 
 def export(

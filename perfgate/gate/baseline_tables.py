@@ -82,8 +82,12 @@ def widening(holdable: Sequence[Holdable]) -> Document:
         for name, held in sorted(widest.items())
     ]
     header = ("sku", "benchmark", "metric", "the policy allows", "widened")
-    warning = "Once widened, a driver that is worse by up to that much may pass by stored numbers."
-    return Document([Table(header, rows, header[3:]), Line(warning)])
+    warning = "Once widened, a driver that is worse by up to that much may pass by stored numbers"
+    if ratios := [held for held in widest.values() if held.check.scale.is_relative]:
+        worst = max(ratios, key=lambda held: (held.check.kind.is_steady, _tolerance(held)))
+        name = f"{worst.check.benchmark.name} {worst.check.metric}"
+        warning += f", such as by {_shown(worst.check, _tolerance(worst))} in {name}"
+    return Document([Table(header, rows, header[3:]), Line(f"{warning}.")])
 
 
 def _tolerance(holdable: Holdable) -> float:

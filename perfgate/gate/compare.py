@@ -28,6 +28,7 @@ def compare_results(
     policy: Policy | None = None,
     globs: Sequence[str] = (),
     drift: float | None = None,
+    expect_change: bool = False,
 ) -> Comparison:
     """Returns the verdict.
 
@@ -44,7 +45,13 @@ def compare_results(
     policy = policy if drift is None else policy.with_each(drift=drift)
     today = candidate.day or datetime.now(UTC).date()  # A table has no date.
     pairs = pair_up(before, after, method := _method_of(only, candidate, paired))
-    is_expected = candidate.expects_change and method is Method.SEQUENTIAL
+    if expect_change and not all(side.fingerprint for side in (*before, *after)):
+        problem = "--expect-change: these results do not say which driver they loaded"
+        raise InputError(problem, "Leave it out, or give perfgate's own runs and baselines.")
+    # What the candidate's gate expected holds against that gate's baseline, and no other run.
+    is_stored = all(isinstance(result, Baseline) for result in baseline)
+    is_of_gate = is_stored or method is Method.SEQUENTIAL
+    is_expected = expect_change or (candidate.expects_change and is_of_gate)
     of_stored = [p for p in pairs if method.is_paired and p.candidate and p.candidate.backstop]
     changes = driver_changes(pairs if is_expected else of_stored, is_expected)
     return judge_suite(pairs, Terms(policy, today=today), candidate.left_out, changes)

@@ -1,16 +1,28 @@
 """What `baseline accept` says of the later gate: how it will decide, and how sharply."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from perfgate.judge.holdable import Reach, Sharpness, sharpness
 from perfgate.measure.kept.keep import is_tied_to_module
 from perfgate.model.baseline import Baseline
 from perfgate.model.policy import Policy
 from perfgate.model.target import Target
-from perfgate.model.units import format_percent, some
+from perfgate.model.units import count, format_percent, some
 from perfgate.stats.drift import MIN_RUNS
 
 _OFTEN_ENOUGH = 0.9  # If a clean upgrade passes less often, the user is told what would help.
+
+
+def stored_files(accepted: Mapping[Path, Baseline], each: bool) -> Iterator[str]:
+    """Says how many runs the files hold: of `each`, or once for the like ones of a folder."""
+    alike = defaultdict(list)
+    for path, baseline in accepted.items():
+        alike[path if each else path.parent, len(baseline.runs)].append(path)
+    for (place, runs), paths in alike.items():
+        files = paths[0] if len(paths) == 1 else f"Each of {len(paths):,} files in {place}"
+        yield f"{files} holds {count(runs, 'run')}."
 
 
 def forecast(
@@ -19,7 +31,11 @@ def forecast(
     """Yields each SKU's sentences. `copies` says what became of each node's copy of its driver."""
     for sharp in sharpness(baselines, policy):
         of_sku = [baseline for baseline in baselines if baseline.target.sku == sharp.sku]
-        yield from (f"{node}: {said}." for node, said in copies.items() if node.sku == sharp.sku)
+        by_copy = defaultdict(list)
+        for node, said in copies.items():
+            if node.sku == sharp.sku:
+                by_copy[said].append(str(node.node))
+        yield from (f"{sharp.sku} on {some(names)}: {said}." for said, names in by_copy.items())
         by_method: dict[str, dict[str, None]] = {}
         for baseline in of_sku:
             by_method.setdefault(_method(baseline), {})[str(baseline.target.node)] = None

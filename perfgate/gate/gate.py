@@ -11,7 +11,7 @@ from perfgate.gate.stored import StoredSku, pair_with_stored
 from perfgate.judge.checks import plan_checks
 from perfgate.judge.coverage import driver_changes
 from perfgate.judge.device import Terms
-from perfgate.judge.error_rates import rounds_to_show
+from perfgate.judge.error_rates import rounds_to_advise
 from perfgate.judge.suite import judge_suite
 from perfgate.measure.selection import Selection, only_stack, stack_name, stack_names, with_editions
 from perfgate.model.baseline import newest_editions
@@ -148,7 +148,7 @@ def refuse_if_it_cannot_fail(
                 "Narrow the limit's glob, or give a kernel of your own its `bytes` or `flops`.",
                 Place(str(selection.plan.path)),
             )
-    rounds = rounds_to_show(max(check.alpha for check in checks)) if paired else 2
+    rounds = rounds_to_advise(max(check.alpha for check in checks)) if paired else 2
     least = rounds * (FASTEST_START + FASTEST_BENCHMARK * len(benchmarks))
     if (budget := policy.of(sku.name).budget) < least:
         raise InputError(

@@ -3,20 +3,21 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from perfgate.model.findings import Outcome, Trait
+from perfgate.model.findings import Code, Outcome, Trait
 from perfgate.model.pair import Comparison
-from perfgate.model.run import Run, Target
-from perfgate.model.units import count, format_value
+from perfgate.model.run import Run
+from perfgate.model.units import count, format_value, some
 from perfgate.model.verdict import Metric
 from perfgate.report import plots, words
 from perfgate.report.answers import Answer, overview_of
 from perfgate.report.cases import cases_of
-from perfgate.report.document import Document, Line, Part, Row, Section, Table, Tag, Tone
+from perfgate.report.document import NOTES, Document, Line, Part, Section, Table, Tag, Tone
 from perfgate.report.folder import Keep, write_report
-from perfgate.report.groups import finding_lines, metric_groups, places
+from perfgate.report.groups import finding_lines, metric_groups, places, worsened
 from perfgate.report.html import render_page
 from perfgate.report.json import render_json
 from perfgate.report.junit import render_junit
@@ -30,7 +31,8 @@ from perfgate.store.results import encode_run
 
 _MOST_ROWS = 50
 _MOST_EXPLAINED = 5
-_NUMBERS = ("baseline", "candidate", "change", "interval", "allowed", "of peak")
+_NUMBERS = ("baseline", "candidate", "change", "bound", "allowed", "of peak")
+_LONGEST_PLACE = 24
 
 
 class GateReport:
@@ -43,18 +45,49 @@ class GateReport:
 
     @cached_property
     def document(self) -> Document:
+        """What a page opens with, above a row for each metric, in which like cards are one."""
+        return self._with_evidence(in_full=False)
+
+    @property
+    def in_full(self) -> Document:
+        """The document with a row for each metric of each device, and with every finding."""
+        return self._with_evidence(in_full=True)
+
+    @cached_property
+    def brief(self) -> Document:
+        """The verdict, what failed or is open, and the one next step."""
+        overview, worst = self.overview, self.overview.answers[0]
+        parts: list[Part] = list(_failures(worst))
+        summary = [*_remedy(worst)]
+        if overview.has_several:
+            parts = [
+                Section(answer.sides, shown)
+                for answer in overview.answers
+                if answer.outcome is worst.outcome and (shown := list(_failures(answer)))
+            ]
+            parts += finding_lines(overview.common_findings, True, self._made_by.remedy)
+            summary = [*self.document.summary, *summary]
+        steps = overview.steps[: bool(worst.steps)]
+        return replace(self.document, parts=parts, summary=summary, steps=steps)
+
+    @property
+    def summary(self) -> Document:
+        """The document for a CI system, where a pass needs no rows."""
+        return self.brief if self.comparison.verdict.outcome is Outcome.PASS else self.document
+
+    def _with_evidence(self, in_full: bool) -> Document:
         overview, verdict = self.overview, self.comparison.verdict
         parts: list[Part]
         if overview.has_several:
             parts = [
-                Section(answer.sides, [*_evidence(answer), *_explanation(answer)])
+                Section(answer.sides, [*_evidence(answer, in_full), *_explanation(answer)])
                 for answer in overview.answers
             ]
-            parts += finding_lines(overview.common_findings, with_place=True)
+            parts += finding_lines(overview.common_findings, True, self._made_by.remedy, in_full)
             summary = [_pair_line(*numbered) for numbered in enumerate(overview.answers, start=1)]
         else:
             (answer,) = overview.answers
-            parts, summary = list(_evidence(answer)), list(_explanation(answer))
+            parts, summary = list(_evidence(answer, in_full)), list(_explanation(answer))
         advice = overview.advice[:1].lower() + overview.advice[1:]
         return Document(
             parts,
@@ -94,7 +127,7 @@ class GateReport:
             reports.VERDICT: render_json(verdict),
             reports.REPORT: self.render_html(),
             reports.JUNIT: render_junit(cases_of(verdict), verdict.exit_code),
-            reports.SUMMARY: within(render_markdown(self.document)),
+            reports.SUMMARY: within(render_markdown(self.summary)),
             reports.METRICS: render_prometheus(comparison, time.time()),
         }
         for name, run in ((reports.BASELINE, baseline), (reports.CANDIDATE, candidate)):
@@ -112,76 +145,119 @@ def _pair_line(number: int, answer: Answer) -> Line:
     return Line(text, answer.outcome.upper(), tone, joint=" ", link=f"#p{number}")
 
 
-def _evidence(answer: Answer) -> Iterator[Line | Table]:
+def _evidence(answer: Answer, in_full: bool) -> Iterator[Line | Table]:
     """Yields the table of one pair's metrics, its waivers and its findings."""
+    if measured := [metric for metric in answer.verdict.metrics if metric.rounds]:
+        groups = [[metric] for metric in measured] if in_full else metric_groups(measured)
+        shown = groups if in_full else groups[:_MOST_ROWS]
+        table = _table(shown, groups[len(shown) :], answer)
+        worse = sum(group[0].measured_worse for group in shown)
+        others = sum(not metric.measured_worse for metric in measured)
+        title = count(others, "other metric" if worse else "metric")
+        yield replace(
+            table,
+            rows=table.rows[:worse],
+            folded=table.rows[worse:],
+            fold_title=f"{title} of {answer.name}" if answer.name else title,
+        )
+    yield from _findings(answer, in_full)
+
+
+def _failures(answer: Answer) -> Iterator[Line | Table]:
+    """Yields only the metrics that have the pair's outcome, its findings, and their causes."""
+    failed: list[list[Metric]] = []
+    others: list[list[Metric]] = []
+    for group in metric_groups(metric for metric in answer.verdict.metrics if metric.rounds):
+        (failed if group[0].outcome is answer.outcome else others).append(group)
+    if failed and answer.outcome is not Outcome.PASS:
+        table = _table(worsened(answer.verdict) or failed, others, answer)
+        yield replace(table, dispensable=("of peak", "bound", "outcome", "baseline", "candidate"))
+    for worse in answer.worse:
+        if worse.why:
+            yield Line(f"{worse.benchmark}: {worse.why}", "why", Tone.STRONG)
+    yield from (Line(reason, "open", Tone.STRONG) for reason in answer.open_questions)
+    # Beside a failure, a note that asks for nothing is only named.
+    quiet = [f for f in answer.findings if not f.outcome and f.code.has(Trait.NEEDS_NO_ACTION)]
+    named = dict.fromkeys(f.code for f in quiet if answer.outcome is not Outcome.PASS)
+    named.pop(Code.LIBRARY_CHANGED, None)  # It may be the cause.
+    findings = [f for f in answer.findings if f.outcome or f.code not in named]
+    yield from _findings(replace(answer, findings=findings), in_full=False)
+    if named:
+        yield Line(", ".join(named), NOTES, Tone.SOFT)
+    if answer.stopped_early:
+        yield Line(answer.stopped_early, tone=Tone.SOFT)
+
+
+def _findings(answer: Answer, in_full: bool) -> Iterator[Line]:
     verdict = answer.verdict
-    targets = {metric.target for metric in verdict.metrics}
-    targets |= {Target(f.sku, f.node, f.device) for f in verdict.findings if f.outcome}
-    with_place = len(targets) > 1
-    if measured := [metric for metric in verdict.metrics if metric.rounds]:
-        yield _metrics_table(measured, with_place, answer.name)
     waived = (f"{m.benchmark} {m.metric}: waiver {m.waiver}" for m in verdict.metrics if m.waiver)
     yield from (Line(text, tone=Tone.SOFT) for text in dict.fromkeys(waived))
-    yield from finding_lines(answer.findings, with_place, answer.remedy)
+    yield from finding_lines(answer.findings, answer.names_places, answer.remedy_of, in_full)
 
 
 def _explanation(answer: Answer) -> Iterator[Line]:
     """Yields what is worse or open in one pair, why, and what to do where that is no command."""
     for worse in answer.worse[:_MOST_EXPLAINED]:
-        changes = (f"{words.metric_name(m)} {words.change(m)}" for m in worse.metrics)
         why = [Line(f"Why: {worse.why}.")] if worse.why else []
-        yield Line(f"{worse.title}: {', '.join(changes)}", "worse", Tone.STRONG, why)
+        yield Line(f"{worse.title}: {', '.join(worse.changes)}", "worse", Tone.STRONG, why)
     if rest := len(answer.worse[_MOST_EXPLAINED:]):
         yield Line(count(rest, "more benchmark"), "worse", Tone.STRONG)
     for reason in answer.open_questions[:_MOST_EXPLAINED]:
         yield Line(reason, "open", Tone.STRONG)
     if answer.stopped_early:
         yield Line(answer.stopped_early, tone=Tone.SOFT)
-    if answer.remedy:
-        yield Line(answer.remedy, "next", Tone.STRONG, has_code=True)
+    yield from _remedy(answer)
 
 
-def _metrics_table(metrics: Sequence[Metric], with_place: bool, pair: str) -> Table:
-    """Returns the metrics' table. A long one shows only the worst device of each metric."""
-    groups = metric_groups(metrics) if len(metrics) > _MOST_ROWS else [[m] for m in metrics]
+def _remedy(answer: Answer) -> list[Line]:
+    return [Line(answer.remedy, "next", Tone.STRONG, has_code=True)] if answer.remedy else []
+
+
+def _table(
+    groups: Sequence[Sequence[Metric]], left_off: Sequence[Sequence[Metric]], answer: Answer
+) -> Table:
+    """Returns a row for each group of devices, above the count of the metrics that are left off."""
     header = ["outcome", "where", "benchmark", "metric", *_NUMBERS]
-    if not with_place:
+    if not answer.names_places:
         header.remove("where")
-    if all(metric.peak_share is None for metric in metrics):
+    if all(group[0].peak_share is None for group in groups):
         header.remove("of peak")
-
-    def rows(are_worse: bool) -> list[Row]:
-        shown = (group for group in groups[:_MOST_ROWS] if group[0].measured_worse is are_worse)
-        return [[cells[title] for title in header] for cells in map(_cells, shown)]
-
-    left_off = Counter(metric.outcome for group in groups[_MOST_ROWS:] for metric in group)
-    counts = ", ".join(f"{number} {outcome}" for outcome, number in left_off.items())
-    others = sum(not metric.measured_worse for metric in metrics)
-    noun = "other metric" if others < len(metrics) else "metric"
+    counts = Counter(metric.outcome for group in left_off for metric in group)
+    tally = ", ".join(f"{number:,} {outcome}" for outcome, number in counts.items())
+    remarks = [f"not shown: {tally}"] if tally else []
+    if any(len(group) > 1 for group in groups):
+        remarks.append("levels are the worst device's")
+    with_node = len({metric.node for metric in answer.verdict.metrics}) > 1
     return Table(
         header,
-        rows(are_worse=True),
+        [[cells[title] for title in header] for cells in (_cells(g, with_node) for g in groups)],
         _NUMBERS,
-        dispensable=("allowed", "baseline", "candidate", "interval"),
-        folded=rows(are_worse=False),
-        fold_title=count(others, noun) + (f" of {pair}" if pair else ""),
-        caption=f"not shown: {counts}; --json lists all" if counts else "",
+        dispensable=("of peak", "bound", "baseline", "candidate", "allowed"),
+        caption="; ".join(remarks),
     )
 
 
-def _cells(group: Sequence[Metric]) -> dict[str, str | Tag]:
+def _place(group: Sequence[Metric], with_node: bool) -> str:
+    """Returns the devices of a row, in few enough words for a column."""
+    targets = [m.target if with_node else replace(m.target, node=None) for m in group]
+    if len(named := places(targets)) <= _LONGEST_PLACE or len(group) == 1:
+        return named
+    return some(list(dict.fromkeys(str(target.node) for target in targets)), most=1)
+
+
+def _cells(group: Sequence[Metric], with_node: bool) -> dict[str, str | Tag]:
     worst = group[0]
     # Many undecided rows would be a wall of amber.
     tone = Tone.PLAIN if worst.outcome is Outcome.INCONCLUSIVE else Tone(worst.outcome)
     return {
         "outcome": Tag(worst.outcome, tone),
-        "where": places(metric.target for metric in group),
+        "where": _place(group, with_node),
         "benchmark": worst.benchmark,
         "metric": words.metric_name(worst),
         "baseline": format_value(worst.baseline, worst.unit),
         "candidate": format_value(worst.candidate, worst.unit),
-        "change": words.change(worst),
-        "interval": words.interval(worst),
+        "change": words.changes(group),
+        "bound": words.interval(worst),
         "allowed": words.allowed(worst),
         "of peak": words.of_peak(worst),
     }

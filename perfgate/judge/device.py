@@ -8,7 +8,7 @@ import numpy as np
 
 from perfgate.judge.checks import Check, first_look_of, plan_checks
 from perfgate.judge.circumstances import circumstances, other_place
-from perfgate.judge.error_rates import rounds_to_show
+from perfgate.judge.error_rates import rounds_to_advise, rounds_to_show
 from perfgate.judge.expected import to_judge
 from perfgate.judge.gates import hard_gates, voids_device
 from perfgate.judge.known_faults import settle_known_faults
@@ -311,7 +311,8 @@ def _too_few_rounds(checks: list[Check], metrics: list[Metric], sides: Sides) ->
     )
     if any(not _is_timer_coarse(check, sides) for check in undecided):
         rounds = max(metric.rounds for metric in metrics)
-        needed = rounds_to_show(max(check.alpha for check in checks))
-        if rounds < needed and not any(metric.measured_worse for metric in metrics):
+        alpha = max(check.alpha for check in checks)
+        if rounds < rounds_to_show(alpha) and not any(metric.measured_worse for metric in metrics):
+            needed = rounds_to_advise(alpha)
             message = f"{count(rounds, 'round')} could never show a regression; it takes {needed}"
             yield Finding(Code.TOO_FEW_ROUNDS, message, Outcome.INCONCLUSIVE)

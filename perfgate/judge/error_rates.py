@@ -105,6 +105,11 @@ def rounds_to_show(alpha: float) -> int:
     return math.ceil(-math.log2(alpha))
 
 
+def rounds_to_advise(alpha: float) -> int:
+    """Returns the fewest rounds that can show a regression, however often a gate has looked."""
+    return rounds_to_show(alpha * LEAST_LAST_LOOK.alpha_share)
+
+
 def first_look(alpha: float) -> int:
     """Returns the fewest rounds at which a sequential gate can fail."""
     return rounds_to_show(alpha * _FIRST_SHARE) + 1

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 from perfgate.model.findings import Outcome
+from perfgate.model.verdict import Metric
 from perfgate.report.answers import Answer, Overview
 from perfgate.report.cases import Case, message_of
-from perfgate.report.groups import FindingGroup, finding_groups, metric_groups
-from perfgate.report.words import printable
+from perfgate.report.groups import FindingGroup, finding_groups, metric_groups, places
+from perfgate.report.words import changes, printable
 
 MOST = 10  # GitHub shows no more annotations for one step.
 
@@ -25,6 +26,14 @@ def _of_findings(group: str, kinds: Iterable[FindingGroup], with_place: bool) ->
             yield Case(group, name, outcome, where + kind.summary, detail)
 
 
+def _of_devices(group: Sequence[Metric], with_place: bool) -> str:
+    """Returns the message of one metric's worst device, and the changes on all of them."""
+    message = message_of(group[0]) + (f", on {places([group[0].target])}" if with_place else "")
+    if len(group) == 1:
+        return message
+    return f"{message}; it is {changes(group)} on {places(metric.target for metric in group)}"
+
+
 def _of_answer(answer: Answer) -> Iterator[Case]:
     verdict, group = answer.verdict, answer.name if answer.sku else "results"
     if answer.outcome is Outcome.INCONCLUSIVE:
@@ -36,9 +45,9 @@ def _of_answer(answer: Answer) -> Iterator[Case]:
     yield from _of_findings(group, [k for k in kinds if k.comes_first], answer.has_several_places)
     # Each benchmark gets one annotation, so that a few of them cannot crowd out the findings.
     for worse in answer.worse[: MOST // 2]:
-        first, *others = worse.metrics
-        message = message_of(first) + (f", on {worse.where}" if worse.where else "")
-        detail = "\n".join([*map(message_of, others), worse.why]).strip()
+        first = worse.groups[0][0]
+        message, *others = (_of_devices(same, answer.has_several_places) for same in worse.groups)
+        detail = "\n".join([*others, worse.why]).strip()
         yield Case(group, f"{first.benchmark} {first.metric}", first.outcome, message, detail)
     lesser = [kind for kind in kinds if not kind.comes_first]
     yield from _of_findings(group, lesser, answer.has_several_places)

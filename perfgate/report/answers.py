@@ -1,32 +1,46 @@
 """Works out what every report says first, so that all of them say the same."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
 from perfgate.model.baseline import Baseline
-from perfgate.model.findings import Finding, Outcome
+from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Comparison, Pair, Reference
+from perfgate.model.target import Target
 from perfgate.model.units import count, some
 from perfgate.model.verdict import Metric, PairOutcome, Verdict
 from perfgate.report import words
 from perfgate.report.document import Step
-from perfgate.report.groups import places, worsened
-from perfgate.report.next_steps import Invocation, next_steps
+from perfgate.report.groups import places, severity, worsened
+from perfgate.report.next_steps import Invocation, has_stored_numbers, is_after_upgrade, next_steps
 
 
 @dataclass(frozen=True)
 class Worse:
     """A benchmark that got worse, on one device or on many."""
 
-    metrics: list[Metric]  # Each is of its worst device.
+    groups: list[list[Metric]]  # Each is one metric on its devices, with the worst first.
     where: str  # It is empty if only one device was measured.
-    why: str
+    why: str  # It names its device, unless all have the same evidence.
+
+    @property
+    def benchmark(self) -> str:
+        return self.groups[0][0].benchmark
 
     @property
     def title(self) -> str:
-        return self.metrics[0].benchmark + (f" on {self.where}" if self.where else "")
+        return self.benchmark + (f" on {self.where}" if self.where else "")
+
+    @property
+    def changes(self) -> Iterator[str]:
+        """Yields each metric's changes, with its devices if it is not worse on all of them."""
+        everywhere = {metric.target for group in self.groups for metric in group}
+        for group in self.groups:
+            own = f" on {places(m.target for m in group)}" if len(group) < len(everywhere) else ""
+            yield f"{words.metric_name(group[0])} {words.changes(group)}{own}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,7 @@ class Answer:
     findings: list[Finding]  # Those that concern several pairs are the overview's.
     commands: list[Step]
     stopped_early: str | None  # It says why metrics are undecided beside a regression.
+    made_by: Invocation
 
     @property
     def verdict(self) -> Verdict:
@@ -70,25 +85,28 @@ class Answer:
         return len({pair.target for pair in self.comparison.pairs}) > 1
 
     @cached_property
+    def names_places(self) -> bool:
+        """Whether its metrics and faults are of several places, so that each must name its own."""
+        targets = {metric.target for metric in self.verdict.metrics}
+        faults = (finding for finding in self.verdict.findings if finding.outcome)
+        return len(targets | {Target(f.sku, f.node, f.device) for f in faults}) > 1
+
+    @cached_property
     def worse(self) -> list[Worse]:
         by_benchmark = defaultdict(list)
         for group in worsened(self.verdict):
             by_benchmark[group[0].benchmark].append(group)
-        causes = {
-            (diagnosis.target, diagnosis.benchmark): diagnosis
-            for diagnosis in self.verdict.diagnoses
-        }
+        causes: dict[str, dict[Target, str]] = defaultdict(dict)
+        for diagnosis in self.verdict.diagnoses:
+            causes[diagnosis.benchmark][diagnosis.target] = words.why(diagnosis)
         found = []
         for name, groups in by_benchmark.items():
             where = places(metric.target for group in groups for metric in group)
-            cause = causes.get((groups[0][0].target, name))
-            found.append(
-                Worse(
-                    metrics=[group[0] for group in groups],
-                    where=where if self.has_several_places else "",
-                    why=words.why(cause) if cause else "",
-                )
-            )
+            worst = groups[0][0].target
+            why = causes[name].get(worst, "")
+            if why and len(set(causes[name].values())) > 1:
+                why = f"on {places([worst])}, {why}"
+            found.append(Worse(groups, where if self.has_several_places else "", why))
         return found
 
     @cached_property
@@ -99,10 +117,17 @@ class Answer:
 
     @cached_property
     def remedy(self) -> str:
-        """What to do about an inconclusive verdict, where that is no command."""
-        if self.outcome is not Outcome.INCONCLUSIVE:
-            return ""
-        return words.remedy(self.verdict, has_command=bool(self.commands))
+        """What to do about the verdict, where that is no command."""
+        is_stored = self.made_by.measures and any(map(has_stored_numbers, self.comparison.pairs))
+        if self.outcome is Outcome.INCONCLUSIVE:
+            return self.made_by.adapted(words.remedy(self.verdict, bool(self.commands), is_stored))
+        is_installed = self.made_by.measures and is_after_upgrade(self.comparison)
+        return words.ROLL_BACK if self.outcome is Outcome.REGRESSION and is_installed else ""
+
+    def remedy_of(self, findings: Sequence[Finding]) -> str:
+        """Returns what to do about findings of one kind, unless the pair's `remedy` says it."""
+        is_said = self.outcome is Outcome.INCONCLUSIVE and findings[0].code is Code.DRIFT_UNKNOWN
+        return "" if is_said else self.made_by.remedy(findings)
 
     @property
     def steps(self) -> list[Step]:
@@ -162,17 +187,17 @@ class Overview:
         if not others:
             return worst.headline
         if self.verdict.outcome is Outcome.PASS:
-            return f"{words.headline(self.verdict)}, for {count(len(self.answers), 'pair')}"
+            return f"{words.gist(self.verdict)}, for {count(len(self.answers), 'pair')}"
         by_outcome = defaultdict(list)
         for answer in others:
             by_outcome[answer.outcome].append(answer.name)
-        rest = "; ".join(f"{outcome}: {some(names)}" for outcome, names in by_outcome.items())
-        return f"{worst.name}: {worst.headline}; {rest}"
+        rest = "; ".join(f"{outcome}: {some(names, 2)}" for outcome, names in by_outcome.items())
+        return f"{worst.name}: {words.gist(worst.verdict)}; {rest}"
 
     @property
     def steps(self) -> list[Step]:
         return [
-            Step(f"{purpose} ({answer.name})" if self.has_several else purpose, command)
+            Step(f"{purpose}, for {answer.name}" if self.has_several else purpose, command)
             for answer in self.answers
             for purpose, command in answer.steps
         ]
@@ -212,9 +237,9 @@ def overview_of(comparison: Comparison, made_by: Invocation) -> Overview:
     def answer(own: Comparison, findings: list[Finding], pair: PairOutcome | None) -> Answer:
         sku = own.pairs[0].target.sku if own.pairs else None
         baseline, candidate = _names(own.pairs, made_by)
-        commands = [Step(*step) for step in next_steps(comparison, made_by, pair)]
+        commands = next_steps(comparison, made_by, pair)
         early = None if "--keep-going" in made_by.words else words.stopped_early(own.verdict)
-        return Answer(own, sku, baseline, candidate, findings, commands, early)
+        return Answer(own, sku, baseline, candidate, findings, commands, early, made_by)
 
     if len(verdict.pairs) < 2:
         only = answer(comparison, list(verdict.findings), None)
@@ -226,6 +251,6 @@ def overview_of(comparison: Comparison, made_by: Invocation) -> Overview:
             by_pair[concerned[0]].append(finding)
         else:
             common.append(finding)
-    pairs = sorted(verdict.pairs, key=lambda pair: pair.outcome.rank)
-    answers = [answer(comparison.of_pair(pair), by_pair[pair], pair) for pair in pairs]
+    answers = [answer(comparison.of_pair(pair), by_pair[pair], pair) for pair in verdict.pairs]
+    answers.sort(key=lambda answer: severity(answer.verdict))
     return Overview(verdict, answers, common, made_by.started)

@@ -38,7 +38,7 @@ def _unique(cases: Iterable[Case]) -> list[Case]:
 def message_of(metric: Metric) -> str:
     bounds = f"{words.interval(metric)}, with {words.allowed(metric)} allowed"
     if metric.measured_worse:
-        return f"{words.what_happened(metric)}; the interval is {bounds}"
+        return f"{words.what_happened(metric)}; it is {bounds}"
     said = f"{words.change(metric)} ({bounds})"
     if note := words.note(metric):
         return f"{said}: {note}" if metric.rounds else note

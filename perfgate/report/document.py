@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+NOTES = "notes"  # The label of a line that only names some notes.
+
 
 class Tone(StrEnum):
     """How a piece of text stands out. Each `Outcome` has the tone of its name."""
@@ -47,7 +49,7 @@ class Tag(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A command to run next, and what for, as in "find the release"."""
+    """A command to run next, with what for and what it costs, as in "check it (seconds)"."""
 
     purpose: str
     command: str
@@ -64,7 +66,7 @@ class Line:
     log: Sequence[str] = ()  # A program's own lines. Markdown leaves them to the page.
     joint: str = ": "  # What stands between the label and the text.
     link: str = ""  # Where the label leads on a page.
-    has_code: bool = False  # It holds no user's text, so Markdown may take its backticks for code.
+    has_code: bool = False  # It is advice, and Markdown takes what it has in backticks for code.
 
 
 Row = Sequence[str | Tag]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -105,36 +105,44 @@ def finding_groups(findings: Iterable[Finding]) -> list[FindingGroup]:
     return sorted((FindingGroup(tuple(group)) for group in by_kind.values()), key=worst_first)
 
 
-def finding_lines(findings: Iterable[Finding], with_place: bool, next_step: str = "") -> list[Line]:
-    """Returns a line for each kind, above its remedy. The `next_step` is for the caller to say."""
+def finding_lines(
+    findings: Iterable[Finding],
+    with_place: bool,
+    remedy_of: Callable[[Sequence[Finding]], str],
+    in_full: bool = False,
+) -> list[Line]:
+    """Returns a line for each kind, above its remedy. Unless `in_full`, a long list is cut."""
     lines, logged = [], set[str]()
     for group in finding_groups(findings):
         first = group.first
-        leading, *below = _message_lines(group, with_place, logged)
+        leading, *below = _message_lines(group, with_place, logged, in_full)
         needs_remedy = first.outcome or not first.code.has(Trait.NEEDS_NO_ACTION)
-        if needs_remedy and first.remedy != next_step:
-            below.append(Line(first.remedy, has_code=True))
+        if needs_remedy and (remedy := remedy_of(group.findings)):
+            below.append(Line(remedy, has_code=True))
         tone = Tone(first.outcome or Tone.SOFT)
         lines.append(Line(leading.text, first.code, tone, below, leading.log))
     return lines
 
 
-def _message_lines(group: FindingGroup, with_place: bool, logged: set[str]) -> Iterator[Line]:
+def _message_lines(
+    group: FindingGroup, with_place: bool, logged: set[str], in_full: bool
+) -> Iterator[Line]:
     """Yields each message with its log, unless that is among the `logged`, to which it adds."""
     first, messages = group.first, group.messages
-    if len(group.capabilities) > _MOST_CAPABILITIES:
+    most = len(messages) if in_full else _MOST_MESSAGES
+    if len(group.capabilities) > _MOST_CAPABILITIES and not in_full:
         messages = [(f"{group.summary}; --json lists all", group.where)]
     logs = {message: log for log, message in reversed(group.logs.items())}
     is_placed = first.outcome and (with_place or first.code.has(Trait.NAMES_NODE))
-    for message, where in messages[:_MOST_MESSAGES]:
+    for message, where in messages[:most]:
         place = " / ".join(filter(None, (first.sku, where))) if is_placed else ""
         log, lines = logs.get(message), []
-        if log and log not in logged and len(logged) < _MOST_LOGS:
+        if log and log not in logged and (in_full or len(logged) < _MOST_LOGS):
             logged.add(log)
             lines = [line for line in log.splitlines() if line.strip()]
         shown = lines[:LOG_LINES] if first.code is Code.BUILD_FAILED else lines[-LOG_LINES:]
         yield Line(f"{place}: {message}" if place else message, log=shown)
-    if rest := len(messages[_MOST_MESSAGES:]):
+    if rest := len(messages[most:]):
         yield Line(f"and {rest:,} more of this kind; --json lists all", tone=Tone.SOFT)
 
 
@@ -148,20 +156,30 @@ def metric_groups(metrics: Iterable[Metric]) -> list[list[Metric]]:
     return list(by_metric.values())
 
 
+def _weight(metric: Metric) -> float:
+    """The median is what people mean by slower, so it leads unless another change dwarfs it."""
+    return math.log1p(max(metric.change or 0, 0)) * (3 if metric.kind.is_main else 1)
+
+
 def worsened(verdict: Verdict) -> list[list[Metric]]:
-    """Returns the metrics that were measured to be worse, each with its devices, worst first.
-
-    The median is what people mean by slower, so it leads unless another change dwarfs it.
-    """
-
-    def weight(group: Sequence[Metric]) -> float:
-        worst = group[0]
-        if worst.change is None:
-            return 0.0
-        return math.log1p(max(worst.change, 0)) * (3 if worst.kind.is_main else 1)
-
+    """Returns the metrics that were measured to be worse, each with its devices, worst first."""
     groups = metric_groups(metric for metric in verdict.metrics if metric.measured_worse)
-    if groups and groups[0][0].change is None:
-        # A leak has no ratio, and the verdict has already ranked it by its tolerance.
-        return [groups[0], *sorted(groups[1:], key=weight, reverse=True)]
-    return sorted(groups, key=weight, reverse=True)
+    # A leak has no ratio, and the verdict has already ranked it by its tolerance.
+    leading = groups[:1] if groups and groups[0][0].change is None else []
+    return leading + sorted(groups[len(leading) :], key=lambda group: -_weight(group[0]))
+
+
+def severity(verdict: Verdict) -> tuple[int, bool, bool, float]:
+    """Returns the key that sorts the verdicts on several pairs, with the worst first.
+
+    Within one outcome, a wrong result outweighs a crash, and that outweighs any slowdown.
+    """
+    faults = finding_groups(f for f in verdict.findings if f.outcome is verdict.outcome)
+    codes = {group.first.code for group in faults if group.comes_first}
+    sizes = [
+        # A change without a ratio counts in tolerances, each as a median's 5%.
+        _weight(m) or 3 * math.log1p(0.05 * max(m.difference or 0, 0) / (m.tolerance or math.inf))
+        for m in verdict.metrics
+        if m.outcome is verdict.outcome is not Outcome.PASS
+    ]
+    return verdict.outcome.rank, Code.WRONG_RESULT not in codes, not codes, -max(sizes, default=0)

@@ -10,13 +10,23 @@ from perfgate.report.document import Document, Line, Part, Row, Section, Table, 
 MOST_BYTES = 60_000  # A comment on GitHub holds 65,536 characters.
 MOST_ROWS = 100
 _LONGEST_TEXT = 2000
+_CODE = re.compile(r"(?<!`)(`[^`]+`)(?!`)")
 _SPECIAL = re.compile(r"[\\`*\[\]<>&|~$!#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def text(value: object) -> str:
     """Escapes a value, so that it is never read as markup, a link or a mention."""
-    line = " ".join(words.printable(str(value)).split())[:_LONGEST_TEXT]
+    return _escaped(" ".join(words.printable(str(value)).split())[:_LONGEST_TEXT])
+
+
+def _escaped(line: str) -> str:
     return _SPECIAL.sub(lambda match: f"\\{match[0]}", line).replace("@", "@\u2060")
+
+
+def _with_code(value: str) -> str:
+    """Escapes like `text`, apart from what stands in backticks, which becomes code."""
+    pieces = _CODE.split(" ".join(words.printable(value).split()))
+    return "".join(piece if n % 2 else _escaped(piece) for n, piece in enumerate(pieces))
 
 
 def _in_html(value: str) -> str:
@@ -89,7 +99,7 @@ def _render_parts(parts: Iterable[Part]) -> Iterator[str]:
 
 def _render_line(line: Line, indent: str = "") -> Iterator[str]:
     label = f"**{text(_marked(line.label, line.tone))}**{line.joint}" if line.label else ""
-    yield f"{indent}- {label}{line.text if line.has_code else text(line.text)}"
+    yield f"{indent}- {label}{_with_code(line.text) if line.has_code else text(line.text)}"
     for below in line.below:
         yield from _render_line(below, f"{indent}  ")
 

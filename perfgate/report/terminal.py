@@ -1,13 +1,19 @@
 """Shows a document in a terminal. The answer comes last, where the reader's eye is."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
+from typing import TypeVar
 
 import rich.table
-from rich.console import RenderableType
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
 from rich.text import Text
 
-from perfgate.report.document import Document, Line, Part, Section, Table, Tag, Tone
+from perfgate.model.units import count, some
+from perfgate.report.document import NOTES, Document, Line, Part, Section, Table, Tag, Tone
 from perfgate.report.words import for_log
 
 _STYLES = {
@@ -20,6 +26,10 @@ _STYLES = {
     Tone.SOFT: "dim",
 }
 _LONGEST_LOG_LINE = 300
+_LONGEST_ANSWER = 160  # In a longer last line, the error rates would bury the verdict.
+SCREEN_LINES = 24
+_CUT = "This is cut to one screen; --verbose prints all."
+Kept = TypeVar("Kept", bound=Part)
 
 
 def styled(text: str, tone: Tone = Tone.PLAIN) -> Text:
@@ -41,13 +51,91 @@ def render_ending(document: Document, report: str = "") -> Iterator[RenderableTy
         yield styled(f"to {purpose}: {command}")
     if report:
         yield styled(f"report: {report}")
+    outcome = document.outcome or Tag("", Tone.PLAIN)
+    sentence = "; ".join(filter(None, (document.headline, document.error_rates)))
+    if document.error_rates and len(f"{outcome.text}: {sentence}.") > _LONGEST_ANSWER:
+        yield styled(document.error_rates, Tone.SOFT)
+        sentence = document.headline
     if document.subject:
         yield styled(document.subject, Tone.STRONG)
     if document.headline:
-        sentence = "; ".join(filter(None, (document.headline, document.error_rates)))
-        outcome = document.outcome or Tag("", Tone.PLAIN)
         label, tone = outcome.text.upper(), outcome.tone if outcome.text else Tone.PLAIN
         yield from _render_line(Line(f"{sentence}.", label, tone))
+
+
+def in_one_screen(document: Document, width: int, report: str = "") -> Document:
+    """Returns as much of the document as fits a screen. Its steps and its answer stay whole.
+
+    Notes give way first. Then every list is cut to the same length, the longest that fits.
+    """
+    console = Console(width=width)
+
+    def fits(shown: Document) -> bool:
+        height = 0
+        for part in chain(render_body(shown, width), render_ending(shown, report)):
+            if isinstance(part, Text):  # The terminal wraps it, in the middle of a word too.
+                height += sum(math.ceil(cell_len(s) / width) or 1 for s in part.plain.split("\n"))
+            else:
+                height += len(console.render_lines(part))
+        return height <= SCREEN_LINES
+
+    def cut(most: int, names_notes: bool) -> Document:
+        cutter = _Cutter(most, width, names_notes)
+        return replace(
+            document, parts=cutter.parts(document.parts), summary=cutter.parts(document.summary)
+        )
+
+    # A list that is longer than the screen never fits, and it may take seconds to render.
+    if fits(cut(SCREEN_LINES, names_notes=False)):
+        return document
+    for most in range(SCREEN_LINES, 0, -1):
+        shown = cut(most, names_notes=True)
+        shown = replace(shown, summary=[*shown.summary, Line(_CUT, tone=Tone.SOFT)])
+        if fits(shown):
+            break
+    return shown
+
+
+@dataclass(frozen=True)
+class _Cutter:
+    """Keeps the `most` first rows of a table, and so many lines of each tone."""
+
+    most: int
+    width: int
+    names_notes: bool  # Notes that have a label shrink to one line of those.
+
+    def parts(self, parts: Iterable[Kept]) -> list[Kept | Line]:
+        kept: list[Kept | Line] = []
+        seen, notes = Counter[object](), []
+        for part in parts:
+            seen[kind := (part.tone, part.has_code) if isinstance(part, Line) else type(part)] += 1
+            if (
+                self.names_notes
+                and isinstance(part, Line)
+                and part.label
+                and part.tone is Tone.SOFT
+            ):
+                notes.append(part.text if part.label == NOTES else part.label.strip())
+            elif seen[kind] <= self.most:
+                kept.append(self._part(part))
+        if notes:
+            kept.append(Line(some(list(dict.fromkeys(notes)), 6), NOTES, Tone.SOFT))
+        return kept
+
+    def _part(self, part: Kept) -> Kept:
+        if isinstance(part, Section):
+            return replace(part, parts=self.parts(part.parts))
+        if isinstance(part, Table):
+            rows = [*part.rows, *part.folded]
+            rest = len(rows[self.most :])
+            caption = "; ".join(filter(None, (rest and count(rest, "more row"), part.caption)))
+            return replace(part, rows=rows[: self.most], folded=(), caption=caption)
+        text, longest, end = part.text, (self.most + 2) * self.width, self.most // 2
+        if len(text) > longest and not part.has_code:
+            text = f"{text[:longest]}…"
+        # A compiler says the most in its first lines, and a traceback in its last.
+        log = [*part.log[:end], *part.log[max(end, len(part.log) + end - self.most) :]]
+        return replace(part, text=text, below=self.parts(part.below), log=log)
 
 
 def _render_parts(parts: Sequence[Part], width: int) -> Iterator[RenderableType]:
@@ -87,7 +175,7 @@ def _render_table(table: Table, width: int) -> Iterator[RenderableType]:
         for number, title in enumerate(table.header)
     }
     for title in table.dispensable:
-        if sum(widths.values()) > width:
+        if title in table.header and sum(widths.values()) > width:
             del widths[table.header.index(title)]
     made = rich.table.Table(
         box=None, pad_edge=False, header_style="dim", collapse_padding=True, padding=(0, 1)

@@ -3,16 +3,17 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from perfgate.model.direction import Direction, direction_of
 from perfgate.model.findings import Code, Outcome, Trait
 from perfgate.model.metrics import is_of_host
 from perfgate.model.reason import Reason, Why
+from perfgate.model.target import Target
 from perfgate.model.units import count, format_percent, format_value, some
 from perfgate.model.verdict import Cause, Diagnosis, Metric, Verdict
-from perfgate.report.groups import finding_groups, worsened
+from perfgate.report.groups import finding_groups, places, worsened
 from perfgate.scrubber.text import hide
 
 ADVICE = {
@@ -91,6 +92,25 @@ _TOO_WIDE = {
     Why.REBOOT: "a reboot shifts the host's overheads too much",
     Why.AT_CEILING: "too close to a waiver's ceiling",
 }
+ROLL_BACK = "Put the old driver back, or keep the node out of service, and upgrade no other."
+DRIFTING = frozenset([Why.DRIFT, Why.UNEVEN_DRIFT])
+# No longer measuring decides a metric that has one of these reasons.
+_CURES = {
+    Why.NOT_PAIRED: "Leave out --paired, or number the rounds and blocks of both sides alike.",
+    Why.COARSE_TIMER: "Give each sample more work, or use a finer timer, and measure both sides "
+    "again.",
+    Why.NO_SUCH_RATE: "Give the benchmark its `bytes` or `flops`, or narrow the limit's glob.",
+    Why.AT_CEILING: "More rounds would not decide. Do not ship, or raise the waiver's `ceiling`, "
+    "which lets a larger change pass.",
+}
+_ADD_RUNS = (
+    "Load the baseline's driver again, which may take a reboot, and add 5 runs with "
+    "`perfgate baseline accept`."
+)
+_STORE_AGAIN = (
+    "Load the baseline's driver again, which may take a reboot, and replace its runs with "
+    "`perfgate baseline accept --replace`."
+)
 _SIGNALS = {"rss": "RSS", "system": "MemAvailable", "drm": "DRM fdinfo", "heap": "malloc's count"}
 
 
@@ -147,6 +167,18 @@ def change(metric: Metric) -> str:
     return direction(metric).change(metric.interval[0])
 
 
+def changes(group: Sequence[Metric]) -> str:
+    """Returns one metric's changes on several devices, as "30.0% to 2.5× slower"."""
+    words = direction(group[0])
+    sizes = [size for metric in group if (size := metric.interval[0]) is not None]
+    ends = (min(sizes), max(sizes)) if sizes else (None, None)
+    least, most = map(words.change, ends)
+    if least == most:
+        return most
+    size, _, word = least.partition(" ")
+    return f"{size if most.endswith(f' {word}') else least} to {most}"
+
+
 def note(metric: Metric) -> str:
     """Returns the metric's reason in words. A note from a stored report stays as it was written."""
     if metric.note or not metric.reason:
@@ -190,7 +222,11 @@ def of_peak(metric: Metric) -> str:
 
 
 def interval(metric: Metric) -> str:
-    return direction(metric).interval(*metric.interval[1:])
+    """Returns the end of the interval on which the outcome rests, as "at least 9.0% slower"."""
+    if metric.bound is None:
+        return "–"
+    is_change = metric.outcome in (Outcome.REGRESSION, Outcome.IMPROVED)
+    return f"{'at least' if is_change else 'at worst'} {direction(metric).change(metric.bound)}"
 
 
 def allowed(metric: Metric) -> str:
@@ -287,6 +323,19 @@ def headline(verdict: Verdict) -> str:
     return "; ".join([_what_decided(verdict), *asides.values()])
 
 
+def gist(verdict: Verdict) -> str:
+    """Returns the one clause that matters most."""
+    undecided = verdict.counts[Outcome.INCONCLUSIVE]
+    if verdict.outcome is Outcome.INCONCLUSIVE and undecided:
+        return _undecided(verdict)
+    return next(iter(_failures(verdict)), "") or _what_decided(verdict)
+
+
+def _undecided(verdict: Verdict) -> str:
+    undecided, total = verdict.counts[Outcome.INCONCLUSIVE], count(len(verdict.metrics), "metric")
+    return f"{undecided:,} of {total} {'is' if undecided == 1 else 'are'} undecided"
+
+
 def _what_decided(verdict: Verdict) -> str:
     total, counts = count(len(verdict.metrics), "metric"), verdict.counts
     if verdict.outcome is Outcome.PASS:
@@ -301,17 +350,36 @@ def _what_decided(verdict: Verdict) -> str:
     causes = finding_groups(f for f in verdict.findings if f.outcome is verdict.outcome)
     if verdict.outcome is Outcome.INCONCLUSIVE:
         said = list(known(verdict.metrics))
-        if undecided := counts[Outcome.INCONCLUSIVE]:
-            said.append(f"{undecided:,} of {total} {'is' if undecided == 1 else 'are'} undecided")
+        if counts[Outcome.INCONCLUSIVE]:
+            said.append(_undecided(verdict))
         said += [cause.summary for cause in causes[:1]]
         forgiven = " (exit 0, as `on_inconclusive: warn` asks)" if verdict.exit_code == 0 else ""
         return "; ".join(said) + forgiven
-    slower = worsened(verdict)
-    said = [_on_its_devices(group, verdict) for group in slower[:1]]
-    if causes:
+    more = len(worsened(verdict)[1:]) + len(causes[1:])
+    rest = f", with {count(more, 'more failure')}" if more else ""
+    return "; ".join(_failures(verdict)) + rest
+
+
+def _failures(verdict: Verdict) -> list[str]:
+    """Returns a clause for the worst metric and one for the worst finding, the weightier first."""
+    said = [_on_its_devices(group, verdict) for group in worsened(verdict)[:1]]
+    if causes := finding_groups(f for f in verdict.findings if f.outcome is verdict.outcome):
         said.insert(0 if causes[0].comes_first else 1, causes[0].summary)
-    more = len(slower[1:]) + len(causes[1:])
-    return "; ".join(said) + (f", with {count(more, 'more failure')}" if more else "")
+    return said
+
+
+def _on_its_nodes(group: Sequence[Metric], targets: Set[Target]) -> str:
+    """Says what happened on the worst node or card, and then by how much on the others."""
+    worst = group[0]
+    alike = [m for m in group if m.node == worst.node and change(m) == change(worst)]
+    if len(alike) == sum(target.node == worst.node for target in targets):
+        place, others = worst.node, [metric for metric in group if metric.node != worst.node]
+    else:
+        place, others = places([worst.target]), list(group[1:])
+    said = what_happened(worst) + (f" on {place}" if place else "")
+    if not others:
+        return said
+    return f"{said}, and {changes(others)} on {places((m.target for m in others), most=2)}"
 
 
 def _on_its_devices(group: Sequence[Metric], verdict: Verdict) -> str:
@@ -319,7 +387,7 @@ def _on_its_devices(group: Sequence[Metric], verdict: Verdict) -> str:
     worst = group[0]
     targets = {other.target for other in verdict.metrics if other.sku == worst.sku}
     if len({target.node for target in targets}) > 1:
-        return what_happened(worst) + (f" on {worst.node}" if worst.node else "")
+        return _on_its_nodes(group, targets)
     if len(targets) == 1:
         return what_happened(worst)
     if len(group) == 1:
@@ -360,6 +428,8 @@ def open_questions(verdict: Verdict) -> Iterator[str]:
         if metric.outcome is Outcome.INCONCLUSIVE:
             reason = metric.reason
             by_reason[(reason.code, reason.fault) if reason else metric.note].append(metric)
+    if any(finding.code is Code.TOO_FEW_ROUNDS for finding in verdict.findings):
+        by_reason.pop((Why.FEW_ROUNDS, None), None)  # The finding says it.
     for metrics in by_reason.values():
         first = next(filter(is_beyond_tolerance, metrics), metrics[0])
         name, code = full_name(first), first.reason.code if first.reason else None
@@ -373,22 +443,52 @@ def open_questions(verdict: Verdict) -> Iterator[str]:
         yield said
 
 
-def remedy(verdict: Verdict, has_command: bool) -> str:
-    """Returns the one thing to do, unless a command that measures for longer is that."""
+def remedy(verdict: Verdict, has_command: bool, is_stored: bool = False) -> str:
+    """Returns the one thing to do about undecided metrics, unless a command is that.
+
+    `is_stored` is for a gate against stored numbers, whose baseline only its own driver can add to.
+    """
+    undecided = [metric for metric in verdict.metrics if metric.outcome is Outcome.INCONCLUSIVE]
+    reasons = {metric.reason.code for metric in undecided if metric.reason}
     if any(finding.code is Code.DRIFT_UNKNOWN for finding in verdict.findings):
+        if is_stored:
+            return f"Three runs measure the drift. {_ADD_RUNS} Or state it, as `policy.drift`."
         return Code.DRIFT_UNKNOWN.remedy
-    if any(metric.reason and metric.reason.code is Why.REBOOT for metric in verdict.metrics):
-        return (
-            "Stored numbers cannot hold the host's overheads this tightly across a reboot. Under "
-            "`policy`, set `overhead_tolerance: 25%` and `overhead_p99_tolerance: 100%`, or more."
-        )
-    if has_command:
+    if is_stored and Why.NOT_IN_BASELINE in reasons:
+        return _STORE_AGAIN
+    if cure := next((cure for code, cure in _CURES.items() if code in reasons), None):
+        return cure
+    shifted = [m for m in undecided if m.reason and m.reason.code is Why.REBOOT]
+    # A wider tolerance must not be offered for a change that is seen, and large.
+    if shifted and not any(is_beyond_tolerance(m) and (m.change or 0) > _step(m) for m in shifted):
+        return _for_reboot(shifted)
+    if has_command or not undecided:
         return ""
-    if not any(m.rounds for m in verdict.metrics if m.outcome is Outcome.INCONCLUSIVE):
+    if not any(metric.rounds for metric in undecided):
         return "Measure what is missing on both sides, or pick the other benchmarks with -k."
-    if verdict.method == "unpaired":
+    if is_stored:
+        return f"Do not ship it on this evidence. A sharper gate takes more runs. {_ADD_RUNS}"
+    if verdict.method == "unpaired" and reasons & DRIFTING:
         return "Give the baseline more separate runs, or measure both sides in turns with a gate."
     return "Measure more rounds on both sides, and compare again."
+
+
+def _step(metric: Metric) -> float:
+    """Returns the usual tolerance of an overhead, in whose multiples a wider one is offered."""
+    return 1.0 if metric.kind.is_tail else 0.25
+
+
+def _for_reboot(metrics: Sequence[Metric]) -> str:
+    """Returns the tolerances under which these overheads would pass, and what those let through."""
+    needed = {"overhead_tolerance": 0.25, "overhead_p99_tolerance": 1.0}
+    for metric in metrics:
+        key = "overhead_p99_tolerance" if metric.kind.is_tail else "overhead_tolerance"
+        needed[key] = max(needed[key], _step(metric) * ((metric.high or 0) // _step(metric) + 1))
+    settings = [f"`{key}: {tolerance:.0%}`" for key, tolerance in needed.items()]
+    return (
+        "A reboot shifts the host's overheads by more than is allowed. Under `policy`, "
+        f"set at least {' and '.join(settings)}; a driver that adds that much then passes."
+    )
 
 
 def error_rates(verdict: Verdict) -> str:

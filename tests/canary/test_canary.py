@@ -91,7 +91,7 @@ def test_a_bad_stack_stops_its_sku_after_two_nodes_and_no_other():
     assert [node.recovery for node in bad.nodes[:2]] == ["pass", "pass"]
     assert world.called("rollback") == world.called("rollback_image") == {"b1": 1, "b2": 1}
     assert re.fullmatch(
-        r"it harms b1, b2: b0 median 2\d\.\d% slower on gpu\d", in_words(bad.reason)
+        r"it harms b1, b2: b0 median 2\d\.\d% slower on gpu\d \(on b1\)", in_words(bad.reason)
     )
     assert world.calls.index(("apply", "b1")) < world.calls.index(("apply", "a2"))
 

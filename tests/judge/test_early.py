@@ -83,7 +83,7 @@ def test_the_advised_budget_holds_the_rounds_that_a_metric_asks_for():
     ]
     comparison = compare_results([sides[0]], sides[1], True, Policy())
     needed = max(one.rounds_needed or 0 for one in comparison.verdict.metrics)
-    advice = dict(next_steps(comparison, Invocation(("gate",))))["measure for longer"]
+    advice = next_steps(comparison, Invocation(("gate",)))[0].command
     seconds = int(advice.split()[-1].removesuffix("s"))
     assert needed > 100
     assert 3 * needed <= seconds <= 2 * 3 * needed  # A round took 3 s.

@@ -126,7 +126,9 @@ def test_a_shift_that_a_reboot_explains_is_no_regression(old, new, outcome):
     verdict = compared(stored(boot=old), node(9, (1, 1.09), boot=new), Policy()).verdict
     assert verdict.outcome == outcome
     assert (("boot-assumed", None) in codes(verdict)) == (outcome == "inconclusive")
-    assert ("overhead_tolerance: 25%" in remedy(verdict, True)) == (outcome == "inconclusive")
+    assert ("overhead_tolerance: 50%" in remedy(verdict, True)) == (outcome == "inconclusive")
+    advised = Policy(default=SkuPolicy(Rules(overhead_tolerance=0.5)))
+    assert compared(stored(boot=old), node(9, (1, 1.09), boot=new), advised).verdict.exit_code == 0
 
 
 def test_a_baseline_that_spans_boots_measures_their_shift():

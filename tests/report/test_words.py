@@ -96,7 +96,7 @@ def test_an_inconclusive_gate_says_what_is_known_why_and_one_thing_to_do():
         assert "nothing is more than 10% slower; 1 of 4 metrics is undecided" in text
         assert "too much noise for so few rounds to decide launch median" in text
     steps = overview_of(gates.noisy(), Invocation(("gate", "--budget=9s"))).steps
-    assert steps == [("measure for longer", "perfgate gate --budget 720s")]
+    assert steps == [("measure for longer (up to 12 min)", "perfgate gate --budget 720s")]
 
 
 def bounded(name, high, kind="median", unit="s", **more):
@@ -156,21 +156,21 @@ def test_each_pair_has_its_verdict_beside_the_answer_and_commands_of_its_own():
     in_terminal, summary, annotations = texts(gates.several())
     lines = [line for line in in_terminal.splitlines() if re.match("[A-Z]{4,} ", line)]
     assert [line.partition(":")[0] for line in lines] == [
-        "REGRESSION slow on h100",
         "REGRESSION good on a100",
+        "REGRESSION slow on h100",
         "INCONCLUSIVE vague on h100",
         "PASS good on h100",
     ]
-    assert "do not ship slow on h100, good on a100" in summary.splitlines()[0]
+    assert "do not ship good on a100, slow on h100" in summary.splitlines()[0]
     assert summary.index("**✓ PASS** good on h100") < summary.index("### ")
     assert "good on h100" not in annotations
     asked = replace(GATE, words=("gate", "--candidate", "slow", "--candidate=vague", "-k", "*"))
     commands = [command for _, command in overview_of(gates.several(), asked).steps]
     assert commands[:4] == [
-        "perfgate bisect --sku h100 --candidate slow",
-        "perfgate bundle --sku h100 --candidate slow",
         "perfgate bisect --sku a100 --candidate good",
         "perfgate bundle --sku a100 --candidate good",
+        "perfgate bisect --sku h100 --candidate slow",
+        "perfgate bundle --sku h100 --candidate slow",
     ]
     (again,) = commands[4:]
     assert again.startswith("perfgate gate -k '*' --sku h100 --candidate vague --budget ")
@@ -186,7 +186,7 @@ def test_the_suggested_bundle_is_of_its_own_sku(tmp_path, monkeypatch):
     )
     comparison = gates.gate(*zip(old, new, strict=True))
     GateReport(comparison, GATE).publish(GATE.out, run(*old), run(*new))
-    command = dict(overview_of(comparison, GATE).steps)["write the vendor's report (new on a100)"]
+    command = overview_of(comparison, GATE).steps[-1].command
     assert CliRunner().invoke(app, shlex.split(command)[1:], catch_exceptions=False).exit_code == 0
     assert (tmp_path / "reports/bundle/report.md").read_text().startswith("# copy throughput is 33")
 
@@ -206,7 +206,10 @@ def test_a_canary_words_a_rate_as_a_rate():
     )
     summary = markdown.render_markdown(FleetReport(verdict, GATE).document)
     assert "harmed n1, n2: llm median 20.0% slower" in "".join(summary)
-    assert cases_of_fleet(verdict)[0].message == "STOP: it harms n1, n2: llm median 20.0% slower"
+    assert (
+        cases_of_fleet(verdict)[0].message
+        == "STOP: it harms n1, n2: llm median 20.0% slower (on n1)"
+    )
     assert '"reason": "llm median 20.0% slower"' in render_fleet_json(verdict)
 
 

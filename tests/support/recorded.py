@@ -27,7 +27,7 @@ from tests.conftest import ROOT, SHARED
 from tests.support.runs import TODAY, fingerprint, measurement, result, run, times
 
 FIXTURES = ROOT / "tests/fixtures"
-WORDING = ("note", "reason", "sign")  # A sign only chooses the words for a change.
+WORDING = ("note", "reason", "remedy", "sign")  # A sign only chooses the words for a change.
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 LIMITS = (
     Override("time", limits=(Limit("median", 1.1e-4), Limit("p99", 1.3e-4))),
