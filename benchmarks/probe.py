@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import median
 
 from common import table
-from gpu_nodes import Site
+from gpu_nodes import Site  # It also puts the tests' stand-ins on the path.
 
 from tests.support.nodes import H100, NO_PERSISTENCE, PUBLISHED_START, R580
 
