@@ -123,6 +123,7 @@ def main() -> None:
     if with_descendants and sys.platform == "linux":
         # A subreaper inherits the orphans below it, even those that have left the session.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    orders = os.dup(orders)  # This is a low number. `select` takes none above 1,023.
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)

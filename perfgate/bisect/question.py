@@ -9,6 +9,7 @@ from typing import NamedTuple
 from perfgate.bisect.bisection import Asked, Symptom
 from perfgate.bisect.symptoms import symptoms_of, worst_pair
 from perfgate.fleet.change import known_good_stack
+from perfgate.fleet.fabric import refuse_too_few_nodes
 from perfgate.fleet.hooks import require_provable
 from perfgate.measure.benchmarks import is_named, shipped_with
 from perfgate.measure.selection import Selection, definition_of, selection_of, stack_name
@@ -88,6 +89,8 @@ def question(plan: Plan, flags: Flags, gate: Path, progress: Progress) -> tuple[
 
     stacks, fix = _stacks(plan, flags, _ends(plan, sku, flags, failed), progress)
     if flags.apply:
+        remedy = "With --apply a bisect changes only one node: gate each stack on all of them"
+        refuse_too_few_nodes(selection, sku.name, 1, remedy)
         require_provable(plan, stacks)
         known_good_stack(plan, sku)  # Refuses now, while the last bisect's report is still there.
     else:

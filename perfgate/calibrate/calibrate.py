@@ -25,6 +25,7 @@ class SelfDuel(Job[BothSides]):
     """A job that measures one stack on both sides of a duel, until the budget ends."""
 
     result_type = BothSides
+    measures = is_paired = True
 
     stack: str
 

@@ -203,6 +203,9 @@ class Steps:
             up = [node for node in nodes if node not in down]
             self._access.status(f"measuring {some(up)}")
             visits = dict(zip(up, self._access.each(self._read, up), strict=True))
+            (batch,) = (batch for batch in self._rollout.batches if batch.number == self._batch)
+            stacks = {node: self._stack_on(node) for node in up}
+            visits = self._access.read_together(self._sku, visits, stacks, batch.controls)
             self._journal.keep(self._batch, phase, visits | down)
         return self._journal.visits(self._batch, phase)
 

@@ -3,7 +3,7 @@
 import copy
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,12 +13,13 @@ from typing import TypeVar
 from perfgate.children import HOOK
 from perfgate.commands import Cancelled
 from perfgate.fleet.dispatch import dispatch, split_of
+from perfgate.fleet.fabric import Fabric, ask_alone, with_fabric
 from perfgate.fleet.hooks import run_hook
 from perfgate.fleet.jobs import ProveStack, ReadLevels
 from perfgate.fleet.remote import ask, fan_out
 from perfgate.measure.selection import Selection, with_full_memory
 from perfgate.model.findings import Code, Fault
-from perfgate.model.reading import Reading, Visit
+from perfgate.model.reading import Reading, Visit, faults_of
 from perfgate.model.run import Measurement
 from perfgate.progress import Progress
 from perfgate.store.locks import holder_of, hook_lock, hook_locked
@@ -108,12 +109,48 @@ class NodeAccess:
 
     def read(self, sku: str, node: str, stack: str) -> Visit:
         """Measures the node, and keeps only each device's levels."""
+        selection, job = self._reading(sku, stack)
+        answer = ask_alone(selection, node, job)
+        return _left_out(answer.left_out) if answer.left_out else answer.results
+
+    def _reading(self, sku: str, stack: str) -> tuple[Selection, ReadLevels]:
         canary = self._canary
         split = split_of(self._selection, sku)
         job = ReadLevels(sku, stack, canary.rounds, canary.runs, canary.idle_wait, split)
         selection = replace(self._selection, globs=self._globs.get(sku, self._selection.globs))
-        answer = ask(with_full_memory(selection), node, job)
-        return answer.results or _left_out(answer.left_out)
+        return with_full_memory(selection), job
+
+    def read_together(
+        self,
+        sku: str,
+        visits: Mapping[str, Visit],
+        stacks: Mapping[str, str],
+        controls: Collection[str] = (),
+    ) -> dict[str, Visit]:
+        """Returns the visits, with the levels of the benchmarks that span their sound nodes.
+
+        Controls run only with each other, or a slow new stack would pass for their drift. The
+        other nodes run with each other and then with a control, and the worse result counts.
+        """
+        visits = dict(visits)
+        sound = [node for node, visit in visits.items() if not faults_of(visit)]
+        if not sound:
+            return visits
+        selection, job = self._reading(sku, stacks[sound[0]])
+        helpers = [node for node in sound if node in controls]
+        nodes = [node for node in sound if node not in controls]
+        for span in sorted(job.spans(selection) - {1}):
+            fabric = Fabric(selection, job, span, self._progress, stacks)
+            found = fabric.measure(nodes, helpers)
+            if len(nodes) >= span:
+                for node, mixed in fabric.measure(nodes, helpers, mixed=True).items():
+                    found[node] = fabric.worse(found[node], mixed)
+            found |= fabric.measure(helpers) if len(helpers) >= span else {}
+            for node, readings in found.items():
+                visits[node] = tuple(with_fabric(visits[node], readings))
+        for node in (node for node in sound if not visits[node]):  # It has had nothing to run.
+            visits[node] = _prove(self._selection, sku, node, stacks[node])
+        return visits
 
     def prove(self, sku: str, node: str, stack: str) -> Visit:
         """Asks what the node has loaded, with nothing measured. Another stack is a fault.

@@ -2,14 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
+from perfgate.fleet.fabric import Fabric, ask_alone, is_down, refuse_too_few_nodes, with_fabric
 from perfgate.fleet.job import Answer, Failure, Job
 from perfgate.fleet.jobs import RunStack
-from perfgate.fleet.remote import ask, at_node, fan_out
+from perfgate.fleet.remote import at_node, fan_out
 from perfgate.measure.selection import Selection, install, stack_name
 from perfgate.model.errors import InputError
 from perfgate.model.pair import Split
@@ -51,6 +52,10 @@ def dispatch(selection: Selection, jobs: Sequence[Job[R]], progress: Progress) -
     """
     stacks = {name: selection.plan.stack(name) for job in jobs for name in job.stacks}
     here = [job for job in jobs if job.sku not in selection.nodes]
+    for job in (job for job in jobs if job.measures):
+        nodes = selection.all_nodes.get(job.sku) or selection.nodes.get(job.sku, ["here"])
+        remedy = "Give the SKU more `nodes` and the matrix a `fleet`, name more with --node"
+        refuse_too_few_nodes(selection, job.sku, len(nodes), remedy)
     if not selection.has_several_pairs:
         install([stacks[name] for job in here for name in job.stacks], progress)
     progress.expect(seconds_of(selection, jobs))
@@ -66,41 +71,63 @@ def dispatch(selection: Selection, jobs: Sequence[Job[R]], progress: Progress) -
         job.tell_regressions(selection, audited, progress)
         results += audited
     left_out = dict(selection.left_out)
-    for place, answer in _ask_nodes(selection, jobs, progress):
+    answers = _ask_nodes(selection, jobs, progress)
+    for number, job in enumerate(jobs):
+        if job.sku in selection.nodes and job.spans(selection) - {1}:
+            own = {node: its for (of_job, node), its in answers.items() if of_job == number}
+            for node, answer in _with_spanning(selection, job, own, progress).items():
+                answers[number, node] = answer
+    for (number, node), answer in answers.items():
         results += answer.results
         if answer.left_out:
-            left_out[place] = answer.left_out
+            left_out[f"{jobs[number].sku} on {node}"] = answer.left_out
     return Dispatched(results, left_out)
 
 
 def _ask_nodes(
     selection: Selection, jobs: Sequence[Job[R]], progress: Progress
-) -> list[tuple[str, Answer[R]]]:
-    """Runs the jobs on their nodes, and returns the answers.
+) -> dict[tuple[int, str], Answer[R]]:
+    """Runs the jobs on their nodes, each by itself. Returns the answers, by job's place and node.
 
     A node that belongs to several SKUs does their jobs one after the other.
     """
-    by_node: dict[str, list[Job[R]]] = defaultdict(list)
-    for job in jobs:
+    by_node: dict[str, list[int]] = defaultdict(list)
+    for number, job in enumerate(jobs):
         for node in selection.nodes.get(job.sku, ()):
-            by_node[node].append(job)
+            by_node[node].append(number)
     if not by_node:
-        return []
+        return {}
     done: list[str] = []
 
-    def visit(node: str) -> list[tuple[str, Answer[R]]]:
-        answers = []
-        for job in by_node[node]:
-            answer = ask(selection, node, job)
-            job.tell_regressions(selection, answer.results, progress)
-            answers.append((f"{job.sku} on {node}", answer))
+    def visit(node: str) -> dict[tuple[int, str], Answer[R]]:
+        answers = {}
+        for number in by_node[node]:
+            answers[number, node] = answer = ask_alone(selection, node, jobs[number])
+            jobs[number].tell_regressions(selection, answer.results, progress)
         done.append(node)
         progress.status(f"{len(done)} of {count(len(by_node), 'node')}", len(done) / len(by_node))
         return answers
 
     progress.detail(f"measuring on {count(len(by_node), 'node')}")
     visits = fan_out(selection, visit, by_node, progress)
-    return [answer for answers in visits for answer in answers]
+    return {place: answer for answers in visits for place, answer in answers.items()}
+
+
+def _with_spanning(
+    selection: Selection, job: Job[R], alone: Mapping[str, Answer[R]], progress: Progress
+) -> dict[str, Answer[R]]:
+    """Returns the sound nodes' answers, with the results of the benchmarks that span nodes."""
+    sound = {node: its for node, its in alone.items() if not (its.left_out or is_down(its.results))}
+    helpers = [node for node in selection.all_nodes.get(job.sku, ()) if node not in alone]
+    for span in sorted(job.spans(selection) - {1}):
+        fabric = Fabric(selection, job, span, progress)
+        for node, results in fabric.measure(list(sound), helpers).items():
+            sound[node] = Answer(tuple(with_fabric(sound[node].results, results)))
+        sound |= {node: Answer(left_out=why) for node, why in fabric.left_out.items()}
+    for node, answer in sound.items():
+        sound[node] = replace(answer, results=tuple(job.audited(selection, answer.results)))
+        job.tell_regressions(selection, sound[node].results, progress)
+    return sound
 
 
 def new_run(selection: Selection) -> Run:

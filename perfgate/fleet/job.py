@@ -12,6 +12,7 @@ from perfgate.measure.duration import session_seconds
 from perfgate.measure.selection import Selection
 from perfgate.model.errors import InputError, StackError
 from perfgate.model.findings import Code, Fault
+from perfgate.model.fleet import Roster
 from perfgate.model.plan import Plan
 from perfgate.progress import Progress
 
@@ -25,6 +26,8 @@ class Job(ABC, Generic[Result_co]):
     """One SKU's work on one node. It gives a list of results, usually one for each device."""
 
     result_type: ClassVar[object]  # A result that comes from another node is validated as this.
+    measures: ClassVar[bool] = False  # It times benchmarks, so also those that span nodes.
+    is_paired: ClassVar[bool] = False  # Each result has the baseline that ran beside it.
 
     sku: str
 
@@ -36,6 +39,10 @@ class Job(ABC, Generic[Result_co]):
     @abstractmethod
     def perform(self, selection: Selection, progress: Progress) -> Sequence[Result_co]:
         """Does the job on this host."""
+
+    def spans(self, selection: Selection) -> set[int]:
+        """Returns how many nodes its benchmarks span. Each number takes a visit of its own."""
+        return {b.nodes for b in selection.benchmarks_of(self.sku)} if self.measures else set()
 
     def seconds(self, selection: Selection) -> float:
         """Returns about how long the job takes on one node."""
@@ -75,6 +82,8 @@ class Request(Generic[J]):
     has_several_pairs: bool = False  # A stack that cannot be installed then breaks only its own.
     # These are the controller's settings for collectives, which ssh and kubectl would drop.
     variables: dict[str, str] = field(default_factory=dict)
+    span: int | None = None  # Only the benchmarks that span so many nodes are asked for.
+    roster: Roster | None = None  # These nodes then run them together.
 
 
 @dataclass(frozen=True)
@@ -104,3 +113,4 @@ class Reply(Generic[Result_co]):
     left_out: str | None = None
     failure: Failure | None = None
     hosts: tuple[str, ...] = ()  # These are the names that the node knows itself by.
+    leads: bool = False  # It has led a job over several nodes, and has their measurements.

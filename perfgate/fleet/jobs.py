@@ -79,6 +79,7 @@ class RepeatRuns(Job[Runs]):
     """A job that measures separate runs of one stack on each device, after one trial."""
 
     result_type = Runs
+    measures = True
 
     stack: str
     runs: int
@@ -92,6 +93,9 @@ class RepeatRuns(Job[Runs]):
 
     def _undecided(self, selection: Selection) -> Selection:
         return replace(selection, globs=(*selection.globs, *(f"!{name}" for name in self.decided)))
+
+    def spans(self, selection: Selection) -> set[int]:
+        return super().spans(self._undecided(selection))
 
     def seconds(self, selection: Selection) -> float:
         rounds = self.length.likely(cards_of(selection, self.sku))
@@ -122,6 +126,12 @@ class RepeatRuns(Job[Runs]):
 
 def by_run(devices: Sequence[Runs]) -> list[list[Measurement]]:
     """Returns each run's devices. Where a fault has ended some early, only the last run counts."""
+    most = max(map(len, devices), default=0)
+    # A device that is only a rank of another's benchmarks has proved its stack once, for all runs.
+    devices = [
+        runs * most if len(runs) == 1 and not (runs[0].results or runs[0].faults) else runs
+        for runs in devices
+    ]
     if len(set(map(len, devices))) > 1:
         return [[runs[-1] for runs in devices if runs]]
     return [list(run) for run in zip(*devices, strict=True)]
@@ -135,6 +145,8 @@ def has_failed(selection: Selection, device: Measurement) -> bool:
 @dataclass(frozen=True)
 class RunStack(_OneStack):
     """A job that measures one run of a stack on each device, with a fixed number of rounds."""
+
+    measures = True
 
     rounds: int | None = None
     idle_wait: float | None = None
@@ -158,6 +170,7 @@ class ReadLevels(Job[Reading]):
     """A job that measures one stack in several separate runs, and keeps only their levels."""
 
     result_type = Reading
+    measures = True
 
     stack: str
     rounds: int | None

@@ -1,8 +1,10 @@
 """The controller's end of a transport. It checks all that a node sends back."""
 
 import json
+import random
+import secrets
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +17,7 @@ from perfgate.measure.stacks.variables import collective_settings
 from perfgate.model.checkup import Checkup
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
-from perfgate.model.fleet import Canary
+from perfgate.model.fleet import Canary, Roster
 from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Target
 from perfgate.progress import Progress
@@ -25,6 +27,7 @@ from perfgate.version import __version__
 
 T = TypeVar("T")
 R = TypeVar("R")
+_PORTS = range(20000, 30000)  # Neither the kernel nor Kubernetes hands out any of these.
 
 
 def fan_out(
@@ -44,27 +47,10 @@ def fan_out(
 
 def ask(selection: Selection, node: str, job: Job[R]) -> Answer[R]:
     """Has a node do a job. Without a sound reply, the only result is the fault that says why."""
-    transport, plan = selection.transport, selection.plan
+    transport, sku, tag = selection.transport, selection.plan.skus[job.sku], _new_tag()
     assert transport
-    sku, tag = plan.skus[job.sku], f"perfgate-{uuid.uuid4().hex[:12]}"
-    needed = replace(
-        plan,
-        stacks={name: plan.stack(name) for name in job.stacks},
-        skus={sku.name: replace(sku, nodes=())},
-        fleet=None,
-        canary=Canary(),
-    )
-    resources = sku.resources if transport.asks_for_resources else {}
-    request = Request(
-        needed,
-        job,
-        selection.globs,
-        transport.fleet.deadline,
-        resources,
-        selection.has_several_pairs,
-        variables=collective_settings(needed.stacks.values()),
-    )
-    reply = _open_reply(tag, transport.run(node, sku, encode_request(tag, request)), job)
+    request = encode_request(tag, _request(selection, job))
+    reply = _open_reply(tag, transport.run(node, sku, request), job)
     if isinstance(reply, Reply) and transport.may_stray:
         names = {name for host in reply.hosts for name in (host, host.partition(".")[0])}
         if node not in names:
@@ -73,6 +59,76 @@ def ask(selection: Selection, node: str, job: Job[R]) -> Answer[R]:
         reply = Reply((job.failed(reply),))
     results = job.audited(selection, at_node(reply.results, sku.name, node))
     return Answer(tuple(results), reply.left_out)
+
+
+def ask_together(
+    selection: Selection, nodes: Sequence[str], job: Job[R], stacks: Mapping[str, str]
+) -> tuple[str, dict[str, Answer[R]]]:
+    """Has these nodes do one job together. Returns the one that led, and the answer of each."""
+    transport, tag = selection.transport, _new_tag()
+    assert transport
+    own = {node: stacks[node] for node in nodes if node in stacks}
+    port, key = random.choice(_PORTS), secrets.token_hex(16)
+    roster = Roster(tuple(nodes), port, key, transport.fleet.wait, own)
+    request = _request(selection, job, *own.values())
+
+    def request_for(address: str, node: str | None) -> bytes:
+        addressed = replace(roster, address=address, node=node)
+        return encode_request(tag, replace(request, roster=addressed))
+
+    def reply_in(place: int, output: Output) -> Reply[R] | Fault:
+        its_tag = tag_of(tag, place)  # An agent that cannot read the request knows no place.
+        is_placed = envelopes.version_in(its_tag, output.stdout) is not None
+        return _open_reply(its_tag if is_placed else tag, output, job)
+
+    outputs = transport.run_together(nodes, selection.plan.skus[job.sku], request_for)
+    replies = {
+        node: reply_in(place, output)
+        for place, (node, output) in enumerate(zip(nodes, outputs, strict=True))
+        if output
+    }
+    failed = {node: reply for node, reply in replies.items() if isinstance(reply, Fault)}
+    causes = "; ".join(f"its partner {n} has failed: {its.message}" for n, its in failed.items())
+    leader, answers = nodes[0], {}
+    for node in nodes:
+        reply = replies.get(node) or Fault(Code.PARTNER_FAILED, causes)
+        if isinstance(reply, Fault):
+            reply = Reply((job.failed(reply),))
+        leader = node if reply.leads else leader
+        answers[node] = Answer(at_node(reply.results, job.sku, node), reply.left_out)
+    return leader, answers
+
+
+def tag_of(tag: str, place: int) -> str:
+    """Returns the tag of one node's answer, since srun gives those of all in one stream."""
+    return f"{tag}-{place}"
+
+
+def _new_tag() -> str:
+    return f"perfgate-{uuid.uuid4().hex[:12]}"
+
+
+def _request(selection: Selection, job: Job[R], *other_stacks: str) -> Request[Job[R]]:
+    transport, plan = selection.transport, selection.plan
+    assert transport
+    sku = plan.skus[job.sku]
+    needed = replace(
+        plan,
+        stacks={name: plan.stack(name) for name in (*job.stacks, *other_stacks)},
+        skus={sku.name: replace(sku, nodes=())},
+        fleet=None,
+        canary=Canary(),
+    )
+    return Request(
+        needed,
+        job,
+        selection.globs,
+        transport.fleet.deadline,
+        sku.resources if transport.asks_for_resources else {},
+        selection.has_several_pairs,
+        variables=collective_settings(needed.stacks.values()),
+        span=selection.span,
+    )
 
 
 def encode_request(tag: str, request: Request[Job[R]]) -> bytes:

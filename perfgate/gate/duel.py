@@ -1,5 +1,6 @@
 """A duel measures a baseline and its candidates in turns, until each pair's verdict is known."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -40,6 +41,7 @@ class Duel(Job[BothSides]):
     """
 
     result_type = BothSides
+    measures = is_paired = True
 
     baseline: str
     candidates: tuple[str, ...]
@@ -73,7 +75,8 @@ class Duel(Job[BothSides]):
                 case Fault() as fault:
                     pairs = [(replace(here, faults=(fault,)), here)] * len(usable)
                 case (selection, stacks):
-                    loop = partial(self._measure_until_decided, selection.plan.policy, progress)
+                    duel = replace(self, split=self._split_of_visit(selection))
+                    loop = partial(duel._measure_until_decided, selection.plan.policy, progress)
                     measured = on_each_device(selection, self.sku, stacks, loop, progress)
                     pairs = [(baseline, candidate) for baseline, candidate in measured]
         by_name = _by_candidate(usable, pairs)
@@ -81,6 +84,12 @@ class Duel(Job[BothSides]):
         for name, fault in faults.items():
             by_name[name] = [_never_measured(baseline, fault) for baseline in baselines]
         return _by_device(by_name[name] for name in self.candidates)
+
+    def _split_of_visit(self, selection: Selection) -> Split:
+        """Returns the split that leaves a share to the benchmarks of the node's other visits."""
+        every = replace(selection, span=None).benchmarks_of(self.sku)
+        parts = math.ceil(len(every) / max(len(selection.benchmarks_of(self.sku)), 1))
+        return replace(self.split, methods=self.split.methods * max(parts, 1))
 
     def _set_up(
         self, selection: Selection, candidates: Sequence[str]

@@ -11,7 +11,7 @@ from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Reference
-from perfgate.model.profile import PLAIN_CALLS, Setup
+from perfgate.model.profile import PLAIN_CALLS, Network, Setup
 from perfgate.model.run import Measurement, Result
 from perfgate.model.units import count, format_value
 from perfgate.model.workloads import WorkTrait
@@ -25,7 +25,7 @@ PAIR_FACTOR, SMALL_PAIR_FACTOR = 1.5, 2.0
 def is_judged(result: Result) -> bool:
     """Whether any hard gate reads this result's setup."""
     setup = result.setup or Setup()
-    is_of_path = setup.route or setup.capabilities
+    is_of_path = setup.route or setup.capabilities or setup.network
     return bool(result.benchmark.own or setup.bits or setup.idle_cores is not None or is_of_path)
 
 
@@ -55,6 +55,19 @@ def setbacks(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
                 message = f"{name}: the candidate no longer has {capability}: {refusal}"
                 yield _regression(Code.EXTENSION_LOST, message, name, capability)
         yield from _slow_pairs(result.benchmark, before, after)
+        if (fall := _fall(name, before.network, after.network)) and fall.capability not in lost:
+            lost.add(str(fall.capability))
+            yield fall
+
+
+def _fall(name: str, before: Network | None, after: Network | None) -> Finding | None:
+    if before and after and before.is_rdma and not after.is_rdma:
+        message = f"{name}: it fell from RDMA ({before.name}) to sockets ({after.name})"
+        return _regression(Code.TRANSPORT_FELL, message, name, "rdma")
+    if before and after and before.is_direct and not after.is_direct:
+        message = f"{name}: {after.name} has lost GPUDirect RDMA, and copies through the host"
+        return _regression(Code.TRANSPORT_FELL, message, name, "gpudirect")
+    return None
 
 
 def _slow_pairs(benchmark: Benchmark, before: Setup, after: Setup) -> Iterator[Finding]:

@@ -85,6 +85,8 @@ def mismatches(
 
 
 def _peak(machine: Machine, benchmark: Benchmark, devices: int) -> Figure | None:
+    if benchmark.nodes > 1:
+        return None  # A machine file says nothing of the network.
     if benchmark.has(WorkTrait.COLLECTIVE):
         between = machine.link(machine.memory.name)
         return between.bandwidth if between and benchmark.bytes_moved else None

@@ -21,12 +21,14 @@ from perfgate.model.shaders import is_shader
 from perfgate.model.units import base_unit
 
 MAX_BENCHMARKS = 10_000
+_SMALLEST_COLLECTIVE = 4096
 # Each kind of benchmark is named for its own key, and takes these other keys.
 _KINDS = {
     "source": {"kernel", "grid", "local", "args", "options", "variants", "check", "bytes", "flops"},
     "python": {"check", "bytes", "flops"},
-    "command": {"read", "build", "timeout"},
+    "command": {"read", "build", "timeout", "nodes"},
     "pytest": {"build", "timeout"},
+    "collective": {"bytes", "nodes"},
 }
 FILLS = ("uniform", "normal", "range", "shuffled")
 _KEYS = {
@@ -55,7 +57,9 @@ def own_benchmarks(
     own, benchmarks = Own(str(document.path.parent.resolve())), []
     for name, section in sections.items():
         kind = _kind_of(document, name, section)
-        make = {"source": _kernel, "python": _function}.get(kind, _program)
+        make = {"source": _kernel, "python": _function, "collective": _collective}.get(
+            kind, _program
+        )
         for point in swept[name]:
             benchmarks.append(make(point, section, Benchmark(name + point.suffix, own=own), own))
     return tuple(benchmarks)
@@ -155,6 +159,17 @@ def _function(point: Point, section: BenchmarkSection, named: Benchmark, own: Ow
     return replace(_with_work(point, section, named), workload="python", params=params, own=own)
 
 
+def _collective(point: Point, section: BenchmarkSection, named: Benchmark, own: Own) -> Benchmark:
+    """Returns what the matrix says of a collective. The catalog sizes it for each device."""
+    params = {"nodes": section.nodes} if section.nodes > 1 else {}
+    if section.bytes is not None:
+        params["size"] = point.size(section.bytes, "bytes")
+        if params["size"] < _SMALLEST_COLLECTIVE:
+            problem = f"`bytes` is below {_SMALLEST_COLLECTIVE}, too few to share among its ranks"
+            raise point.error(("bytes",), problem, "Raise it, or leave it out.")
+    return replace(named, workload=str(section.collective), params=params)
+
+
 def _program(point: Point, section: BenchmarkSection, named: Benchmark, own: Own) -> Benchmark:
     kind = "command" if section.command else "pytest"
     for key in (kind, "build"):
@@ -165,6 +180,8 @@ def _program(point: Point, section: BenchmarkSection, named: Benchmark, own: Own
     if section.command and section.read is not None:
         read = {label: _number(point, label, number) for label, number in section.read.items()}
     params = {"argv": list(map(point.text, section.command or section.pytest)), "read": read}
+    if section.nodes > 1:
+        params["nodes"] = section.nodes
     own = replace(own, build=tuple(map(point.text, section.build)), timeout=section.timeout)
     return replace(named, workload=kind, metrics=("median",), params=params, own=own)
 

@@ -12,6 +12,7 @@ from perfgate.matrix.values import (
     BackendName,
     Bytes,
     Ceiling,
+    Collective,
     Count,
     EnvGlob,
     EnvName,
@@ -89,7 +90,7 @@ class _OrPlain:
 
 
 class BenchmarkSection(Section):
-    """A kernel (`source`), a `python` function, a `command`, or a `pytest` suite."""
+    """A kernel (`source`), a `python` function, a `command`, a `pytest` suite or a `collective`."""
 
     source: Word | None = None
     kernel: Word | None = None
@@ -111,6 +112,10 @@ class BenchmarkSection(Section):
     """Numbers in the command's output, or `results` for a known format. Else time and memory."""
     pytest: Argv = []
     """The arguments that select a pytest-benchmark suite."""
+    collective: Annotated[Collective, LOWER] | None = None
+    """One of torch.distributed's, with a rank on each card. `bytes` is its largest tensor."""
+    nodes: Count = 1
+    """So many nodes run a command or a collective together, as one job."""
     build: Argv = []
     """Runs once for each side, before a command or a suite."""
     timeout: Seconds | None = None

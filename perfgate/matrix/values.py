@@ -184,9 +184,10 @@ Dtype = Literal[
     "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
     "float16", "float32", "float64",
 ]  # fmt: skip
+Collective = Literal["all-reduce", "all-gather", "reduce-scatter", "all-to-all"]
 Suite = Literal[
     "default", "full", "launch", "kernels", "transfers", "allocation", "build", "memory", "soak",
-    "ai", "compile", "sustained",
+    "ai", "compile", "sustained", "fabric",
 ]  # fmt: skip
 MetricName = Annotated[str, LOWER, AfterValidator(_known_metric)]
 BackendName = Annotated[

@@ -9,7 +9,12 @@ from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fingerprint import TORCH, Device
 from perfgate.model.plan import Plan, Sku
 from perfgate.model.workloads import WorkTrait
-from perfgate.node.benchmarks.ai_catalog import AI_SUITES, ai_benchmarks
+from perfgate.node.benchmarks.ai_catalog import (
+    AI_SUITES,
+    ai_benchmarks,
+    fabric_benchmarks,
+    sized_collective,
+)
 from perfgate.node.benchmarks.catalog import (
     ANY_DEVICE,
     ANY_ROOM,
@@ -30,7 +35,8 @@ def shipped_with(
     """Returns the built-in benchmarks. A matrix without torch may use torch's names for its own."""
     has_torch = any(stack.backend == TORCH for stack in plan.stacks.values())
     taken = set() if has_torch else {b.name.partition("/")[0] for b in plan.benchmarks}
-    of_torch = [benchmark for benchmark in ai_benchmarks(device) if benchmark.name not in taken]
+    of_torch = [*ai_benchmarks(device), *fabric_benchmarks(device)]
+    of_torch = [benchmark for benchmark in of_torch if benchmark.name not in taken]
     return [*built_in(device, room, edition), *of_torch]
 
 
@@ -90,7 +96,10 @@ def select(
         edition = sku.edition
         later = {b.name for b in shipped if b.edition > edition} & LATER_NAMES
     on_torch = _runs_on_torch(plan, sku)
-    known = [*shipped, *plan.benchmarks]
+    own = [
+        sized_collective(b, device) if b.has(WorkTrait.COLLECTIVE) else b for b in plan.benchmarks
+    ]
+    known = [*shipped, *own]
     names = [benchmark.name for benchmark in known]
     for name, variant in sku.variants.items():
         if not any(matches(known_name, name) for known_name in names):

@@ -20,7 +20,7 @@ from perfgate.model.metrics import is_metric, kind_of, series_of
 from perfgate.model.plan import Plan, Sku
 from perfgate.model.profile import PLAIN_CALLS
 from perfgate.model.units import some
-from perfgate.model.workloads import WorkTrait
+from perfgate.model.workloads import OF_NODE, WorkTrait
 from perfgate.node.benchmarks.ai_catalog import for_ranks
 from perfgate.node.probes.memory import room
 from perfgate.node.sources import source_for
@@ -50,7 +50,8 @@ def fit_to_device(selection: Selection, reserved: ReservedDevice, exclusive: boo
         chosen, specs = _with_revisions(plan, sku, earlier, chosen, specs)
 
     ranks = specs[0].ranks
-    chosen = [for_ranks(b, len(ranks)) if b.is_of_node else b for b in chosen]
+    chosen = [b for b in chosen if b.nodes == (selection.team.size if selection.team else 1)]
+    chosen = [for_ranks(b, len(ranks)) if b.has(OF_NODE) else b for b in chosen]
     leads = bool(ranks) and ranks[0].card == reserved.target.device
 
     def fit(spec: SideSpec, offered: list[Benchmark], is_candidate: bool) -> Fitted:
@@ -152,7 +153,7 @@ def beyond_device(
             lacking["torch opens no second context"].append(benchmark.name)
         elif benchmark.is_of_node and device.is_mig:
             lacking["a MIG instance is no whole card"].append(benchmark.name)
-        elif benchmark.has(WorkTrait.COLLECTIVE) and ranks < 2:
+        elif benchmark.has(WorkTrait.COLLECTIVE) and ranks * benchmark.nodes < 2:
             lacking["the SKU has only one card here"].append(benchmark.name)
     return lacking
 

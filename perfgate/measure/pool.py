@@ -96,7 +96,7 @@ class WorkerPool:
         # The node's other devices, which have none of these, wait with no worker meanwhile.
         self.stop(self._sides)
         self.turns.gather()
-        if of_node := [benchmark for benchmark in benchmarks if benchmark.is_of_node]:
+        if of_node := [b for b in benchmarks if b.is_of_node and not b.is_program]:
             with ExitStack() as leading:
                 for side in sides:
                     leading.enter_context(side.as_ranks())

@@ -31,10 +31,11 @@ class Cause(Enum):
 class WorkerFault(Exception):
     """A request to a worker, or a run of a program, has failed with this fault."""
 
-    def __init__(self, fault: Fault, cause: Cause | None = None) -> None:
+    def __init__(self, fault: Fault, cause: Cause | None = None, begun: int = -1) -> None:
         super().__init__(fault.message)
         self.fault = fault
         self.cause = cause
+        self.begun = begun  # A rank that hangs has begun so many collectives.
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ class WorkerProcess:
             if reply["fault"] == Code.DRIVER_ERROR:
                 log = self.output()  # Some bindings print the reason, and raise without it.
             fault = Fault(Code(reply["fault"]), message, log=log[:LOG_BYTES])
-            raise WorkerFault(fault, Cause.MODULE_MISSING if reply.get("module_missing") else None)
+            cause = Cause.MODULE_MISSING if reply.get("module_missing") else None
+            raise WorkerFault(fault, cause, reply.get("begun", -1))
         return reply["value"]
 
     def wait_for_answer(self) -> None:

@@ -81,11 +81,14 @@ def on_each_device(
             ]
 
         if any(benchmark.is_of_node for benchmark in planned):
-            devices = with_ranks(devices)
+            devices = with_ranks(devices, selection.team)
         # Every card is read before any is opened, or its neighbour's worker would seem a tenant.
         watched = _at_once([partial(_watched, reserved, held) for reserved in devices])
         first = next(reserved.device for reserved in devices if reserved.device)
         benchmarks = select(plan, sku, selection.globs, first, room())
+        benchmarks = [b for b in benchmarks if selection.span in (None, b.nodes)]
+        if selection.team and not selection.team.leads:
+            work = Session.follow
         batches = _batches(watched, benchmarks, len(stacks))
         many = f"{len(devices)} x " if len(devices) > 1 else ""
         pace = f", {len(batches[0])} devices at once" if len(batches[0]) > 1 else ""

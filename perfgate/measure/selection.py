@@ -13,6 +13,7 @@ from perfgate.matrix.load import load_plan
 from perfgate.measure.benchmarks import check_names, is_named, select
 from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.packages.sources import identity_of
+from perfgate.measure.team import Team
 from perfgate.model.benchmark import Benchmark, split_globs
 from perfgate.model.errors import InputError, Place, suggest
 from perfgate.model.fleet import NODE_NAME
@@ -43,6 +44,10 @@ class Selection:
     has_several_pairs: bool = False  # An error then breaks only its own job, and the rest go on.
     named_skus: tuple[str, ...] = ()  # --sku asked for these, so no `when` may leave one out.
     named_nodes: tuple[str, ...] = ()  # The same holds for these, of --node.
+    # A job over several nodes takes its partners from these, also once `nodes` is narrowed.
+    all_nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    span: int | None = None  # Only the benchmarks that span so many nodes are measured.
+    team: Team | None = None  # An agent runs those with this team.
     _benchmarks: dict[str, list[Benchmark]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -51,7 +56,7 @@ class Selection:
         """Returns what the matrix and -k ask of a SKU. Measuring and the audit both go by it."""
         if sku not in self._benchmarks:
             self._benchmarks[sku] = select(self.plan, self.plan.skus[sku], self.globs)
-        return self._benchmarks[sku]
+        return [b for b in self._benchmarks[sku] if self.span in (None, b.nodes)]
 
 
 def this_host() -> Host:
@@ -98,7 +103,7 @@ def places_of(
             f"perfgate measures on Linux only, and this is {platform.system()}",
             "Run it on the node under test, or give it a `fleet`. `perfgate compare` works here.",
         )
-    chosen = Selection(plan, skus, (), left_out, nodes, transport)
+    chosen = Selection(plan, skus, (), left_out, nodes, transport, all_nodes=nodes)
     only = tuple(named_nodes("--node", only_nodes))
     return replace(chosen, named_skus=tuple(sku_names), named_nodes=only)
 

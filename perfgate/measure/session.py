@@ -14,6 +14,7 @@ from perfgate.measure.proving import load_pinned_libraries, prove_use
 from perfgate.measure.round import FEWEST_ROUNDS, SUSTAINED_ROUNDS, Contender, Round, Wanted
 from perfgate.measure.selection import Selection
 from perfgate.measure.side import Side
+from perfgate.measure.spanning import Follower, LeadingSide, outline_of
 from perfgate.measure.survey import ReservedDevice
 from perfgate.measure.telemetry import Telemetry
 from perfgate.measure.trial import run_trial
@@ -69,11 +70,14 @@ class Session:
         self._watch = watch = watch or CardWatch(None, Telemetry(None))
         policy = selection.plan.policy.of(reserved.sku.name)
         fitted = fit_to_device(selection, reserved, watch.is_exclusive)
-        self._sides = [
-            Side(fit.spec, w, watch.settings)
-            for fit, w in zip(fitted, reserved.workers, strict=True)
-        ]
         self._to_run = fitted[0].benchmarks
+        team, outline = selection.team, outline_of(len(fitted), self._to_run)
+        self._sides = [
+            LeadingSide(fit.spec, worker, watch.settings, team, place, outline)
+            if team and team.leads and self._to_run
+            else Side(fit.spec, worker, watch.settings)
+            for place, (fit, worker) in enumerate(zip(fitted, reserved.workers, strict=True))
+        ]
         every = [
             Contender(side, fit.benchmarks, fit.benchmarks)
             for side, fit in zip(self._sides, fitted, strict=True)
@@ -164,6 +168,12 @@ class Session:
             for side in self._pool.working(self._sides):
                 load_pinned_libraries(self._pool, side, self._to_run)
 
+    def follow(self) -> None:
+        """Does this node's part of a job over several, as the team's leader asks for it."""
+        assert self._selection.team
+        self._heed_tenants()
+        Follower(self._selection.team, self._pool, self._sides, self._to_run).follow()
+
     def wait_until_idle(self, seconds: float) -> bool:
         """Tells whether other tenants have left the device in time. If not, that is a fault."""
         self._pool.stop(self._sides)
@@ -229,6 +239,9 @@ class Session:
         tried = run_trial(self._pool, self._sides, self._to_run, self._tuning, show)
         earlier = self._selection.plan.earlier
         prove_use(self._pool, self._to_run, has_changes=bool(earlier and earlier.has_changes))
+        for side in self._pool.working(self._sides):
+            if isinstance(side, LeadingSide):
+                self._pool.attempt(side, side.end_trial)
         # A path that only a candidate refuses is a lost capability, which the judge finds.
         for fault in refused_paths(self._selection, self._pool.baseline, self._to_run):
             self._pool.baseline.add_fault(fault)

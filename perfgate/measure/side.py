@@ -11,13 +11,13 @@ import numpy as np
 from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.measure.stacks.variables import private_values
 from perfgate.measure.worker import StackWorker, known_digests
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import Benchmark, is_below
 from perfgate.model.binaries import STRINGS, unpack
 from perfgate.model.closeness import seen_again
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import TORCH, Device, Fingerprint, Library
 from perfgate.model.plan import DeviceSelector
-from perfgate.model.profile import CHECKSUMS, REPEAT_SECONDS, Bits, Output, Setup
+from perfgate.model.profile import CHECKSUMS, REPEAT_SECONDS, Bits, Network, Output, Setup
 from perfgate.model.run import Measurement, Result, Series, Target
 from perfgate.model.target import Rank
 from perfgate.model.workloads import WorkTrait
@@ -80,6 +80,8 @@ class Side:
         self.spec = spec
         self.used: dict[str, Used] = {}
         self.work: dict[str, dict[str, str]] = {}
+        self.meeting: str | None = None  # Ranks on several nodes meet at this URL.
+        self.networks: dict[str, Network] = {}  # Each program that spans nodes has chosen one.
         self._worker = worker
         self._card_settings = dict(card_settings or {})
         self._faults = list(spec.faults)
@@ -137,7 +139,9 @@ class Side:
         if benchmark.has(WorkTrait.COLLECTIVE):
             timeout *= _JOIN_TIMEOUTS
         fields = asdict(self._as_run(version))
-        self._worker.process.send("prepare", timeout, benchmark=fields, check=check, pin=pin)
+        request = {"benchmark": fields, "check": check, "pin": pin}
+        request |= {"meeting": self.meeting} if self.meeting else {}
+        self._worker.process.send("prepare", timeout, **request)
 
     def answer(self) -> dict[str, Any]:
         answer: dict[str, Any] = self._worker.process.receive()
@@ -223,6 +227,7 @@ class Side:
             arguments=tuple(fields["arguments"]),
             outputs=outputs,
             bits=fields["bits"] and Bits(**fields["bits"]),
+            network=fields["network"] and Network(**fields["network"]),
         )
 
     def _shows_secret(self, binary: bytes) -> bool:
@@ -304,6 +309,9 @@ class Side:
         blocks, setup = self._blocks[benchmark.name], self._setups.get(benchmark.name)
         if setup and setup.bits and (checksums := self._checksums[benchmark.name]):
             setup = replace(setup, bits=setup.bits.joined(Bits.of(checksums)))
+        for program, network in self.networks.items():
+            if is_below(benchmark.name, program):
+                setup = Setup(network=network)
         return Result(
             self._as_run(benchmark),
             _series([(r, n, block.samples) for r, n, block in blocks]),

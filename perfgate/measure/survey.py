@@ -123,7 +123,8 @@ def reserve_devices(
             ]
             # A command may use any GPU that this job can open.
             also = [] if sku.has_device else sorted(cards().keys() - set(withheld_cards()))
-            for device_id in (*also, key):
+            takes_locks = not selection.team or selection.team.takes_locks
+            for device_id in (*also, key) if takes_locks else ():
                 if busy := locks.enter_context(_locked(device_id, scouts, progress)):
                     specs[0] = replace(specs[0], faults=(*specs[0].faults, busy))
             unfit = _leaves_no_pair([bool(spec.faults) for spec in specs])

@@ -31,7 +31,8 @@ class Summary:
 
     @property
     def is_of_node(self) -> bool:
-        return bool(row_of(self.workload).traits & OF_NODE)
+        spans_nodes = self.workload and "nodes" in self.identity
+        return bool(row_of(self.workload).traits & OF_NODE or spans_nodes)
 
     @property
     def magnitude(self) -> float:

@@ -164,7 +164,12 @@ class Benchmark:
     @property
     def is_of_node(self) -> bool:
         """Whether ranks run it on all of the SKU's devices together, for one result."""
-        return self.has(OF_NODE)
+        return self.has(OF_NODE) or self.nodes > 1
+
+    @property
+    def nodes(self) -> int:
+        """How many nodes run it together. Another tool's result counts as one node's."""
+        return int(self.params.get("nodes", 1)) if self.workload else 1
 
     @property
     def needs_peer(self) -> bool:

@@ -188,6 +188,12 @@ class Code(StrEnum):
         "`capability: pair-speed`.",
         Trait.CAPABILITY,
     )
+    TRANSPORT_FELL = Row(
+        "transport-fell",
+        "Check the network cards and `nvidia-peermem` with `perfgate doctor`, and the stack's "
+        "NCCL_* variables. To accept it, add a waiver with `capability: rdma` or `gpudirect`.",
+        Trait.CAPABILITY | Trait.SEE_DOCTOR,
+    )
     THREAD_SPINS = Row(
         "thread-spins",
         "If you can spare the cores, add a waiver with `capability: idle-cpu`.",
@@ -197,7 +203,7 @@ class Code(StrEnum):
     PIN_MISMATCH = Row(
         "pin-mismatch",
         "Load the pinned driver (a new module needs a reboot), or correct the pin. For a command,"
-        " see docs/applications.md.",
+        " see docs/workloads.md.",
         Trait.UNSOUND | Trait.VOIDS_DEVICE | Trait.TRANSIENT | Trait.SEE_DOCTOR,
         doctor_means="The node does not run the stack that the matrix says.",
     )
@@ -255,6 +261,11 @@ class Code(StrEnum):
         "node-failed",
         "Do on that node what its message says.",
         Trait.UNSOUND | Trait.HALTS_BISECT | Trait.NAMES_NODE,
+    )
+    PARTNER_FAILED = Row(
+        "partner-failed",
+        "Mend the node that it names. A job's nodes must reach each other over TCP, on any port.",
+        Trait.UNSOUND | Trait.ENDS_WORKER | Trait.HALTS_BISECT | Trait.NAMES_NODE,
     )
     CHANGE_FAILED = Row(
         "change-failed",
@@ -415,6 +426,11 @@ class Code(StrEnum):
         "boot-assumed",
         "To measure it, run `perfgate baseline accept --runs 1` after a reboot of the old driver.",
         Trait.NEEDS_NO_ACTION,
+    )
+    SLOW_NODE = Row(
+        "slow-node",
+        "Run `perfgate doctor` on that node, and check its network cards, cables and switch ports.",
+        Trait.IN_HEADLINE | Trait.NAMES_NODE,
     )
     OTHER_CARD = Row("other-card", "Accept a baseline on this card for a sharper verdict.")
     OTHER_ALLOCATOR = Row(

@@ -35,6 +35,19 @@ class Fleet:
 
 
 @dataclass(frozen=True)
+class Roster:
+    """The nodes of one job over several, and the way in which their agents find each other."""
+
+    nodes: tuple[str, ...]
+    port: int  # The leader listens on it.
+    key: str  # It takes only those who know this.
+    wait: float  # So many seconds without a sign of life, and an agent counts as lost.
+    stacks: dict[str, str] = field(default_factory=dict)  # These nodes run their own stack.
+    address: str = ""  # The transport knows the leader by it.
+    node: str | None = None  # This is the agent's own, unless its scheduler tells it that.
+
+
+@dataclass(frozen=True)
 class Wave:
     """How many of a SKU's nodes have the new stack once this wave is over."""
 

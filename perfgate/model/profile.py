@@ -95,6 +95,15 @@ PLAIN_CALLS = "plain calls"  # This is the route of a benchmark whose path the d
 
 
 @dataclass(frozen=True)
+class Network:
+    """The transport that a library of collectives has chosen between nodes."""
+
+    name: str  # The library calls it so, such as IB or Socket.
+    is_rdma: bool
+    is_direct: bool = False  # It reads the cards' memory, and not a copy on the host.
+
+
+@dataclass(frozen=True)
 class Setup:
     """The facts that the trial learned about a benchmark's build, arguments and outputs."""
 
@@ -112,6 +121,7 @@ class Setup:
     # Each capability that was tried has why it failed, or an empty text if it worked.
     capabilities: dict[str, str] = field(default_factory=dict)
     peer_seconds: dict[str, float] = field(default_factory=dict)  # Of a copy to each other card.
+    network: Network | None = None  # Only what spans nodes has one.
 
 
 @dataclass(frozen=True)

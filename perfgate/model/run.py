@@ -93,6 +93,7 @@ class Result:
     telemetry: dict[str, Series] = field(default_factory=dict)
     # A benchmark that was decided early has fewer runs than its measurement.
     runs: int | None = field(default=None, kw_only=True)
+    partners: tuple[str, ...] = field(default=(), kw_only=True)  # These nodes ran it too.
     # The driver's compiled kernel, packed. Only a node's answer holds it, and no run file does.
     binary: str | None = field(default=None, kw_only=True, compare=False, repr=False)
 

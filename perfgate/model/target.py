@@ -26,3 +26,7 @@ class Rank(NamedTuple):
     card: str  # Messages call it so.
     place: int  # This is its index in the driver's list, under no mask of perfgate's.
     cores: list[int]  # These are near it.
+    # A rank of a job over several nodes has these too.
+    node: str = ""
+    first: int = 0  # This is the number of its node's first rank.
+    interface: str = ""  # Its node reaches the others through it.

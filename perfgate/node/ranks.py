@@ -1,7 +1,8 @@
 """A set of ranks is one worker for each of a node's cards, which answer the gate as one worker.
 
 The process that leads them loads no driver, so each card has only its rank's context. A rank is an
-ordinary worker that is told its number and where to meet. Only this file knows that all are local.
+ordinary worker that is told its number and where to meet. In a job over several nodes,
+each node has a set of its own.
 """
 
 import os
@@ -24,7 +25,7 @@ from perfgate.model.findings import Code, Trait
 from perfgate.model.profile import CHECKSUMS, Bits
 from perfgate.model.target import Rank
 from perfgate.model.workloads import WorkTrait
-from perfgate.node import wire
+from perfgate.node import nccl_log, wire
 from perfgate.node.benchmarks.workload import LOG_BYTES, RankFault, Samples, WrongResult
 
 _SHARE_OF_TIMEOUT = 0.75  # What is left of the gate's patience goes to finding the rank at fault.
@@ -36,9 +37,10 @@ _LOOPBACK = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "CCL_KVS_
 class _RankProcess:
     """The worker of one rank, and what it has said to the last request."""
 
-    def __init__(self, number: int, rank: Rank, ranks: int) -> None:
+    def __init__(self, number: int, rank: Rank, ranks: int, network: dict[str, str]) -> None:
         self.rank = rank
-        self.name = f"rank {number} on {rank.card}"
+        self.number = rank.first + number
+        self.name = f"rank {self.number} on {' / '.join(filter(None, [rank.node, rank.card]))}"
         self.reply: wire.Message | None = None
         self.has_died = False
         self._received = b""
@@ -47,7 +49,7 @@ class _RankProcess:
         place = {"LOCAL_RANK": str(number), "LOCAL_WORLD_SIZE": str(ranks)}
         self.process = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("bootstrap.py")],
-            env=threads | dict(os.environ) | _LOOPBACK | place,
+            env=threads | dict(os.environ) | network | place,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -100,7 +102,14 @@ class RankSet:
 
     def __init__(self, ranks: Sequence[Rank]) -> None:
         self._deadline: float | None = None
-        self._ranks = [_RankProcess(number, rank, len(ranks)) for number, rank in enumerate(ranks)]
+        self._logs, network = Path(tempfile.mkdtemp()), _LOOPBACK
+        self._spans_nodes = bool(ranks[0].node)
+        if self._spans_nodes:
+            network = nccl_log.logging_to(self._logs)
+            # By itself gloo goes by the host's name, which often stands for the loopback.
+            if interface := os.environ.get("GLOO_SOCKET_IFNAME", ranks[0].interface):
+                network["GLOO_SOCKET_IFNAME"] = interface
+        self._ranks = [_RankProcess(n, rank, len(ranks), network) for n, rank in enumerate(ranks)]
         self._has_joined = False
 
     def allow(self, seconds: float) -> None:
@@ -144,12 +153,15 @@ class RankSet:
         libraries = [by_path[path] for path in sorted(by_path)]
         return {**answers[0], "fingerprint": loaded[0] | {"libraries": libraries}}
 
-    def prepare(self, benchmark: dict[str, Any], check: bool, pin: bool) -> dict[str, Any]:
+    def prepare(
+        self, benchmark: dict[str, Any], check: bool, pin: bool, meeting: str | None = None
+    ) -> dict[str, Any]:
         """Builds the benchmark on each rank. They meet before their first collective."""
         if Benchmark(**benchmark).has(WorkTrait.COLLECTIVE) and not self._has_joined:
-            address = f"file://{tempfile.mkdtemp(dir=self._scratch)}/store"
-            numbers = [{"rank": number} for number in range(len(self._ranks))]
-            self._ask("join", numbers, ranks=len(numbers), address=address)
+            address = meeting or f"file://{tempfile.mkdtemp(dir=self._scratch)}/store"
+            numbers = [{"rank": each.number} for each in self._ranks]
+            ranks = benchmark["params"]["ranks"] if meeting else len(numbers)
+            self._ask("join", numbers, ranks=ranks, address=address)
             self._has_joined = True
         # Each rank's pinner would take the same first core.
         return dict(self._ask("prepare", benchmark=benchmark, check=check, pin=False)[0])
@@ -157,7 +169,9 @@ class RankSet:
     def describe(self) -> dict[str, Any]:
         setups = self._ask("describe")
         bits = reduce(Bits.joined, (Bits(**setup["bits"]) for setup in setups))
-        return {**setups[0], "bits": asdict(bits)}
+        network = nccl_log.network_in(self._logs)
+        chosen = asdict(network) if network else setups[0]["network"]
+        return {**setups[0], "bits": asdict(bits), "network": chosen if self._spans_nodes else None}
 
     def block(self, calls: int, warm_ups: int, wanted: list[str]) -> Samples:
         """Returns each call's time on its slowest rank, and the mean of the cards' energy."""
@@ -187,6 +201,7 @@ class RankSet:
             each.send({"do": do, "args": own_args, "timeout": timeout})
         replied = self._wait(start + _SHARE_OF_TIMEOUT * timeout)
         if fault := self._fault(replied, time.monotonic() - start):
+            fault.log = "\n".join(filter(None, [fault.log, nccl_log.warnings_in(self._logs)]))
             if fault.code is Code.WRONG_RESULT:
                 raise WrongResult(str(fault))
             if fault.code.has(Trait.ENDS_WORKER):
@@ -222,19 +237,19 @@ class RankSet:
                     return RankFault(code, message, reply.get("log") or each.log())
         if not silent:
             return None
-        behind = self._furthest_behind(silent)
+        behind, begun = self._furthest_behind(silent)
         who = ", ".join(each.name for each in behind)
         others = ", and the others wait" if len(behind) < len(self._ranks) else ""
-        return RankFault(
-            Code.HANG, f"{who}: no answer within {waited:.0f} s{others}", behind[0].log()
-        )
+        message = f"{who}: no answer within {waited:.0f} s{others}"
+        return RankFault(Code.HANG, message, behind[0].log(), begun)
 
-    def _furthest_behind(self, silent: Sequence[_RankProcess]) -> list[_RankProcess]:
-        """Returns those of the silent ranks that have begun the fewest collectives."""
-        if not self._has_joined or len(silent) == 1:
-            return list(silent)
+    def _furthest_behind(self, silent: Sequence[_RankProcess]) -> tuple[list[_RankProcess], int]:
+        """Returns the silent ranks that have begun the fewest collectives, and how many."""
+        if not self._has_joined or (len(silent) == 1 and not self._spans_nodes):
+            return list(silent), -1
         for each in silent:
             each.process.send_signal(signal.SIGUSR1)
         time.sleep(_GRACE)
         begun = [each.collectives_begun() for each in silent]
-        return [each for each, its in zip(silent, begun, strict=True) if its == min(begun)]
+        fewest = min(begun)
+        return [each for each, its in zip(silent, begun, strict=True) if its == fewest], fewest

@@ -280,7 +280,7 @@ def _answer(worker: "Worker | RankSet", request: wire.Message) -> wire.Message:
         fault = {"fault": Code.WORKER_FAILED, "message": str(error), "log": log}
         return fault | {"module_missing": True}
     except RankFault as error:
-        return {"fault": error.code, "message": str(error), "log": error.log}
+        return {"fault": error.code, "message": str(error), "log": error.log, "begun": error.begun}
     except (BuildError, OwnError) as error:
         code = Code.BUILD_FAILED if isinstance(error, BuildError) else Code.BENCHMARK_FAILED
         return {"fault": code, "message": str(error), "log": error.log}

@@ -10,7 +10,7 @@ import hashlib
 import re
 import zlib
 
-_LINE = 3000  # Bytes in a line. Container logs would split much longer ones.
+_LINE = 720  # Bytes in a line. srun mixes longer lines of several nodes, at 1,024 characters.
 MOST_BYTES = 2**29  # The limit of an answer, once it is decompressed.
 
 

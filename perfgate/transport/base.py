@@ -1,17 +1,27 @@
 """The interface of a transport. A site adds its own under `perfgate.transports`."""
 
+import copy
+import math
 import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 from perfgate.children import CLIENT
-from perfgate.commands import Output, execute
+from perfgate.commands import Cancelled, Output, execute
 from perfgate.model.errors import InputError
 from perfgate.model.fleet import Fleet
 from perfgate.model.plan import Sku
 
 GRACE = 30.0  # After its deadline, an agent has this many seconds to say that it hit it.
+_POLL = 0.2
+_LAST_WORDS = 2.0  # After one agent's failure, the others have so many seconds to fail too.
+# It gives the request of a job over several nodes, from the leader's address and the agent's node.
+# That is None where all agents get one request, and learn their nodes from the scheduler.
+RequestFor = Callable[[str, str | None], bytes]
 
 
 class Transport(ABC):
@@ -31,6 +41,37 @@ class Transport(ABC):
     @abstractmethod
     def run(self, node: str, sku: Sku, request: bytes) -> Output:
         """Runs `self.agent` on the node, with the request on its stdin."""
+
+    def run_together(
+        self, nodes: Sequence[str], sku: Sku, request_for: RequestFor
+    ) -> Sequence[Output | None]:
+        """Runs the agent on all of these nodes at once, and returns what holds each one's answer.
+
+        Once one has failed, the others are ended. Each of those has None.
+        """
+        own, address = copy.copy(self), self.address_of(nodes[0])
+        own.cancel, give_up = threading.Event(), math.inf
+
+        def run(node: str) -> Output | None:
+            with suppress(Cancelled):
+                return own.run(node, sku, request_for(address, node))
+            return None
+
+        with ThreadPoolExecutor(len(nodes)) as pool:
+            runs = [pool.submit(run, node) for node in nodes]
+            while wait(runs, _POLL).not_done:
+                ended = [output for each in runs if each.done() and (output := each.result())]
+                if any(output.failure for output in ended):
+                    give_up = min(give_up, time.monotonic() + _LAST_WORDS)
+                if self.cancel.is_set() or time.monotonic() > give_up:
+                    own.cancel.set()
+        if self.cancel.is_set():
+            raise Cancelled
+        return [each.result() for each in runs]
+
+    def address_of(self, node: str) -> str:
+        """Returns the name or the IP address under which other nodes reach this one."""
+        return node
 
     def nodes(self, sku: Sku) -> list[str]:
         """Lists the nodes that the SKU's query matches."""

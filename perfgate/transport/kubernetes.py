@@ -5,13 +5,17 @@ import json
 import math
 import time
 import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from perfgate.commands import Output, execute
 from perfgate.model.plan import Sku
 from perfgate.store.envelopes import has_end
-from perfgate.transport.base import Transport
+from perfgate.transport.base import RequestFor, Transport
 
 _MOUNT = "/var/run/perfgate"
 _POLL = 2.0
@@ -20,6 +24,7 @@ _GIB_A_DEVICE = 2
 _CONTAINER = "perfgate"
 _ENDED = ("Succeeded", "Failed", "no pod")
 _TRIES_AFTER_END = 2
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _LABELS = {"app.kubernetes.io/name": "perfgate"}
 _PODS = "{range .items[*]}{.metadata.name} {.status.phase} {.status.reason}"
 _PODS += " {.status.containerStatuses[0].state.waiting.reason}{end}"
@@ -74,43 +79,99 @@ class Kubernetes(Transport):
         metadata = {"name": name, "labels": _LABELS}
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
+    def indexed_job(self, name: str, nodes: Sequence[str], sku: Sku) -> dict[str, Any]:
+        """Returns a Job with one pod on each of these nodes. Only the scheduler can place those."""
+        job = self.job(name, "", sku)
+        on_nodes = [
+            {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+            for node in nodes
+        ]
+        of_job = {"matchLabels": {"job-name": name}}
+        apart = {"labelSelector": of_job, "topologyKey": "kubernetes.io/hostname"}
+        own_node = {
+            "name": "PERFGATE_NODE",
+            "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}},
+        }
+        together = {
+            "subdomain": name,
+            "affinity": {
+                "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": on_nodes}},
+                "podAntiAffinity": {_REQUIRED: [apart]},
+            },
+            "containers": [{"name": _CONTAINER, "env": [own_node]}],
+        }
+        template = job["spec"]["template"]
+        del template["spec"]["nodeName"]
+        template["spec"] = _patched(template["spec"], together)
+        pods = len(nodes)
+        job["spec"] |= {"completionMode": "Indexed", "completions": pods, "parallelism": pods}
+        return job
+
     def _create(self, manifest: dict[str, Any]) -> Output:
         argv = self._kubectl("create", "--filename=-", "--output=jsonpath={.metadata.uid}")
         return self._execute(argv, self.fleet.wait, json.dumps(manifest).encode())
 
     def run(self, node: str, sku: Sku, request: bytes) -> Output:
         name = f"perfgate-{uuid.uuid4().hex[:12]}"
-        try:
-            made = self._create(self.job(name, node, sku))
-            if not made.failure:
-                made = self._create(_secret(name, made.stdout.decode(), request))
+        with self._created(self.job(name, node, sku), _secret(request)) as made:
             return made if made.failure else self._logs(name)
+
+    def run_together(
+        self, nodes: Sequence[str], sku: Sku, request_for: RequestFor
+    ) -> Sequence[Output]:
+        name = f"perfgate-{uuid.uuid4().hex[:12]}"
+        secret = _secret(request_for(f"{name}-0.{name}", None))
+        # A headless Service gives each pod its name in the cluster's DNS.
+        spec = {"clusterIP": "None", "publishNotReadyAddresses": True}
+        service = {"kind": "Service", "spec": spec | {"selector": {"job-name": name}}}
+        with (
+            self._created(self.indexed_job(name, nodes, sku), service, secret) as made,
+            ThreadPoolExecutor(len(nodes)) as pool,
+        ):
+            if made.failure:
+                return [made] * len(nodes)
+            on_nodes = [f"--field-selector=spec.nodeName={node}" for node in nodes]
+            return list(pool.map(partial(self._logs, name), on_nodes))
+
+    @contextmanager
+    def _created(self, job: dict[str, Any], *owned: dict[str, Any]) -> Iterator[Output]:
+        """Creates a Job and what it owns under its name, and deletes all after the block."""
+        name = job["metadata"]["name"]
+        try:
+            made = self._create(job)
+            owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name}
+            owners = [owner | {"uid": made.stdout.decode()}]
+            metadata = job["metadata"] | {"ownerReferences": owners}
+            for manifest in owned:
+                if not made.failure:
+                    made = self._create({"apiVersion": "v1", "metadata": metadata} | manifest)
+            yield made
         finally:
-            both = f"job/{name}", f"secret/{name}"
-            argv = self._kubectl("delete", *both, "--ignore-not-found", "--wait=false")
+            names = [f"{manifest['kind'].lower()}/{name}" for manifest in (job, *owned)]
+            argv = self._kubectl("delete", *names, "--ignore-not-found", "--wait=false")
             execute(argv, self.fleet.wait, cwd=self.folder)
 
-    def _pod(self, job: str) -> tuple[str, str, Output]:
+    def _pod(self, job: str, *where: str) -> tuple[str, str, Output]:
         """The name of the job's pod, if it has one, and its state in Kubernetes' own words."""
         argv = self._kubectl(
-            "get", "pods", f"--selector=job-name={job}", f"--output=jsonpath={_PODS}"
+            "get", "pods", f"--selector=job-name={job}", *where, f"--output=jsonpath={_PODS}"
         )
         listed = self._execute(argv, self.fleet.wait)
         pod, *state = listed.stdout.decode(errors="replace").split() or ["", "no pod"]
         return pod, " ".join(state), listed
 
-    def _logs(self, job: str) -> Output:
+    def _logs(self, job: str, *where: str) -> Output:
         deadline = time.monotonic() + self.fleet.wait
         while True:
-            pod, state, listed = self._pod(job)
+            pod, state, listed = self._pod(job, *where)
             if pod and not state.startswith("Pending"):
-                return self._whole_log(job, pod, state)
+                return self._whole_log(job, pod, state, *where)
             if time.monotonic() > deadline:
                 failure = f"its pod did not start within {self.fleet.wait:g} s ({state})"
                 return Output(failure, stderr=listed.stderr)
             self.cancel.wait(_POLL)
 
-    def _whole_log(self, job: str, pod: str, state: str) -> Output:
+    def _whole_log(self, job: str, pod: str, state: str, *where: str) -> Output:
         """Kubernetes cuts a stream that stays idle, with status 0, so it is asked for again."""
         deadline, tries_left = time.monotonic() + self.timeout, _TRIES_AFTER_END
         argv = self._kubectl("logs", "--follow", f"--container={_CONTAINER}", f"pod/{pod}")
@@ -124,7 +185,7 @@ class Kubernetes(Transport):
                 failure = f"its pod is {state}" + (f", and {logs.failure}" if logs.failure else "")
                 return replace(logs, failure=failure)
             self.cancel.wait(_POLL)
-            _, now, listed = self._pod(job)
+            _, now, listed = self._pod(job, *where)
             state = state if listed.failure else now
 
 
@@ -137,15 +198,9 @@ def _requests(sku: Sku) -> dict[str, str]:
     return {"cpu": str(devices), "memory": f"{_GIB_A_DEVICE * devices}Gi"}
 
 
-def _secret(job: str, uid: str, request: bytes) -> dict[str, Any]:
-    """Returns a Secret, owned by the Job, for a request. That may hold credentials."""
-    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": uid}
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": job, "labels": _LABELS, "ownerReferences": [owner]},
-        "data": {"request": base64.b64encode(request).decode()},
-    }
+def _secret(request: bytes) -> dict[str, Any]:
+    """Returns a Secret for a request, which may hold credentials."""
+    return {"kind": "Secret", "data": {"request": base64.b64encode(request).decode()}}
 
 
 def _patched(spec: Any, patch: Any) -> Any:

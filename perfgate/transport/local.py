@@ -14,3 +14,6 @@ class Local(Transport):
         argv = self.agent if self.fleet.command else [sys.executable, "-Pm", "perfgate", "agent"]
         env = {"PERFGATE_NODE": node}
         return execute(argv, self.timeout, request, self.cancel, env, self.folder)
+
+    def address_of(self, node: str) -> str:
+        return "127.0.0.1"

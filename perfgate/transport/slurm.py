@@ -2,10 +2,11 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from perfgate.commands import Output
 from perfgate.model.plan import Sku
-from perfgate.transport.base import GRACE, Transport
+from perfgate.transport.base import GRACE, RequestFor, Transport
 
 # A node's GPUs read as in gpu:8, or gpu:h100:4(S:0),gpu:a100:4(S:1).
 _GPUS = re.compile(r"(?:^|,)gpu:(?:[^:,(]+:)*(\d+)(?=[(,]|$)")
@@ -28,11 +29,31 @@ class Slurm(Transport):
         return [node for node, _, features in rows if not wanted or wanted in features.split(",")]
 
     def run(self, node: str, sku: Sku, request: bytes) -> Output:
-        argv = ["srun", "--job-name=perfgate", f"--nodelist={node}", "--nodes=1", "--ntasks=1"]
+        return self._srun([node], sku, request)
+
+    def run_together(
+        self, nodes: Sequence[str], sku: Sku, request_for: RequestFor
+    ) -> Sequence[Output]:
+        """Runs one step with a task on each node. The others outlive a dead one, to name it."""
+        options = ["--ntasks-per-node=1", "--input=all", "--kill-on-bad-exit=0", "--no-kill"]
+        options.append(f"--wait={math.ceil(self.fleet.wait + GRACE)}")
+        request = request_for(self.address_of(nodes[0]), None)
+        return [self._srun(nodes, sku, request, *options)] * len(nodes)
+
+    def address_of(self, node: str) -> str:
+        return self._fields(node).get("NodeAddr", node)
+
+    def _fields(self, node: str) -> dict[str, str]:
+        shown = self._execute(["scontrol", "--oneliner", "show", "node", node], self.fleet.wait)
+        return dict(re.findall(r"(\w+)=(\S*)", shown.stdout.decode(errors="replace"))[::-1])
+
+    def _srun(self, nodes: Sequence[str], sku: Sku, request: bytes, *options: str) -> Output:
+        argv = ["srun", "--job-name=perfgate", f"--nodelist={','.join(nodes)}"]
+        argv += [f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", *options]
         # Without --mem=0 an exclusive job gets only the partition's default memory.
         argv += ["--exclusive", "--mem=0", f"--immediate={math.ceil(self.fleet.wait)}"]
         argv += [f"--time={math.ceil((self.fleet.deadline + GRACE) / 60)}", *_partition(sku)]
-        argv += self._whole_node(node, sku)
+        argv += self._whole_node(nodes[0], sku)
         return self._execute([*argv, *self.fleet.options, *self.agent], self.timeout, request)
 
     def _whole_node(self, node: str, sku: Sku) -> list[str]:
@@ -40,9 +61,7 @@ class Slurm(Transport):
 
         An exclusive job holds the node, but its task gets one core and no GPU unless it asks.
         """
-        shown = self._execute(["scontrol", "--oneliner", "show", "node", node], self.fleet.wait)
-        fields = dict(re.findall(r"(\w+)=(\S*)", shown.stdout.decode(errors="replace"))[::-1])
-        options, resources = [], sku.resources
+        fields, options, resources = self._fields(node), [], sku.resources
         # The first leaves out the cores that are kept for the system. It came with Slurm 22.05.
         cores = fields.get("CPUEfctv") or fields.get("CPUTot")
         if cores and not self._has_option("-c", "--cpus-per"):

@@ -1,6 +1,7 @@
 """The ssh transport drives the site's own ssh, with its configuration and its keys."""
 
 import math
+import re
 import shlex
 
 from perfgate.commands import Output
@@ -18,3 +19,9 @@ class Ssh(Transport):
         settings += [f"ConnectTimeout={math.ceil(self.fleet.wait)}", "ServerAliveInterval=15"]
         argv = ["ssh", "-T", *(f"-o{setting}" for setting in settings), *self.fleet.options]
         return self._execute([*argv, "--", node, shlex.join(self.agent)], self.timeout, request)
+
+    def address_of(self, node: str) -> str:
+        """Returns the node's `HostName`, since its own name may be an alias that only ssh knows."""
+        settings = self._execute(["ssh", "-G", *self.fleet.options, "--", node], self.fleet.wait)
+        named = re.search(r"(?m)^hostname (\S+)$", settings.stdout.decode(errors="replace"))
+        return named[1] if named else node

@@ -159,6 +159,9 @@ class World:
         self.nodes[node].visits += 1
         return self.visit(node, stack, self.plan.canary.runs)
 
+    def read_together(self, sku, visits, stacks, controls):
+        return visits
+
     def visit(self, name, stack, runs):
         node = self.nodes[name]
         code = Code.NODE_SILENT if node.down else node.faults.get(node.stack)

@@ -16,6 +16,7 @@ from perfgate.judge.bits import visits_with_card_faults
 from perfgate.judge.checks import Check, plan_checks
 from perfgate.judge.differences import LEVEL, Visits, table_of
 from perfgate.judge.error_rates import groups_alphas, metric_alphas, outlier_alphas
+from perfgate.judge.fabric import least_gap, usual_and_gap
 from perfgate.judge.fleet import benchmarks_in
 from perfgate.judge.methods.margins import GROSS_FACTOR
 from perfgate.judge.readings import loaded_by
@@ -57,6 +58,13 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
     nodes = np.array([number for number, visit in enumerate(sound.values()) for _ in visit])
     levels = table_of(readings, checks)[LEVEL]
     medians, low, high = _bounds(levels, nodes, checks)
+    # The nodes of a pair have one level, so they are no independent peers.
+    spans_nodes = np.array([check.benchmark.nodes > 1 for check in checks])
+    for column in np.flatnonzero(spans_nodes & np.isfinite(levels).any(axis=0)):
+        measured = levels[np.isfinite(levels[:, column]), column].tolist()
+        least = least_gap(checks[column].benchmark, policy.of(sku))
+        medians[column], high[:, column] = usual_and_gap(measured, least)
+        low[:, column] = -math.inf
     changes = levels - medians
     loaded = {node: loaded_by(visit) for node, visit in sound.items()}
     ((usual, _),) = Counter(loaded.values()).most_common(1)
@@ -108,7 +116,7 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
     by_node = np.split(np.isfinite(levels), np.flatnonzero(np.diff(nodes)) + 1)
     gaps += _gaps(sku, dict(zip(names, by_node, strict=True)), is_compared.any(axis=0), checks)
     card_spread = policy.of(sku).card_spread
-    unnamed = np.where(is_compared & ~is_named, levels, np.nan)
+    unnamed = np.where(is_compared & ~is_named & ~spans_nodes, levels, np.nan)
     doubts = _doubts(unnamed, bounds[1], checks, card_spread)
     unproved = {names[nodes[row]]: why for row, why in doubts}
     gaps += [Gap(sku, node, why) for node, why in unproved.items()]

@@ -12,6 +12,7 @@ from typing import Literal
 from perfgate.fleet.access import NodeAccess
 from perfgate.fleet.change import HeldNode, NodeChanger, known_good_stack
 from perfgate.fleet.dispatch import new_run, split_of
+from perfgate.fleet.fabric import refuse_too_few_nodes
 from perfgate.fleet.hooks import require_provable
 from perfgate.fleet.journal import FINISHED, HeldNodeJournal, Marked
 from perfgate.fleet.node_states import Hooked
@@ -144,6 +145,8 @@ def plan_switchback(
         old = stack_name(sku, "baseline", baseline, "--baseline")
         new = only_stack(sku, "candidate", candidates, "--candidate")
         _refuse_unless_switchable(plan, sku, old, new)
+        remedy = "A switchback changes one node at a time: gate it against a stored baseline"
+        refuse_too_few_nodes(selection, sku.name, 1, remedy)
         refuse_if_it_cannot_fail(selection, sku, paired=False)
         for node in selection.nodes.get(sku.name) or [host_name()]:
             order = run_order(old, new, changes, seed=uuid.uuid4().hex)

@@ -8,8 +8,9 @@ from perfgate.measure.pool import WorkerPool
 from perfgate.measure.process import WorkerFault
 from perfgate.measure.programs import runner
 from perfgate.measure.programs.builds import Product, product_of, prove_own_build
-from perfgate.measure.programs.numbers import numbers_of, results_of, samples_of
+from perfgate.measure.programs.numbers import Ran, numbers_of, results_of, samples_of
 from perfgate.measure.side import Block, Side
+from perfgate.measure.spanning import LeadingSide
 from perfgate.measure.telemetry import Telemetry
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
@@ -48,9 +49,15 @@ def find_numbers(
     return {candidate: list(every.values()) for candidate, every in pairs.items()}
 
 
+def _run(side: Side, program: Benchmark, is_first: bool) -> Ran:
+    if isinstance(side, LeadingSide):
+        return side.run_program(program, is_first)
+    return runner.run_first(side, program) if is_first else runner.run(side, program)
+
+
 def _first_run(side: Side, program: Benchmark, baseline: _FirstRun | None) -> _FirstRun:
     """Raises `WorkerFault` if it fails, or cannot be compared with the baseline's run."""
-    ran = runner.run_first(side, program)
+    ran = _run(side, program, is_first=True)
     numbers = {number.name: number for number, _ in numbers_of(program, ran)}
     product = product_of(side, program)
     if baseline:
@@ -74,7 +81,7 @@ def measure_program(
     """Runs a program once. Each number that it gave in the trial becomes one block."""
     version, start = side.version_of(program), telemetry.now()
     assert version
-    ran = runner.run(side, version)
+    ran = _run(side, version, is_first=False)
     readings = telemetry.since(start, with_sensors=True)
     given = samples_of(version, ran)
     wanted = [number.name for number in numbers if side.version_of(number)]

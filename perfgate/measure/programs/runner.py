@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from perfgate.commands import Cancelled, Output, execute, safe_tail
 from perfgate.measure.opened import opened_below
@@ -21,6 +22,7 @@ from perfgate.measure.usage import code_folders, code_opened_in
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
 from perfgate.model.workloads import WorkTrait
+from perfgate.node import nccl_log
 
 DEVICE_VARIABLE = "PERFGATE_DEVICE"
 BUILD_TIMEOUT = 3600.0
@@ -32,6 +34,27 @@ _PYTEST = (
     "--benchmark-max-time=0.1", "--benchmark-warmup=off", "--benchmark-json={results}",
     "--benchmark-storage={results}.storage",
 )  # fmt: skip
+
+
+class Seat(NamedTuple):
+    """A node's place in one run of a command that spans several."""
+
+    rank: int
+    nodes: int
+    leader: str
+    port: int
+    interface: str
+    has_to_end: Callable[[], bool]  # Another node's part has failed.
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What torch.distributed reads, with one process on each node."""
+        values = {"RANK": self.rank, "WORLD_SIZE": self.nodes, "NODE_RANK": self.rank}
+        values |= {"MASTER_PORT": self.port}
+        return {"MASTER_ADDR": self.leader} | {name: str(n) for name, n in values.items()}
+
+    def filled(self, word: str) -> str:
+        return re.sub(r"\{(rank|nodes|leader|port)\}", lambda m: str(getattr(self, m[1])), word)
 
 
 def _environment(side: Side, program: Benchmark) -> dict[str, str]:
@@ -85,7 +108,7 @@ def build(side: Side, program: Benchmark) -> None:
             raise WorkerFault(Fault(Code.BUILD_FAILED, f"its build: {output.failure}", log=log))
 
 
-def _run(side: Side, program: Benchmark) -> Ran:
+def _run(side: Side, program: Benchmark, seat: Seat | None, **env: str) -> Ran:
     """Runs it while the dynamic linker logs what it loads."""
     assert program.own
     scratch = side.spec.ready.scratch
@@ -97,7 +120,13 @@ def _run(side: Side, program: Benchmark) -> Ran:
     watch = [side.spec.ready.python, "-IS", str(_STOPWATCH), *sums_memory, str(report)]
     argv = [*watch, *_argv(side, program)]
     trace = proof.tracing(side.spec.ready)["LD_DEBUG_OUTPUT"]  # The stopwatch turns the log on.
-    output, log = _execute(side, program, argv, timeout, None, LD_DEBUG_OUTPUT=trace)
+    if seat:
+        argv, env = list(map(seat.filled, argv)), env | seat.variables
+        if seat.interface and "GLOO_SOCKET_IFNAME" not in side.spec.ready.program_env:
+            env["GLOO_SOCKET_IFNAME"] = seat.interface
+    until = _Once(seat.has_to_end) if seat else None
+    output, log = _execute(side, program, argv, timeout, until, LD_DEBUG_OUTPUT=trace, **env)
+    log = "\n".join(filter(None, [nccl_log.warnings_in(scratch) if seat else "", log]))
     if output.timed_out:
         raise WorkerFault(Fault(Code.HANG, f"it did not end within {timeout:g} s", log=log))
     if output.failure or not report.exists():
@@ -116,19 +145,22 @@ def _loaded(side: Side, program: Benchmark) -> set[str]:
     return proof.traced(side.spec.ready, _argv(side, program)[0], program.own.folder)
 
 
-def run_first(side: Side, program: Benchmark) -> Ran:
+def run_first(side: Side, program: Benchmark, seat: Seat | None = None) -> Ran:
     """Builds and runs a program in the trial, and records which of its side's files it uses."""
     assert program.own
     ready, folder = side.spec.ready, program.own.folder
     tree = [Path(path) for path in program.own.paths]
     with code_opened_in(tree) as of_tree:
-        build(side, program)
+        if not seat:  # All nodes have built it before any runs it.
+            build(side, program)
         stand_ins = proof.stand_ins(ready, folder)
         with (
             code_opened_in(code_folders(ready, folder)) as opened,
             opened_below(Path(path).parent for path in stand_ins) as elsewhere,
         ):
-            ran = _run(side, program)
+            ran = _run(side, program, seat, **(nccl_log.logging_to(ready.scratch) if seat else {}))
+    if seat and (network := nccl_log.network_in(ready.scratch)):
+        side.networks[program.name] = network
     loaded = _loaded(side, program)
     named = {os.path.realpath(Path(folder, word)) for word in _argv(side, program)}
     # Any process may have opened a library meanwhile, so only the linker's word counts for those.
@@ -143,9 +175,9 @@ def run_first(side: Side, program: Benchmark) -> Ran:
     return ran
 
 
-def run(side: Side, program: Benchmark) -> Ran:
+def run(side: Side, program: Benchmark, seat: Seat | None = None) -> Ran:
     """Runs a program once more. Like the first, this run must prove its driver."""
-    ran = _run(side, program)
+    ran = _run(side, program, seat)
     _prove(side, program, _loaded(side, program))
     return ran
 

@@ -22,12 +22,14 @@ AI_SUITES = {
     "compile": ("train.compiled",),
     "full": ("gemm.*", "attention.*", "train.*", "collective.*"),
     "sustained": ("sustained.*",),
+    "fabric": ("fabric.*",),
     FILLING_SUITE: ("sustained.*",),
 }
 _BYTES = {"bf16": 2, "fp16": 2, "tf32": 4, "fp32": 4, "fp8": 1}
 _THIN_ROWS = 16  # A server decodes one token for each of so many requests.
 _LARGE = 30 * 2**30  # A card with this much memory is of a data centre, and gets more work.
 _CPU_RANKS = 2
+_BULK = 2**20  # A smaller collective's time is mostly its latency.
 # In each collective, a link carries the others' share of the data so many times.
 _CROSSINGS = {"all-reduce": 2, "all-gather": 1, "reduce-scatter": 1, "all-to-all": 1}
 
@@ -43,7 +45,8 @@ def ranks_on(device: Device) -> int:
 
 
 def for_ranks(benchmark: Benchmark, ranks: int) -> Benchmark:
-    """Returns it as so many ranks run it. A collective's rate is its bus bandwidth."""
+    """Returns it as so many ranks a node run it. A collective's rate is its bus bandwidth."""
+    ranks *= benchmark.nodes
     fitted = replace(benchmark, params=benchmark.params | {"ranks": ranks})
     if ranks > 1 and benchmark.has(WorkTrait.COLLECTIVE):
         return replace(fitted, bytes_moved=benchmark.bytes_moved * (ranks - 1) // ranks)
@@ -113,17 +116,33 @@ def _training(device: Device) -> Iterator[Benchmark]:
     yield replace(entry, flops=3 * 2 * 9 * shape[1] * math.prod(shape))
 
 
-def _collectives(device: Device) -> Iterator[Benchmark]:
-    """Yields each collective twice. As in nccl-tests, a size is that of the largest tensor."""
-    large, small = _for(device, 2**20, 2**27, 2**29), 2**12
-    for name, crossings in _CROSSINGS.items():
-        workload = f"cpu-{name}" if device.type == "cpu" else name
-        entry = _benchmark(f"collective.{name}", workload, "fp32", size=large, calls=5)
-        yield replace(entry, bytes_moved=crossings * large)
+def _collective(device: Device, name: str, kind: str, size: int | None = None) -> Benchmark:
+    """Returns a collective. As in nccl-tests, its size is that of the largest tensor."""
+    size = size or _for(device, 2**20, 2**27, 2**29)
+    is_small = size < _BULK
+    prefix = "cpu-" if device.type == "cpu" else "small-" if is_small else ""
+    calls = _for(device, 9, 64, 64) if is_small else 5
+    entry = _benchmark(name, prefix + kind, "fp32", size=size, calls=calls)
+    if is_small:
+        return replace(entry, metrics=("median",))
+    return replace(entry, bytes_moved=_CROSSINGS[kind] * size)
 
-        workload, calls = _for(device, (workload, 9), *[(f"small-{name}", 64)] * 2)
-        entry = _benchmark(f"collective.{name}-small", workload, "fp32", size=small, calls=calls)
-        yield replace(entry, metrics=("median",))
+
+def _collectives(device: Device, family: str = "collective") -> Iterator[Benchmark]:
+    for kind in _CROSSINGS:
+        yield _collective(device, f"{family}.{kind}", kind)
+        yield _collective(device, f"{family}.{kind}-small", kind, 2**12)
+
+
+def fabric_benchmarks(device: Device) -> list[Benchmark]:
+    """Returns the collectives as a pair of nodes runs them."""
+    return [replace(b, params=b.params | {"nodes": 2}) for b in _collectives(device, "fabric")]
+
+
+def sized_collective(stated: Benchmark, device: Device) -> Benchmark:
+    """Returns a collective of the matrix as it runs on this device."""
+    entry = _collective(device, stated.name, stated.workload, stated.params.get("size"))
+    return replace(entry, params=entry.params | stated.params, own=stated.own)
 
 
 def _sustained(device: Device) -> Benchmark:

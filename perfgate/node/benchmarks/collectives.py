@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import distributed
 
-from perfgate.model.profile import CHECKSUMS, Bits, Setup
+from perfgate.model.profile import CHECKSUMS, Bits, Network, Setup
 from perfgate.node import wire
 from perfgate.node.benchmarks.tensors import (
     REPEATS,
@@ -46,6 +46,14 @@ def join(context: Any, rank: int, ranks: int, address: str) -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     distributed.init_process_group(backend, init_method=address, rank=rank, world_size=ranks)
     _tell_progress_when_asked()
+
+
+def _network_of_gloo() -> Network | None:
+    """Returns gloo's transport. It takes the one that it is told to, or fails."""
+    if distributed.get_backend() != "gloo":
+        return None
+    name = os.environ.get("GLOO_DEVICE_TRANSPORT", "TCP")
+    return Network(name, is_rdma=name == "IBVERBS")
 
 
 def _tell_progress_when_asked() -> None:
@@ -163,7 +171,7 @@ class Collective(Workload):
         """Compares many results. It counts them, since all ranks must make as many calls."""
         while len(self._unreported) * self.ranks < REPEATS:
             self._timed()
-        return Setup(bits=Bits.of(Counter(self._take_checksums())))
+        return Setup(bits=Bits.of(Counter(self._take_checksums())), network=_network_of_gloo())
 
 
 class AllReduce(Collective):

@@ -44,9 +44,10 @@ class OwnError(Exception):
 class RankFault(Exception):
     """A request has failed on a rank, and the message names it."""
 
-    def __init__(self, code: Code, message: str, log: str = "") -> None:
+    def __init__(self, code: Code, message: str, log: str = "", begun: int = -1) -> None:
         super().__init__(message)
         self.code = code
+        self.begun = begun  # A rank that hangs has begun so many collectives.
         self.log = log
 
 

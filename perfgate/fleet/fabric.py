@@ -1,0 +1,288 @@
+"""Measures the benchmarks that span nodes, and adds their results to those of each node.
+
+A node's first device gets them, as it gets those of all the node's cards. So whatever judges,
+stores or shows a node's results takes them like any others.
+"""
+
+import math
+import resource
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Generic, TypeVar, cast
+
+from perfgate.fleet.job import Answer, Job
+from perfgate.fleet.remote import ask, ask_together, at_node
+from perfgate.judge.fabric import Group, Key, Search, Trial, least_gap
+from perfgate.judge.known_faults import unwaived
+from perfgate.measure.selection import Selection
+from perfgate.model.benchmark import Benchmark
+from perfgate.model.errors import InputError
+from perfgate.model.findings import Code, Fault, Trait
+from perfgate.model.profile import Setup
+from perfgate.model.reading import Reading
+from perfgate.model.run import Measurement, Result, Target, leader_of
+from perfgate.model.units import count, format_percent, some
+from perfgate.progress import Progress
+from perfgate.stats.levels import level_value
+
+R = TypeVar("R")
+_Join = Callable[[Measurement, Measurement], Measurement]
+
+
+def refuse_too_few_nodes(selection: Selection, sku: str, nodes: int, remedy: str) -> None:
+    """Refuses the benchmarks that span more nodes than so many."""
+    if wide := [benchmark for benchmark in selection.benchmarks_of(sku) if benchmark.nodes > nodes]:
+        name = wide[0].name.partition("/")[0]
+        glob = name if wide[0].own else f"{name.partition('.')[0]}.*"
+        raise InputError(
+            f"{name} spans {wide[0].nodes} nodes, and SKU '{sku}' runs on {nodes} here",
+            f"{remedy}, or leave it out with -k '!{glob}'.",
+            selection.plan.skus[sku].place,
+        )
+
+
+def measurements_in(result: object) -> tuple[Measurement, ...]:
+    """Returns the sides or the runs of one of a job's results."""
+    if isinstance(result, tuple):
+        return result
+    return (result.measurement if isinstance(result, Reading) else cast(Measurement, result),)
+
+
+def is_down(results: Sequence[object]) -> bool:
+    """Returns whether a node has results, and each has a side that failed as a whole."""
+    sides = map(measurements_in, results)
+    return bool(results) and all(any(side.failed_as_a_whole for side in its) for its in sides)
+
+
+def ask_alone(selection: Selection, node: str, job: Job[R]) -> Answer[R]:
+    """Has a node do that part of a job which needs no other node."""
+    spans = job.spans(selection)
+    if spans <= {1}:
+        return ask(selection, node, job)
+    return ask(replace(selection, span=1), node, job) if 1 in spans else Answer()
+
+
+class Fabric(Generic[R]):
+    """One job's benchmarks that span so many nodes. `stacks` are those of nodes that differ."""
+
+    def __init__(
+        self,
+        selection: Selection,
+        job: Job[R],
+        span: int,
+        progress: Progress,
+        stacks: Mapping[str, str] | None = None,
+    ) -> None:
+        self.left_out: dict[str, str] = {}
+        self._selection = replace(selection, span=span)
+        self._job, self._span, self._progress, self._stacks = job, span, progress, stacks or {}
+        self._gaps: dict[Key, float] = {}
+
+    def measure(
+        self, nodes: Sequence[str], helpers: Sequence[str] = (), mixed: bool = False
+    ) -> dict[str, Sequence[R]]:
+        """Returns each node's results. With `mixed`, its first partners are all helpers."""
+        job, span = self._job, self._span
+        if len(nodes) + len(helpers) < span:
+            message = f"it takes {span} sound nodes to run {self._names}, and fewer are at hand"
+            failed = job.failed(Fault(Code.PARTNER_FAILED, message))
+            return {node: [at_node(failed, job.sku, node)] for node in nodes}
+        first = []
+        if mixed:
+            starts = range(0, len(helpers) - span + 2, span - 1)
+            first = [
+                (n, *helpers[at : at + span - 1]) for n, at in zip(nodes, starts, strict=False)
+            ]
+            nodes = nodes[: len(first)]
+        if not nodes:
+            return {}
+        search = Search[Sequence[R]](nodes, helpers, span, self._gaps)
+        search.run(self._pass, first)
+        return {node: self._of_node(search, node) for node in nodes if search.trials[node]}
+
+    @property
+    def _names(self) -> str:
+        return some([benchmark.name for benchmark in self._selection.benchmarks_of(self._job.sku)])
+
+    def _pass(self, groups: list[Group]) -> dict[str, Trial[Sequence[R]]]:
+        transport, shown = self._selection.transport, [" with ".join(group) for group in groups]
+        assert transport
+        self._progress.detail(f"{self._job.sku}: across nodes: {some(shown)}")
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        with ThreadPoolExecutor(len(groups)) as pool:
+            try:
+                return dict(trial for trials in pool.map(self._trials, groups) for trial in trials)
+            except BaseException:
+                transport.cancel.set()
+                raise
+
+    def _trials(self, group: Group) -> list[tuple[str, Trial[Sequence[R]]]]:
+        leader, answers = ask_together(self._selection, group, self._job, self._stacks)
+        self.left_out |= {node: its.left_out for node, its in answers.items() if its.left_out}
+        led = answers[leader].results
+        shared = {
+            node: its.results if node == leader else _shared(its, led, leader)
+            for node, its in answers.items()
+        }
+        return [(node, self._trial(results, group)) for node, results in shared.items()]
+
+    def _trial(self, results: Sequence[R], group: Group) -> Trial[Sequence[R]]:
+        policy, levels = self._selection.plan.policy, {}
+        for key, benchmark, level in _levels(results):
+            self._gaps[key] = least_gap(benchmark, policy.of(self._job.sku))
+            levels[key] = level
+        sides = [side for result in results for side in measurements_in(result)]
+        faults = [fault for side in sides for fault in unwaived(side, policy.waivers, today=None)]
+        is_evidence = any(not fault.code.has(Trait.UNSOUND) for fault in faults)
+        is_evidence |= self._job.is_paired and not faults
+        return Trial(results, group, levels, bool(faults) or not results, is_evidence)
+
+    def _of_node(self, search: Search[Sequence[R]], node: str) -> Sequence[R]:
+        trial = search.verdict_on(node)
+        partners = [other for tried in search.trials[node] for other in tried.partners_of(node)]
+        notes = []
+        if slow := search.slow_in(node):
+            key = max(slow, key=slow.__getitem__)
+            message = (
+                f"{node} is slow on the network: {key.benchmark} takes "
+                f"{format_percent(math.expm1(slow[key]))} longer than on other nodes, with each of "
+                f"{count(len(set(partners)), 'partner')} ({some(list(dict.fromkeys(partners)))})"
+            )
+            notes.append(Fault(Code.SLOW_NODE, message))
+        return [_with_partners(result, trial.partners_of(node), notes) for result in trial.result]
+
+    def worse(self, first: Sequence[R], second: Sequence[R]) -> Sequence[R]:
+        """Returns those of a node's two sets of results that have failed, or else the slower."""
+        one, other = self._trial(first, ()), self._trial(second, ())
+        if one.has_failed or other.has_failed:
+            return first if one.has_failed else second
+        shares = [(other.levels.get(k, v) - v) / self._gaps[k] for k, v in one.levels.items()]
+        return second if max(shares, key=abs, default=0) > 0 else first
+
+
+def _levels(results: Sequence[object]) -> Iterator[tuple[Key, Benchmark, float]]:
+    """Yields each number's level under each candidate, as a logarithm of which more is worse."""
+    for candidate, result in enumerate(results[place] for place in _leading(results)):
+        for measured in measurements_in(result)[-1].results:
+            benchmark, value = measured.benchmark, 0.0
+            if isinstance(result, Reading):
+                runs = result.levels.get(benchmark.name, {}).get("median", ())
+                value = sum(run.value for run in runs) / max(len(runs), 1)
+            elif "median" in benchmark.metrics and (series := measured.series.get("latency")):
+                value = level_value(series, "median")
+            if value > 0:
+                yield Key(benchmark.name, candidate), benchmark, benchmark.sign * math.log(value)
+
+
+def _leading(results: Sequence[R]) -> list[int]:
+    """Returns the places of the results of the device that speaks for the node."""
+    sides = [measurements_in(result)[-1] for result in results]
+    return [n for n, side in enumerate(sides) if side.target == leader_of(sides).target]
+
+
+def _shared(own: Answer[R], led: Sequence[R], leader: str) -> Sequence[R]:
+    """Returns a following node's results, with what its leader has measured of their job."""
+    if not own.results or is_down(own.results):
+        return own.results
+
+    def for_partner(fault: Fault) -> Fault:
+        if fault.benchmark or fault.code is Code.PARTNER_FAILED:
+            return fault
+        return Fault(Code.PARTNER_FAILED, f"its partner {leader} has failed: {fault.message}")
+
+    def share(mine: Measurement, theirs: Measurement) -> Measurement:
+        setups = {result.benchmark.name: result.setup for result in mine.results}
+        results = [_with_own_setup(r, setups.get(r.benchmark.name)) for r in theirs.results]
+        faults = (*mine.faults, *map(for_partner, theirs.faults))
+        return replace(
+            mine, results=tuple(results), faults=faults, seconds=theirs.seconds, work=theirs.work
+        )
+
+    return _joined(own.results, led, share)
+
+
+def _with_own_setup(result: Result, own: Setup | None) -> Result:
+    """A node keeps the network that its own ranks chose, and their bits count too."""
+    if not (own and own.bits and result.setup and result.setup.bits):
+        return result
+    return replace(result, setup=replace(own, bits=own.bits.joined(result.setup.bits)))
+
+
+def with_fabric(of_node: Sequence[R], across: Sequence[R]) -> Sequence[R]:
+    """Returns a node's results, with those of what it has run with other nodes."""
+
+    def add(side: Measurement, more: Measurement) -> Measurement:
+        loaded, also = side.fingerprint, more.fingerprint
+        if loaded and also:
+            loaded = replace(
+                loaded,
+                libraries=tuple(dict.fromkeys((*loaded.libraries, *also.libraries))),
+                of_programs=tuple(dict.fromkeys((*loaded.of_programs, *also.of_programs))),
+            )
+        return replace(
+            side,
+            fingerprint=loaded,
+            results=(*side.results, *more.results),
+            faults=tuple(dict.fromkeys((*side.faults, *more.faults))),
+            notes=tuple(dict.fromkeys((*side.notes, *more.notes))),
+            work=side.work | more.work,
+        )
+
+    if not of_node:
+        return across
+    # A fault of any other device is kept too, where the node's own visit has that device.
+    failed = {
+        side.target: side.faults for result in across for side in measurements_in(result)[-1:]
+    }
+    joined, leading = _joined(of_node, across, add), _leading(of_node)
+    return [
+        result if place in leading else _with_faults(result, failed)
+        for place, result in enumerate(joined)
+    ]
+
+
+def _with_faults(result: R, failed: Mapping[Target, Sequence[Fault]]) -> R:
+    *others, last = measurements_in(result)
+    faults = tuple(dict.fromkeys((*last.faults, *failed.get(last.target, ()))))
+    return _rebuilt(result, (*others, replace(last, faults=faults)))
+
+
+def _joined(ours: Sequence[R], theirs: Sequence[R], join: _Join) -> list[R]:
+    """Joins the results of the two leading devices, candidate by candidate and side by side.
+
+    A failure stands for all candidates and runs, and so does a follower's only run.
+    """
+    joined, places = list(ours), _leading(theirs)
+    for number, place in enumerate(_leading(ours) if theirs else ()):
+        mine, other = ours[place], theirs[places[min(number, len(places) - 1)]]
+        sides, more = measurements_in(mine), measurements_in(other)
+        if len(sides) != len(more):
+            has_run = any(result.series for side in sides for result in side.results)
+            length = min(len(sides), len(more)) if has_run else len(more)
+            sides, more = (sides * length)[-length:], more[-length:]
+        joined[place] = _rebuilt(mine, tuple(map(join, sides, more)))
+        if isinstance(reading := joined[place], Reading) and isinstance(other, Reading):
+            limits = {(m.benchmark, m.metric): m for m in (*reading.limits, *other.limits)}
+            levels, waived = reading.levels | other.levels, (*reading.waived, *other.waived)
+            joined[place] = cast(
+                R, Reading(reading.measurement, levels, (*limits.values(),), waived)
+            )
+    return joined
+
+
+def _rebuilt(result: R, sides: tuple[Measurement, ...]) -> R:
+    if isinstance(result, Reading):
+        return cast(R, replace(result, measurement=sides[0]))
+    return cast(R, sides if isinstance(result, tuple) else sides[0])
+
+
+def _with_partners(result: R, partners: tuple[str, ...], notes: Sequence[Fault]) -> R:
+    def of_side(side: Measurement) -> Measurement:
+        if not side.results:
+            return side
+        results = tuple(replace(measured, partners=partners) for measured in side.results)
+        return replace(side, results=results, notes=(*side.notes, *notes))
+
+    return _rebuilt(result, tuple(map(of_side, measurements_in(result))))

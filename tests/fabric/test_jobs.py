@@ -1,0 +1,135 @@
+"""Jobs over several nodes, with real agents that find each other on this machine's loopback."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import LENIENT, require, wait_for
+from tests.pytorch.test_real_ranks import processes_with
+from tests.pytorch.test_real_torch import NEW
+from tests.support.forked import write_program
+from tests.support.servers import SSHD, ssh_nodes
+
+# A job that fails unless its ranks run at once, and whose time depends on its nodes and its stack.
+RING = """
+meeting=meet-$3-$4; echo "$PERFGATE_NODE $SIDE" >$meeting-$1
+[ "$RANK $WORLD_SIZE $MASTER_ADDR $MASTER_PORT" = "$*" ] || exit 3
+until [ -s $meeting-0 ] && [ -s $meeting-1 ]; do sleep 0.01; done
+pair=$(cat $meeting-0 $meeting-1 | tr '\\n' ' '); echo "$pair" >>pairs
+[ -z "$NCCL_DEBUG_FILE" ] || echo "[send] via NET/${NET:-IB/0/GDRDMA}" >"$NCCL_DEBUG_FILE"
+eval "$TROUBLE"
+[ $1 = 0 ] || case "$pair" in *slow*) echo "took 30.$4 ms" ;; *) echo "took 10.$4 ms" ;; esac
+"""
+
+
+def ring(project, nodes, old=None, new=None, **top):
+    project.write("ring.sh", RING)
+    read = {"time": {"pattern": r"took ([\d.]+) ms", "unit": "ms"}}
+    command = {"command": "sh ring.sh {rank} {nodes} {leader} {port}", "nodes": 2, "read": read}
+    stacks = {
+        side: {"env": {"SIDE": side} | (env or {}), "pass_env": ["PERFGATE_NODE"]}
+        for side, env in (("old", old), ("new", new))
+    }
+    matrix = {
+        "version": 1,
+        "stacks": stacks,
+        "skus": {"hosts": {"nodes": nodes, "baseline": "old", "candidate": "new"}},
+        "benchmarks": {"ring": command | {"timeout": "60s"}},
+        "fleet": {"transport": "local"},
+        "policy": LENIENT | {"tolerance": "30%"},
+    }
+    project.write("matrix.yaml", json.dumps(matrix | top))
+
+
+def findings_of(verdict, code):
+    return {f["node"]: f["message"] for f in verdict["findings"] if f["code"] == code}
+
+
+@pytest.mark.slow
+def test_a_duel_runs_both_sides_on_the_same_nodes_and_fails_a_fall_to_sockets(project):
+    ring(project, ["a", "b"], new={"NET": "Socket/0"})
+    done = project.gate()
+    verdict = json.loads(done.out)
+    assert done.code == 1, done
+    assert set((project.folder / "pairs").read_text().splitlines()) == {
+        "a old b old ",
+        "a new b new ",
+    }
+    fell = "ring/time: it fell from RDMA (IB) to sockets (Socket)"
+    assert findings_of(verdict, "transport-fell") == {"a": fell, "b": fell}
+
+
+@pytest.mark.slow
+def test_a_slow_node_is_named_by_run_and_by_outliers(project):
+    ring(project, ["a", "slow", "c", "d"])
+    done = project("run", "--rounds", "2", "-o", "runs/all.json")
+    assert done.code == 0, done
+    assert "slow is slow on the network" in done.out
+    found = json.loads(project("outliers", "runs", "--json").out)
+    assert [outlier["node"] for outlier in found["outliers"]] == ["slow"]
+    assert not found["not_compared"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("trouble", "code", "said"),
+    [
+        ("kill -SEGV $$", 1, "rank 1 on b: it died"),
+        ("kill -KILL $(cat agent-b)", 4, "b has left the job"),
+    ],
+)
+def test_a_dead_rank_or_agent_ends_the_job_on_all_nodes(project, trouble, code, said):
+    trouble = f"[ $1 = 0 ] || {trouble}; sleep 600"
+    project.start_afresh()
+    start = [
+        "sh",
+        "-c",
+        'echo $$ >agent-$PERFGATE_NODE; exec "$0" -m perfgate "$@"',
+        sys.executable,
+    ]
+    ring(
+        project,
+        ["a", "b"],
+        new={"TROUBLE": trouble},
+        fleet={"transport": "local", "command": start},
+    )
+    done = project.gate()
+    assert done.code == code, done
+    assert said in done.out
+    wait_for(lambda: not processes_with(f"TROUBLE={trouble}"))
+
+
+@pytest.mark.driver
+def test_an_all_reduce_over_ssh_gives_each_node_its_result(project, tmp_path_factory):
+    require(Path(SSHD).exists(), "sshd (openssh-server)")
+    program = write_program(tmp_path_factory.mktemp("bin"))
+    env = {k: v for k, v in project.env.items() if k.startswith("PERFGATE_") or k == "HOME"}
+    with ssh_nodes(tmp_path_factory.mktemp("ssh"), ["a", "b"], env) as config:
+        fleet = {"transport": "ssh", "options": ["-F", str(config)], "command": [str(program)]}
+        sku = {"device": {"type": "cpu"}, "nodes": ["a", "b"], "suites": ["fabric"]}
+        matrix = {"version": 1, "stacks": {"new": NEW}, "skus": {"cpu": sku}, "fleet": fleet}
+        project.write("matrix.yaml", json.dumps(matrix))
+        run = [
+            "run",
+            "--stack",
+            "new",
+            "-k",
+            "fabric.all-reduce",
+            "--rounds",
+            "2",
+            "-o",
+            "run.json",
+        ]
+        done = project(*run)
+    assert done.code == 0, done
+    for measured, partner in zip(
+        json.loads((project.folder / "run.json").read_text())["measurements"], "ba", strict=True
+    ):
+        (result,) = measured["results"]
+        assert result["series"]["latency"]
+        assert result["partners"] == [partner]
+        assert result["benchmark"]["params"]["ranks"] == 2
+        assert result["setup"]["network"] == {"name": "TCP", "is_rdma": False, "is_direct": False}
+        assert any("libtorch" in lib["path"] for lib in measured["fingerprint"]["libraries"])
