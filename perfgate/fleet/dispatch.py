@@ -53,7 +53,7 @@ def dispatch(selection: Selection, jobs: Sequence[Job[R]], progress: Progress) -
     stacks = {name: selection.plan.stack(name) for job in jobs for name in job.stacks}
     here = [job for job in jobs if job.sku not in selection.nodes]
     for job in (job for job in jobs if job.measures):
-        nodes = selection.all_nodes.get(job.sku) or selection.nodes.get(job.sku, ["here"])
+        nodes = selection.all_nodes.get(job.sku) or selection.nodes.get(job.sku) or ("here",)
         remedy = "Give the SKU more `nodes` and the matrix a `fleet`, name more with --node"
         refuse_too_few_nodes(selection, job.sku, len(nodes), remedy)
     if not selection.has_several_pairs:

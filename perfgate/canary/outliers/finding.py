@@ -60,7 +60,7 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
     medians, low, high = _bounds(levels, nodes, checks)
     # The nodes of a pair have one level, so they are no independent peers.
     spans_nodes = np.array([check.benchmark.nodes > 1 for check in checks])
-    for column in np.flatnonzero(spans_nodes & np.isfinite(levels).any(axis=0)):
+    for column in np.flatnonzero(spans_nodes & np.isfinite(levels).any(axis=0)).tolist():
         measured = levels[np.isfinite(levels[:, column]), column].tolist()
         least = least_gap(checks[column].benchmark, policy.of(sku))
         medians[column], high[:, column] = usual_and_gap(measured, least)
