@@ -167,6 +167,7 @@ def _of_node(comparison: Comparison, made_by: Invocation, stack: Sequence[str]) 
         if diagnosis.cause in (Cause.DEVICE, Cause.THROTTLING)
     ]
     unchanged = {f.node for f in verdict.findings if f.code is Code.DRIVER_UNCHANGED}
+    unchanged -= {pair.target.node for pair in comparison.pairs if _has_new_setup(pair)}
     slower = dict.fromkeys(metric.target for metric in verdict.metrics if metric.measured_worse)
     # Stored numbers cannot tell a new driver from a card that has gone bad, unless its like agree.
     is_few = not _live(comparison) and 2 * len(slower) < len(comparison.pairs)
@@ -178,6 +179,15 @@ def _of_node(comparison: Comparison, made_by: Invocation, stack: Sequence[str]) 
         where = ["--node", ",".join(named)] if named else []
         purpose = "check the node (it changes nothing)"
         yield Step(purpose, made_by.carried("doctor", *where, *stack))
+
+
+def _has_new_setup(pair: Pair) -> bool:
+    """Whether the stack's settings, the OS kernel or a module may explain a change."""
+    old, new = next(iter(pair.references), None), pair.candidate
+    if not (old and new and old.fingerprint and new.fingerprint and old.stack and new.stack):
+        return False
+    before, after = ((side.os_kernel, side.modules) for side in (old.fingerprint, new.fingerprint))
+    return before != after or not new.stack.has_settings_of(old.stack)
 
 
 def _of_baseline(

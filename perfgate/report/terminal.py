@@ -28,6 +28,7 @@ _STYLES = {
 _LONGEST_LOG_LINE = 300
 _LONGEST_ANSWER = 160  # In a longer last line, the error rates would bury the verdict.
 SCREEN_LINES = 24
+_FEW_PASSES = 3
 _CUT = "This is cut to one screen; --verbose prints all."
 Kept = TypeVar("Kept", bound=Part)
 
@@ -66,7 +67,7 @@ def render_ending(document: Document, report: str = "") -> Iterator[RenderableTy
 def in_one_screen(document: Document, width: int, report: str = "") -> Document:
     """Returns as much of the document as fits a screen. Its steps and its answer stay whole.
 
-    Notes give way first. Then every list is cut to the same length, the longest that fits.
+    Notes give way first, and then what has passed. Then every list is cut to the same length, the longest that fits.
     """
     console = Console(width=width)
 
@@ -79,17 +80,17 @@ def in_one_screen(document: Document, width: int, report: str = "") -> Document:
                 height += len(console.render_lines(part))
         return height <= SCREEN_LINES
 
-    def cut(most: int, names_notes: bool) -> Document:
-        cutter = _Cutter(most, width, names_notes)
-        return replace(
-            document, parts=cutter.parts(document.parts), summary=cutter.parts(document.summary)
-        )
+    def cut(cutter: _Cutter) -> Document:
+        parts, summary = cutter.parts(document.parts), cutter.parts(document.summary)
+        return replace(document, parts=parts, summary=summary)
 
     # A list that is longer than the screen never fits, and it may take seconds to render.
-    if fits(cut(SCREEN_LINES, names_notes=False)):
+    if fits(cut(_Cutter(SCREEN_LINES, SCREEN_LINES, width, names_notes=False))):
         return document
-    for most in range(SCREEN_LINES, 0, -1):
-        shown = cut(most, names_notes=True)
+    limits = [(SCREEN_LINES, passes) for passes in range(SCREEN_LINES, _FEW_PASSES, -3)]
+    limits += [(most, min(most, _FEW_PASSES)) for most in range(SCREEN_LINES, 0, -1)]
+    for most, passes in limits:
+        shown = cut(_Cutter(most, passes, width))
         shown = replace(shown, summary=[*shown.summary, Line(_CUT, tone=Tone.SOFT)])
         if fits(shown):
             break
@@ -101,22 +102,19 @@ class _Cutter:
     """Keeps the `most` first rows of a table, and so many lines of each tone."""
 
     most: int
+    passes: int  # It keeps so many lines that say that something is well.
     width: int
-    names_notes: bool  # Notes that have a label shrink to one line of those.
+    names_notes: bool = True  # Notes that have a label shrink to one line of those.
 
     def parts(self, parts: Iterable[Kept]) -> list[Kept | Line]:
         kept: list[Kept | Line] = []
         seen, notes = Counter[object](), []
         for part in parts:
-            seen[kind := (part.tone, part.has_code) if isinstance(part, Line) else type(part)] += 1
-            if (
-                self.names_notes
-                and isinstance(part, Line)
-                and part.label
-                and part.tone is Tone.SOFT
-            ):
-                notes.append(part.text if part.label == NOTES else part.label.strip())
-            elif seen[kind] <= self.most:
+            line = part if isinstance(part, Line) else Line("")
+            seen[kind := (type(part), line.tone, line.has_code)] += 1
+            if self.names_notes and line.label and line.tone is Tone.SOFT:
+                notes.append(line.text if line.label == NOTES else line.label.strip())
+            elif seen[kind] <= (self.passes if line.tone is Tone.PASS else self.most):
                 kept.append(self._part(part))
         if notes:
             kept.append(Line(some(list(dict.fromkeys(notes)), 6), NOTES, Tone.SOFT))
