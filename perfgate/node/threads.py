@@ -1,11 +1,17 @@
-"""Pinning keeps a CPU driver's threads from meeting on one core, which halves its speed."""
+"""Keeps the scheduler out of the timings, by clocks that leave out its waits and by pinning.
+
+Two of a CPU driver's threads that meet on one core halve its speed.
+"""
 
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import cycle
+from itertools import cycle, pairwise
 from pathlib import Path
+
+_SCHEDSTAT = Path("/proc/thread-self/schedstat")
+_WAKE_UP = 50_000  # Waking on a free core takes fewer nanoseconds, and is part of a call.
 
 
 def _cpu_time(thread: int) -> int:
@@ -24,7 +30,7 @@ def own_time() -> int:
 
     It does run while the thread sleeps. A kernel without scheduler statistics raises OSError.
     """
-    _, waited, turns = map(int, Path("/proc/thread-self/schedstat").read_bytes().split())
+    _, waited, turns = map(int, _SCHEDSTAT.read_bytes().split())
     if not turns:
         raise OSError("the kernel keeps no scheduler statistics")
     return time.perf_counter_ns() - waited
@@ -37,6 +43,31 @@ def calmest_clock() -> Callable[[], int]:
     except OSError:
         return time.perf_counter_ns
     return own_time
+
+
+def without_core_waits(sample: Callable[[], int], calls: int) -> list[int]:
+    """Returns each call's nanoseconds, less the time that other processes kept it from a core.
+
+    On a GPU's host those waits make most of a p99. A sleep counts, and so does a wait for this
+    process's other threads, since both are the driver's doing.
+    """
+    if calmest_clock() is not own_time:
+        return [sample() for _ in range(calls)]
+    with _SCHEDSTAT.open("rb", buffering=0) as file:
+
+        def kept_waiting() -> int:
+            waited = int(os.pread(file.fileno(), 100, 0).split()[1])
+            return waited - (time.process_time_ns() - time.thread_time_ns())
+
+        times, readings = [], [kept_waiting()]
+        for _ in range(calls):
+            times.append(sample())
+            readings.append(kept_waiting())
+    waits = [later - earlier for earlier, later in pairwise(readings)]
+    pairs = [(took, wait * (wait > _WAKE_UP)) for took, wait in zip(times, waits, strict=True)]
+    # A wait may overlap the card's work, so no call counts as faster than one that had none.
+    fastest = min((took for took, wait in pairs if not wait), default=None)
+    return [max(took - wait, min(took, fastest or took)) for took, wait in pairs]
 
 
 class Pinner:

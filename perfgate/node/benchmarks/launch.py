@@ -45,7 +45,8 @@ class Batch(Empty):
 
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
         batch = self.params["batch"]
-        return {"latency": [self._burst(batch) * batch for _ in range(warm_ups + calls)][warm_ups:]}
+        times = self.timings(lambda: self._burst(batch) * batch, warm_ups + calls)
+        return {"latency": times[warm_ups:]}
 
 
 class _CpuMeter:

@@ -19,7 +19,7 @@ from perfgate.model.fingerprint import Device
 from perfgate.model.profile import Output, Setup
 from perfgate.model.workloads import row_of
 from perfgate.node.backends.base import Backend, Context, Handle, LocalMemory, Submit
-from perfgate.node.threads import Pinner
+from perfgate.node.threads import Pinner, without_core_waits
 from perfgate.node.wire import load
 
 # These are the samples of each series. A worker sends them in billionths of the base unit.
@@ -177,6 +177,13 @@ class Workload(ABC):
         if not self.benchmark.is_gauge:
             self.block(0, self.settling_calls, ())
 
+    def timings(self, sample: Callable[[], int], calls: int) -> list[int]:
+        """Returns so many samples. The tail of a GPU's calls leaves out the host's other work."""
+        on_card = self.rig.device.type != "cpu" and not self.benchmark.is_own_code
+        if on_card and self.benchmark.has_tail:
+            return without_core_waits(sample, calls)
+        return [sample() for _ in range(calls)]
+
     def may_duet(self) -> bool:
         """Whether a call is one thread's computing, so that it can share a core and read true."""
         return False
@@ -245,19 +252,24 @@ class Queued(Workload):
     def _latencies(self, calls: int) -> Samples:
         submit = self.context.with_event(self.submit) if self.one_event else self.submit
         finish, times, clock = self.finisher(), self.context.event_times, perf_counter_ns
-        host, queue, device = [], [], []
-        for _ in range(calls):
+        queue, device = [], []
+
+        def sample() -> int:
             start = clock()
             event = submit()
             finish()
             end = clock()
-            host.append(end - start)
             if self.one_event and (parts := times(event)):
                 if parts[0] is not None:
                     queue.append(parts[0])
                 device.append(parts[1])
-            del event
-        series = {"latency": host, "queue_wait": queue, "device_time": device}
+            return end - start
+
+        series = {
+            "latency": self.timings(sample, calls),
+            "queue_wait": queue,
+            "device_time": device,
+        }
         return {name: values for name, values in series.items() if len(values) == calls}
 
     def _burst(self, calls: int) -> int:
@@ -321,7 +333,7 @@ class Staged(Workload):
     def sample(self) -> int: ...
 
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
-        return {"latency": [self.sample() for _ in range(warm_ups + calls)][warm_ups:]}
+        return {"latency": self.timings(self.sample, warm_ups + calls)[warm_ups:]}
 
 
 def timed(action: Callable[[], Any], clock: Callable[[], int] = perf_counter_ns) -> tuple[Any, int]:
