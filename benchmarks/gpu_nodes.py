@@ -35,7 +35,8 @@ STORED_RUNS = 5
 WHOLE_ROUNDS = 3  # No benchmark is decided within these.
 PASSES_AT_ONCE = {"tolerance": "300%", "p99_tolerance": "10000%", "budget": "1h"}
 # These are microseconds. A call that took none would time only the Python of this shared machine.
-TIMES = {"LARGE_KERNEL_US": 1200, "ALLOC_US": 600, "POINTER_US": 20, "EVENT_US": 20}
+TIMES = {"LARGE_KERNEL_US": 1200, "ALLOC_US": 600, "GRAPH_US": 700}
+TIMES |= {"POINTER_US": 20, "EVENT_US": 20}
 SMALLER = {"RESERVED": 2**21}
 SLOWER = {"FAULT_KERNEL": "matmul", "SLOWDOWN": 10}
 MIG = {"NAME": "NVIDIA H100 80GB HBM3 MIG 3g.40gb"}

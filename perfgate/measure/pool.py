@@ -141,7 +141,7 @@ class WorkerPool:
 
         So a card must be timing work of its own, while the host has cores to spare.
         """
-        on_cards = all(map(_has_card, group))
+        on_cards = all(map(has_card, group))
         is_of_card = timed.stays_on_device and not (timed.is_overhead or timed.is_gauge)
         with ExitStack() as started:
             if on_cards and is_of_card and self.turns.has_cores(_TIMING_CORES + len(group)):
@@ -258,7 +258,7 @@ class WorkerPool:
         self.stop([side])
 
 
-def _has_card(side: Side) -> bool:
+def has_card(side: Side) -> bool:
     """Returns whether its device has processors and memory of its own."""
     device = side.spec.device
     return bool(device and device.type != "cpu" and not device.unified)

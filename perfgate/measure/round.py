@@ -6,14 +6,17 @@ sides run the same benchmarks in the same order. A candidate leaves after the la
 
 import random
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from typing import TypeVar
 
+import numpy as np
+
 from perfgate.measure.pace import Pace, Timed, Tuning
-from perfgate.measure.pool import WorkerPool
+from perfgate.measure.pool import WorkerPool, has_card
 from perfgate.measure.programs.rounds import measure_program
 from perfgate.measure.side import Block, Side
 from perfgate.measure.telemetry import Telemetry
@@ -26,6 +29,8 @@ Wanted = Mapping[str, Collection[str]]  # These are the series to measure, by be
 
 FEWEST_ROUNDS = 14  # With fewer, some metrics can never pass.
 SUSTAINED_ROUNDS = 2  # A stack that runs by itself takes only so many of a sustained load.
+_RETAKE_SECONDS, _MOST_TAKES = 20.0, 12  # These are for a device's round, and for one block.
+_LONG_TAIL = 1.12  # A p99 of fewer medians is too short for steal to matter.
 T = TypeVar("T")
 Blocks = dict[Side, list[Block]]
 _RANDOM = random.Random()
@@ -69,6 +74,38 @@ def _shuffled(items: Sequence[T]) -> list[T]:
     return _RANDOM.sample(items, len(items))
 
 
+class Retakes:
+    """Times a block again if its tail is long and the hypervisor took the cores meanwhile.
+
+    Such steal multiplies a p99 for seconds at a time. The same process repeats the block, so a
+    stall of its driver's comes again. If no block is clean, that with the least steal counts.
+    """
+
+    def __init__(self, telemetry: Telemetry) -> None:
+        self._telemetry = telemetry
+        self._seconds_left = _RETAKE_SECONDS
+
+    def of(self, time_block: Callable[[], Block]) -> Block:
+        taken: list[tuple[int, Block]] = []
+        while True:
+            start, before = self._telemetry.now(), self._telemetry.steal()
+            block = time_block()
+            stolen = self._telemetry.steal() - before
+            if not (stolen and _has_long_tail(block)):
+                return block
+            taken.append((stolen, block))
+            self._seconds_left -= self._telemetry.now() - start
+            if self._seconds_left < 0 or len(taken) == _MOST_TAKES:
+                return min(taken, key=itemgetter(0))[1]
+
+
+def _has_long_tail(block: Block) -> bool:
+    if not (times := block.samples.get("latency")):
+        return False
+    median, tail = np.quantile(times, [0.5, 0.99], method="higher")
+    return bool(tail > _LONG_TAIL * median)
+
+
 class Round:
     """The measuring of one round, and the record of whose time it took."""
 
@@ -90,6 +127,7 @@ class Round:
         )
         self._seconds: dict[tuple[Side, str], float] = defaultdict(float)
         self._elapsed = 0.0
+        self._retakes = Retakes(telemetry)
         self._needed: dict[Contender, set[str]] = {}
         self._loads: set[str] = set()  # Their rounds are counted, and they cost no budget.
 
@@ -229,17 +267,24 @@ class Round:
             for side in (side for side in turns if number < counts[side]):
                 if not pool.is_live(benchmark, *sides):
                     return {}
-                pace = paces[side]
                 due = [name for name, size in sizes[side].items() if number < size]
-                time_block = partial(side.time_block, benchmark, pace.calls, pace.warm_ups, due)
+                is_last = number + 1 == counts[side]
+                time_block = partial(self._time_block, side, benchmark, paces[side], due, is_last)
+                # In a duel both sides meet the same steal. A CPU's tail is always long.
+                is_exposed = len(self._sides) == 1 and benchmark.has_tail and has_card(side)
                 with self._metered([side], benchmark):
-                    start = self._telemetry.now()
-                    answer = pool.attempt(side, time_block, benchmark) or {}
-                    telemetry = self._telemetry.since(
-                        start, with_sensors=number + 1 == counts[side]
+                    blocks[side].append(
+                        self._retakes.of(time_block) if is_exposed else time_block()
                     )
-                blocks[side].append(Block(_in_base_units(answer), telemetry))
         return blocks if pool.is_live(benchmark, *sides) else {}
+
+    def _time_block(
+        self, side: Side, benchmark: Benchmark, pace: Pace, due: Sequence[str], with_sensors: bool
+    ) -> Block:
+        start = self._telemetry.now()
+        time_block = partial(side.time_block, benchmark, pace.calls, pace.warm_ups, due)
+        answer = self._pool.attempt(side, time_block, benchmark) or {}
+        return Block(_in_base_units(answer), self._telemetry.since(start, with_sensors))
 
     def _duet(
         self, sides: Sequence[Side], benchmark: Benchmark, paces: Mapping[Side, Pace]

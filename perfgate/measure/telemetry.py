@@ -12,7 +12,7 @@ from perfgate.model.fingerprint import Device
 from perfgate.model.health import Card
 from perfgate.model.profile import TELEMETRY
 from perfgate.node.probes.cards import start_allowance
-from perfgate.node.probes.processor import Processor
+from perfgate.node.probes.processor import Processor, ticks
 from perfgate.node.probes.tenants import other_tenants
 from perfgate.scrubber.text import hide_output
 
@@ -78,6 +78,10 @@ class Telemetry:
 
     def now(self) -> float:
         return time.perf_counter() - self._zero
+
+    def steal(self) -> int:
+        """Returns the clock ticks for which a hypervisor has taken the cores since the boot."""
+        return ticks().get("steal", 0)
 
     def since(self, start: float, with_sensors: bool) -> dict[str, list[float]]:
         """Returns the telemetry of a block that began at `start` and has just ended."""

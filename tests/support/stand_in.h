@@ -149,12 +149,15 @@ static int leaks(const char *what) { return !!strstr(text("LEAKS", ""), what); }
 // `device` is -1 for host memory.
 static Buffer *take(size_t size, int device, void *context) {
     size_t slot = 0;
-    sleep_until(later("ALLOC_US"));
+    uint64_t done = later("ALLOC_US");
     while (slot < MOST_BUFFERS && buffers[slot].start) slot++;
     if (slot == MOST_BUFFERS || size > setting("LARGEST", SIZE_MAX) || size > capacity()) return NULL;
     top = slot < top ? top : slot + 1;
     char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(start, size, MADV_HUGEPAGE);
+    // A card's memory has no page faults, so those of a small buffer fall within the call's time.
+    if (setting("ALLOC_US", 0) && size <= 1 << 21) madvise(start, size, MADV_POPULATE_WRITE);
+    sleep_until(done);
     buffers[slot] = (Buffer){start, size, device, device < 0, context};
     return &buffers[slot];
 }

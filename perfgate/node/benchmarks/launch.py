@@ -44,9 +44,7 @@ class Batch(Empty):
     """A workload that times several launches with one wait at their end."""
 
     def block(self, calls: int, warm_ups: int, wanted: Collection[str]) -> Samples:
-        batch = self.params["batch"]
-        times = self.timings(lambda: self._burst(batch) * batch, warm_ups + calls)
-        return {"latency": times[warm_ups:]}
+        return {"latency": self._bursts(self.params["batch"], warm_ups + calls)[warm_ups:]}
 
 
 class _CpuMeter:

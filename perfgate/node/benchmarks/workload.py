@@ -239,10 +239,9 @@ class Queued(Workload):
         self._latencies(warm_ups)
         samples = self._latencies(calls) if "latency" in wanted else {}
         if "throughput" in wanted:
-            bursts = [
-                self._burst(self.params["burst"]) for _ in range(self.params.get("bursts", 1))
-            ]
-            return {**samples, "throughput": [sorted(bursts)[len(bursts) // 2]]}
+            bursts = self._bursts(self.params["burst"], self.params.get("bursts", 1))
+            middle = sorted(bursts)[len(bursts) // 2]
+            return {**samples, "throughput": [middle // self.params["burst"]]}
         return samples
 
     def finisher(self) -> Callable[[], object]:
@@ -272,13 +271,18 @@ class Queued(Workload):
         }
         return {name: values for name, values in series.items() if len(values) == calls}
 
-    def _burst(self, calls: int) -> int:
+    def _bursts(self, calls: int, bursts: int) -> list[int]:
+        """Returns the time of each burst of so many calls, with one wait at its end."""
         submit, finish = self.submit, self.finisher()
-        start = perf_counter_ns()
-        # Dropping a transfer's event would wait for it, and let the queue run dry.
-        events = [submit() for _ in range(calls)]
-        finish()
-        return (perf_counter_ns() - start) // len(events)
+
+        def sample() -> int:
+            start = perf_counter_ns()
+            # Dropping a transfer's event would wait for it, and let the queue run dry.
+            _events = [submit() for _ in range(calls)]
+            finish()
+            return perf_counter_ns() - start
+
+        return self.timings(sample, bursts)
 
 
 class Launched(Queued):
