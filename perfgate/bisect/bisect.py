@@ -30,6 +30,7 @@ from perfgate.model.plan import Plan
 from perfgate.model.units import count
 from perfgate.node.probes.host import host_name
 from perfgate.progress import Brief, Progress
+from perfgate.report.next_steps import Invocation
 from perfgate.scrubber.digests import same
 from perfgate.store.locks import alone_in
 
@@ -132,7 +133,7 @@ def bisect(
 ) -> Bisection:
     """Answers the question. If the folder holds the same one half done, it goes on with that."""
     with alone_in(folder, _BUSY):
-        journal, brief = _open_journal(folder, asked, progress), Brief(progress)
+        journal, brief = _open_journal(folder, asked, selection.plan, progress), Brief(progress)
         node = None
         measure: Measure = partial(duel, brief)
         if asked.on_system:
@@ -144,7 +145,7 @@ def bisect(
             found = search.find_release()
             if found.outcome is BisectOutcome.FOUND and with_component and not node:
                 found = search.find_component(found)
-            if node and (problem := _hand_back(node, folder)):
+            if node and (problem := _hand_back(node, folder, selection.plan)):
                 found = replace(
                     found, outcome=BisectOutcome.BROKEN, reason=f"{found.reason}. {problem}"
                 )
@@ -180,19 +181,19 @@ def abort(plan: Plan, folder: Path, progress: Progress) -> str | None:
             asked = journal.asked
             nodes = [asked.node] if asked.node else []
             selection = selection_of(plan, [asked.sku], asked.globs, nodes, here=not nodes)
-            problem = _hand_back(_held_node(selection, journal, progress), folder)
+            problem = _hand_back(_held_node(selection, journal, progress), folder, plan)
         journal.record(FINISHED)
         return problem
 
 
-def _open_journal(folder: Path, asked: Asked, progress: Progress) -> BisectJournal:
+def _open_journal(folder: Path, asked: Asked, plan: Plan, progress: Progress) -> BisectJournal:
     events = read_events(folder)
     is_over = events[-1:] == [FINISHED]
     if events and _is_same_question(events[0], asked) and not is_over:
         progress.note(f"going on with the bisect in {folder}")
         return BisectJournal(folder, events)
     if _holds_a_node(events):
-        remedy = f"End it with `{_abort_command(folder)}`"
+        remedy = f"End it with `{_abort_command(folder, plan)}`"
         remedy += "." if is_over else ", or go on with it as it began."
         raise InputError("another bisect still holds its node", remedy, Place(str(folder)))
     return BisectJournal(folder, [asked])
@@ -218,13 +219,13 @@ def _held_node(selection: Selection, journal: BisectJournal, progress: Progress)
     return HeldNode(changer, name, fallback=asked.stacks[0])
 
 
-def _hand_back(node: HeldNode, folder: Path) -> str | None:
+def _hand_back(node: HeldNode, folder: Path, plan: Plan) -> str | None:
     problem = node.hand_back()
-    return f"{problem}. Mend that, and run `{_abort_command(folder)}`" if problem else None
+    return f"{problem}. Mend that, and run `{_abort_command(folder, plan)}`" if problem else None
 
 
-def _abort_command(folder: Path) -> str:
-    return f"perfgate bisect --abort --out {folder}"
+def _abort_command(folder: Path, plan: Plan) -> str:
+    return Invocation(matrix=plan.path).command("bisect", "--abort", "--out", str(folder))
 
 
 def _how_to_go_on(node: HeldNode | None) -> str:

@@ -1,5 +1,6 @@
 """Defines the commands `init` and `schema`."""
 
+import shlex
 from collections import Counter
 from typing import Annotated
 
@@ -22,7 +23,7 @@ def init(
     kinds = Counter(f"{d.name} ({d.type}) through {d.api}, driver {d.driver}" for d in devices)
     for kind, number in kinds.items():
         common.say(f"Found {number} x {kind}." if number > 1 else f"Found {kind}.")
-    flag = "" if matrix == DEFAULT_MATRIX else f" -m {matrix}"
+    flag = "" if matrix == DEFAULT_MATRIX else f" -m {shlex.quote(str(matrix))}"
     if devices:
         common.say(
             f"Wrote {matrix}. Next, store a baseline with `perfgate baseline accept{flag}`; "

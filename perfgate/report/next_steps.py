@@ -27,7 +27,6 @@ _SELECTION = ("--sku", "--node", "--here", "--suite", "-k")
 # Each of these commands reads the matrix, and takes these of the user's flags over.
 CARRIED = {
     "gate": (*_SELECTION, "--candidate"),
-    "run": _SELECTION,
     "calibrate": _SELECTION,
     "doctor": ("--sku", "--node", "--here"),
     "bisect": ("--here",),
@@ -90,7 +89,8 @@ class Invocation:
         flags = CARRIED.get(" ".join(words[:2]), CARRIED.get(words[0]))
         if flags is None:
             return shlex.join(["perfgate", *words])
-        return self.command(*words, *self._split(set(flags) - set(words))[0])
+        words += tuple(self._split(set(flags) - set(words))[0])
+        return shlex.join(["perfgate", *words]) if "-m" in words else self.command(*words)
 
     def adapted(self, advice: str) -> str:
         """Returns the advice, with each command that it has in backticks made for this user."""

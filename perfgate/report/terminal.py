@@ -125,8 +125,8 @@ class _Cutter:
             return replace(part, parts=self.parts(part.parts))
         if isinstance(part, Table):
             rows = [*part.rows, *part.folded]
-            rest = len(rows[self.most :])
-            caption = "; ".join(filter(None, (rest and count(rest, "more row"), part.caption)))
+            rest = count(len(rows) - self.most, "more row") if rows[self.most :] else ""
+            caption = "; ".join(filter(None, (rest, part.caption)))
             return replace(part, rows=rows[: self.most], folded=(), caption=caption)
         text, longest, end = part.text, (self.most + 2) * self.width, self.most // 2
         if len(text) > longest and not part.has_code:

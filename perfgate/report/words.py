@@ -169,10 +169,13 @@ def change(metric: Metric) -> str:
 
 def changes(group: Sequence[Metric]) -> str:
     """Returns one metric's changes on several devices, as "30.0% to 2.5× slower"."""
-    words = direction(group[0])
     sizes = [size for metric in group if (size := metric.interval[0]) is not None]
-    ends = (min(sizes), max(sizes)) if sizes else (None, None)
-    least, most = map(words.change, ends)
+    return span(direction(group[0]), sizes)
+
+
+def span(words: Direction, sizes: Sequence[float]) -> str:
+    """Returns the least and the largest of these changes."""
+    least, most = (words.change(end(sizes, default=None)) for end in (min, max))
     if least == most:
         return most
     size, _, word = least.partition(" ")

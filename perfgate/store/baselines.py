@@ -26,7 +26,7 @@ def read_baselines(folder: Path, sku: str | None = None) -> dict[Path, Baseline]
     for path in sorted(folder.glob(f"{file_name(sku) if sku else '*'}/*.json")):
         held = documents.parse_all(documents.text_of(read_bytes(path)), path)
         if [documents.kind_of_document(document, path) for document in held] != ["baseline"]:
-            remedy = f"Move it elsewhere. To store a run: `perfgate baseline accept {path.name}`."
+            remedy = "Move it elsewhere. If it is a run to store, give `baseline accept` its path."
             raise InputError("this is not a baseline", remedy, Place(str(path)))
         found[path] = documents.validated(Baseline, held[0], path)
         remember_all(found[path])  # An earlier release stored secrets.

@@ -19,9 +19,10 @@ from perfgate.report.json import dump
 from perfgate.report.next_steps import Invocation
 from perfgate.report.nodemap import NodeMap, Reading
 from perfgate.report.plots import MOST_PLOTS, ChangeAxis
+from perfgate.report.words import span
 from perfgate.store.reports import OUTLIERS, REPORT
 
-_MOST_ROWS = 40
+_DISPENSABLE = ("SKU", "median", "value")
 _TONES = {0: Tone.PASS, 1: Tone.REGRESSION, 3: Tone.INCONCLUSIVE}  # By exit code.
 _TOP, _HEIGHT = 6, 44
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread the dots evenly over the strip's height.
@@ -43,10 +44,11 @@ def grouped(outliers: Sequence[Outlier]) -> list[list[Outlier]]:
 def cells(group: Sequence[Outlier]) -> tuple[str, ...]:
     outlier = group[0]
     device = (outlier.device or "") + (f" and {len(group) - 1} more" if len(group) > 1 else "")
+    words = direction_of(outlier.metric, outlier.unit, outlier.sign)
     values = format_value(outlier.value, outlier.unit), format_value(outlier.median, outlier.unit)
     return (
         outlier.node,
-        outlier.in_words,
+        span(words, [card.change for card in group]),
         outlier.benchmark,
         outlier.metric,
         device,
@@ -200,10 +202,7 @@ class SurveyReport:
     def document(self) -> Document:
         survey, groups, parts = self._survey, self._groups, list[Line | Table]()
         if groups:
-            caption = "the report and --json name the rest" if groups[_MOST_ROWS:] else ""
-            parts.append(
-                Table(HEADER, list(map(cells, groups[:_MOST_ROWS])), NUMBERS, caption=caption)
-            )
+            parts.append(Table(HEADER, list(map(cells, groups)), NUMBERS, _DISPENSABLE))
         skus = {spread.sku for spread in survey.spreads} | {gap.sku for gap in survey.not_compared}
         return Document(
             [*parts, *map(Line, remarks(survey))],
