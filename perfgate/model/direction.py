@@ -6,6 +6,7 @@ levels, so a percentage in words is always how far the level moved: a time that 
 """
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 from perfgate.model.metrics import kind_of
 from perfgate.model.units import format_difference, format_percent
@@ -49,7 +50,8 @@ class Direction:
         """Returns a change in words, such as "12.0% slower", "2.2× faster" or "no change"."""
         if change is None:
             return "–"
-        return "no change" if self._is_nil(change) else self._end(change)
+        size = self.size(change)
+        return "no change" if size == self._nil else f"{size} {self.word(change)}"
 
     def interval(self, low: float | None, high: float | None) -> str:
         """Returns an interval in words, such as "9.0% to 15.0% slower".
@@ -81,7 +83,12 @@ class Direction:
     def _is_nil(self, change: float) -> bool:
         return self.size(change) == self.size(0)
 
+    @cached_property
+    def _nil(self) -> str:
+        return self.size(0)
 
+
+@cache
 def direction_of(metric: str, unit: str, sign: int | None = None) -> Direction:
     """Returns the words for a metric whose levels are shown in `unit`.
 

@@ -42,7 +42,9 @@ def _tone(outcome: str) -> str:
 
 def _without_secrets(value: object) -> str:
     """Hides the secrets in a value. Markup is made of values that have been through here."""
-    return value if isinstance(value, Markup) else hide(str(value))
+    if isinstance(value, Markup):
+        return value
+    return str(value) if isinstance(value, float) else hide(str(value))
 
 
 @cache

@@ -24,7 +24,7 @@ WIDTH, HEIGHT = 300, 170
 LEFT, RIGHT = 56, 274
 TOP, BOTTOM = 10, 148
 _LETTER = 7  # No digit of a label is wider.
-Bar = tuple[float, float, float]  # Where a metric's tolerance, change and bound lie on an axis.
+Bar = tuple[int, int, int]  # Where a metric's tolerance, change and bound lie on an axis.
 
 
 def _stretch(change: float) -> float:
@@ -50,7 +50,8 @@ class ChangeAxis:
     def bar(self, metric: Metric) -> Bar | None:
         if metric.change is None:
             return None
-        return self.at(metric.tolerance or 0), self.at(metric.change), self.at(metric.bound, 100)
+        tolerance, change = self.at(metric.tolerance or 0), self.at(metric.change)
+        return round(tolerance), round(change), round(self.at(metric.bound, 100))
 
     @cached_property
     def ticks(self) -> list[tuple[float, str]]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from perfgate.model.benchmark import is_below
 from perfgate.model.facts import Fact, stack_facts
 from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.metrics import kind_of
 from perfgate.model.pair import Pair
 from perfgate.model.run import Target
 from perfgate.model.units import format_value
@@ -181,8 +182,9 @@ class GatePage:
             self._device(pair, by_device.get(pair.target, []), has_failed(pair.target))
             for pair in pairs[: max(MOST_DEVICES // len(self._overview.answers), 1)]
         ]
-        measured = {metric.benchmark for metric in answer.verdict.metrics}
-        with_more = {m.benchmark for m in answer.verdict.metrics if not m.kind.is_main}
+        names = {(metric.benchmark, metric.metric) for metric in answer.verdict.metrics}
+        measured = {benchmark for benchmark, _ in names}
+        with_more = {benchmark for benchmark, name in names if not kind_of(name).is_main}
         return PairView(
             answer=answer,
             stack=next((pair.stack for pair in answer.comparison.pairs), None),

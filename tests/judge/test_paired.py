@@ -247,3 +247,24 @@ def test_throughput_can_have_a_tolerance_of_its_own():
         ("median", "regression"),
         ("throughput", "pass"),
     ]
+
+
+@pytest.mark.parametrize("duel", [None, "sequential"])
+@pytest.mark.parametrize("stray", ["baseline", "candidate"])
+def test_the_levels_differ_by_the_change_though_one_side_has_stray_rounds(stray, duel):
+    sides = {"baseline": times(0), "candidate": 60 * times(1)}
+    sides[stray][::7] *= 5
+    verdict = judged(*(run(side, duel=duel) for side in sides.values()))
+    median = metric(verdict, "median")
+    assert (median.baseline, median.candidate) == pytest.approx((1e-4, 60e-4), rel=0.03)
+    for found in verdict.metrics:
+        assert found.candidate / found.baseline == pytest.approx(1 + found.change)
+
+
+def test_an_outcome_rests_on_one_end_of_its_interval():
+    slower, noisy = 1.2 * times(3), times(4, process=0.3)
+    verdict = judged(run(times(0), times(1), times(2)), run(slower, noisy, times(5)))
+    worse, undecided, fine = (metric(verdict, "median", f"b{n}") for n in range(3))
+    assert (worse.outcome, undecided.outcome) == ("regression", "inconclusive")
+    assert (worse.bound, undecided.bound, fine.bound) == (worse.low, undecided.high, fine.high)
+    assert metric(judged(run(times(0)), run(times(1)), paired=False), "median").bound is None

@@ -12,7 +12,7 @@ from perfgate.model.findings import Outcome
 from perfgate.model.reason import Reason, Why
 from perfgate.model.run import Series
 from perfgate.stats import contrasts
-from perfgate.stats.levels import level_value
+from perfgate.stats.levels import round_values
 from perfgate.stats.means import t_quantile
 from perfgate.stats.ranks import rank_interval
 
@@ -66,18 +66,36 @@ def _of_samples(found: Estimate, check: Check, baseline: Series, candidate: Seri
     return found._replace(
         samples=samples,
         rounds_needed=needed and max(needed, check.least_rounds(found.rounds, samples)),
-        levels=partial(_levels, check, baseline, candidate),
+        levels=partial(_levels, check, baseline, candidate, found.change),
     )
 
 
-def _levels(check: Check, baseline: Series, candidate: Series) -> ShownLevels:
+def _levels(
+    check: Check, baseline: Series, candidate: Series, change: float = math.nan
+) -> ShownLevels:
+    """Returns two levels that differ by the change, if one is known.
+
+    The change is the typical round's, and stray rounds pull a side's own mean away from that. So
+    the steadier side has its own level, and the other one follows from the change. Near zero the
+    lower side counts as the steadier, so that no level falls below zero.
+    """
+    scale, estimator = check.scale, check.kind.estimator
     if check.is_tail:
-        before, after = contrasts.round_tails(baseline, candidate, check.kind.estimator)
-        return math.exp(before.mean()), math.exp(after.mean())
-    return (
-        check.shown(level_value(baseline, check.metric)),
-        check.shown(level_value(candidate, check.metric)),
+        old, new = contrasts.round_tails(baseline, candidate, estimator)
+    else:
+        old, new = (
+            scale.of_levels(round_values(side, estimator), contrasts.resolution(side))
+            for side in (baseline, candidate)
+        )
+    before, after, shift = (
+        float(scale.centre(old)),
+        float(scale.centre(new)),
+        check.kind.sign * change,
     )
+    if math.isfinite(shift) and not math.isclose(after, before + shift):
+        keeps_baseline = old.std() <= new.std() if scale.is_relative else shift >= 0
+        before, after = (before, before + shift) if keeps_baseline else (after - shift, after)
+    return check.shown(scale.to_level(before)), check.shown(scale.to_level(after))
 
 
 def _at_look(check: Check, baseline: Series, candidate: Series, look: Look) -> Estimate:

@@ -166,7 +166,10 @@ def passes_together(entry: Runs, pooled: Pooled) -> bool:
 
 
 def _common_regression(entry: Runs, pooled: Pooled | None) -> Estimate | None:
-    """Returns the like cards' mean change, if that is a regression in which this card shares."""
+    """Returns the card's change, if it shares in a regression of the like cards' mean.
+
+    The interval is that of the mean, widened to hold the card's own change.
+    """
     check = entry.check
     if not pooled or not _has_like_cards(entry, pooled):
         return None
@@ -179,7 +182,11 @@ def _common_regression(entry: Runs, pooled: Pooled | None) -> Estimate | None:
     )
     least = max(check.thresholds.fail_above, mean - margins_apart(entry, pooled).to_fail)
     is_shown = decide(common, check.thresholds) is Outcome.REGRESSION
-    return common if is_shown and entry.change > least else None
+    if not is_shown or entry.change <= least:
+        return None
+    low, high, alpha = common.to_fail
+    to_fail = Interval(min(low, entry.change), max(high, entry.change), alpha)
+    return common._replace(change=entry.change, to_fail=to_fail)
 
 
 def _predicted(entry: Runs, pooled: Pooled | None, card_spread: float) -> Estimate:
