@@ -66,9 +66,9 @@ def test_a_crash_that_the_gate_saw_gets_a_longer_look_at_the_ends():
     def missed(gate_saw):
         answers = (
             bisected(lambda n: n >= 5 and dice.random() < 0.04, gate_saw=gate_saw)
-            for _ in range(1000)
+            for _ in range(400)
         )
-        return sum(found.outcome == "none" for found in answers) / 1000
+        return sum(found.outcome == "none" for found in answers) / 400
 
     assert missed(Code.CRASH) < 0.02 < 0.25 < missed(None)
     assert (

@@ -213,7 +213,7 @@ def test_measuring_commands_share_a_folder_with_the_user(project, pocl):
     few = "-k launch.empty --budget 20s"
     commands = [f"gate {few} --out .", f"{BISECT} --out .", f"{BISECT} --out ."]
     commands += ["run -k launch.empty --budget 1s --rounds 2 -o run.json.gz"] * 2
-    commands += ["calibrate -k launch.empty --budget 5s", "doctor"]
+    commands += ["calibrate -k launch.empty --budget 2s", "doctor"]
     for command in commands:
         done = project(*command.split())
         assert done.code != 2, done.err

@@ -58,9 +58,13 @@ def test_a_healthy_node_has_no_failure_and_stays_as_it_was(node):
     ] == []
 
 
-def test_an_icd_that_names_a_missing_library(node):
+def test_a_read_only_cache_and_an_icd_that_names_a_missing_library(node):
+    node.env["POCL_CACHE_DIR"] = "/proc/sys" if os.geteuid() == 0 else "/usr"
     node.write("vendors/gone.icd", "/opt/gone/libgone.so\n")
-    assert "gone.icd names /opt/gone/libgone.so, which is missing" in first_line(node)
+    done = node("doctor", "--json")
+    cache, icd = (check["saw"] for check in done.verdict["checks"] if check["health"] == "fail")
+    assert (done.code, "(POCL_CACHE_DIR) is read-only" in cache) == (1, True)
+    assert "gone.icd names /opt/gone/libgone.so, which is missing" in icd
 
 
 def test_an_icd_that_names_a_library_which_is_no_driver(node):
@@ -86,14 +90,9 @@ def test_intels_runtime_without_libimf(node):
     assert ("libimf.so is missing" in said, "intel-cmplr-lib-rt" in said) == (True, True), said
 
 
-def test_a_cpu_where_a_gpu_is_asked_for(node):
-    node.matrix(sku={"device": {"type": "gpu"}})
-    assert "no gpu device; the driver offers only cpu" in first_line(node)
-
-
-def test_a_read_only_cache(node):
-    node.env["POCL_CACHE_DIR"] = "/proc/sys" if os.geteuid() == 0 else "/usr"
-    assert "(POCL_CACHE_DIR) is read-only" in first_line(node)
+def test_a_cpu_where_a_gpu_is_asked_for(project):
+    project.matrix(sku={"device": {"type": "gpu"}})
+    assert "no gpu device; the driver offers only cpu" in first_line(project)
 
 
 def test_a_driver_that_crashes_on_load(node):
@@ -102,11 +101,11 @@ def test_a_driver_that_crashes_on_load(node):
     assert "libbad.so, which crashes as it is loaded" in first_line(node)
 
 
-def test_over_nodes_what_they_share_is_said_once(node):
-    node.matrix(
+def test_over_nodes_what_they_share_is_said_once(project):
+    project.matrix(
         sku={"nodes": ["one", "two"], "requires": ["cl_nope"]}, fleet={"transport": "local"}
     )
-    assert "devices (one, two): SKU cpu: the device lacks cl_nope" in first_line(node)
+    assert "devices (one, two): SKU cpu: the device lacks cl_nope" in first_line(project)
 
 
 def test_the_probe_answers_by_its_exit_code_and_in_python(node, fault):

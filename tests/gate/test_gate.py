@@ -126,10 +126,10 @@ def test_a_spinning_thread_fails_the_gate(project, fault):
 
 
 @on_x86
-def test_every_built_in_benchmark_runs_and_checks_out_on_a_pip_stack(project):
-    project.matrix(
-        {"conda": [], "pip": ["intel-opencl-rt==2026.1.1"]}, sku={"suites": ["full", "soak"]}
-    )
+def test_every_built_in_benchmark_runs_and_checks_out_on_a_pip_stack(project, fault):
+    small = fault("none", FAULT_MEMORY=str(2**29))  # Some benchmarks fill the device.
+    intel = {"conda": [], "pip": ["intel-opencl-rt==2026.1.1"]}
+    project.matrix(intel | small, sku={"suites": ["full", "soak"]})
     done = project("run", "--stack", "old", "--budget", "1s", "-o", "run.json")
     assert done.code == 0, done.out
     measured = perfgate.load(project.folder / "run.json").measurements[0]

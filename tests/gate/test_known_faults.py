@@ -100,7 +100,6 @@ def test_wrong_results_only_under_memory_pressure(project, fault, benchmark, sha
     assert only_fault(project.gate(benchmark))["code"] == "wrong-result"
 
 
-@pytest.mark.alone
 def test_launches_that_are_slow_only_on_a_full_device(project, fault):
     slow = fault("slow-when-full", amount=0.02, **SMALL_DEVICE)
     project.matrix(fault("none", **SMALL_DEVICE), slow, policy=HASTY)

@@ -133,7 +133,7 @@ def test_a_job_that_holds_two_of_eight_cards_lacks_none_until_one_of_those_goes(
 
 
 def test_a_renamed_card_with_less_memory_passes_and_a_mirror_on_its_peer_does_not(project, on_node):
-    node = on_node(B70, NEO_UNNAMED, CAPACITY=2**28)
+    node = on_node(B70, NEO_UNNAMED, CAPACITY=2**27)
     project("init")
     matrix = project.folder / "matrix.yaml"
     # This is how the first release selected the card.

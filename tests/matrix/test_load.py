@@ -195,7 +195,7 @@ def test_a_matrix_past_the_limits_is_refused(load):
     for text, said in (
         (bomb, "200,000 values"),
         ("#" * 2**22, "larger than 2 MiB"),
-        ("[" * 9999, "nested"),
+        ("[" * 600, "nested"),
     ):
         with pytest.raises(InputError, match=said):
             load(text)

@@ -31,26 +31,23 @@ def measured(project, *globs, expect=0):
 
 
 @on_x86
-@pytest.mark.parametrize(
-    "own", [{}, {"allocation": "shared", "spirv": True}, {"allocation": "host"}], ids=str
-)
+@pytest.mark.parametrize("own", [{}, {"allocation": "shared", "spirv": True}], ids=str)
 def test_sycl_runs_every_kernel_from_source_and_from_spirv(project, own):
-    globs = [
-        "launch.*",
-        "kernel.*",
-        "build.*",
-        "memory.leak-build",
-        "call.pointer",
-        "call.event",
-        *EACH_PATH,
-    ]
+    globs = ["launch.*", "kernel.*", "build.*", "memory.leak-build", "call.pointer", "call.event"]
     project.matrix(candidate=SYCL | own, sku={"requires": ["cl_khr_fp64"]})
-    (one,), said = measured(project, *globs)
+    (one,), said = measured(project, *globs, *EACH_PATH)
     assert len(one.results) == 39
     assert all(result.series for result in one.results)
     assert "no program binaries, which leaves out build.binary" in said
     roles = {lib.name.partition(".so")[0]: lib.role for lib in one.fingerprint.libraries}
     assert (roles["libsycl"], roles["libintelocl"]) == ("runtime", "driver")
+
+
+@on_x86
+def test_sycl_runs_a_kernel_and_each_path_on_host_memory(project):
+    project.matrix(candidate=SYCL | {"allocation": "host"})
+    (one,), _ = measured(project, "kernel.stream-int", "call.pointer", *EACH_PATH)
+    assert len(one.results) > len(EACH_PATH) and all(result.series for result in one.results)
 
 
 @on_x86

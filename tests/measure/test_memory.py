@@ -13,7 +13,7 @@ MACHINE = """\
 version: 1
 title: Stand-in
 device_names: stand-in
-spaces: {vram: {kind: discrete, capacity: 1GiB}}
+spaces: {vram: {kind: discrete, capacity: 128MiB}}
 links: [{between: [host, vram], via: a slow bus, bandwidth: 1MB/s}]
 """
 
@@ -116,11 +116,12 @@ def test_a_device_that_others_use_is_not_filled_and_its_state_is_recorded(projec
     )
 
 
-@pytest.mark.alone
 def test_a_machine_file_makes_a_mirror_a_fault_and_gives_shares_of_peak(project, level_zero):
     (project.folder / "card.yaml").write_text(MACHINE)
     sku = GPU | {"machine": "card.yaml"}
-    project.matrix(level_zero(), level_zero(), sku, policy=LENIENT)
+    only = {"memory.*": {"metrics": ["rss_slope"]}, "transfer.*": {"metrics": ["throughput"]}}
+    card = level_zero(**SMALL)
+    project.matrix(card, card, sku, policy=LENIENT | {"benchmarks": only})
     done = project.gate("memory.mirror", "transfer.to-host")
     # The stand-in's memory is the host's, on both sides.
     outcomes = done.outcomes("memory.mirror")
@@ -129,6 +130,6 @@ def test_a_machine_file_makes_a_mirror_a_fault_and_gives_shares_of_peak(project,
     assert rate["peak_share"] == pytest.approx(rate["candidate"] / 1e6)
     assert "transfer.to-host runs at" in done.notes["above-peak"]
 
-    project.matrix(level_zero(), level_zero(), sku | {"machine": "h100"})
+    project.matrix(card, card, sku | {"machine": "h100"})
     done = project.gate("transfer.to-host")
     assert (done.code, {finding["code"] for finding in done.faults}) == (4, {"machine-mismatch"})

@@ -135,7 +135,7 @@ def test_no_output_holds_the_secret_of_a_field_that_takes_one(project, pocl, sec
                 outputs[f"the error of {path}"] = message
                 continue
             # No hook runs in a gate. The next test runs them all.
-            command = ["canary"] if section == "canary" else ["gate", "--budget", "1s"]
+            command = ["canary"] if section == "canary" else ["gate", "--budget", "0.01s"]
             done = project(*command)
             outputs[f"the terminal of {path}"] = done.out + done.err
             outputs |= {

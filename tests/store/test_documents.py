@@ -107,16 +107,11 @@ def test_a_later_format_asks_for_a_later_perfgate(tmp_path):
 
 
 def places(value):
-    entries = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value[:2])
-        if isinstance(value, list)
-        else ()
-    )
-    for key, inner in entries:
-        yield value, key
-        yield from places(inner)
+    """Yields each field, and a list's first two items. What is in the second is as in the first."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(min(len(value), 2)):
+            yield value, key
+            yield from () if key == 1 else places(value[key])
 
 
 @pytest.mark.parametrize("source", [RUN, BASELINE])

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 
@@ -149,16 +149,31 @@ def load():
 
 
 def _fill_caches():
-    """Builds the validators and the templates that each command would build for itself."""
+    """Builds the validators, templates, patterns and tables that each command would build."""
+    import typer.main
+    from ruamel.yaml import YAML
+
     from perfgate import agent
+    from perfgate.cli.app import app
     from perfgate.fleet.job import Reply, Request
     from perfgate.matrix.schema import Matrix
     from perfgate.measure import plugins
+    from perfgate.measure.stacks import variables
     from perfgate.model.baseline import Baseline
+    from perfgate.model.plan import Stack
     from perfgate.model.run import Run
+    from perfgate.node.benchmarks import catalog
     from perfgate.report import html
-    from perfgate.store import documents
+    from perfgate.scrubber.text import hide_by_form
+    from perfgate.store import documents, files
 
+    typer.main.get_command = cache(typer.main.get_command)
+    typer.main.get_command(app)
+    YAML(typ="safe", pure=True).load(files.decode_text(b"{a: [1, 1.5x, -, true, n, 2027-01-01]}"))
+    hide_by_form("--token=a https://b:c@d")
+    variables.inherited(Stack("")), variables.private_values(Stack(""))
+    for edition in range(catalog.EDITION):
+        catalog.built_in(catalog.ANY_DEVICE, edition=edition + 1)
     Matrix.model_rebuild()
     jobs = agent._JOBS.values()
     for kind in (Run, Baseline, *(Request[j] for j in jobs), *(Reply[j.result_type] for j in jobs)):

@@ -1,8 +1,9 @@
 """Decides which of perfgate's own environment variables a stack's processes inherit."""
 
 import os
+import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 from perfgate.model.plan import Stack
 from perfgate.scrubber.text import hide_variable
@@ -36,12 +37,8 @@ _OF_LAUNCHER = ("PMI_*", "PMIX_*", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_
 
 def matching(globs: Iterable[str]) -> dict[str, str]:
     """Returns those of perfgate's variables whose names match."""
-    globs = tuple(globs)
-    return {
-        name: value
-        for name, value in sorted(os.environ.items())
-        if any(fnmatchcase(name, glob) for glob in globs)
-    }
+    pattern = re.compile("|".join(map(translate, globs)))
+    return {name: os.environ[name] for name in sorted(filter(pattern.fullmatch, os.environ))}
 
 
 def inherited(stack: Stack) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from perfgate.model.benchmark import BURST, Benchmark
@@ -89,6 +90,17 @@ _ODD_SIZE = 100_000  # No allocator hands out this many bytes without rounding u
 
 def built_in(device: Device, room: Room = ANY_ROOM, edition: int = EDITION) -> list[Benchmark]:
     """Returns every built-in benchmark, with the sizes that this edition gave it on the device."""
+    if (device, room) == (ANY_DEVICE, ANY_ROOM):
+        return list(_for_any_device(edition))
+    return _sized(device, room, edition)
+
+
+@cache  # A command asks for these dozens of times.
+def _for_any_device(edition: int) -> tuple[Benchmark, ...]:
+    return tuple(_sized(ANY_DEVICE, ANY_ROOM, edition))
+
+
+def _sized(device: Device, room: Room, edition: int) -> list[Benchmark]:
     sizes, bulk = Sizes(device, room), Sizes(device, room, in_bulk=edition >= _SETTLED)
     light = {kernel.name: kernel for kernel in _kernels(sizes, edition)}
     stream, reflect = light["kernel.stream-size-local"], light["kernel.stream-varied"]
