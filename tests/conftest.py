@@ -56,6 +56,7 @@ settings.load_profile("seeded")
 def pytest_sessionstart():
     """Also under PYTHONDONTWRITEBYTECODE, which would slow each of hundreds of commands down."""
     compileall.compile_dir(ROOT / "perfgate", quiet=1)
+    os.fsync = lambda file: None  # No test cuts the power.
     kernel_cache()  # Before xdist starts its workers, so that they share it.
     # Commands must not talk to the CI that runs these tests.
     for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "PERFGATE_RESULTS"):
@@ -141,10 +142,12 @@ def installed(*packages):
 
 
 def empty_cache(folder):
-    """Makes a cache without stacks. It shares the bytecode, which takes each worker seconds."""
+    """Makes a cache without stacks. It has the bytecode and the digests, which take seconds."""
     cache.bytecode_folder().mkdir(parents=True, exist_ok=True)
     folder.mkdir(parents=True)
     (folder / "bytecode").symlink_to(cache.bytecode_folder())
+    for digests in cache.cache_root().glob("digests-*.json"):
+        shutil.copy(digests, folder)
     return str(folder)
 
 

@@ -119,7 +119,6 @@ def test_a_failed_release_holds_the_folder_until_an_abort_releases_the_node(plan
 @pytest.mark.slow
 def test_a_kill_between_any_two_entries_loses_no_node(plan, monkeypatch, goes_on):
     record = BisectJournal.record
-    monkeypatch.setattr("os.fsync", lambda file: None)
     monkeypatch.setattr(BisectJournal, "keep_pair", lambda *_: None)
     monkeypatch.setattr(BisectJournal, "record", lambda *args: (maybe_kill(), record(*args)))
     for moment in count():

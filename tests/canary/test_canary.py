@@ -264,12 +264,11 @@ def test_a_node_that_recovers_at_a_second_rollback_is_released(trouble):
 
 def small_fleet(**shape):
     canary = {"controls": 1, "may_skip": 0.3, "waves": (Wave(1), Wave(share=1))}
-    return fleet(4, canary=canary, **shape)
+    return fleet(4, canary=canary | {"benchmarks": 1}, **shape)
 
 
-def killed_rollouts(tmp_path, monkeypatch, **shape):
+def killed_rollouts(tmp_path, **shape):
     """Each is killed just before or after another of its actions, in the middle of a line."""
-    monkeypatch.setattr("os.fsync", lambda file: None)
     for moment in count():
         world, folder = small_fleet(**shape), tmp_path / str(moment)
         world.on_action = kill_at(moment)
@@ -307,9 +306,9 @@ def begun_to_change(world, journal):
 
 @pytest.mark.parametrize("harmed", [(), ("a2", "a3")])
 @pytest.mark.slow
-def test_a_kill_at_any_point_resumes_without_a_second_apply(tmp_path, monkeypatch, harmed):
+def test_a_kill_at_any_point_resumes_without_a_second_apply(tmp_path, harmed):
     shape, decisions = {node: {"harm": 2} for node in harmed}, set()
-    killed = chain(killed_rollouts(tmp_path, monkeypatch, **shape), cut_off_rollouts(**shape))
+    killed = chain(killed_rollouts(tmp_path, **shape), cut_off_rollouts(**shape))
     for world, journal in killed:
         # A kill between the journal's line and the hook leaves that one node out.
         missed = begun_to_change(world, journal) - set(world.called("apply"))

@@ -36,7 +36,6 @@ class Site:
         self.plan, self.folder = read_plan(project.folder / "matrix.yaml"), project.folder / "state"
         self.hosts = {name: Host(self.plan) for name in nodes}
         self.slower, self.noise, self.measured = {}, 0.001, count()
-        monkeypatch.setattr("os.fsync", lambda file: None)
         module = "perfgate.gate.switchback.nodes"
         monkeypatch.setattr(f"{module}.NodeAccess", lambda own, _: self.hosts[own.nodes["cpu"][0]])
         monkeypatch.setattr(f"{module}.run_once", self.run_once)

@@ -144,7 +144,7 @@ def test_a_renamed_card_with_less_memory_passes_and_a_mirror_on_its_peer_does_no
     only = ["-k", "transfer.to-device", "-k", "memory.mirror"]
     assert project("baseline", "accept", "--runs", "1", "--rounds", "2", *only).code == 0
 
-    node.set(RESERVED=2 * 2**20)
+    node.set(RESERVED=2**20)
     node.install(NEO_NAMED.having(MIRROR=1))
     done = project("gate", "--json", "--keep-going", *only)
     assert done.faults == []

@@ -137,6 +137,7 @@ def _enter(mounts):
 def load():
     """Imports all that a command may need. No backend is among it."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.fsync = lambda file: None
     source = Path(perfgate.__file__).parent
     for path in source.rglob("[!_]*.py"):
         parts = path.relative_to(source.parent).with_suffix("").parts

@@ -54,8 +54,10 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-static void busy_for(double seconds) {
-    for (double until = now() + seconds; now() < until;) {}
+// A long delay sleeps, which leaves the core to other tests. A short one is exact.
+static void delay(double seconds) {
+    if (seconds >= 0.005) usleep(seconds * 1e6);
+    else for (double until = now() + seconds; now() < until;) {}
 }
 
 static void *spin(void *unused) {
@@ -115,7 +117,7 @@ int clEnqueueNDRangeKernel(void *queue, void *kernel, uint32_t dims, size_t *off
         while (is("hang") || is("wedge")) pause();
         if (is("error")) return OUT_OF_RESOURCES;
         while (is("hang-after-launches") && launches > amount) pause();
-        if (is("slow-when-full") && is_nearly_full()) busy_for(amount);
+        if (is("slow-when-full") && is_nearly_full()) delay(amount);
         if (is("wrong") || (is("wrong-when-full") && allocated > amount * device_memory)) {
             memcpy(half, global, dims * sizeof *half);
             half[0] /= 2;
@@ -124,7 +126,7 @@ int clEnqueueNDRangeKernel(void *queue, void *kernel, uint32_t dims, size_t *off
         if (is("spin") || (is("spin-after-launches") && launches > amount)) start_spinning();
         if (is("stall") && launches % 33 == 0) usleep(amount * 1e6);
         if (is("slow") && !busy_since) busy_since = now();
-        if (is("slow-submit")) busy_for(amount);
+        if (is("slow-submit")) delay(amount);
     }
     return real(queue, kernel, dims, offset, global, local, waits, wait_list, event);
 }
@@ -167,7 +169,7 @@ int clReleaseMemObject(void *buffer) {
 
 int clGetMemObjectInfo(void *buffer, uint32_t query, size_t size, void *value, size_t *needed) {
     REAL(clGetMemObjectInfo);
-    if (is("slow-query")) busy_for(amount);
+    if (is("slow-query")) delay(amount);
     return real(buffer, query, size, value, needed);
 }
 
@@ -215,15 +217,15 @@ int clBuildProgram(void *program, uint32_t count, void *devices, char *options, 
 int clEnqueueWriteBuffer(void *queue, void *buffer, uint32_t blocks, size_t offset, size_t size,
                          void *host, uint32_t waits, void *wait_list, void *event) {
     REAL(clEnqueueWriteBuffer);
-    if (is("slow-write")) busy_for(amount);
-    if (is("slow-tiny-write") && blocks && size <= 1024) busy_for(amount);
+    if (is("slow-write")) delay(amount);
+    if (is("slow-tiny-write") && blocks && size <= 1024) delay(amount);
     return real(queue, buffer, blocks, offset, size, host, waits, wait_list, event);
 }
 
 int clEnqueueReadBuffer(void *queue, void *buffer, uint32_t blocks, size_t offset, size_t size,
                         void *host, uint32_t waits, void *wait_list, void *event) {
     REAL(clEnqueueReadBuffer);
-    if (is("slow-tiny-read") && blocks && size <= 1024) busy_for(amount);
+    if (is("slow-tiny-read") && blocks && size <= 1024) delay(amount);
     return real(queue, buffer, blocks, offset, size, host, waits, wait_list, event);
 }
 
@@ -258,7 +260,7 @@ int clFinish(void *queue) {
     while (is("wedge") && !access(getenv("FAULT_FILE"), F_OK)) pause();
     int status = real(queue);
     if (busy_since) {
-        busy_for((now() - busy_since) * amount);
+        delay((now() - busy_since) * amount);
         busy_since = 0;
     }
     return status;
