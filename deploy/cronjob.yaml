@@ -9,7 +9,7 @@ kind: Role
 metadata: {name: perfgate, namespace: perfgate}
 rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [create, get, delete]}
-  - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [secrets, services], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods, pods/log], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

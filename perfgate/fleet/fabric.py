@@ -146,11 +146,14 @@ class Fabric(Generic[R]):
         if slow := search.slow_in(node):
             key = max(slow, key=slow.__getitem__)
             message = (
-                f"{node} is slow on the network: {key.benchmark} takes "
-                f"{format_percent(math.expm1(slow[key]))} longer than on other nodes, with each of "
+                f"{node} is slow on the network: {key.benchmark} is "
+                f"{format_percent(math.expm1(slow[key]))} slower than on other nodes, with each of "
                 f"{count(len(set(partners)), 'partner')} ({some(list(dict.fromkeys(partners)))})"
             )
             notes.append(Fault(Code.SLOW_NODE, message))
+        if (others := search.slow_only_with(node)) and node < min(others):
+            message = f"{' and '.join((node, *others))} were slow together, and not with others"
+            notes.append(Fault(Code.SLOW_LINK, message))
         return [_with_partners(result, trial.partners_of(node), notes) for result in trial.result]
 
     def worse(self, first: Sequence[R], second: Sequence[R]) -> Sequence[R]:
@@ -172,7 +175,7 @@ def _levels(results: Sequence[object]) -> Iterator[tuple[Key, Benchmark, float]]
                 value = sum(run.value for run in runs) / max(len(runs), 1)
             elif "median" in benchmark.metrics and (series := measured.series.get("latency")):
                 value = level_value(series, "median")
-            if value > 0:
+            if value > 0 and benchmark.unit != "B":  # The network has no part in a memory's size.
                 yield Key(benchmark.name, candidate), benchmark, benchmark.sign * math.log(value)
 
 

@@ -138,7 +138,7 @@ class Search(Generic[T]):
     def _groups_for(self, due: Sequence[str]) -> list[Group]:
         """Gives each node partners that it has not had, and that are good or else untried.
 
-        Where all have failed, the stack is at fault. Only a node without a result then goes again.
+        Where several groups have all failed, the stack is at fault, and none goes again.
         """
         every = [*self._nodes, *self._helpers]
         free = [node for node in every if self._is_good(node)]
@@ -146,7 +146,8 @@ class Search(Generic[T]):
         groups, busy = [], set[str]()
         for node in (node for node in due if node not in busy):
             had = {node, *(other for trial in self.trials[node] for other in trial.group)}
-            pool = free if free or self.trials[node] else every
+            is_hopeless = self.trials[node] and len(every) > self._size + 1
+            pool = free if free or is_hopeless else every
             offered = (other for other in pool if other != node and other not in busy)
             partners = sorted(offered, key=had.__contains__)[: self._size - 1]
             if len(partners) == self._size - 1 and not had.issuperset(partners):
@@ -163,6 +164,13 @@ class Search(Generic[T]):
         every = [self.excess(trial) for trial in trials]
         least = {key: min(above.get(key, 0.0) for above in every) for key in every[0]}
         return {key: above for key, above in least.items() if above > self._bars[key][1]}
+
+    def slow_only_with(self, node: str) -> Group:
+        """Returns the partners with which a good node was slow, though they are good too."""
+        for trial in self.trials[node]:
+            if 1 < self._badness(trial) < math.inf and all(map(self._is_good, trial.group)):
+                return trial.partners_of(node)
+        return ()
 
     def verdict_on(self, node: str) -> Trial[T]:
         """Returns the trial that stands for a node: its first good one, or else its least bad.

@@ -432,6 +432,10 @@ class Code(StrEnum):
         "Run `perfgate doctor` on that node, and check its network cards, cables and switch ports.",
         Trait.IN_HEADLINE | Trait.NAMES_NODE,
     )
+    SLOW_LINK = Row(
+        "slow-link",
+        "If it comes again, check the switches between those nodes, and what else ran on them.",
+    )
     OTHER_CARD = Row("other-card", "Accept a baseline on this card for a sharper verdict.")
     OTHER_ALLOCATOR = Row(
         "other-allocator",

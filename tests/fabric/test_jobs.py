@@ -133,3 +133,24 @@ def test_an_all_reduce_over_ssh_gives_each_node_its_result(project, tmp_path_fac
         assert result["benchmark"]["params"]["ranks"] == 2
         assert result["setup"]["network"] == {"name": "TCP", "is_rdma": False, "is_direct": False}
         assert any("libtorch" in lib["path"] for lib in measured["fingerprint"]["libraries"])
+
+
+@pytest.mark.slow
+def test_a_stored_baseline_judges_each_node_beside_its_own_benchmarks(project):
+    ring(project, ["a", "b"], new={"TROUBLE": "pair=slow"})
+    matrix = json.loads((project.folder / "matrix.yaml").read_text())
+    matrix["benchmarks"]["alone"] = {
+        "command": ["sh", "-c", "echo took 10.0$$ ms"],
+        "read": matrix["benchmarks"]["ring"]["read"],
+    }
+    project.write("matrix.yaml", json.dumps(matrix))
+    done = project("baseline", "accept", "--stack", "old", "--runs", "3", "--rounds", "2")
+    assert done.code == 0, done
+    done = project.gate(args=["--baseline", "stored"])
+    outcomes = {(m["node"], m["benchmark"]): m["outcome"] for m in done.verdict["metrics"]}
+    assert not done.faults
+    assert outcomes == {
+        (node, name): outcome
+        for node in "ab"
+        for name, outcome in (("ring/time", "regression"), ("alone/time", "pass"))
+    }

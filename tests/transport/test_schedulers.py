@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from perfgate.model.fleet import Fleet
+from perfgate.model.plan import DeviceSelector, Sku
+from perfgate.transport.kubernetes import Kubernetes
 from tests.conftest import ROOT, installed, on_x86, require
 from tests.support import forked
 from tests.support.servers import api_server
@@ -81,6 +84,9 @@ def test_a_real_api_server_takes_the_manifests_under_the_shipped_role(project, c
     kubectl(
         "apply", "--validate=strict", "--dry-run=server", "-f", ROOT / "deploy/validation-job.yaml"
     )
+    transport = Kubernetes(Fleet("kubernetes", image="perfgate"), project.folder)
+    indexed = transport.indexed_job("pair", ["k1", "k3"], Sku("gpu", DeviceSelector()))
+    kubectl("create", "--validate=strict", "--dry-run=server", "-f", "-", stdin=json.dumps(indexed))
     for name, card in (("k1", "h100"), ("k2", "a100"), ("k3", "h100")):
         node = {
             "apiVersion": "v1",

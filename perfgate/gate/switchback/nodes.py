@@ -144,9 +144,9 @@ def plan_switchback(
     for sku in selection.skus:
         old = stack_name(sku, "baseline", baseline, "--baseline")
         new = only_stack(sku, "candidate", candidates, "--candidate")
-        _refuse_unless_switchable(plan, sku, old, new)
         remedy = "A switchback changes one node at a time: gate it against a stored baseline"
         refuse_too_few_nodes(selection, sku.name, 1, remedy)
+        _refuse_unless_switchable(plan, sku, old, new)
         refuse_if_it_cannot_fail(selection, sku, paired=False)
         for node in selection.nodes.get(sku.name) or [host_name()]:
             order = run_order(old, new, changes, seed=uuid.uuid4().hex)

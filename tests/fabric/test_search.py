@@ -1,0 +1,194 @@
+"""Who is measured with whom, and what each node gets of it. The nodes' answers are made up."""
+
+import json
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from perfgate.fleet import fabric
+from perfgate.fleet.access import NodeAccess
+from perfgate.fleet.dispatch import dispatch
+from perfgate.fleet.job import Answer
+from perfgate.fleet.jobs import RepeatRuns, RunStack, by_run
+from perfgate.gate.switchback.nodes import plan_switchback
+from perfgate.judge.fabric import MOST_PASSES, Key, Search, Trial
+from perfgate.judge.setbacks import setbacks
+from perfgate.measure.selection import read_plan, selection_of
+from perfgate.model.errors import InputError
+from perfgate.model.findings import Code, Fault
+from perfgate.model.levels import Level
+from perfgate.model.profile import Network, Setup
+from perfgate.model.reading import Reading
+from perfgate.model.run import Measurement, Result, Target
+from perfgate.node import nccl_log
+from perfgate.node.benchmarks.ai_catalog import fabric_benchmarks
+from perfgate.node.benchmarks.catalog import ANY_DEVICE
+from perfgate.progress import Progress
+
+ALL_REDUCE = fabric_benchmarks(ANY_DEVICE)[0]
+KEY = Key(ALL_REDUCE.name)
+
+
+def searched(nodes, level_of, size=2, **traits):
+    """Returns the search, in which a group's level is `level_of` it, or None for a fault."""
+
+    def measure(groups):
+        members = [node for group in groups for node in group]
+        assert len(set(members)) == len(members)
+        assert {len(group) for group in groups} == {size}
+        levels = {group: level_of(set(group)) for group in groups}
+        return {
+            node: Trial(group, group, {KEY: level or 0.0}, level is None, **traits)
+            for group, level in levels.items()
+            for node in group
+        }
+
+    search = Search(list(nodes), (), size, {KEY: 0.1})
+    search.run(measure)
+    return search
+
+
+@pytest.mark.parametrize(("count", "size"), [(3, 2), (4, 2), (5, 2), (9, 2), (40, 2), (13, 4)])
+def test_one_slow_node_is_named_wherever_it_stands_and_a_clean_fleet_names_none(count, size):
+    nodes, random = [f"n{number}" for number in range(count)], Random(0)
+    for slow in [None, *nodes]:
+        search = searched(nodes, lambda g, s=slow: (s in g) * 0.5 + random.gauss(0, 0.005), size)
+        assert [node for node in nodes if search.slow_in(node)] == [slow] * bool(slow)
+        assert all(slow not in search.verdict_on(node).group for node in nodes if node != slow)
+        assert search.passes <= (MOST_PASSES if slow or count % size else 1)
+
+
+def test_two_slow_nodes_of_one_pair_and_one_of_another_are_told_from_the_good():
+    search = searched("abcdefghij", lambda group: 0.5 * bool(group & set("abc")))
+    assert [node for node in "abcdefghij" if search.slow_in(node)] == list("abc")
+
+
+@pytest.mark.parametrize("nodes", ["abc", "bac", "bca", "abcd", "bcdea"])
+def test_a_fault_stays_with_the_node_that_has_it_again(nodes):
+    search = searched(nodes, lambda group: None if "a" in group else 0.0, is_evidence=True)
+    assert [node for node in nodes if search.verdict_on(node).has_failed] == ["a"]
+
+
+def test_a_fault_that_does_not_come_again_is_not_forgotten():
+    search = searched("abcd", lambda group: None if group == set("ab") else 0.0, is_evidence=True)
+    assert [node for node in "abcd" if search.verdict_on(node).has_failed] == ["a", "b"]
+
+
+def test_a_fault_of_every_pair_is_not_tried_again():
+    assert searched("abcd", lambda group: None).passes == 1
+
+
+def test_two_nodes_that_are_slow_only_together_are_not_named_but_their_link_is():
+    search = searched("abcd", lambda group: 0.5 * (group == set("ab")))
+    assert not any(map(search.slow_in, "abcd"))
+    assert [search.slow_only_with(node) for node in "abc"] == [("b",), ("a",), ()]
+
+
+def selection_with(tmp_path, nodes, suites=("fabric",), **top):
+    stacks = {name: {"backend": "torch", "env": {"SIDE": name}} for name in ("old", "new")}
+    sku = {"device": {"type": "gpu"}, "nodes": list(nodes), "suites": list(suites)}
+    skus = {"gpu": sku | {"baseline": "old", "candidate": "new"}}
+    matrix = {"version": 1, "stacks": stacks, "skus": skus, "fleet": {"transport": "local"}}
+    (tmp_path / "matrix.yaml").write_text(json.dumps(matrix | top))
+    return selection_of(read_plan(tmp_path / "matrix.yaml"))
+
+
+def test_a_canary_tries_new_with_old_and_keeps_that_from_its_controls(tmp_path, monkeypatch):
+    stacks, asked = {"a": "new", "b": "new", "c": "old", "d": "old"}, []
+
+    def card(node, slot, *results):
+        return Measurement(Target("gpu", node, slot), results=results)
+
+    def ask_together(selection, group, job, own):
+        asked.append("".join(group))
+        level = Level(len({own[node] for node in group}), None, 2, 2)  # A mixed pair is slow.
+        levels = {ALL_REDUCE.name: {"median": (level,)}}
+        return group[0], {
+            node: Answer(
+                (
+                    Reading(
+                        card(node, "0", Result(ALL_REDUCE)), levels if node == group[0] else {}
+                    ),
+                    Reading(card(node, "1"), {}),
+                )
+            )
+            for node in group
+        }
+
+    monkeypatch.setattr(fabric, "ask_together", ask_together)
+    access = NodeAccess(selection_with(tmp_path, stacks), Progress())
+    alone = {
+        node: tuple(Reading(card(node, slot), {"own": {}}) for slot in "01") for node in stacks
+    }
+    visits = access.read_together("gpu", alone, stacks, controls=["c", "d"])
+    assert sorted(asked) == ["ab", "ac", "bd", "cd"]
+    levels = {
+        n: first.levels[ALL_REDUCE.name]["median"][0].value for n, (first, _) in visits.items()
+    }
+    assert levels == {"a": 2, "b": 2, "c": 1, "d": 1}
+    assert [list(reading.levels) for reading in visits["b"]] == [["own", ALL_REDUCE.name], ["own"]]
+
+    (lonely, _) = access.read_together("gpu", {"a": alone["a"]}, stacks)["a"]
+    assert [fault.code for fault in lonely.measurement.faults] == [Code.PARTNER_FAILED]
+
+
+def test_a_card_that_is_only_a_rank_does_not_cut_its_nodes_runs_short():
+    leader, rank = Measurement(results=(Result(ALL_REDUCE),)), Measurement()
+    assert by_run([(leader,) * 3, (rank,)]) == [[leader, rank]] * 3
+    failed = replace(rank, faults=(Fault(Code.CRASH, "it died"),))
+    assert by_run([(leader,) * 3, (failed,)]) == [[leader, failed]]
+
+
+def test_what_has_too_few_nodes_is_refused_with_the_way_out(tmp_path):
+    refusal = "fabric.all-reduce spans 2 nodes, and SKU 'gpu' runs on 1 here"
+    with pytest.raises(InputError, match=refusal) as raised:
+        dispatch(selection_with(tmp_path, "a"), [RunStack("gpu", "new")], Progress())
+    assert "-k '!fabric.*'" in raised.value.remedy
+    hooks = {"hooks": {"apply": "true", "rollback": "true"}}
+    with pytest.raises(InputError, match=refusal):
+        plan_switchback(selection_with(tmp_path, "ab", canary=hooks), None, (), None, False)
+
+
+def test_a_collective_of_the_matrix_spans_its_nodes_at_its_size(tmp_path):
+    wide = {"wide": {"collective": "all-gather", "bytes": "2**22", "nodes": 4}}
+    selection = selection_with(tmp_path, "abcd", ["fabric", "ai"], benchmarks=wide)
+    (benchmark,) = replace(selection, span=4).benchmarks_of("gpu")
+    assert (benchmark.name, benchmark.bytes_moved, benchmark.is_of_node) == ("wide", 2**22, True)
+    job = RunStack("gpu", "new").repeated(1)
+    assert job.spans(selection) == {1, 2, 4}
+    assert RepeatRuns(**vars(job) | {"decided": ("fabric.*",)}).spans(selection) == {1, 4}
+
+
+CHANNEL = "g1:7:9 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via "
+DIRECT = Network("IB", is_rdma=True, is_direct=True)
+
+
+@pytest.mark.parametrize(
+    ("lines", "network", "lost"),
+    [
+        (["NET/IB/3/GDRDMA", "NET/IB/0(1)/GDRDMA/Shared", "P2P/CUMEM"], DIRECT, None),
+        (["NET/IB/3/GDRDMA", "NET/IB/2"], Network("IB", True), "gpudirect"),
+        (["NET/Socket/1 comm 0x9e4d8d0 nRanks 16"], Network("Socket", False), "rdma"),
+        (["NET/AWS Libfabric/0/GDRDMA"], Network("AWS Libfabric", True, True), None),
+        (
+            ["NET/Libfabric/0\nNCCL INFO NET/OFI Selected provider is tcp, fabric is 10.0.0.0/8"],
+            Network("Libfabric over tcp", False),
+            "rdma",
+        ),
+        (["P2P/MNNVL"], None, None),
+    ],
+)
+def test_the_network_is_read_from_the_log_and_a_fall_is_a_regression(
+    tmp_path, lines, network, lost
+):
+    name = nccl_log.logging_to(tmp_path)["NCCL_DEBUG_FILE"]
+    for process, line in enumerate(lines):
+        (tmp_path / name.replace("%p", str(process))).write_text(f"{CHANNEL}{line}\n")
+    assert nccl_log.network_in(tmp_path) == network
+    before, after = (
+        Measurement(results=(Result(ALL_REDUCE, setup=Setup(network=its)),))
+        for its in (DIRECT, network)
+    )
+    found = [(finding.capability, finding.outcome) for finding in setbacks(before, after)]
+    assert found == [(lost, "regression")] * bool(lost)
