@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+# A program whose environment names a container's socket is started there. See supervisor.py.
+CONTAINER_VARIABLE = "PERFGATE_CONTAINER"
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 Stream = IO[bytes] | int | None
 
@@ -73,9 +75,10 @@ class Child(subprocess.Popen[bytes]):
             )
         words = [os.fsencode(word) for word in argv]
         variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        container = variables.pop(os.fsencode(CONTAINER_VARIABLE), None)
         patience = timeout if lifetime.may_finish else 0.0
         request = (words, variables, lifetime.with_descendants, lifetime.grace, patience)
-        self._orders.sendall(marshal.dumps(request))
+        self._orders.sendall(marshal.dumps((container, request)))
         # The reply is the program's id, or a negated error number.
         self.program_pid = int(self._orders.recv(32) or -errno.ECHILD)
         if self.program_pid < 0:

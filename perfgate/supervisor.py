@@ -4,6 +4,8 @@ It reads its orders from a socket whose other end only perfgate holds. The kerne
 however perfgate dies, even of SIGKILL. The supervisor sleeps while the program runs, and it has
 loaded all that it needs before the program starts, so it takes no time from a measurement.
 
+A program that belongs in a container is handed, with its streams and orders, to a supervisor there.
+
 It runs as a script without site packages, and imports nothing of perfgate. See children.py.
 """
 
@@ -114,12 +116,38 @@ def _exit_like(status: int) -> None:
     os._exit(code)
 
 
-def main() -> None:
-    orders, *locks = map(int, sys.argv[1:])
-    for descriptor in (orders, *locks):  # A daemon that the program starts must not keep a lock.
-        os.set_inheritable(descriptor, False)
-    with os.fdopen(orders, "rb", closefd=False) as file:
-        argv, env, with_descendants, grace, patience = marshal.load(file)
+def _hand_over(container: bytes, orders: int, request: tuple[bytes, ...]) -> int:
+    """Has the container that listens at this path run the program. Returns its wait status."""
+    import socket
+
+    place = (os.readlink("/proc/self/cwd"), os.sched_getaffinity(0))  # noqa: PTH115
+    folder, name = os.path.split(container)
+    with socket.socket(socket.AF_UNIX) as connection:
+        try:
+            os.chdir(folder)  # A socket's path may have only 108 bytes.
+            connection.connect(name)
+            socket.send_fds(connection, [b"."], [0, 1, 2, orders])
+            connection.sendall(marshal.dumps((request, *place)))
+        except OSError as error:
+            os.write(orders, b"%d" % -(error.errno or errno.EIO))
+            return 0
+        connection.shutdown(socket.SHUT_WR)
+        os.closerange(0, 3)
+        os.close(orders)
+        # Without an answer, the whole container was killed.
+        return int(connection.recv(32) or signal.SIGKILL)
+
+
+def supervise(
+    orders: int,
+    argv: list[bytes],
+    env: dict[bytes, bytes],
+    with_descendants: bool,
+    grace: float,
+    patience: float,
+) -> int:
+    """Runs a program to its end, and returns its wait status."""
+    os.set_inheritable(orders, False)
     if with_descendants and sys.platform == "linux":
         # A subreaper inherits the orphans below it, even those that have left the session.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -133,7 +161,7 @@ def main() -> None:
         program = _spawn(argv, env)
     except (OSError, ValueError) as error:
         os.write(orders, b"%d" % -getattr(error, "errno", errno.EINVAL))
-        return
+        return 0
     try:  # noqa: SIM105
         os.write(orders, b"%d" % program)
     except ConnectionError:
@@ -142,7 +170,16 @@ def main() -> None:
     if with_descendants or told:
         _signal(-program, signal.SIGKILL)
         _kill_orphans()
-    _exit_like(status)
+    return status
+
+
+def main() -> None:
+    orders, *locks = map(int, sys.argv[1:])
+    for descriptor in locks:  # A daemon that the program starts must not keep a lock.
+        os.set_inheritable(descriptor, False)
+    with os.fdopen(orders, "rb", closefd=False) as file:
+        container, request = marshal.load(file)
+    _exit_like(_hand_over(container, orders, request) if container else supervise(orders, *request))
 
 
 if __name__ == "__main__":

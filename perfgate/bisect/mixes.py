@@ -13,7 +13,22 @@ from perfgate.model.units import some
 from perfgate.scrubber.text import hide_variable, hide_words
 
 T = TypeVar("T")
-_SETTINGS = ("icd", "python", "launcher", "backend", "allocation", "spirv", "pass_env")
+_SETTINGS = (
+    "icd",
+    "python",
+    "launcher",
+    "backend",
+    "allocation",
+    "spirv",
+    "pass_env",
+    "image",
+    "runtime",
+    "mounts",
+)
+# Where two stacks differ in their image, these come with it.
+_OF_IMAGE = (
+    "image", "runtime", "mounts", "folders", "icd", "python", "pip", "conda", "channels", "files",
+)  # fmt: skip
 _ALL_PACKAGES = "the packages"
 # Conda can exchange these under a build of torch. All else is bound to that build.
 _UNDER_TORCH = re.compile("mkl|blas|cudnn|nccl|rccl|miopen|openmp|gomp|cuda-compat")
@@ -85,7 +100,10 @@ class Mixes:
         self._variables = {f"env {name}": name for name in _differing(good.env, bad.env)}
         self._settings = [key for key in _SETTINGS if getattr(good, key) != getattr(bad, key)]
         self._files: list[dict[str, PackageFile]] = []
-        if good.files and bad.files:
+        if good.image != bad.image:
+            self._settings = [k for k in self._settings if k == "image" or k not in _OF_IMAGE]
+            self._packages = []
+        elif good.files and bad.files:
             self._files = [_files_by_package(good, files[0]), _files_by_package(bad, files[1])]
             self._packages = _differing_files(*self._files)
         else:
@@ -126,6 +144,8 @@ class Mixes:
         settings: dict[str, Any] = {
             key: getattr(bad, key) for key in self._settings if key in factors
         }
+        if "image" in settings:
+            settings |= {key: getattr(bad, key) for key in _OF_IMAGE}
         variables = [name for factor, name in self._variables.items() if factor in factors]
         return replace(
             self._with_packages([name for name in self._packages if name in factors]),
@@ -137,7 +157,7 @@ class Mixes:
 
     def _with_packages(self, packages: list[str]) -> Stack:
         good, bad = self._good, self._bad
-        if packages == self._packages:
+        if packages == self._packages and good.image == bad.image:
             return replace(
                 good, pip=bad.pip, conda=bad.conda, channels=bad.channels, files=bad.files
             )

@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import posixpath
+import re
 import shlex
 import zipfile
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from perfgate.measure.devices import is_from
 from perfgate.measure.kept.copies import MANIFEST
 from perfgate.measure.kept.files import of_driver
 from perfgate.measure.plugins import BACKENDS, PROBES, declared_apis, plugins
@@ -115,7 +117,9 @@ def runs_both(sides: Mapping[str, Reference]) -> bool:
     if not (good and bad):
         # Of a good side that is not described, the script can only run the other.
         return bool(bad and "{prefix}" in (bad.driver or ""))
-    if good.kept:
+    if good.image and bad.image:
+        return good.image.name != bad.image.name or not good.has_settings_of(bad)
+    if good.kept or good.image or bad.image:
         return True
     if good.backend == HOST:
         return all(stack.installer or stack.unpacking or stack.drivers for stack in (good, bad))
@@ -223,11 +227,33 @@ def _commands(program: Benchmark) -> list[list[str]]:
 
 
 def _own_python(stack: StackRecord) -> str | None:
-    """Returns the quoted interpreter that has the stack's torch, unless pip installs that."""
-    if stack.backend != TORCH or stack.installer == "pip":
+    """Returns the quoted interpreter of an image, or with a torch that pip does not install."""
+    if not stack.image and (stack.backend != TORCH or stack.installer == "pip"):
         return None
     default = "{prefix}/bin/python" if stack.installer == "conda" else "python3"
     return _quoted(without_digest(stack.settings.get("python") or default))
+
+
+def _entering(stack: StackRecord, side: Reference | None) -> str:
+    """Returns the words that run a command in the stack's image, in the script's folder."""
+    if not (image := stack.image):
+        return ""
+    device = side.fingerprint.device if side and side.fingerprint else None
+    loaded = side.fingerprint.of_programs if side and side.fingerprint else ()
+    has_nvidia = bool(device and is_from("NVIDIA", device))
+    has_nvidia |= any(library.name.startswith("libcuda.") for library in loaded)
+    name = image.name.removeprefix("docker://").replace("#", "/")
+    if image.runtime in ("podman", "docker"):
+        cards = "--gpus all" if image.runtime == "docker" else "--device nvidia.com/gpu=all"
+        if not has_nvidia:
+            cards = "$(find /dev/kfd /dev/dri -type c -printf '--device %p ' 2>/dev/null)"
+        flags = '--rm --ipc host --security-opt label=disable -v "$PWD:$PWD" -w "$PWD"'
+        return f"{image.runtime} run {flags} {cards} --entrypoint= {_quoted(name)} "
+    # Apptainer runs Enroot's files too.
+    source = _quoted(name if re.match(r"[/~]|[\w-]+://", name) else f"docker://{name}")
+    runtime = "singularity" if image.runtime == "singularity" else "apptainer"
+    flags = f'--cleanenv --no-home {"--nv " * has_nvidia}--bind "$PWD" --pwd "$PWD"'
+    return f"{runtime} exec {flags} {source} "
 
 
 def _run_script(
@@ -257,6 +283,7 @@ def _run_script(
         stacks=stacks,
         variables=variables,
         pythons={role: _own_python(stack) for role, stack in stacks.items()},
+        entering={role: _entering(stack, sides.get(role)) for role, stack in stacks.items()},
         manifests=manifests,
         bindings={"numpy": ["numpy"]} | bindings,
         copy=kept and copy_folder(kept),

@@ -180,6 +180,12 @@ def _instructions(pair: Pair, benchmark: Benchmark | None) -> Iterator[str]:
         tools = sorted({_UNPACKERS[source.kind] for source in sources})
         needs += f". To fetch and unpack the drivers, it needs curl and {', '.join(tools)}"
     yield f"It needs {needs}. It installs only into its own folder."
+    for image in dict.fromkeys(stack.image for stack in stacks if stack.image):
+        runtime = "apptainer" if image.runtime == "enroot" else image.runtime
+        yield (
+            f"It runs {text(image.name)} with {runtime}. That image is not included, and its "
+            f"digest was sha256 {image.digest}."
+        )
     if any(not source.is_url or HIDDEN in source.location for source in sources):
         yield "The drivers' package files are not included. The script names each that it lacks."
     if runs_both(sides_of(pair)):

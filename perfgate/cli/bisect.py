@@ -84,7 +84,9 @@ def bisect(
         found = bisect.bisect(selection, asked, out, component, progress)
     report = BisectReport(found, common.invocation(flags.matrix, out))
     page = report.publish(out, keeping.of_bisect(plan, selection, found))
-    common.conclude(report.document, render_bisect_json(found) if as_json else None, page, verbose or sweep)
+    common.conclude(
+        report.document, render_bisect_json(found) if as_json else None, page, verbose or sweep
+    )
     raise Exit(found.exit_code)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from perfgate.cli.options import DEFAULT_MATRIX, Json, StackName, parse_duration
+from perfgate.cli.options import DEFAULT_MATRIX, Json, Matrix, StackName, parse_duration
 from perfgate.cli.selection import SelectionFlags, selection_flags
 
 
@@ -78,15 +78,21 @@ def selftest(
     out: Annotated[
         Path, Option("-o", "--out", metavar="FILE", help="Where to write what it found.")
     ] = Path("selftest.json"),
+    stack: Annotated[
+        str | None,
+        Option("--stack", metavar="STACK", help="Try only this stack, such as an image."),
+    ] = None,
+    matrix: Matrix = DEFAULT_MATRIX,
     as_json: Json = False,
 ) -> None:
     """Find out whether perfgate works on this node's devices. Exits 1 if a check fails."""
     from perfgate.cli import common
+    from perfgate.measure.selection import read_plan
     from perfgate.selftest.report import render_selftest_json, selftest_document
     from perfgate.selftest.selftest import run_selftest
 
     with common.progress() as progress:
-        record = run_selftest(out, progress)
+        record = run_selftest(out, progress, read_plan(matrix).stack(stack) if stack else None)
     json = render_selftest_json(record) if as_json else None
     common.conclude(selftest_document(record), json, out)
     raise Exit(0 if record.outcome == "pass" else 1)

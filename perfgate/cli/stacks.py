@@ -25,6 +25,7 @@ def list_stacks(matrix: Matrix = DEFAULT_MATRIX) -> None:
     from perfgate.measure.stacks import cache
     from perfgate.model.units import format_size
     from perfgate.report.document import Document, Table
+    from perfgate.scrubber.text import hide
 
     stacks = read_plan(matrix).stacks if matrix.exists() or matrix != DEFAULT_MATRIX else {}
     prefixes = {name: cache.prefix_of(stack) for name, stack in stacks.items()}
@@ -43,7 +44,10 @@ def list_stacks(matrix: Matrix = DEFAULT_MATRIX) -> None:
     for name, stack in stacks.items():
         if prefixes[name] not in [entry.prefix for entry in cached]:
             packages = " ".join(stack.requested)
-            rows.append((name, packages, "not installed" if packages else "needs no install", ""))
+            state = "not installed" if packages else "needs no install"
+            rows.append(
+                (name, hide(stack.image or packages), "an image" if stack.image else state, "")
+            )
     if rows:
         common.show(Document([Table(("stack", "packages", "size", "last used"), rows, ["size"])]))
     used = (

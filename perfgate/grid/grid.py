@@ -116,7 +116,7 @@ def _stack_and_version(name: str, stacks: Collection[str]) -> tuple[str, str | N
 def _is_installed(plan: Plan, name: str) -> bool:
     """Returns whether the stack stands for whichever driver its nodes have."""
     stack = plan.stacks.get(name)
-    return bool(stack and not stack.requested and not stack.expect.driver)
+    return bool(stack and not (stack.requested or stack.image or stack.expect.driver))
 
 
 def _results(kept: _Kept, present: Present, plan: Plan, sku: str, stack: str) -> list[Evidence]:

@@ -15,6 +15,7 @@ from perfgate.judge.checks import applies
 from perfgate.ledger import definitions, files
 from perfgate.ledger.files import UNKNOWN, UNSETTLED, digest_on_disk
 from perfgate.ledger.folder import Ledger
+from perfgate.measure.stacks.images.container import digest_now
 from perfgate.measure.stacks.packages.sources import local_paths, sha256_of
 from perfgate.model.fingerprint import setup_changes
 from perfgate.model.plan import STORED, Expect, Plan, Sku, Stack
@@ -22,6 +23,7 @@ from perfgate.model.record import Loaded, PairResult, Record
 from perfgate.model.units import format_percent, some
 from perfgate.node.probes.cards import serials
 from perfgate.node.probes.host import host_name
+from perfgate.scrubber.text import hide
 
 CLOCK_ERROR = timedelta(hours=1)
 _UNPINNED = Expect()
@@ -42,6 +44,7 @@ class Present:
         self._host, self._cards, self._on_disk = host_name(), serials(), cache(digest_on_disk)
         self._stacks = {name: definitions.stack_definition(plan, name) for name in plan.stacks}
         self._packages = cache(self._packages_now)
+        self._held = cache(lambda name: digest_now(plan.stacks[name]))
         self._stored = cache(partial(files.stored_digests, plan))
         self._stored_paths = cache(partial(files.stored_paths, plan))
         self._suite = cache(lambda name: definitions.suite_definition(plan, plan.skus[name]))
@@ -132,7 +135,7 @@ class Present:
         if pair.definition != self._stacks[stack.name]:
             yield "the stack's definition has changed"
         elif self._has_other_packages(stack, pair.installed, pair, record):
-            yield "the stack's package files have changed"
+            yield f"the stack's {'image has' if stack.image else 'package files have'} changed"
         elif change := next(self._other_loads(sku, stack, pair.loaded, at), None):
             yield change
         baseline = self._plan.stacks.get(pair.baseline or "")
@@ -140,7 +143,8 @@ class Present:
             if pair.baseline_definition != self._stacks[baseline.name]:
                 yield f"the definition of its baseline, {baseline.name}, has changed"
             elif self._has_other_packages(baseline, pair.baseline_installed, pair, record):
-                yield f"the package files of its baseline, {baseline.name}, have changed"
+                what, has = ("image", "has") if baseline.image else ("package files", "have")
+                yield f"the {what} of its baseline, {baseline.name}, {has} changed"
         if not stack.expect.kernel and (change := next(self._kernels(sku, stack, pair, at), None)):
             yield change
         if pair.suite != self._suite(sku.name):
@@ -199,7 +203,9 @@ class Present:
             seen = _later(at, sku, of_stack, self._of_stack.get((sku.name, stack.name, None)))
             if seen and (now := seen.loaded) != then:
                 changed = [k for k, v in then.libraries.items() if now.libraries.get(k, v) != v]
-                if now.driver != then.driver:
+                if now.image != then.image:
+                    yield "the stack has since run another image"
+                elif now.driver != then.driver:
                     yield f"the stack has since loaded driver {now.driver}, and not {then.driver}"
                 elif changed:
                     yield f"the stack has since loaded another {some(changed, 2)}"
@@ -208,6 +214,10 @@ class Present:
                 elif seen is of_stack and (parts := setup_changes(then.setup, now.setup)):
                     names = [part.partition(".")[0] for part in parts]
                     yield f"the setup of {node} has changed ({some(names, 2)})"
+            is_tag_here = stack.image and not stack.image_path and self._is_here(node, then)
+            held = self._held(stack.name) if is_tag_here else None
+            if held and then.image and not held.startswith(then.image):
+                yield f"{hide(str(stack.image))} is another image now"
             if follows_host and self._is_here(node, then):
                 for path, digest in then.on_disk.items():
                     if self._on_disk(path) != digest:

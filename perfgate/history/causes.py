@@ -19,6 +19,7 @@ _OF_DRIVER = {
     "OS kernel": "the OS kernel",
     "firmware": "the firmware",
     "NCCL version": "NCCL",
+    "image digest": "the image",
 }
 _OF_CODE = ("commit", "revision", "build")
 _OF_HOST = ("host", "node")

@@ -247,7 +247,9 @@ def loaded_alike(before: Fingerprint, after: Fingerprint, same_benchmarks: bool)
         earlier = {library.name for library in before.of_programs}
         shared = {file for file in _program_files(after) if file[0] in earlier}
         same_files = same_files and shared <= _program_files(before)
-    systems = [(side.modules, side.os_kernel, side.firmware) for side in (before, after)]
+    systems = [
+        (side.modules, side.os_kernel, side.firmware, side.image) for side in (before, after)
+    ]
     return same_files and systems[0] == systems[1] and not setup_changes(before.setup, after.setup)
 
 

@@ -79,6 +79,7 @@ def loaded_by(visit: Visit) -> str:
     files = sorted(library.sha256 for library in loaded.libraries if library.role == "driver")
     digest = hashlib.sha256("".join(files).encode()).hexdigest()[:8]
     modules = [f"{name} {version}" for name, version in sorted(loaded.modules.items())]
+    modules += [f"image {loaded.image[:12]}"] if loaded.image else []
     return ", ".join(
         [f"driver {loaded.device.driver} ({digest})", *modules, f"Linux {loaded.os_kernel}"]
     )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from perfgate.ledger.definitions import digest_of
 from perfgate.measure.stacks.cache import cache_root, source_digest
+from perfgate.measure.stacks.images.digests import image_digest
 from perfgate.measure.stacks.packages.sources import sha256_of
 from perfgate.model.findings import Code
 from perfgate.model.fingerprint import Fingerprint
@@ -35,12 +36,18 @@ class FileState(NamedTuple):
 
 
 def package_paths(stack: Stack) -> list[Path | None]:
-    """Returns the stack's package files, with None for a URL, and then its wheels and trees."""
+    """Returns the stack's package files, with None for a URL, or its image, wheels and trees."""
     files = [None if file.is_url else Path(file.location) for file in stack.files]
+    files += [stack.image_path] if stack.image_path else []
     return [*files, *(Path(name) for name in sorted(stack.pip) if name.startswith("/"))]
 
 
 def package_states(stack: Stack) -> tuple[FileState, ...]:
+    if stack.image_path:
+        try:
+            return (FileState(image_digest(stack.image_path)[:_DIGITS]),)
+        except OSError:
+            return (FileState(),)
     return tuple(_state_of(path) if path else FileState() for path in package_paths(stack))
 
 
@@ -65,10 +72,12 @@ def installed_digests(
         then.digest if then == now else UNSETTLED
         for then, now in zip(before, package_states(stack), strict=True)
     ]
-    records = (side.stack for side in measurements if side.stack)
-    unpacked = [record.unpacking.contents for record in records if record.unpacking]
+    records = [side.stack for side in measurements if side.stack]
+    unpacked = [[f.sha256 for f in r.unpacking.contents] for r in records if r.unpacking]
+    if stack.image_path and digests != [UNSETTLED]:
+        unpacked = [[record.image.digest] for record in records if record.image]
     for position, copies in enumerate(zip(*unpacked, strict=True)):
-        first, *others = {copy.sha256[:_DIGITS] for copy in copies}
+        first, *others = {copy[:_DIGITS] for copy in copies}
         digests[position] = UNSETTLED if others else first
     return tuple(digests)
 
@@ -146,6 +155,7 @@ def _loaded(fingerprint: Fingerprint, is_here: bool) -> Loaded:
         for library in libraries
         # The cache drops stacks, and a container or a rolled-back node has other files.
         if is_here
+        and not fingerprint.image
         and not Path(library.path).is_relative_to(cache_root())
         and digest_on_disk(library.path) == library.sha256[:_LIBRARY_DIGITS]
     }
@@ -156,4 +166,5 @@ def _loaded(fingerprint: Fingerprint, is_here: bool) -> Loaded:
         {library.name: library.sha256[:_LIBRARY_DIGITS] for library in libraries},
         on_disk,
         release=fingerprint.rocm and f"ROCm {fingerprint.rocm}",
+        image=fingerprint.image and fingerprint.image[:_DIGITS],
     )

@@ -1,5 +1,7 @@
 """Reads a matrix into a Plan."""
 
+import os
+import re
 from pathlib import Path
 
 from perfgate.matrix.document import Document, Location, read_document
@@ -23,6 +25,8 @@ from perfgate.model.errors import suggest
 from perfgate.model.plan import STORED, Condition, DeviceSelector, Expect, Plan, Sku, Stack
 from perfgate.scrubber.records import remember_all
 from perfgate.scrubber.text import remember, remember_variables
+
+_IMAGE_PATH = re.compile(r"(\.{0,2}|~)/.*|[^:]*(\.(sif|simg|img|sqsh|squashfs|tar|tar\.gz)|/)")
 
 
 def load_plan(path: Path) -> Plan:
@@ -91,7 +95,11 @@ def _stack(document: Document, name: str, section: StackSection) -> Stack:
     if section.spirv and "sycl" not in (section.backend, section.fallback):
         problem = f"stack '{name}' has `spirv`, which is for the sycl backend"
         raise document.error((*location, "spirv"), problem, "Add `backend: sycl`, or remove it.")
+    _refuse_misuse_of_image(document, name, section)
     icd, python, launcher = section.icd, section.python, section.launcher
+    image = section.image
+    if image and (_IMAGE_PATH.fullmatch(image) or os.path.lexists(folder / image / "bin")):
+        image = anchored(image)
     if icd and not icd.startswith("{prefix}") and ("/" in icd or icd.endswith((".icd", ".json"))):
         icd = anchored(icd)
     return Stack(
@@ -112,7 +120,22 @@ def _stack(document: Document, name: str, section: StackSection) -> Stack:
         expect=Expect(**dict(section.expect)),
         place=document.place(*location),
         files=files,
+        image=image,
+        runtime=section.runtime,
+        mounts=tuple(os.path.normpath(anchored(path)) for path in section.mounts),
+        folders=(f"{folder}/",) if image else (),  # With the slash, no digest has the path.
     )
+
+
+def _refuse_misuse_of_image(document: Document, name: str, section: StackSection) -> None:
+    for key in ("pip", "conda", "deb", "rpm", "archive") if section.image else ():
+        if getattr(section, key):
+            problem = f"stack '{name}' has both `image` and `{key}`"
+            raise document.error(("stacks", name, key), problem, "Install those in the image.")
+    for key in () if section.image else ("runtime", "mounts"):
+        if getattr(section, key):
+            problem = f"stack '{name}' has `{key}`, and no `image`"
+            raise document.error(("stacks", name, key), problem, "Add one, or remove the key.")
 
 
 def _condition(section: WhenSection) -> Condition:

@@ -40,6 +40,7 @@ from perfgate.matrix.values import (
 Amount = Annotated[Any, WithJsonSchema({"type": ["integer", "string"]})]
 Function = Annotated[str, matching(r".+\.py:[A-Za-z_]\w*", "a function such as bench.py:setup")]
 Closeness = Annotated[float, Field(ge=0, le=1e30)]
+Runtime = Literal["apptainer", "singularity", "podman", "docker", "enroot"]
 SweepName = Annotated[str, matching(r"[A-Za-z_]\w*", "a name of letters, digits and _")]
 
 
@@ -154,6 +155,12 @@ class StackSection(Section):
     """Paths, globs or URLs of .rpm files to unpack. Each may end in #sha256=HEX."""
     archive: Many[Word] = []
     """Paths, globs or URLs of tar or zip files to unpack. Each may end in #sha256=HEX."""
+    image: Word | None = None
+    """A container image: a .sif or .sqsh file, a folder, or its name in a registry."""
+    runtime: Annotated[Runtime, LOWER] | None = None
+    """What runs the image. The default is the first that the node has."""
+    mounts: Many[Word] = []
+    """Paths of the node that the image sees, besides the matrix's folder."""
     icd: Word | None = None
     """A driver's manifest or library, or `none`. {prefix} is where the packages are installed."""
     env: dict[EnvName, EnvValue] = {}

@@ -67,12 +67,12 @@ def discover(progress: Progress, also: Sequence[str] = ()) -> list[Attempt]:
     apis = [api for vendor, api in _APIS.items() if vendor in vendors or not vendors]
     apis += ["vulkan", *also]
     stacks = [INSTALLED, *(Stack(api.replace("_", "-"), backend=api) for api in apis)]
-    attempts = _try(stacks, progress)
+    attempts = try_stacks(stacks, progress)
     for vendor in sorted(vendors or ["NVIDIA"]):
         if any(device.type != "cpu" and is_from(vendor, device) for device in attempts[0].devices):
             continue
         for library in dict.fromkeys(_libraries(vendor)):
-            (attempt,) = _try([Stack(f"{vendor.lower()}-opencl", icd=library)], progress)
+            (attempt,) = try_stacks([Stack(f"{vendor.lower()}-opencl", icd=library)], progress)
             if attempt.devices:
                 attempts.append(attempt)
                 break
@@ -107,7 +107,7 @@ def _with_torch(progress: Progress) -> list[Attempt]:
     attempts = []
     for python in (*by_folder.values(), None):
         if not execute([python or sys.executable, "-c", _HAS_TORCH], _ASK_SECONDS).failure:
-            attempts += _try([Stack(TORCH, backend=TORCH, python=python)], progress)
+            attempts += try_stacks([Stack(TORCH, backend=TORCH, python=python)], progress)
             if any(device.type != "cpu" for device in attempts[-1].devices):
                 return attempts[-1:]
     return sorted(attempts, key=lambda attempt: not attempt.devices)[:1]
@@ -125,7 +125,7 @@ def _numbers_in(path: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", path)]
 
 
-def _try(stacks: Sequence[Stack], progress: Progress) -> list[Attempt]:
+def try_stacks(stacks: Sequence[Stack], progress: Progress) -> list[Attempt]:
     progress.status(f"looking for devices through {', '.join(stack.backend for stack in stacks)}")
     with (
         ready_stacks(stacks, progress) as ready,

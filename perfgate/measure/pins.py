@@ -62,7 +62,7 @@ def is_library(path: str, pinned: Path) -> bool:
     A bare name stands for any version of that library, in any folder.
     """
     if pinned.is_absolute():
-        return path == str(pinned.resolve())
+        return path in (str(pinned), str(pinned.resolve()))  # An image has resolved its own.
     return Path(path).name.partition(".so")[0] == pinned.name.partition(".so")[0]
 
 

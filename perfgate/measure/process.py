@@ -145,6 +145,15 @@ class WorkerProcess:
         """Kills the worker, with its launcher and the driver's compilers."""
         self._process.kill()
 
+    def finish(self, timeout: float) -> int | None:
+        """Closes its input, and returns its status if it then ends by itself in time."""
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(timeout)
+        return None
+
     def close(self) -> None:
         self.stop()
 

@@ -70,7 +70,10 @@ def on_each_device(
         named = [replace(plan.stack(name), is_on_host=not sku.has_device) for name in stacks]
         backends = {name for stack in named for name in (stack.backend, stack.fallback)}
         tools = held.enter_context(shader_tools(backends, planned, progress))
-        ready = held.enter_context(ready_stacks([replace(s, tools=tools) for s in named], progress))
+        every = (*planned, *(plan.earlier.benchmarks if plan.earlier else ()))
+        code = [path for b in every if b.own for path in (b.own.folder, *b.own.paths)]
+        named = [replace(s, tools=tools, folders=(*s.folders, *code)) for s in named]
+        ready = held.enter_context(ready_stacks(named, progress))
         _refuse_other_apis(ready, planned)
         devices = held.enter_context(reserve_devices(selection, sku, ready, progress))
         if not work or not any(reserved.device for reserved in devices):

@@ -12,6 +12,8 @@ from perfgate.matrix.hosts import Host, expand_nodes, why_left_out
 from perfgate.matrix.load import load_plan
 from perfgate.measure.benchmarks import check_names, is_named, select
 from perfgate.measure.stacks import cache
+from perfgate.measure.stacks.images.container import fetch
+from perfgate.measure.stacks.images.digests import stamp_of
 from perfgate.measure.stacks.packages.sources import identity_of
 from perfgate.measure.team import Team
 from perfgate.model.benchmark import Benchmark, split_globs
@@ -252,7 +254,7 @@ def install(stacks: Sequence[Stack], progress: Progress) -> None:
     """Installs all stacks first, so that one which fails does not waste earlier measurements."""
     for stack in stacks:
         with cache.use(stack, progress):
-            pass
+            fetch(stack, progress)
 
 
 def definition_of(
@@ -266,7 +268,7 @@ def definition_of(
         for benchmark in select(plan, replace(sku, edition=1), globs, edition=1)
         if benchmark.name not in LATER_NAMES
     ]
-    later = identity_of(stacks) + (sku.device.pci_id or "")
+    later = identity_of(stacks) + stamp_of(stacks) + (sku.device.pci_id or "")
 
     def text_of(benchmarks: Iterable[Benchmark]) -> str:
         work = [(benchmark.name, benchmark.identity) for benchmark in benchmarks], sku.device

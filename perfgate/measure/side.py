@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.measure.stacks.variables import private_values
-from perfgate.measure.worker import StackWorker, known_digests
+from perfgate.measure.worker import StackWorker
 from perfgate.model.benchmark import Benchmark, is_below
 from perfgate.model.binaries import STRINGS, unpack
 from perfgate.model.closeness import seen_again
@@ -24,7 +24,7 @@ from perfgate.model.workloads import WorkTrait
 from perfgate.node.benchmarks.own import LATER_CALLS
 from perfgate.node.benchmarks.workload import Samples
 from perfgate.node.probes.host import boot
-from perfgate.node.probes.libraries import describe, role_of
+from perfgate.node.probes.libraries import role_of
 from perfgate.node.sources import for_api
 from perfgate.scrubber.text import hide, is_distinctive
 
@@ -192,19 +192,9 @@ class Side:
         return self._fingerprint
 
     def describe(self, paths: Collection[str]) -> list[Library]:
-        """Describes the libraries at these paths.
-
-        Under a launcher, these paths may lead to other files than here, so none is hashed.
-        """
-        ready, libraries = self.spec.ready, []
-        with known_digests() as digests:
-            for path in paths:
-                library = Library(path, role_of(path, ready.roles), "")
-                if not ready.stack.launcher:
-                    with suppress(OSError):
-                        library = describe(path, library.role, digests, ["*"])
-                libraries.append(library)
-        return libraries
+        ready, paths = self.spec.ready, list(paths)
+        hashes = zip(paths, ready.hash_files(paths), strict=True)
+        return [Library(path, role_of(path, ready.roles), sha256) for path, sha256 in hashes]
 
     def add_loaded_by_program(self, paths: Collection[str]) -> None:
         assert self._fingerprint

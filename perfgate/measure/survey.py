@@ -14,6 +14,7 @@ from perfgate.measure.selection import Selection
 from perfgate.measure.side import SideSpec
 from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import ReadyStack, make_ready
+from perfgate.measure.stacks.images.container import started
 from perfgate.measure.upgrade import unfinished_upgrade
 from perfgate.measure.worker import StackWorker, running, stop_all
 from perfgate.model.errors import InputError, Place
@@ -66,9 +67,9 @@ def ready_stacks(stacks: Sequence[Stack], progress: Progress) -> Iterator[list[R
                 scratch = tempfile.TemporaryDirectory(
                     prefix="perfgate-", ignore_cleanup_errors=True
                 )
-                ready.append(
-                    make_ready(stack, installed, Path(held.enter_context(scratch)).resolve())
-                )
+                folder = Path(held.enter_context(scratch)).resolve()
+                container = held.enter_context(started(stack, folder, progress))
+                ready.append(make_ready(stack, installed, folder, container))
             except OSError as error:
                 raise InputError(
                     f"cannot write temporary files: {error.strerror}",

@@ -1,13 +1,14 @@
 """A stack's packages and search paths set it apart. This module proves that they were used."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from perfgate.commands import execute
 from perfgate.measure.opened import opened_below
-from perfgate.measure.stacks.cache import bytecode_folder
+from perfgate.measure.stacks.cache import bytecode_folder, images_folder
 from perfgate.measure.stacks.environment import ReadyStack, with_prefix
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
@@ -58,12 +59,13 @@ def code_opened_in(folders: Sequence[Path]) -> Iterator[set[str]]:
 
     A module counts also where Python has read only its cached bytecode.
     """
-    cache, used = bytecode_folder(), set[str]()
-    mirrors = [cache / folder.relative_to("/") for folder in folders]
+    caches, used = [bytecode_folder(), *images_folder().glob("*/bytecode")], set[str]()
+    mirrors = [cache / folder.relative_to("/") for cache in caches for folder in folders]
     with opened_below([*folders, *mirrors, *_linked_from(folders)]) as opened:
         yield used
     # Python reads every package's metadata when it looks for plugins.
-    used.update(path.removeprefix(str(cache)) for path in opened if ".dist-info/" not in path)
+    in_cache = re.compile(f"^({'|'.join(re.escape(str(cache)) for cache in caches)})")
+    used.update(in_cache.sub("", path) for path in opened if ".dist-info/" not in path)
     used.update(str(link) for link in _links_in(folders) if os.path.realpath(link) in opened)
 
 
@@ -138,13 +140,14 @@ def _preloaded(ready: ReadyStack, start: str) -> list[str]:
 
 
 def _runs_apart(ready: ReadyStack, rival: ReadyStack) -> bool:
-    """Whether the sides have another interpreter or driver, whatever their search paths say."""
-    return (ready.stack.python, ready.drivers.by_api) != (rival.stack.python, rival.drivers.by_api)
+    """Whether the sides have another interpreter, image or driver, whatever their paths say."""
+    ours, theirs = ((s.stack.python, s.stack.image, s.drivers.by_api) for s in (ready, rival))
+    return ours != theirs
 
 
 def _exists_under_launcher(ready: ReadyStack, place: Path) -> bool:
     launcher, python = ready.stack.launcher, ready.command.argv[len(ready.stack.launcher)]
     asking = [*launcher, python, "-ISc", "import os, sys; os.stat(sys.argv[1])", str(place)]
-    return bool(launcher) and not (
+    return ready.stack.has_other_files and not (
         execute(asking, _LAUNCH_TIMEOUT, env=ready.command.env, inherit=False).failure
     )

@@ -1,26 +1,22 @@
 """A stack's worker, as the gate sees it: one process at a time, replaced as often as needed."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from perfgate.measure.process import Cause, WorkerFault, WorkerProcess
-from perfgate.measure.stacks.cache import cache_root
+from perfgate.measure.stacks.cache import known_digests
 from perfgate.measure.stacks.environment import ReadyStack
-from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Device, Fingerprint, Library
 from perfgate.model.target import Rank
 from perfgate.node.probes.cards import start_allowance
 from perfgate.progress import Progress
-from perfgate.store.files import write_atomically
 
 START_TIMEOUT = 120.0  # A launcher may have to pull an image.
 _BINDINGS = {"sycl": "dpctl", "cuda": "cuda-bindings and nvidia-cuda-nvrtc", "torch": "torch"}
 _START_UPS = 3  # Every wait is longer by so many of the driver's start-ups.
-_MOST_DIGESTS = 1000
 
 
 @dataclass(frozen=True)
@@ -147,9 +143,12 @@ class StackWorker:
         message = f"the worker did not start: {last_line}"
         stack = self.ready.stack
         binding = _BINDINGS.get(stack.backend)
-        if error.cause is Cause.MODULE_MISSING and (binding or stack.python):
+        if error.cause is Cause.MODULE_MISSING and (binding or stack.python or stack.image):
             remedy = "for PyTorch, give the stack `backend: torch`"
-            if binding:
+            if stack.image:
+                remedy = f"its image needs {' and '.join(filter(None, ['numpy', binding]))}"
+                remedy += " and pyopencl, or another `backend`" * (stack.backend == "opencl")
+            elif binding:
                 remedy = f"add {binding} to the stack's `pip`, or install that in its `python`"
             return Fault(Code.WORKER_FAILED, f"{message}; {remedy}")  # A traceback adds nothing.
         if "Unknown option: -P" in error.fault.log:
@@ -187,8 +186,8 @@ class StackWorker:
 
         The libraries that match `hashed` get a digest.
         """
-        expect = self.ready.stack.expect
-        with known_digests() as digests:
+        expect, container = self.ready.stack.expect, self.ready.container
+        with known_digests(container.cache if container else None) as digests:
             reply = self.process.ask(
                 "fingerprint",
                 digests=digests,
@@ -200,7 +199,7 @@ class StackWorker:
         fields = reply["fingerprint"]
         fields["libraries"] = tuple(Library(**library) for library in fields["libraries"])
         fields["device"] = _device(fields["device"])
-        return Fingerprint(**fields | {"of_programs": ()})
+        return Fingerprint(**fields | {"of_programs": (), "image": container and container.digest})
 
     def kill(self) -> None:
         if process := self._process:  # Another thread may be stopping it.
@@ -250,17 +249,3 @@ def running(workers: list[StackWorker], progress: Progress) -> Iterator[list[Sta
 def _device(fields: dict[str, Any]) -> Device:
     extensions, abilities = tuple(fields["extensions"]), tuple(fields["abilities"])
     return replace(Device(**fields), extensions=extensions, abilities=abilities)
-
-
-@contextmanager
-def known_digests() -> Iterator[dict[str, str]]:
-    """Yields the cached hashes of libraries, by signature. Losing them costs only time."""
-    path, digests = cache_root() / "digests-1.json", {}
-    with suppress(OSError, ValueError, AttributeError):
-        digests = {str(k): str(v) for k, v in json.loads(path.read_bytes()).items()}
-    known = len(digests)
-    yield digests
-    if len(digests) > known:
-        newest = dict(list(digests.items())[-_MOST_DIGESTS:])
-        with suppress(InputError):
-            write_atomically({path: json.dumps(newest).encode()})

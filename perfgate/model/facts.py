@@ -44,6 +44,9 @@ def facts_of(side: Reference | None) -> dict[str, str]:
     if side and side.stack:
         facts |= {"revision": side.stack.revision} if side.stack.revision else {}
         facts |= {"allocation": side.stack.allocation} | side.stack.settings
+        facts |= {f"env.{name}": value for name, value in side.stack.of_site.items()}
+        if image := side.stack.image:
+            facts |= {"image": image.name, "image digest": f"sha256 {image.digest[:12]}"}
         facts |= {f"package {name}": v for name, v in sorted(side.stack.packages.items())}
     if side and (loaded := side.fingerprint):
         facts |= {name: f"{limit:,}" for name, limit in loaded.device.limits.items()}

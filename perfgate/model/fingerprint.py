@@ -122,6 +122,7 @@ class Fingerprint:
     # These show in no version: the modules' builds and parameters, the card's other firmware, its
     # power limit and set clocks, the kernel's command line, and the network cards.
     setup: dict[str, str] = field(default_factory=dict)
+    image: str | None = None  # It ran in the container image with this digest.
 
     @property
     def rocm(self) -> str | None:
@@ -165,6 +166,15 @@ class Unpacking:
 
 
 @dataclass(frozen=True)
+class ImageRecord:
+    """The container image in which a stack ran."""
+
+    name: str
+    digest: str
+    runtime: str
+
+
+@dataclass(frozen=True)
 class StackRecord:
     """A stack as it was declared and installed, with secrets left out."""
 
@@ -181,6 +191,8 @@ class StackRecord:
     kept: str | None = None  # It ran the kept copy of this name, and not the node's own driver.
     unpacking: Unpacking | None = None
     drivers: dict[str, tuple[str, ...]] = field(default_factory=dict)  # It brings these, by API.
+    image: ImageRecord | None = None
+    of_site: dict[str, str] = field(default_factory=dict)  # It inherited these for collectives.
 
     @property
     def label(self) -> str:

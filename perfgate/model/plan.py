@@ -62,6 +62,19 @@ class Stack:
     planted: str | None = None  # Only the selftest plants a fault.
     is_on_host: bool = False  # It runs commands, and opens no device.
     tools: str | None = None  # Its workers find programs here too.
+    image: str | None = None  # It is an absolute path, or a registry's name for the image.
+    runtime: str | None = None
+    mounts: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()  # These hold the user's code. An image sees those that exist.
+
+    @property
+    def image_path(self) -> Path | None:
+        return Path(self.image) if self.image and self.image.startswith("/") else None
+
+    @property
+    def has_other_files(self) -> bool:
+        """Whether a path may lead its processes to another file than it leads perfgate."""
+        return bool(self.launcher or self.image)
 
     @property
     def requested(self) -> tuple[str, ...]:

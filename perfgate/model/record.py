@@ -69,6 +69,7 @@ class Loaded:
     setup: dict[str, str] = field(default_factory=dict)  # Each part of it has a digest.
     cards: tuple[str, ...] = ()  # These UUIDs tell the node under any name.
     release: str | None = None  # It names the driver where the version does not, as for ROCm.
+    image: str | None = None  # This is the start of its container image's digest.
 
 
 @dataclass(frozen=True)

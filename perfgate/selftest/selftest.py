@@ -15,9 +15,10 @@ from typing import Any
 from perfgate.bundle.anonymous import anonymous
 from perfgate.matrix.starter import starter_skus
 from perfgate.measure.deadline import Overdue, within
-from perfgate.measure.discovery import Attempt, discover, has_failed, unreached_cards
+from perfgate.measure.discovery import Attempt, discover, has_failed, try_stacks, unreached_cards
 from perfgate.measure.proof import record_proof
 from perfgate.model.errors import InputError
+from perfgate.model.plan import Stack
 from perfgate.node.probes.cards import cards, pci_id
 from perfgate.node.probes.host import loaded_modules
 from perfgate.node.probes.memory import room
@@ -36,10 +37,11 @@ _MOST_LOGS = 20
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b")
 
 
-def run_selftest(out: Path, progress: Progress) -> Record:
+def run_selftest(out: Path, progress: Progress, stack: Stack | None = None) -> Record:
+    """Tries this stack, or else every way in which the node's own drivers reach a device."""
     check_output_file(out, is_selftest)
     start = time.monotonic()
-    attempts = discover(progress, also=["sycl"])
+    attempts = try_stacks([stack], progress) if stack else discover(progress, also=["sycl"])
     checks = list(_of_backends(attempts))
     found = starter_skus([(attempt.stack, attempt.devices) for attempt in attempts])
     subjects = [Subject(starter, Brief(progress)) for starter in found]

@@ -27,6 +27,8 @@ def test_a_job_gets_what_its_site_set_up_and_keeps_its_settings(ready):
     for env in (stack.command.env, stack.program_env):
         assert SITE.items() <= env.items() and not {"EDITOR", "SLURM_JWT"} & env.keys()
     assert stack.record.has_settings_of(plain.record)
+    assert stack.record.of_site.keys() == SITE.keys() - {"SLURM_JOB_ID"}
+    assert not ready(SITE, pass_env=("*",)).record.of_site
     assert ready(SITE, env={"NCCL_NET": "IB"}).command.env["NCCL_NET"] == "IB"
 
 

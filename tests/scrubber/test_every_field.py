@@ -10,6 +10,7 @@ from perfgate.matrix.load import load_plan
 from perfgate.matrix.schema import HooksSection, Matrix
 from perfgate.model.errors import InputError
 from tests.conftest import HASTY, empty_cache
+from tests.support.images import stand_in_runtimes
 from tests.support.secrets import FORMS, Secrets, file_server, texts_under
 from tests.support.wheels import write_wheel
 
@@ -127,6 +128,7 @@ def test_no_message_about_a_field_quotes_its_secret(project):
 def test_no_output_holds_the_secret_of_a_field_that_takes_one(project, pocl, section):
     secrets, outputs = Secrets(seed=section), {}
     project.env["PERFGATE_CACHE"] = empty_cache(project.folder / "cache")
+    project.env["PATH"] = f"{stand_in_runtimes(project.folder, 'apptainer')}:{project.env['PATH']}"
     with file_server({}) as host:
         for path in (path for path in FIELDS if path[0] == section):
             text = secrets.random.choice(FORMS).format(secret=secrets(path), host=host)

@@ -21,13 +21,13 @@ RELEASED_TEXT = (
 
 
 @dataclass(frozen=True)
-class Image:
+class Guest:
     path: str
 
 
 @pytest.fixture
 def later_stack(monkeypatch):
-    """A later release's Stack: renamed, reordered, with `pip` as `wheels`, and with an `image`."""
+    """A later release's Stack: renamed, reordered, with `pip` as `wheels`, and with a `guest`."""
     members = [
         (
             "wheels" if old.name == "pip" else old.name,
@@ -36,7 +36,7 @@ def later_stack(monkeypatch):
         )
         for old in reversed(fields(Stack))
     ]
-    later = make_dataclass("Driver", [("image", Image, None), *members], kw_only=True)
+    later = make_dataclass("Driver", [("guest", Guest, None), *members], kw_only=True)
     monkeypatch.setitem(versions._CLASSES_1, later, versions._CLASSES_1[Stack])
     monkeypatch.setitem(versions._FIRST_NAMES, (later, "wheels"), "pip")
     return lambda **more: later(name="new", wheels=SETTINGS["pip"], env=SETTINGS["env"], **more)
@@ -50,7 +50,7 @@ def test_a_later_stack_has_the_digests_of_the_released_one(later_stack):
 
 @pytest.mark.parametrize("identity", [text_in_version_1, digest_of])
 def test_a_later_field_counts_once_it_is_set(later_stack, identity):
-    stacks = [later_stack(image=image) for image in (None, Image("a.sif"), Image("b.sif"))]
+    stacks = [later_stack(guest=guest) for guest in (None, Guest("a.sif"), Guest("b.sif"))]
     assert len(set(map(identity, stacks))) == 3
 
 

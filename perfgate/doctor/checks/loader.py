@@ -40,6 +40,9 @@ _Entries = tuple[list[tuple[str, str]], list[Checkup]]
 
 def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
     env = ready.command.env
+    if image := ready.record.image:
+        saw = f"{image.runtime} runs {image.name} (sha256 {image.digest[:12]})"
+        yield Checkup("image", Health.OK, saw)
     set_here = {name: value for name, value in env.items() if str(ready.scratch) not in value}
     pointers = [name for api in ready.drivers.apis.values() for name in api.pointers]
     named = [
@@ -75,8 +78,9 @@ def check_loader(ready: ReadyStack, timeout: float) -> Iterator[Checkup]:
 def _of_api(
     ready: ReadyStack, api: DriverApi, brought: Sequence[str], timeout: float
 ) -> Iterator[Checkup]:
-    if ready.stack.launcher and not brought:
-        yield Checkup(_TOPIC, Health.UNAVAILABLE, "the launcher may have manifests of its own")
+    if ready.stack.has_other_files and not brought:
+        whose = "image" if ready.stack.image else "launcher"
+        yield Checkup(_TOPIC, Health.UNAVAILABLE, f"the {whose} may have manifests of its own")
         return
     libraries = [("the stack", library) for library in brought]
     if not libraries:

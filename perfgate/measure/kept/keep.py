@@ -30,7 +30,7 @@ class _NotKept(Exception):
 
 def is_of_node(stack: Stack) -> bool:
     """Whether the stack runs a driver of the node's, which an upgrade would replace."""
-    return not (stack.requested or stack.launcher)
+    return not (stack.requested or stack.has_other_files)
 
 
 def is_tied_to_module(loaded: Fingerprint) -> bool:

@@ -12,7 +12,7 @@ from perfgate.measure.stacks.environment import ReadyStack
 from perfgate.measure.usage import added_to, search_path
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import Fingerprint, Library
-from perfgate.node.probes.libraries import path_matches, role_of
+from perfgate.node.probes.libraries import locate, path_matches, role_of
 
 _LOG = "linker"
 _LOADED = re.compile(r"(?:calling init|transferring control): (.+)")
@@ -32,9 +32,8 @@ def traced(ready: ReadyStack, command: str, folder: str) -> set[str]:
     for file in ready.scratch.glob(f"{_LOG}.*"):
         with suppress(OSError):
             names.update(_LOADED.findall(file.read_text(errors="replace")))
-    path = _path_in(ready, folder)
-    found = (Path(folder, name) if "/" in name else shutil.which(name, path=path) for name in names)
-    return {os.path.realpath(file) for file in found if file}
+    find = ready.container.locate if ready.container else locate
+    return find(names, _path_in(ready, folder), folder)
 
 
 def worth_recording(ready: ReadyStack, loaded: Collection[str], folder: str) -> list[str]:
@@ -77,7 +76,7 @@ def stand_ins(ready: ReadyStack, folder: str) -> dict[str, Fault]:
 
     Each has the fault that it is to run it.
     """
-    added_folders = added_to(ready, "PATH", folder, None)
+    added_folders = [] if ready.container else added_to(ready, "PATH", folder, None)
     offered = [file for place in added_folders for file in place.glob("*")]
     if (installed := ready.installed) and installed.unpacked:
         offered += [file for place in installed.program_folders for file in place.glob("*")]
@@ -111,7 +110,7 @@ def _library_path_fault(ready: ReadyStack, loaded: Collection[str], start: str) 
     A mistyped folder, or a program's RPATH, would leave both sides the same libraries.
     """
     folders = search_path(ready, "LD_LIBRARY_PATH", start)
-    if not folders or not ready.stack.is_on_host or ready.stack.launcher:
+    if not folders or not ready.stack.is_on_host or ready.stack.has_other_files:
         return None
     offered = [file for folder in folders for file in folder.glob("*.so*")]
     if not {str(file.resolve()) for file in offered}.isdisjoint(loaded):
@@ -134,7 +133,7 @@ def _claims(ready: ReadyStack) -> dict[str, Sequence[str]]:
     named: dict[str, Sequence[str]] = {
         name: api.drivers_under(ready.program_env)
         for name, api in apis.items()
-        if stack.env.keys() & set(api.pointers) and not stack.launcher
+        if stack.env.keys() & set(api.pointers) and not stack.has_other_files
     }
     return named | ready.drivers.by_api
 

@@ -32,7 +32,7 @@ from perfgate.model.units import parse_size
 from perfgate.progress import Progress
 from perfgate.scrubber.digests import salted
 from perfgate.scrubber.text import hide, hide_by_form
-from perfgate.store.files import FULL_DISK
+from perfgate.store.files import FULL_DISK, write_atomically
 from perfgate.store.locks import locked
 
 MANIFEST = "perfgate-stack.json"
@@ -40,6 +40,7 @@ MANIFEST_VERSION = 1
 DEFAULT_LIMIT = "20GiB"
 _INSTALL_SECONDS = 30.0  # A driver of some hundred MB is fetched and unpacked in about this time.
 _MOST_LISTED = 3
+_MOST_DIGESTS = 1000
 _SALT = ".salt"  # It keeps a folder's name from testing a guess of a password in a URL.
 _STAGING = ".part"
 _STACK_NAME = re.compile(r"[\w.-]*-[0-9a-f]{10}(-[0-9a-f]{8})*")
@@ -103,6 +104,11 @@ def bytecode_folder() -> Path:
     return cache_root() / "bytecode"
 
 
+def images_folder() -> Path:
+    """Returns the folder of what is cached for container images, each in a folder of its own."""
+    return cache_root() / "images"
+
+
 def cache_root() -> Path:
     if named := os.environ.get("PERFGATE_CACHE"):
         return Path(named).resolve()
@@ -114,6 +120,20 @@ def cache_root() -> Path:
         f"user id {os.getuid()} has no home folder, so perfgate has no place for its cache",
         "Set PERFGATE_CACHE or HOME to a folder that you can write to.",
     )
+
+
+@contextmanager
+def known_digests(folder: Path | None = None) -> Iterator[dict[str, str]]:
+    """Yields the cached hashes of files, by signature. Losing them costs only time."""
+    path, digests = (folder or cache_root()) / "digests-1.json", {}
+    with suppress(OSError, ValueError, AttributeError):
+        digests = {str(k): str(v) for k, v in json.loads(path.read_bytes()).items()}
+    known = len(digests)
+    yield digests
+    if len(digests) > known:
+        newest = dict(list(digests.items())[-_MOST_DIGESTS:])
+        with suppress(InputError):
+            write_atomically({path: json.dumps(newest).encode()})
 
 
 def prefix_of(stack: Stack) -> Path | None:

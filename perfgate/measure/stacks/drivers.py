@@ -153,7 +153,7 @@ def _named_driver(stack: Stack, icd: str, api: DriverApi, installed: Installed |
     if installed and "/" not in icd and (libraries := installed.libraries(icd)):
         return str(libraries[0])
     # A bare name is for the dynamic linker to find, and a launcher may have files that we do not.
-    if path.is_absolute() and not stack.launcher and not path.is_file():
+    if path.is_absolute() and not stack.has_other_files and not path.is_file():
         raise StackError(
             f"the `icd` of stack '{stack.name}' is not a file: {path}",
             "Name one .icd file, one Vulkan manifest, or the driver's library.",

@@ -2,29 +2,40 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
+from perfgate.children import CONTAINER_VARIABLE
 from perfgate.measure.plugins import BACKENDS, PROBES, declared_apis, plugins
 from perfgate.measure.process import Command
-from perfgate.measure.stacks.cache import Installed, bytecode_folder
-from perfgate.measure.stacks.drivers import Drivers, apis_of, find_drivers
+from perfgate.measure.stacks.cache import Installed, bytecode_folder, known_digests
+from perfgate.measure.stacks.drivers import NO_DRIVER, Drivers, apis_of, find_drivers
+from perfgate.measure.stacks.images.container import Container
 from perfgate.measure.stacks.installers import conda_needs
-from perfgate.measure.stacks.variables import OF_HOST, inherited, matching, private_values
+from perfgate.measure.stacks.variables import (
+    OF_HOST,
+    collective_settings,
+    inherited,
+    matching,
+    private_values,
+)
 from perfgate.model.errors import InputError, suggest
-from perfgate.model.fingerprint import HOST, StackRecord, Unpacking
+from perfgate.model.fingerprint import HOST, ImageRecord, StackRecord, Unpacking
 from perfgate.model.plan import Stack
 from perfgate.node import bootstrap
 from perfgate.node.apis.base import DriverApi, Roles, roles_of
+from perfgate.node.probes.libraries import sha256_or_empty
 from perfgate.scrubber.digests import hide_in_name, seal
 from perfgate.scrubber.records import remember_all
 from perfgate.scrubber.text import hide, hide_output, hide_variable, hide_words, remember_variables
 
 # GKE mounts NVIDIA's driver in these folders, and puts neither on the library path.
 _UNLISTED_FOLDERS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib")
+_OF_APPTAINER = "/.singularity.d/libs"  # It has the host's NVIDIA driver, whatever `env` says.
 # The keys of these caches ignore the environment, so one side could get the other's binary.
 COMPILE_CACHES = (
     "XDG_CACHE_HOME", "POCL_CACHE_DIR", "NEO_CACHE_DIR", "SYCL_CACHE_DIR", "CUDA_CACHE_PATH",
@@ -47,6 +58,7 @@ class ReadyStack:
     greeting: dict[str, Any]  # The first message, which tells a worker what to load.
     program_env: dict[str, str]  # The user's commands get these variables.
     fell_back: tuple[str, str] | None = None  # The backend that failed, and why.
+    container: Container | None = None
 
     @property
     def driver(self) -> str | None:
@@ -64,22 +76,32 @@ class ReadyStack:
 
     @property
     def python(self) -> str:
-        return _python_of(self.stack, self.installed) or sys.executable
+        return self.command.argv[len(self.stack.launcher)]
 
     def on_host(self) -> "ReadyStack":
-        return make_ready(replace(self.stack, is_on_host=True), self.installed, self.scratch)
+        return self._as(replace(self.stack, is_on_host=True), self.scratch)
 
     def fallen_back(self, why: str) -> "ReadyStack":
         stack = self.stack
         assert stack.fallback
         other = replace(stack, backend=stack.fallback, fallback=None)
         said = f"{stack.name} fell back from {stack.backend} to {stack.fallback}: {why}"
-        return replace(
-            make_ready(other, self.installed, self.scratch), fell_back=(stack.backend, said)
-        )
+        return replace(self._as(other, self.scratch), fell_back=(stack.backend, said))
 
     def in_scratch(self, scratch: Path) -> "ReadyStack":
-        return replace(make_ready(self.stack, self.installed, scratch), fell_back=self.fell_back)
+        return replace(self._as(self.stack, scratch), fell_back=self.fell_back)
+
+    def _as(self, stack: Stack, scratch: Path) -> "ReadyStack":
+        return make_ready(stack, self.installed, scratch, self.container)
+
+    def hash_files(self, paths: Sequence[str]) -> list[str]:
+        """Returns the SHA-256 of each file as the programs see it, or "" if that is unknown."""
+        if self.stack.launcher:
+            return [""] * len(paths)
+        if self.container:
+            return self.container.hash_files(paths)
+        with known_digests() as digests:
+            return [sha256_or_empty(path, digests) for path in paths]
 
     @property
     def record(self) -> StackRecord:
@@ -88,6 +110,7 @@ class ReadyStack:
             "pip": "" if stack.may_be_twin else " ".join(sorted(stack.pip)),
             "conda": "" if stack.may_be_twin else " ".join(sorted(stack.conda)),
             "files": "" if stack.may_be_twin else _digests(self.installed),
+            "image": "" if stack.may_be_twin else stack.image,
             "icd": stack.icd,
             "expect.driver": expect.driver,
             "expect.platform": expect.platform,
@@ -123,7 +146,18 @@ class ReadyStack:
                 api: tuple(library.replace(prefix, "{prefix}") for library in libraries)
                 for api, libraries in self.drivers.by_api.items()
             },
+            image=self._image(),
+            of_site={
+                name: value
+                for name, value in collective_settings([stack]).items()
+                if name not in stack.env | matching(stack.pass_env)
+            },
         )
+
+    def _image(self) -> ImageRecord | None:
+        if not (container := self.container):
+            return None
+        return ImageRecord(hide(str(self.stack.image)), container.digest, container.runtime)
 
     def _unpacking(self) -> Unpacking | None:
         if not self.installed or not self.stack.files:
@@ -161,58 +195,82 @@ def _installer(stack: Stack) -> Literal["pip", "conda"] | None:
     return "conda" if stack.conda else None
 
 
-def make_ready(stack: Stack, installed: Installed | None, scratch: Path) -> ReadyStack:
+def make_ready(
+    stack: Stack, installed: Installed | None, scratch: Path, container: Container | None = None
+) -> ReadyStack:
     """Prepares a stack for its workers. `scratch` is an empty folder that no other side uses."""
-    drivers = find_drivers(stack, installed, declared_apis(_plugin_folder(stack, installed)))
-    env = _environment(stack, installed, drivers, scratch, for_worker=True)
+    pinned = stack
+    if container and stack.icd not in (None, NO_DRIVER):
+        pinned = replace(stack, icd=container.driver_of(stack))
+    drivers = find_drivers(pinned, installed, declared_apis(_plugin_folder(stack, installed)))
+    env = _environment(stack, installed, drivers, scratch, container, for_worker=True)
     if stack.tools:
         _append(env, "PATH", stack.tools)
-    program_env = _environment(stack, installed, drivers, scratch, for_worker=False)
+    program_env = _environment(stack, installed, drivers, scratch, container, for_worker=False)
     for folder in reversed(installed.program_folders if installed else []):
         _prepend(program_env, "PATH", folder)
-    argv = (*stack.launcher, _python_of(stack, installed) or sys.executable, "-P", str(BOOTSTRAP))
+    python = _python_of(stack, installed, container) or sys.executable
+    argv = (*stack.launcher, python, "-P", str(BOOTSTRAP))
     remember_all(stack)
     remember_variables(env)
     passed_on = [*private_values(stack), *(env[n] for n in stack.pass_env if n in stack.env)]
     command = Command(argv, env, partial(hide_output, also=passed_on))
     greeting = greeting_of(stack, installed)
-    return ReadyStack(stack, installed, drivers, scratch, command, greeting, program_env)
+    return ReadyStack(
+        stack, installed, drivers, scratch, command, greeting, program_env, None, container
+    )
 
 
-def _python_of(stack: Stack, installed: Installed | None) -> str | None:
+def _python_of(
+    stack: Stack, installed: Installed | None, container: Container | None
+) -> str | None:
     """Returns the stack's own interpreter, if it has one. Others use perfgate's."""
+    if container:
+        return container.python
     if installed and conda_needs(stack):
         return str(installed.prefix / "bin/python")
     return stack.python
 
 
 def _environment(
-    stack: Stack, installed: Installed | None, drivers: Drivers, scratch: Path, for_worker: bool
+    stack: Stack,
+    installed: Installed | None,
+    drivers: Drivers,
+    scratch: Path,
+    container: Container | None,
+    for_worker: bool,
 ) -> dict[str, str]:
-    of_host = [*OF_HOST]
+    of_host, of_others = [*OF_HOST], list[str]()
     for name, api in drivers.apis.items():
         if stack.found or name not in drivers.by_api:
             of_host += [*api.pointers, *api.variables]
+        else:
+            of_others += api.pointers
     env = dict(drivers.apis.get(stack.backend, DriverApi()).defaults)
-    env |= matching(of_host) | inherited(stack)
+    env |= _of_image(stack, container, of_others) if container else matching(of_host)
+    env |= inherited(stack)
     env |= dict.fromkeys(COMPILE_CACHES, str(scratch))
     env |= {
         "PYOPENCL_NO_CACHE": "1",
         "OPENBLAS_NUM_THREADS": "1",  # Its idle threads would spin.
         # Without bytecode a worker takes three times as long to start.
-        "PYTHONPYCACHEPREFIX": str(bytecode_folder()),
+        "PYTHONPYCACHEPREFIX": str(
+            container.cache / "bytecode" if container else bytecode_folder()
+        ),
     }
     if stack.backend == "sycl":
         env["DPCTL_VERBOSITY"] = "error"  # Its exceptions give no reason.
     pointing = _pointing(stack, drivers, scratch, for_worker)
     env |= pointing | {name: with_prefix(value, installed) for name, value in stack.env.items()}
     add_unlisted_folders(env)
-    if not (python := _python_of(stack, installed)):
+    if container and _OF_APPTAINER in container.env.get("LD_LIBRARY_PATH", ""):
+        _append(env, "LD_LIBRARY_PATH", _OF_APPTAINER)
+    if not (python := _python_of(stack, installed, container)):
         _add_own_packages(env)
     elif "/" in python and (tools := Path(python).parent) not in map(Path, os.defpath.split(":")):
         env.setdefault("PATH", os.defpath)
         (_append if "PATH" in stack.env else _prepend)(env, "PATH", tools)
-    if python != stack.python:
+    if python != stack.python and not container:
         env["PYTHONNOUSERSITE"] = "1"  # The packages in ~/.local would come before conda's.
     if stack.found:
         # The stack's own variables may lead to other drivers, or to the one that was copied.
@@ -227,6 +285,23 @@ def _environment(
         if stack.pip:
             _prepend(env, "PYTHONPATH", installed.prefix)
     return env
+
+
+def _of_image(stack: Stack, container: Container, left_out: Sequence[str]) -> dict[str, str]:
+    """Returns the image's own variables, which stand in place of the host's.
+
+    The job's cards are told by the host. What is written to a home that is not mounted is lost.
+    """
+    left_out = [*left_out, "NVIDIA_VISIBLE_DEVICES"]
+    env = {name: value for name, value in container.env.items() if name not in left_out}
+    home = os.environ.get("HOME", "")
+    has_home = any(map(Path(home).is_relative_to, (*stack.mounts, *stack.folders)))
+    return env | {
+        CONTAINER_VARIABLE: str(container.address),
+        "HOME": home if has_home else str(container.address.parent),
+        "USER": str(os.getuid()),  # torch asks for a name, and the image may know none.
+        "PYTHONNOUSERSITE": "1",
+    }
 
 
 def with_prefix(text: str, installed: Installed | None) -> str:
@@ -260,10 +335,11 @@ def greeting_of(stack: Stack, installed: Installed | None) -> dict[str, Any]:
             if name in declared_apis(prefix):
                 remedy = "Commands need none: remove the key, and the `device` of their SKU."
             raise InputError(problem, remedy, stack.place)
+    probes = sorted(plugins(PROBES, prefix).values())  # An image lacks the host's plugins.
     return {
         "backend": _ON_HOST if stack.is_on_host else backends[stack.backend],
         "options": {"allocation": stack.allocation, "spirv": stack.spirv},
-        "probes": sorted(plugins(PROBES, prefix).values()),
+        "probes": [probe for probe in probes if not stack.image or probe.startswith("perfgate.")],
     }
 
 

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -66,3 +67,16 @@ def describe(path: str, role: Role, digests: dict[str, str], hashed: Sequence[st
         with Path(path).open("rb") as file:
             digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
     return Library(path, role, digests.get(key, ""))
+
+
+def sha256_or_empty(path: str, digests: dict[str, str]) -> str:
+    try:
+        return describe(path, "support", digests, ["*"]).sha256
+    except OSError:
+        return ""
+
+
+def locate(names: Iterable[str], path: str, folder: str) -> set[str]:
+    """Returns the real paths of files that are named as a command in `folder` would name them."""
+    found = (Path(folder, name) if "/" in name else shutil.which(name, path=path) for name in names)
+    return {os.path.realpath(file) for file in found if file}
