@@ -23,6 +23,7 @@ MOST_BYTES = 2**31  # The limit of a file, once it is decompressed.
 # shrunk more than this, or a small file could fill the memory.
 MOST_PACKED = 150
 _STRETCH = 2**25
+_HARMLESS_GZIP = _STRETCH // 1032  # Deflate shrinks nothing by a larger factor.
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CHUNK = 2**16
 _ENCODINGS = (
@@ -91,6 +92,9 @@ def _decompressed(
     """Yields the content's chunks, and refuses a bomb before it has filled the memory."""
     packed, position = io.BytesIO(content), 0
     try:
+        if opener is gzip.open and len(content) < _HARMLESS_GZIP:  # A history reads thousands.
+            yield gzip.decompress(content)
+            return
         with opener(packed) as file:
             while chunk := file.read(_CHUNK):
                 yield chunk
