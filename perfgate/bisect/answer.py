@@ -45,11 +45,11 @@ def answer(
         reason = _reason_for_ends(asked, points[-1], trials)
         return replace(so_far, outcome=conclusion.outcome, reason=reason)
 
-    if conclusion.last_good == 0 and points[0].mark is not Mark.GOOD:
-        conclusion = replace(conclusion, outcome=BisectOutcome.RANGE)
     sought, *others = sought_in(trials)
     good, bad = asked.stacks[conclusion.last_good], asked.stacks[conclusion.first_bad]
     shown = _symptoms_of_pair(trials, good, bad) if conclusion.is_confirmed else {}
+    if good == points[0].stack and points[0].mark is not Mark.GOOD:
+        conclusion = replace(conclusion, outcome=BisectOutcome.RANGE)
     reason = _reason_for_pair(asked, conclusion, points, sought)
     if processes := processes_per_failure(trials):
         reason += f"; the fault shows in about one process of {processes}"

@@ -5,14 +5,14 @@ import os
 import re
 import stat
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from perfgate.grid.model import SITE_REPORTS, Asked, Cell, Grid, page_of
 from perfgate.grid.report import grid_document, render_grid_html, render_grid_json, render_notice
 from perfgate.history.history import render_kept_history
-from perfgate.ledger.ageing import is_as_written, is_short, short_page
+from perfgate.ledger.ageing import SHORT_MARK, short_page
 from perfgate.ledger.folder import Entry, Ledger
 from perfgate.model.plan import Plan
 from perfgate.report.folder import encoded
@@ -31,9 +31,10 @@ def publish_site(out: Path, grid: Grid, ledger: Ledger, plan: Plan) -> Path:
     folder = OwnedFolder(out)
     folder.prepare(*GRID_FILES)
     ledger = grid.asked.within(ledger)
-    _copy_reports(folder.subfolder(SITE_REPORTS).path, ledger, grid.cells)
     wanted = grid.asked.has if grid.asked != Asked() else None
     recent, history = _newest_of_each_sku(ledger), None
+    listed = {entry.checksum for entry in recent.entries}
+    _copy_reports(folder.subfolder(SITE_REPORTS).path, ledger, grid.cells, listed)
     if recent.entries:
         # Stored baselines would reach back into the time that is left off.
         baselines = plan.baselines if len(recent.entries) == len(ledger.entries) else None
@@ -65,7 +66,9 @@ def _newest_of_each_sku(ledger: Ledger) -> Ledger:
     return replace(ledger, entries=tuple(reversed(newest)))
 
 
-def _copy_reports(folder: Path, ledger: Ledger, cells: Sequence[Cell]) -> None:
+def _copy_reports(
+    folder: Path, ledger: Ledger, cells: Sequence[Cell], listed: Collection[str]
+) -> None:
     """Adds each report under its notice. Links may be anywhere by now, so no page is deleted."""
     opened_by = defaultdict(list)
     for cell in cells:
@@ -77,13 +80,32 @@ def _copy_reports(folder: Path, ledger: Ledger, cells: Sequence[Cell]) -> None:
             sizes = {child.name: child.stat(follow_symlinks=False).st_size for child in listing}
         for entry in ledger.entries:
             name, its_cells = f"{entry.name}.html", opened_by.get(entry.checksum, ())
+            # Thousands of old pages to which nothing leads are quicker to link than to copy.
+            may_be_link = not (its_cells or entry.checksum in listed or _may_hold_keys(entry))
+            size = _size_of(entry.report) or 0
+            if size and may_be_link and (sizes.get(name) == size or _linked(folder / name, entry)):
+                continue
             notice = _marked(render_notice(entry, its_cells).encode(errors="replace"))
             if name not in sizes:
-                _write(folder / name, _body(entry), notice)
-            elif its_cells or sizes[name] != (_size_of(entry.report) or 0) + len(notice):
+                _write(folder / name, _under(notice, _body(entry, _kept(entry))))
+            elif its_cells or sizes[name] != size + len(notice):
                 _renew(folder / name, entry, notice)
     except OSError as error:
         raise write_failure(Path(error.filename or folder), error) from None
+
+
+def _may_hold_keys(entry: Entry) -> bool:
+    """Tells whether the first release, which left keys in its pages, wrote this record."""
+    return all(pair.seen is None for pair in entry.record.pairs)
+
+
+def _linked(page: Path, entry: Entry) -> bool:
+    """Makes the page a link to the kept report, unless it exists or the disk does not allow it."""
+    try:
+        page.hardlink_to(entry.report)
+    except OSError:
+        return False
+    return True
 
 
 def _marked(notice: bytes) -> bytes:
@@ -92,17 +114,22 @@ def _marked(notice: bytes) -> bytes:
     return b"<!--grid %s-->%s<!--/grid-->" % (digest.encode(), notice)
 
 
-def _body(entry: Entry) -> bytes:
+def _body(entry: Entry, kept: bytes) -> bytes:
     """Returns the kept report, or the short page in place of one that is lost or damaged."""
-    content = entry.report.read_bytes() if _is_sound(entry) else short_page(entry)
-    if all(pair.seen is None for pair in entry.record.pairs):  # The first release left keys in.
+    content = kept or short_page(entry)
+    if _may_hold_keys(entry):
         return hide_keys(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     return content
 
 
-def _is_sound(entry: Entry) -> bool:
-    """Tells whether the kept report is as it was written, or as ageing has left it."""
-    return bool(_size_of(entry.report)) and (is_short(entry.report) or is_as_written(entry, REPORT))
+def _kept(entry: Entry) -> bytes:
+    """Returns the kept report, if it is as it was written or as ageing has left it."""
+    content = entry.report.read_bytes() if _size_of(entry.report) else b""
+    return content if SHORT_MARK in content[:256] or _is_whole(content, entry) else b""
+
+
+def _is_whole(content: bytes, entry: Entry) -> bool:
+    return hashlib.sha256(content).hexdigest() == entry.record.files.get(REPORT)
 
 
 def _renew(page: Path, entry: Entry, notice: bytes) -> None:
@@ -112,17 +139,17 @@ def _renew(page: Path, entry: Entry, notice: bytes) -> None:
     content = body = page.read_bytes()
     if (found := _NOTICE.search(content)) and found[0] == _marked(found[2]):
         body = content.replace(found[0], b"", 1)
-    newest = _body(entry)
-    if hashlib.sha256(body).hexdigest() == entry.record.files.get(REPORT):
+    kept = _kept(entry)
+    newest = _body(entry, kept)
+    if _is_whole(body, entry):
         # A report that has aged takes its page with it, and one that is damaged does not.
-        if _is_sound(entry):
-            body = newest
+        body = newest if kept else body
     elif body in (newest, short_page(entry)):
         body = newest
     elif body == content:
         return
-    if _under(notice, body) != content:
-        _write(page, body, notice)
+    if (renewed := _under(notice, body)) != content:
+        _write(page, renewed)
 
 
 def _under(notice: bytes, body: bytes) -> bytes:
@@ -130,13 +157,14 @@ def _under(notice: bytes, body: bytes) -> bytes:
     return head + start + notice + rest
 
 
-def _write(page: Path, body: bytes, notice: bytes) -> None:
+def _write(page: Path, content: bytes) -> None:
     unfinished = page.with_name(f".{page.name}.{os.getpid()}.part")
     try:
-        unfinished.write_bytes(_under(notice, body))
+        unfinished.write_bytes(content)
         unfinished.replace(page)
-    finally:
+    except BaseException:
         unfinished.unlink(missing_ok=True)
+        raise
 
 
 def _size_of(page: Path) -> int | None:

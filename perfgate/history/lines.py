@@ -203,7 +203,9 @@ def _trials(points: list[Point]) -> set[tuple[int, str | None]]:
         return set()
     runs = list(dict.fromkeys(point.run for point in points))
     places = {run: place for place, run in enumerate(runs)}
-    visits, established, regular = {}, set(), set()
+    visits: dict[str | None, list[int]] = {}  # These are a stack's places before it settles.
+    regular: set[int] = set()
+    established: set[int] = set()
     for name, of_stack in stacks.items():
         at = [places[point.run] for point in of_stack]
         ends = enumerate(zip(at, at[_LONGEST_TRIAL:], strict=False))

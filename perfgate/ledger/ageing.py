@@ -21,7 +21,7 @@ from perfgate.store.reports import ATTACHMENTS, BASELINE, CANDIDATE, REPORT
 LIMIT_VARIABLE, DEFAULT_LIMIT = "PERFGATE_RESULTS_LIMIT", "400MB"
 SAMPLES = (BASELINE, CANDIDATE, ATTACHMENTS)
 SAMPLES_LAST, PAGES_LAST = timedelta(days=30), timedelta(days=90)
-_SHORT = b'<meta name="perfgate-page" content="short">'
+SHORT_MARK = b'<meta name="perfgate-page" content="short">'
 _ABANDONED = timedelta(days=1)
 
 
@@ -31,7 +31,7 @@ def short_page(entry: Entry) -> bytes:
 
 def is_short(page: Path) -> bool:
     with page.open("rb") as file:
-        return _SHORT in file.read(256)
+        return SHORT_MARK in file.read(256)
 
 
 def is_as_written(entry: Entry, name: str) -> bool:

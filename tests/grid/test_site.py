@@ -263,6 +263,20 @@ def test_a_page_follows_its_report_and_the_users_index_is_not_replaced(tmp_path)
         publish(lab, out)
 
 
+def test_a_page_to_which_nothing_leads_is_only_linked(tmp_path, monkeypatch):
+    monkeypatch.setattr("perfgate.grid.site.MOST_IN_HISTORY", 1)
+    monkeypatch.setattr("perfgate.grid.site.FEWEST_OF_SKU", 1)
+    lab, out = Lab(tmp_path), tmp_path / "site"
+    lab.gate(with_report=True)
+    lab.gate(with_report=True)
+    for _ in range(2):
+        publish(lab, out)
+        assert [entry.report.stat().st_nlink for entry in lab.entries()] == [2, 1]
+    ageing.age(lab.results, lab.now + timedelta(days=100))
+    publish(lab, out)
+    assert [ageing.is_short(page) for page in (out / "reports").iterdir()] == [True, True]
+
+
 def test_a_key_in_a_page_of_the_first_release_is_not_published(tmp_path):
     lab, key = Lab(tmp_path), "nvapi-" + "Zq7x" * 16
     lab.gate(with_report=True)
