@@ -128,7 +128,8 @@ def _unchanged(baseline: Baseline, policy: Policy, split: Split) -> Iterator[Run
         if not check.limit:
             runs = baseline.benchmarks[check.benchmark.name].levels[check.metric]
             mean = check.unscaled(sum(check.scaled(run.value) for run in runs) / len(runs))
-            candidate = replace(runs[-1], value=mean)
+            usual = sorted(runs, key=lambda run: run.error or 0.0)[len(runs) // 2]
+            candidate = replace(usual, value=mean)
             yield Runs(check, runs, candidate, stated=drift, boots=baseline.boots_of(runs))
 
 

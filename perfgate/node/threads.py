@@ -64,10 +64,11 @@ def without_core_waits(sample: Callable[[], int], calls: int) -> list[int]:
             times.append(sample())
             readings.append(kept_waiting())
     waits = [later - earlier for earlier, later in pairwise(readings)]
-    pairs = [(took, wait * (wait > _WAKE_UP)) for took, wait in zip(times, waits, strict=True)]
-    # A wait may overlap the card's work, so no call counts as faster than one that had none.
-    fastest = min((took for took, wait in pairs if not wait), default=None)
-    return [max(took - wait, min(took, fastest or took)) for took, wait in pairs]
+    fastest = min(times, default=0)  # A wait may overlap the card's work, and then costs less.
+    return [
+        max(took - wait, fastest) if wait > _WAKE_UP else took
+        for took, wait in zip(times, waits, strict=True)
+    ]
 
 
 class Pinner:

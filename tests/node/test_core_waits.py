@@ -46,5 +46,5 @@ def test_only_the_wait_for_other_processes_is_left_out(timed, call, counted):
     assert timed((MS, 0, 0), call) == [MS, counted]
 
 
-def test_calls_that_all_waited_stay_as_they_are(timed):
-    assert timed((3 * MS, MS, 0), (4 * MS, 2 * MS, 0)) == [3 * MS, 4 * MS]
+def test_no_call_counts_as_faster_than_one_really_was(timed):
+    assert timed((3 * MS, MS, 0), (4 * MS, 2 * MS, 0)) == [3 * MS, 3 * MS]

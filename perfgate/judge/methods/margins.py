@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ GROSS_FACTOR = 2.0
 # Until a baseline shows otherwise, a level has this standard deviation between boots.
 BOOT_SPREAD_OF_CARD, BOOT_SPREAD_OF_OVERHEAD = 0.005, 0.03
 _BY_CHANCE = 4  # Two rounds overstate their variance so many times, once in twenty.
+_MEDIAN_SHARE = 0.455  # Half of the time, they give less than this share of it.
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,14 @@ class Runs:
         """The variance of one of the baseline's levels, by the rounds within its run."""
         return fmean([(run.error or 0.0) ** 2 for run in self.baseline])
 
+    @property
+    def within_candidate(self) -> float:
+        return (self.candidate.error or 0.0) ** 2 * self.candidate_runs
+
     @cached_property
     def within(self) -> float:
         """The variance of one run's level by its rounds, on the side where that is larger."""
-        return max(self.within_baseline, (self.candidate.error or 0.0) ** 2 * self.candidate_runs)
+        return max(self.within_baseline, self.within_candidate)
 
     @property
     def stated_drift(self) -> float | None:
@@ -185,9 +190,13 @@ def _within(cards: Sequence[Runs]) -> float | None:
     """Returns `Runs.within` as all like cards tell it, since each may have only two rounds."""
     if len(cards) == 1:
         return None
-    of_candidate = fmean([(card.candidate.error or 0.0) ** 2 for card in cards])
-    of_baseline = fmean([card.within_baseline for card in cards])
-    return max(of_baseline, of_candidate * cards[0].candidate_runs)
+    of_baseline = [(run.error or 0.0) ** 2 for card in cards for run in card.baseline]
+    return max(_usual(of_baseline), _usual([card.within_candidate for card in cards]))
+
+
+def _usual(variances: Sequence[float]) -> float:
+    """Returns their mean, unless a few hiccups make most of it. The drift holds what those did."""
+    return min(fmean(variances), median(variances) / _MEDIAN_SHARE)
 
 
 def _parts(
@@ -271,7 +280,9 @@ def _of_part(entry: Runs, part: _Part, false_pass: float, alpha: float) -> Margi
         return Drift(own, drift.own_degrees, drift.common + uneven, drift.common_degrees)
 
     # A hiccup in one card's run must not fail it, and chance in its few rounds not keep it open.
-    usual = entry.within if part.within is None else max(part.within, entry.within / _BY_CHANCE)
+    usual = entry.within
+    if part.within is not None:
+        usual = max(part.within, entry.within_candidate / _BY_CHANCE)
     if_uneven = at_least(usual, drift.uneven).margin(rate, rate)
     # Pooling flatters a metric that drifts more than the rest, so it must pass by its own runs
     # too. Only a single run, which can seldom afford that, leans on a pool that looks alike.
