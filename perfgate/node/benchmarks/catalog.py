@@ -377,7 +377,7 @@ def _starts_and_calls() -> Iterator[Benchmark]:
 def _graphs(sizes: Sizes) -> Iterator[Benchmark]:
     """They count with a kernel where the API runs any, and else copy."""
     counting = _kernel("graph.replay", "atomics", "histogram", [256], defines={"bins": 4096})
-    params = counting.params | {"nodes": 8 if sizes.is_cpu else 64}
+    params = counting.params | {"length": 8 if sizes.is_cpu else 64}
     # A CPU's threads take as long to wake as each process happens to place them.
     workload = "replay-on-cpu" if sizes.is_cpu else "replay"
     replay = replace(counting, workload=workload, params=params, needs=("graphs",))

@@ -230,11 +230,11 @@ class Recorded(OnPath):
     def _launches(self) -> list[Submit]:
         program = self.programs.get(self.benchmark.source, self.benchmark.options)
         self.buffers = [self.upload(self.data), self.upload(self._counts() * 0)]
-        kernel, grid, nodes = (self.params[key] for key in ("kernel", "global", "nodes"))
+        kernel, grid, nodes = (self.params[key] for key in ("kernel", "global", "length"))
         return [self.context.launcher(program, kernel, self.buffers, grid, None)] * int(nodes)
 
     def _copies(self) -> list[Submit]:
-        contents = [self.data, *[np.zeros_like(self.data)] * self.params["nodes"]]
+        contents = [self.data, *[np.zeros_like(self.data)] * self.params["length"]]
         self.buffers = [self.upload(content) for content in contents]
         links = zip(self.buffers[1:], self.buffers, strict=False)
         return [self.context.copier(*link, self.data.nbytes) for link in links]
