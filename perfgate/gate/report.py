@@ -55,20 +55,16 @@ class GateReport:
 
     @cached_property
     def brief(self) -> Document:
-        """The verdict, what failed or is open, and the one next step."""
+        """Each pair's verdict, what failed or is open in the worst, and the one next step."""
         overview, worst = self.overview, self.overview.answers[0]
-        parts: list[Part] = list(_failures(worst))
+        failures = list(_failures(worst))
+        parts: list[Part] = [*failures]
         summary = [*_remedy(worst)]
         if overview.has_several:
-            parts = [
-                Section(answer.sides, shown)
-                for answer in overview.answers
-                if answer.outcome is worst.outcome and (shown := list(_failures(answer)))
-            ]
+            parts = [Section(worst.sides, failures)] if failures else []
             parts += finding_lines(overview.common_findings, True, self._made_by.remedy)
             summary = [*self.document.summary, *summary]
-        steps = overview.steps[: bool(worst.steps)]
-        return replace(self.document, parts=parts, summary=summary, steps=steps)
+        return replace(self.document, parts=parts, summary=summary, steps=worst.steps[:1])
 
     @property
     def summary(self) -> Document:

@@ -142,8 +142,8 @@ def _message_lines(
             lines = [line for line in log.splitlines() if line.strip()]
         shown = lines[:LOG_LINES] if first.code is Code.BUILD_FAILED else lines[-LOG_LINES:]
         yield Line(f"{place}: {message}" if place else message, log=shown)
-    if rest := len(messages[most:]):
-        yield Line(f"and {rest:,} more of this kind; --json lists all", tone=Tone.SOFT)
+    if messages[most:]:
+        yield Line(f"there are {len(messages):,} of this kind; --json lists all", tone=Tone.SOFT)
 
 
 def metric_groups(metrics: Iterable[Metric]) -> list[list[Metric]]:

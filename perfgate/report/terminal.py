@@ -1,6 +1,7 @@
 """Shows a document in a terminal. The answer comes last, where the reader's eye is."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +29,7 @@ _STYLES = {
 _LONGEST_LOG_LINE = 300
 _LONGEST_ANSWER = 160  # In a longer last line, the error rates would bury the verdict.
 SCREEN_LINES = 24
-_FEW_PASSES = 3
+_FEW = 3  # So many passes, or lines of a summary, are worth their room on any screen.
 _CUT = "This is cut to one screen; --verbose prints all."
 Kept = TypeVar("Kept", bound=Part)
 
@@ -67,7 +68,7 @@ def render_ending(document: Document, report: str = "") -> Iterator[RenderableTy
 def in_one_screen(document: Document, width: int, report: str = "") -> Document:
     """Returns as much of the document as fits a screen. Its steps and its answer stay whole.
 
-    Notes give way first, and then what has passed. Then every list is cut to the same length, the longest that fits.
+    Notes give way first, and then what has passed. Then all lists are cut to one length.
     """
     console = Console(width=width)
 
@@ -80,21 +81,19 @@ def in_one_screen(document: Document, width: int, report: str = "") -> Document:
                 height += len(console.render_lines(part))
         return height <= SCREEN_LINES
 
-    def cut(cutter: _Cutter) -> Document:
-        parts, summary = cutter.parts(document.parts), cutter.parts(document.summary)
-        return replace(document, parts=parts, summary=summary)
+    def cut(limits: tuple[int, int], names_notes: bool = True) -> Document:
+        cutter = _Cutter(*limits, width, names_notes)
+        summary = replace(cutter, most=max(cutter.most, _FEW)).parts(document.summary)
+        summary += [Line(_CUT, tone=Tone.SOFT)] if names_notes else []
+        return replace(document, parts=cutter.parts(document.parts), summary=summary)
 
     # A list that is longer than the screen never fits, and it may take seconds to render.
-    if fits(cut(_Cutter(SCREEN_LINES, SCREEN_LINES, width, names_notes=False))):
+    if fits(cut((SCREEN_LINES, SCREEN_LINES), names_notes=False)):
         return document
-    limits = [(SCREEN_LINES, passes) for passes in range(SCREEN_LINES, _FEW_PASSES, -3)]
-    limits += [(most, min(most, _FEW_PASSES)) for most in range(SCREEN_LINES, 0, -1)]
-    for most, passes in limits:
-        shown = cut(_Cutter(most, passes, width))
-        shown = replace(shown, summary=[*shown.summary, Line(_CUT, tone=Tone.SOFT)])
-        if fits(shown):
-            break
-    return shown
+    limits = [(SCREEN_LINES, passes) for passes in range(SCREEN_LINES, _FEW, -1)]
+    limits += [(most, min(most, _FEW)) for most in range(SCREEN_LINES, 0, -1)]
+    first = bisect_left(limits, True, hi=len(limits) - 1, key=lambda tried: fits(cut(tried)))
+    return cut(limits[first])
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class _Cutter:
     most: int
     passes: int  # It keeps so many lines that say that something is well.
     width: int
-    names_notes: bool = True  # Notes that have a label shrink to one line of those.
+    names_notes: bool  # Notes that have a label shrink to one line of those.
 
     def parts(self, parts: Iterable[Kept]) -> list[Kept | Line]:
         kept: list[Kept | Line] = []
@@ -132,7 +131,7 @@ class _Cutter:
         if len(text) > longest and not part.has_code:
             text = f"{text[:longest]}…"
         # A compiler says the most in its first lines, and a traceback in its last.
-        log = [*part.log[:end], *part.log[max(end, len(part.log) + end - self.most) :]]
+        log = [*part.log[:end], *part.log[max(end, len(part.log) - end) :]]
         return replace(part, text=text, below=self.parts(part.below), log=log)
 
 

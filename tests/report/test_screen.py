@@ -71,7 +71,12 @@ def test_a_verdict_and_its_one_next_step_fit_a_screen(made, width):
 
 def test_a_screen_that_is_cut_keeps_the_worst_with_its_remedy_and_says_so():
     text = "\n".join(screen(GateReport(thousand_nodes(), GATE).brief, 100))
-    for said in ("crash: h100 / node-0", "the driver's output", "2.0× slower", "--verbose prints all"):
+    for said in (
+        "crash: h100 / node-0",
+        "the driver's output",
+        "REGRESSION new on a100",
+        "--verbose",
+    ):
         assert said in text
     assert len(text.splitlines()[-1]) <= 100
 
