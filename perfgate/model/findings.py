@@ -1,6 +1,7 @@
 """The one table of all that perfgate can find besides a change in a metric.
 
 To add a finding, add a row to `Code`. Other modules ask for a code's traits, and list no codes.
+A report gives each `perfgate ...` in a remedy the user's flags, and puts the benchmark for NAME.
 """
 
 from dataclasses import dataclass
@@ -133,7 +134,7 @@ class Code(StrEnum):
     )
     WRONG_RESULT = Row(
         "wrong-result",
-        "Do not ship this. For a driver's vendor, run `perfgate bundle`.",
+        "Do not ship this: programs would get wrong numbers, and no error.",
         Trait.INTERMITTENT | Trait.WAIVABLE,
     )
     NOT_REPEATABLE = Row(
@@ -144,7 +145,7 @@ class Code(StrEnum):
     )
     DRIVER_ERROR = Row(
         "driver-error",
-        "Repeat it alone with -k. For your own kernel, check `args` and `local`.",
+        "Gate it alone with -k NAME. For your own kernel, check `args` and `local`.",
         Trait.INTERMITTENT | Trait.ENDS_WORKER | Trait.WAIVABLE,
     )
     BENCHMARK_FAILED = Row(
@@ -154,14 +155,14 @@ class Code(StrEnum):
     )
     CRASH = Row(
         "crash",
-        "Repeat it alone with -k, and read the driver's output.",
+        "Read the driver's output. To see it again, gate it alone with -k NAME.",
         Trait.INTERMITTENT | Trait.ENDS_WORKER | Trait.WAIVABLE,
         doctor_means="The driver crashed, and so will any program that uses it.",
         doctor_remedy="Install the driver again; to find which one, point OCL_ICD_VENDORS at each.",
     )
     HANG = Row(
         "hang",
-        "Repeat it alone with -k. If it is only slow, raise `policy.timeout`.",
+        "Read `dmesg`, and gate it alone with -k NAME. If it is only slow, raise `policy.timeout`.",
         Trait.INTERMITTENT | Trait.ENDS_WORKER | Trait.HANGS_NODE | Trait.WAIVABLE,
         doctor_means="The driver hangs, and so will any program that uses it.",
         doctor_remedy="Read `dmesg`, and reset the device or the node.",
@@ -288,7 +289,12 @@ class Code(StrEnum):
         "Check the hardware, and the SKU's `machine` (`perfgate machines`).",
         Trait.UNSOUND,
     )
-    NOT_SUPPORTED = Row("not-supported", "Measure those under another `backend`.", Trait.UNSOUND)
+    NOT_SUPPORTED = Row(
+        "not-supported",
+        "Give it the device, driver or backend that its message names, or gate the rest with "
+        "-k '!NAME', which leaves it unchecked.",
+        Trait.UNSOUND | Trait.NEEDS_NO_ACTION,
+    )
     FELL_BACK = Row(
         "fell-back", "Mend the stack's own backend: nothing here speaks for it.", Trait.VOIDS_DEVICE
     )
@@ -304,12 +310,14 @@ class Code(StrEnum):
     )
     BASELINE_MISSING = Row(
         "baseline-missing",
-        "Store one with `perfgate baseline accept --stack STACK`.",
+        "Measure it under a driver that you trust. `perfgate baseline accept` stores the one that "
+        "is loaded now, so after an upgrade go back first.",
         Trait.VOIDS_DEVICE | Trait.HALTS_GIT_BISECT,
     )
     BASELINE_MISMATCH = Row(
         "baseline-mismatch",
-        "Measure the baseline again (`perfgate baseline accept --replace`).",
+        "Measure the baseline again, under a driver that you trust. For a stored one, "
+        "`perfgate baseline accept --replace` drops its runs for those of the driver now loaded.",
         Trait.VOIDS_DEVICE,
     )
     RESULT_MISSING = Row(
@@ -383,13 +391,13 @@ class Code(StrEnum):
     )
     # There is too little to decide.
     TOO_FEW_ROUNDS = Row(
-        "too-few-rounds", "Measure more rounds (--budget), or fewer benchmarks (-k)."
+        "too-few-rounds", "Measure more rounds; in a gate, raise --budget or pick fewer with -k."
     )
     # Notes, which change no outcome.
     DRIFT_UNKNOWN = Row(
         "drift-unknown",
-        "Give the baseline three or more separate runs, state it (`policy.drift`,"
-        " --drift), or use --paired if equal rounds ran back to back.",
+        "Give the baseline three or more separate runs, or state the drift as `policy.drift`. "
+        "`compare` also takes --drift, or --paired if equal rounds ran back to back.",
     )
     DRIVER_CHANGED = Row(
         "driver-changed",
@@ -436,7 +444,9 @@ class Code(StrEnum):
         "slow-link",
         "If it comes again, check the switches between those nodes, and what else ran on them.",
     )
-    OTHER_CARD = Row("other-card", "Accept a baseline on this card for a sharper verdict.")
+    OTHER_CARD = Row(
+        "other-card", "A baseline of this very card, under the old driver, is sharper."
+    )
     OTHER_ALLOCATOR = Row(
         "other-allocator",
         "A difference may be the API's, and not the driver's.",
@@ -542,4 +552,6 @@ class Finding:
                 "The baseline is not known to compute it rightly either. Check any reference of "
                 "your own or, to gate the rest, add a waiver with `fault: wrong-result`."
             )
+        if self.code is Code.NOT_SUPPORTED and not self.outcome:
+            return "Nothing is to be done: the rest is gated, and nothing speaks for these."
         return self.code.remedy

@@ -15,7 +15,13 @@ from perfgate.model.verdict import Metric, PairOutcome, Verdict
 from perfgate.report import words
 from perfgate.report.document import Step
 from perfgate.report.groups import places, severity, worsened
-from perfgate.report.next_steps import Invocation, has_stored_numbers, is_after_upgrade, next_steps
+from perfgate.report.next_steps import (
+    Invocation,
+    has_stored_numbers,
+    is_after_upgrade,
+    narrowed,
+    next_steps,
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Answer:
     findings: list[Finding]  # Those that concern several pairs are the overview's.
     commands: list[Step]
     stopped_early: str | None  # It says why metrics are undecided beside a regression.
-    made_by: Invocation
+    made_by: Invocation  # It is narrowed to this pair.
 
     @property
     def verdict(self) -> Verdict:
@@ -239,7 +245,8 @@ def overview_of(comparison: Comparison, made_by: Invocation) -> Overview:
         baseline, candidate = _names(own.pairs, made_by)
         commands = next_steps(comparison, made_by, pair)
         early = None if "--keep-going" in made_by.words else words.stopped_early(own.verdict)
-        return Answer(own, sku, baseline, candidate, findings, commands, early, made_by)
+        for_pair = narrowed(made_by, comparison, pair)
+        return Answer(own, sku, baseline, candidate, findings, commands, early, for_pair)
 
     if len(verdict.pairs) < 2:
         only = answer(comparison, list(verdict.findings), None)

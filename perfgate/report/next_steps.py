@@ -27,8 +27,8 @@ _SELECTION = ("--sku", "--node", "--here", "--suite", "-k")
 # Each of these commands reads the matrix, and takes these of the user's flags over.
 CARRIED = {
     "gate": (*_SELECTION, "--candidate"),
-    "calibrate": _SELECTION,
-    "doctor": ("--sku", "--node", "--here"),
+    "calibrate": (*_SELECTION, "--stack"),
+    "doctor": ("--sku", "--node", "--here", "--stack"),
     "bisect": ("--here",),
     "baseline accept": (*_SELECTION, "--stack"),
     **dict.fromkeys(("baseline widen", "baseline list", "stacks", "machines", "init"), ()),
@@ -90,6 +90,9 @@ class Invocation:
         if flags is None:
             return shlex.join(["perfgate", *words])
         words += tuple(self._split(set(flags) - set(words))[0])
+        candidate = [part for word in self._split(["--candidate"])[0] for part in word.split("=")]
+        if "--stack" in flags and len(candidate) == 2:  # It is the flag and one name.
+            words += ("--stack", candidate[1])
         return shlex.join(["perfgate", *words]) if "-m" in words else self.command(*words)
 
     def adapted(self, advice: str) -> str:
@@ -128,24 +131,35 @@ def next_steps(
     """
     if not made_by.measures:
         return []
-    has_choice, only = comparison.verdict.has_several_candidates, []
-    if pair:
-        comparison = comparison.of_pair(pair)
-        only += ["--sku", pair.sku] if pair.sku else []
-        only += ["--candidate", pair.stack] if pair.stack and has_choice else []
-        nodes = dict.fromkeys(str(measured.target.node) for measured in comparison.pairs)
-        own = ["--node", ",".join(nodes)] if made_by.gives("--node") else []
-        made_by = made_by.having(*only, *own)
-    stacks = [measured.stack for measured in comparison.pairs if measured.stack]
-    stack = ["--stack", stacks[0]] if stacks and made_by.gives("--candidate", "--stack") else []
-    steps = list(_of_node(comparison, made_by, stack))
+    only = _flags_of(pair, comparison.verdict)
+    made_by = narrowed(made_by, comparison, pair)
+    comparison = comparison.of_pair(pair) if pair else comparison
+    steps = list(_of_node(comparison, made_by))
     if made_by.words[0] == "gate":
-        steps += _of_baseline(comparison, made_by, stack)
+        steps += _of_baseline(comparison, made_by)
         if comparison.verdict.outcome is Outcome.REGRESSION:
             steps += _of_regression(comparison, made_by, only)
         elif comparison.verdict.outcome is Outcome.INCONCLUSIVE:
-            steps += _of_undecided(comparison, made_by, stack)
+            steps += _of_undecided(comparison, made_by)
     return steps
+
+
+def _flags_of(pair: PairOutcome | None, verdict: Verdict) -> list[str]:
+    """Returns the flags that pick this one of the gate's pairs."""
+    sku = ["--sku", pair.sku] if pair and pair.sku else []
+    if pair and pair.stack and verdict.has_several_candidates:
+        return [*sku, "--candidate", pair.stack]
+    return sku
+
+
+def narrowed(made_by: Invocation, comparison: Comparison, pair: PairOutcome | None) -> Invocation:
+    """Returns the command that would have gated this pair alone."""
+    flags = _flags_of(pair, comparison.verdict)
+    if pair and made_by.gives("--node"):
+        targets = (measured.target for measured in comparison.pairs)
+        nodes = dict.fromkeys(str(target.node) for target in targets if target.sku == pair.sku)
+        flags += ["--node", ",".join(nodes)]
+    return made_by.having(*flags)
 
 
 def _live(comparison: Comparison) -> list[Measurement]:
@@ -153,7 +167,7 @@ def _live(comparison: Comparison) -> list[Measurement]:
     return [pair.baseline for pair in comparison.pairs if isinstance(pair.baseline, Measurement)]
 
 
-def _of_node(comparison: Comparison, made_by: Invocation, stack: Sequence[str]) -> Iterator[Step]:
+def _of_node(comparison: Comparison, made_by: Invocation) -> Iterator[Step]:
     """Yields the steps for a failure whose cause may be the node, and not the stack."""
     verdict = comparison.verdict
     faults = [finding for finding in verdict.findings if finding.outcome]
@@ -178,7 +192,7 @@ def _of_node(comparison: Comparison, made_by: Invocation, stack: Sequence[str]) 
         named = nodes[:_MOST_NAMED] if sku in made_by.of_fleet else []
         where = ["--node", ",".join(named)] if named else []
         purpose = "check the node (it changes nothing)"
-        yield Step(purpose, made_by.carried("doctor", *where, *stack))
+        yield Step(purpose, made_by.carried("doctor", *where))
 
 
 def _has_new_setup(pair: Pair) -> bool:
@@ -190,19 +204,17 @@ def _has_new_setup(pair: Pair) -> bool:
     return before != after or not new.stack.has_settings_of(old.stack)
 
 
-def _of_baseline(
-    comparison: Comparison, made_by: Invocation, stack: Sequence[str]
-) -> Iterator[Step]:
+def _of_baseline(comparison: Comparison, made_by: Invocation) -> Iterator[Step]:
     """Yields the step that stores a baseline, where there is none or an upgrade has passed."""
     verdict = comparison.verdict
     codes = {finding.code for finding in verdict.findings}
     is_whole = not made_by.gives("-k", "--suite")  # The other benchmarks would lose their runs.
     if verdict.outcome is Outcome.PASS and is_whole and is_after_upgrade(comparison):
         purpose = "make this driver the baseline, once you keep it (5 runs replace the stored ones)"
-        yield Step(purpose, made_by.carried("baseline", "accept", "--replace", *stack))
+        yield Step(purpose, made_by.carried("baseline", "accept", "--replace"))
     elif Code.BASELINE_MISSING in codes and not any(pair.baseline for pair in comparison.pairs):
         purpose = "make the driver that is loaded now the baseline, if you trust it (5 runs)"
-        yield Step(purpose, made_by.carried("baseline", "accept", *stack))
+        yield Step(purpose, made_by.carried("baseline", "accept"))
 
 
 def _of_regression(
@@ -228,7 +240,7 @@ def _of_regression(
     yield Step("write the vendor's report (seconds; it sends nothing)", bundle)
 
 
-def _of_undecided(comparison: Comparison, made_by: Invocation, stack: Sequence[str]) -> list[Step]:
+def _of_undecided(comparison: Comparison, made_by: Invocation) -> list[Step]:
     verdict, steps = comparison.verdict, []
     is_cut_short = False
     if verdict.method == "switchback":
@@ -250,7 +262,7 @@ def _of_undecided(comparison: Comparison, made_by: Invocation, stack: Sequence[s
         steps.insert(len(steps) if needs_more else 0, Step(purpose, widen))
     if _live(comparison) and verdict.method != "switchback":
         purpose = "see what this node's noise allows (it takes the whole budget)"
-        steps.append(Step(purpose, made_by.carried("calibrate", *stack)))
+        steps.append(Step(purpose, made_by.carried("calibrate")))
     return steps
 
 
