@@ -41,9 +41,7 @@ def show(document: Document, stderr: bool = False) -> None:
     _print([*render_body(document, console(stderr).width), *render_ending(document)], stderr)
 
 
-def conclude(
-    document: Document, json: str | None, report: Path | None = None, verbose: bool = True
-) -> None:
+def conclude(document: Document, json: str | None, report: Path | None, verbose: bool) -> None:
     """Prints a command's result. With `json`, stdout holds nothing else, and stderr the answer."""
     if json is None:
         width = console().width if verbose else min(console().width, _SCREEN_WIDTH)

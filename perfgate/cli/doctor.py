@@ -1,12 +1,13 @@
 """Defines the commands `doctor` and `selftest`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
-from perfgate.cli.options import DEFAULT_MATRIX, Json, Matrix, StackName, parse_duration
+from perfgate.cli.options import DEFAULT_MATRIX, Json, Matrix, StackName, Verbose, parse_duration
 from perfgate.cli.selection import SelectionFlags, selection_flags
 
 
@@ -37,6 +38,7 @@ def doctor(
         ),
     ] = None,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Check this node's drivers, devices and host. Exits 1 if a check fails."""
     from perfgate.cli import common
@@ -67,10 +69,14 @@ def doctor(
             chosen = selection.places_of(plan, skus, nodes, flags.here)
         with common.progress() as progress:
             found = doctor.doctor(chosen, stack, pid, progress)
+    checks = (replace(check, remedy=common.adapted(check.remedy)) for check in found.checks)
+    found = replace(found, checks=tuple(checks))
     if as_json:
         sys.stdout.write(render_doctor_json(found))
+    elif probe:
+        common.show(probe_document(found))
     else:
-        common.show(probe_document(found) if probe else doctor_document(found))
+        common.conclude(doctor_document(found), None, None, verbose)
     raise Exit(0 if found else 1)
 
 
@@ -84,6 +90,7 @@ def selftest(
     ] = None,
     matrix: Matrix = DEFAULT_MATRIX,
     as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Find out whether perfgate works on this node's devices. Exits 1 if a check fails."""
     from perfgate.cli import common
@@ -94,5 +101,5 @@ def selftest(
     with common.progress() as progress:
         record = run_selftest(out, progress, read_plan(matrix).stack(stack) if stack else None)
     json = render_selftest_json(record) if as_json else None
-    common.conclude(selftest_document(record), json, out)
+    common.conclude(selftest_document(record), json, out, verbose)
     raise Exit(0 if record.outcome == "pass" else 1)

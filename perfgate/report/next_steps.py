@@ -29,6 +29,7 @@ CARRIED = {
     "gate": (*_SELECTION, "--candidate"),
     "calibrate": (*_SELECTION, "--stack"),
     "doctor": ("--sku", "--node", "--here", "--stack"),
+    "selftest": ("--stack",),
     "bisect": ("--here",),
     "baseline accept": (*_SELECTION, "--stack"),
     **dict.fromkeys(("baseline widen", "baseline list", "stacks", "machines", "init"), ()),

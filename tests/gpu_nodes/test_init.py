@@ -35,7 +35,7 @@ def test_init_writes_a_sku_for_each_api_and_the_doctor_agrees(
     on_node(hardware, driver, cards=2, container=container)
     assert project("init").code == 0
     assert written(project) == (stacks, {"type: gpu, pci_id: {}:{}".format(*hardware.ids)})
-    done = project("doctor")
+    done = project("doctor", "--verbose")
     assert done.code == 0, done.out
     assert all(f"{address}: a kernel builds" in done.out for address in hardware.addresses[:2])
 

@@ -105,7 +105,7 @@ def test_every_command_that_a_message_names_parses_with_the_users_flags():
     messages = (re.sub(r'(?s)""".*?"""', "", source) for source in sources)
     named = {c for text in messages for c in re.findall(r"`perfgate [a-z .=-]+`", text)}
     assert len(named) > 10
-    needing_files = {f"`perfgate {name}`" for name in ("run", "compare")}
+    needing_files = {f"`perfgate {name}`" for name in ("run", "compare", "export")}
     for command in named - needing_files:
         given = parsed(USER.adapted(command).strip("`")) if "..." not in command else {}
         if command[1:].split()[1].rstrip("`") not in ("canary", "history"):
