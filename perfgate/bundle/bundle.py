@@ -152,7 +152,8 @@ def bundle(
     binaries = attached.binaries_of(symptom.target, symptom.benchmark)
     if not private:
         binaries = {role: anonymous_binary(binary, named) for role, binary in binaries.items()}
-    scripts = reproducer(sides_of(pair), result, binaries)
+    is_of_one_node = result and result.benchmark.nodes == 1
+    scripts = reproducer(sides_of(pair), result if is_of_one_node else None, binaries)
     if backend_of(sides["bad"].stack) == "vulkan":
         binaries = {}  # They are the SPIR-V that the drivers were given, which the reproducer has.
     report = vendor_report(verdict, pair, symptom, result, found, binaries)

@@ -121,7 +121,8 @@ class Fabric(Generic[R]):
     def _trials(self, group: Group) -> list[tuple[str, Trial[Sequence[R]]]]:
         leader, answers = ask_together(self._selection, group, self._job, self._stacks)
         self.left_out |= {node: its.left_out for node, its in answers.items() if its.left_out}
-        led = answers[leader].results
+        absent = Fault(Code.PARTNER_FAILED, f"its partner {leader} is left out")
+        led = answers[leader].results or [self._job.failed(absent)]
         shared = {
             node: its.results if node == leader else _shared(its, led, leader)
             for node, its in answers.items()

@@ -89,9 +89,12 @@ def ask_together(
     }
     failed = {node: reply for node, reply in replies.items() if isinstance(reply, Fault)}
     causes = "; ".join(f"its partner {n} has failed: {its.message}" for n, its in failed.items())
+    ended = Fault(Code.PARTNER_FAILED, causes)
+    if not failed:
+        ended = Fault(Code.NODE_SILENT, "no answer; it did not end with the job's other nodes")
     leader, answers = nodes[0], {}
     for node in nodes:
-        reply = replies.get(node) or Fault(Code.PARTNER_FAILED, causes)
+        reply = replies.get(node) or ended
         if isinstance(reply, Fault):
             reply = Reply((job.failed(reply),))
         leader = node if reply.leads else leader

@@ -50,7 +50,9 @@ def fit_to_device(selection: Selection, reserved: ReservedDevice, exclusive: boo
         chosen, specs = _with_revisions(plan, sku, earlier, chosen, specs)
 
     ranks = specs[0].ranks
-    chosen = [b for b in chosen if b.nodes == (selection.team.size if selection.team else 1)]
+    span = selection.team.size if selection.team else 1
+    in_other_visits = [benchmark for benchmark in chosen if benchmark.nodes != span]
+    chosen = [benchmark for benchmark in chosen if benchmark.nodes == span]
     chosen = [for_ranks(b, len(ranks)) if b.has(OF_NODE) else b for b in chosen]
     leads = bool(ranks) and ranks[0].card == reserved.target.device
 
@@ -72,7 +74,8 @@ def fit_to_device(selection: Selection, reserved: ReservedDevice, exclusive: boo
         is_lost = is_lost or (spec.device.api != TORCH and any(TORCH in b.needs for b in offered))
         for reason, names in lacking.items():
             fault = Fault(Code.NOT_SUPPORTED, f"{reason}, which leaves out {some(names)}")
-            (faults if is_lost or _asked_for(selection, names, able) else notes).append(fault)
+            is_asked_for = _asked_for(selection, names, [*able, *in_other_visits])
+            (faults if is_lost or is_asked_for else notes).append(fault)
         able = [benchmark for benchmark in able if leads or not benchmark.is_of_node]
         return Fitted(replace(spec, faults=tuple(faults), notes=tuple(notes)), able)
 

@@ -47,7 +47,7 @@ class Transport(ABC):
     ) -> Sequence[Output | None]:
         """Runs the agent on all of these nodes at once, and returns what holds each one's answer.
 
-        Once one has failed, the others are ended. Each of those has None.
+        Those that outlast the first are ended, and soon if that has failed. Each of them has None.
         """
         own, address = copy.copy(self), self.address_of(nodes[0])
         own.cancel, give_up = threading.Event(), math.inf
@@ -61,8 +61,9 @@ class Transport(ABC):
             runs = [pool.submit(run, node) for node in nodes]
             while wait(runs, _POLL).not_done:
                 ended = [output for each in runs if each.done() and (output := each.result())]
-                if any(output.failure for output in ended):
-                    give_up = min(give_up, time.monotonic() + _LAST_WORDS)
+                for output in ended:
+                    patience = _LAST_WORDS if output.failure else self.fleet.wait + GRACE
+                    give_up = min(give_up, time.monotonic() + patience)
                 if self.cancel.is_set() or time.monotonic() > give_up:
                     own.cancel.set()
         if self.cancel.is_set():

@@ -74,13 +74,13 @@ def test_a_slow_node_is_named_by_run_and_by_outliers(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("trouble", "code", "said"),
+    ("trouble", "code", "finding", "said"),
     [
-        ("kill -SEGV $$", 1, "rank 1 on b: it died"),
-        ("kill -KILL $(cat agent-b)", 4, "b has left the job"),
+        ("kill -SEGV $$", 1, "crash", "rank 1 on b: it died"),
+        ("kill -KILL $(cat agent-b)", 4, "node-silent", "no answer"),
     ],
 )
-def test_a_dead_rank_or_agent_ends_the_job_on_all_nodes(project, trouble, code, said):
+def test_a_dead_rank_or_agent_ends_the_job_on_all_nodes(project, trouble, code, finding, said):
     trouble = f"[ $1 = 0 ] || {trouble}; sleep 600"
     project.start_afresh()
     start = [
@@ -97,7 +97,7 @@ def test_a_dead_rank_or_agent_ends_the_job_on_all_nodes(project, trouble, code, 
     )
     done = project.gate()
     assert done.code == code, done
-    assert said in done.out
+    assert said in findings_of(done.verdict, finding)["b"]
     wait_for(lambda: not processes_with(f"TROUBLE={trouble}"))
 
 
