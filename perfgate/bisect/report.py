@@ -174,7 +174,9 @@ class BisectReport:
             subject=f"{releases[0]} to {releases[-1]} on {found.asked.sku} · {at}",
             error_rates="" if found.outcome is BisectOutcome.BROKEN else error_rates(found),
             summary=[Line(text, label, Tone.STRONG) for label, text in findings_of(found)],
-            steps=[document.Step("write the vendor's report", bundle)] if found.first_bad else [],
+            steps=[document.Step("write the vendor's report (seconds)", bundle)]
+            if found.first_bad
+            else [],
         )
 
     def render_html(self, has_pair: bool = True) -> str:

@@ -122,7 +122,7 @@ class GateReport:
         files: dict[str, str | bytes] = {
             reports.VERDICT: render_json(verdict),
             reports.REPORT: self.render_html(),
-            reports.JUNIT: render_junit(cases_of(verdict), verdict.exit_code),
+            reports.JUNIT: render_junit(cases_of(verdict, self._made_by), verdict.exit_code),
             reports.SUMMARY: within(render_markdown(self.summary)),
             reports.METRICS: render_prometheus(comparison, time.time()),
         }

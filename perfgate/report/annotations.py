@@ -8,6 +8,7 @@ from perfgate.model.verdict import Metric
 from perfgate.report.answers import Answer, Overview
 from perfgate.report.cases import Case, message_of
 from perfgate.report.groups import FindingGroup, finding_groups, metric_groups, places
+from perfgate.report.next_steps import Invocation
 from perfgate.report.words import changes, printable
 
 MOST = 10  # GitHub shows no more annotations for one step.
@@ -17,12 +18,14 @@ def _escaped(text: str, also: str = "") -> str:
     return "".join(f"%{ord(c):02X}" if c in f"%\n{also}" else c for c in printable(text))
 
 
-def _of_findings(group: str, kinds: Iterable[FindingGroup], with_place: bool) -> Iterator[Case]:
+def _of_findings(
+    group: str, kinds: Iterable[FindingGroup], with_place: bool, made_by: Invocation
+) -> Iterator[Case]:
     for kind in kinds:
         if outcome := (first := kind.first).outcome:
             where = f"{kind.where}: " if with_place and kind.where else ""
             name = f"{first.benchmark or 'device'} {first.code}"
-            detail = f"{first.remedy}\n{first.log}".strip()
+            detail = f"{made_by.remedy(kind.findings)}\n{first.log}".strip()
             yield Case(group, name, outcome, where + kind.summary, detail)
 
 
@@ -42,7 +45,8 @@ def _of_answer(answer: Answer) -> Iterator[Case]:
         yield Case(group, "inconclusive", answer.outcome, answer.headline, detail)
         return
     kinds = finding_groups(answer.findings)
-    yield from _of_findings(group, [k for k in kinds if k.comes_first], answer.has_several_places)
+    weighty = [kind for kind in kinds if kind.comes_first]
+    yield from _of_findings(group, weighty, answer.has_several_places, answer.made_by)
     # Each benchmark gets one annotation, so that a few of them cannot crowd out the findings.
     for worse in answer.worse[: MOST // 2]:
         first = worse.groups[0][0]
@@ -50,7 +54,7 @@ def _of_answer(answer: Answer) -> Iterator[Case]:
         detail = "\n".join([*others, worse.why]).strip()
         yield Case(group, f"{first.benchmark} {first.metric}", first.outcome, message, detail)
     lesser = [kind for kind in kinds if not kind.comes_first]
-    yield from _of_findings(group, lesser, answer.has_several_places)
+    yield from _of_findings(group, lesser, answer.has_several_places, answer.made_by)
     voided = (m for m in verdict.metrics if not m.rounds and m.outcome is not Outcome.INCONCLUSIVE)
     for first, *_ in metric_groups(voided):
         yield Case(group, f"{first.benchmark} {first.metric}", first.outcome, message_of(first))
@@ -62,7 +66,9 @@ def grouped_cases(overview: Overview) -> list[Case]:
     The pairs take turns, each with its worst first.
     """
     turns = zip_longest(*map(_of_answer, overview.answers))
-    common = _of_findings("results", finding_groups(overview.common_findings), with_place=True)
+    common = _of_findings(
+        "results", finding_groups(overview.common_findings), True, overview.answers[0].made_by
+    )
     return [*common, *(case for turn in turns for case in turn if case)]
 
 

@@ -8,6 +8,7 @@ from perfgate.model.findings import Outcome
 from perfgate.model.run import Target
 from perfgate.model.verdict import Metric, Verdict
 from perfgate.report import words
+from perfgate.report.next_steps import Invocation
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def _of_metric(group: str, metric: Metric, why: str = "") -> Case:
     return Case(group, name, metric.outcome, message_of(metric), why)
 
 
-def cases_of(verdict: Verdict) -> list[Case]:
+def cases_of(verdict: Verdict, made_by: Invocation | None = None) -> list[Case]:
     """Returns one case for each failed hard gate and for each metric."""
     targets = {metric.target for metric in verdict.metrics}
     one_device_per_sku = len({target.sku for target in targets}) == len(targets)
@@ -70,7 +71,7 @@ def cases_of(verdict: Verdict) -> list[Case]:
                 name=f"{finding.benchmark or 'device'} {finding.code}",
                 outcome=finding.outcome,
                 message=finding.message,
-                detail=f"{finding.remedy}\n{finding.log}".strip(),
+                detail=f"{(made_by or Invocation()).remedy([finding])}\n{finding.log}".strip(),
             )
             cases.append(case)
     causes = {
