@@ -194,7 +194,9 @@ def test_each_runtime_gets_the_cards_that_the_job_may_open(project, node):
     assert "--nv" in words("apptainer")
     project.write("dev/nvidia1", "")
     assert "--gpus=all" in words("docker")
-    shutil.rmtree(project.folder / "sys")
+    for folder in ("proc", "dev"):
+        shutil.rmtree(project.folder / folder)
+    project.write("dev/nvidiactl", "")
     assert not any("--nv" in w or "gpu" in w for name in RUNTIMES for w in words(name))
 
 

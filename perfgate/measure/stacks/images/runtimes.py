@@ -42,7 +42,9 @@ def nvidia_cards(root: Path = ROOT) -> list[str]:
     """Returns the job's NVIDIA cards as the toolkit names them. An engine is in no job's cgroup."""
     every = {pci for pci, vendor in cards(root).items() if vendor == "NVIDIA"}
     if not every & (withheld := withheld_cards(root)):
-        return ["all"] if (root / "dev/nvidiactl").exists() or every else []
+        # A card may be under another module, and nvidiactl is there after a mere try to load one.
+        signs = (*root.glob("dev/nvidia[0-9]*"), *root.glob("proc/driver/nvidia/gpus/*"))
+        return ["all"] if signs else []
     folders = [root / "proc/driver/nvidia/gpus" / pci for pci in sorted(every - withheld)]
     texts = "\n".join(read(folder / "information") or "" for folder in folders)
     return re.findall(r"GPU UUID:\s*(GPU-\S+)", texts)
@@ -146,7 +148,7 @@ class Engine(Runtime):
 
     def argv(self, source: str, mounts: Mounts, scratch: Path, command: Sequence[str]) -> list[str]:
         words = ["run", "--rm", "--interactive", f"--name={scratch.name}", "--log-driver=none"]
-        words += [f"--{space}=host" for space in ("network", "ipc", "pid", "uts")]
+        words += [f"--{space}=host" for space in ("network", "ipc", "uts")]
         words += ["--no-healthcheck", "--pids-limit=-1", "--security-opt=label=disable"]
         words += ["--cap-add=SYS_NICE"]  # Without it, memory cannot be placed on a NUMA node.
         words += ["--ulimit=memlock={}:{}".format(*resource.getrlimit(resource.RLIMIT_MEMLOCK))]
@@ -167,7 +169,10 @@ class Engine(Runtime):
 
 
 class Podman(Engine):
-    """Podman, in whose containers root is the user who starts them."""
+    """Podman, in whose containers root is the user who starts them.
+
+    Where it has no cgroups, it refuses to share the host's process ids.
+    """
 
     def own_flags(self, nvidia: Sequence[str]) -> list[str]:
         cdi = [f"--device=nvidia.com/gpu={card}" for card in nvidia]
@@ -178,7 +183,7 @@ class Docker(Engine):
     """Docker, whose daemon runs as root unless it is rootless."""
 
     def own_flags(self, nvidia: Sequence[str]) -> list[str]:
-        words = ["--userns=host", f"--user={os.getuid()}:{os.getgid()}"]
+        words = ["--userns=host", "--pid=host", f"--user={os.getuid()}:{os.getgid()}"]
         words += [f"--group-add={group}" for group in os.getgroups()]
         if re.search(rb"(?m)^\s+rootless$", self._info.stdout):
             words = ["--user=0:0"]
