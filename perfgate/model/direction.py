@@ -53,35 +53,12 @@ class Direction:
         size = self.size(change)
         return "no change" if size == self._nil else f"{size} {self.word(change)}"
 
-    def interval(self, low: float | None, high: float | None) -> str:
-        """Returns an interval in words, such as "9.0% to 15.0% slower".
-
-        An end that is None is open.
-        """
-        if low is None:
-            return "–" if high is None else f"at worst {self.change(high)}"
-        if high is None:
-            return f"at best {self.change(low)}"
-        if self.change(low) == self.change(high):
-            return self.change(low)
-        if low > 0 or self._is_nil(low):
-            return f"{self.size(low)} to {self._end(high)}"
-        if high < 0 or self._is_nil(high):
-            return f"{self.size(high)} to {self._end(low)}"
-        return f"{self._end(low)} to {self._end(high)}"
-
     def allowed(self, tolerance: float) -> str:
         """Returns a tolerance in the terms of `size`, so 5% more time is 4.8% of a rate."""
         size = self.size(tolerance)
         if size.endswith("%") and self.sign > 0:
             return format_percent(tolerance)
         return size
-
-    def _end(self, change: float) -> str:
-        return f"{self.size(change)} {self.word(change)}"
-
-    def _is_nil(self, change: float) -> bool:
-        return self.size(change) == self.size(0)
 
     @cached_property
     def _nil(self) -> str:

@@ -1,7 +1,7 @@
 """Works out what a gate's page shows: its map, its findings, and each pair with its devices."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,6 +44,7 @@ class Card(NamedTuple):
     """All findings of one kind."""
 
     group: FindingGroup
+    remedy: str
     entries: list[Entry]
     left_off: int
 
@@ -94,7 +95,9 @@ class GatePage:
         axis = plots.ChangeAxis([metric for metric in self._metrics if metric.change is not None])
         readings = (self._reading(metric, axis) for metric in self._metrics)
         self.map = NodeMap([*readings, *self._other_failures()], _NUMBERS, axis)
-        self.common_cards = self._cards(overview.common_findings)
+        self.common_cards = self._cards(
+            overview.common_findings, overview.answers[0].made_by.remedy
+        )
         self.pairs = list(map(self._pair, overview.answers))
 
     def _fails(self, metric: Metric) -> bool:
@@ -141,14 +144,16 @@ class GatePage:
                 kind = _target(finding), finding.stack, name, finding.code, Tone(finding.outcome)
                 alike[kind].append(finding)
         for (target, stack, name, code, tone), findings in alike.items():
-            metric, note = "" if name == code else code.value, FindingGroup(tuple(findings)).summary
-            yield Reading(target, name, tone, True, metric, note=note, stack=stack)
+            change, note = "" if name == code else code.value, FindingGroup(tuple(findings)).summary
+            yield Reading(target, name, tone, True, change=change, note=note, stack=stack)
 
-    def _cards(self, findings: Iterable[Finding]) -> list[Card]:
+    def _cards(
+        self, findings: Iterable[Finding], remedy_of: Callable[[Sequence[Finding]], str]
+    ) -> list[Card]:
         groups = finding_groups(f for f in findings if f.code is not Code.SKU_LEFT_OUT)
-        return list(map(self._card, groups))
+        return [self._card(group, remedy_of(group.findings)) for group in groups]
 
-    def _card(self, group: FindingGroup) -> Card:
+    def _card(self, group: FindingGroup, remedy: str) -> Card:
         alike = defaultdict(list)
         for finding in group.findings:
             alike[finding.message, finding.log].append(finding)
@@ -161,7 +166,7 @@ class GatePage:
                 names += self._decided_by(finding)
             kept = log if number < _MOST_WHOLE_LOGS else _ends(log)
             entries.append(Entry(message, kept, list(map(_target, findings)), names))
-        return Card(group, entries, len(alike) - len(entries))
+        return Card(group, remedy, entries, len(alike) - len(entries))
 
     def _pair(self, answer: Answer) -> PairView:
         by_device: dict[Target, list[Metric]] = defaultdict(list)
@@ -188,7 +193,7 @@ class GatePage:
         return PairView(
             answer=answer,
             stack=next((pair.stack for pair in answer.comparison.pairs), None),
-            cards=self._cards(answer.findings),
+            cards=self._cards(answer.findings, answer.remedy_of),
             not_run=sorted({m.benchmark for m in self._metrics} - measured) if measured else [],
             median_only=sorted(measured - with_more),
             devices=devices,

@@ -298,3 +298,13 @@ def test_widening_is_the_advice_only_where_it_would_hide_nothing(noise, reads, i
     commands = [command for _, command in next_steps(comparison, Invocation(("gate",)))]
     assert comparison.verdict.outcome == "inconclusive"
     assert commands == ["perfgate baseline widen --dry-run"] * is_advised
+
+
+def test_a_card_that_fails_by_the_mean_of_its_like_has_its_own_change():
+    noise = 0.02, 0.02
+    verdict = compared(stored(noise=noise), node(9, (1.09, 1), noise=noise)).verdict
+    by_mean = [m for m in verdict.metrics if m.reason and m.reason.code == "like-cards"]
+    assert len(by_mean) > 1
+    for card in by_mean:
+        assert card.candidate / card.baseline == pytest.approx(1 + card.change)
+        assert card.low <= card.change <= card.high

@@ -30,22 +30,6 @@ def test_a_change_is_how_far_the_level_moved(metric, unit, sign, change, said):
     assert direction_of(metric, unit, sign).change(change) == said
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "said"),
-    [
-        (0.09, 1.5, "9.0% to 2.5× slower"),
-        (-0.2, -0.1, "10.0% to 20.0% faster"),
-        (-0.01, 0.03, "1.0% faster to 3.0% slower"),
-        (-0.0001, 0.03, "0.0% to 3.0% slower"),
-        (None, 0.03, "at worst 3.0% slower"),
-        (0.03, None, "at best 3.0% slower"),
-        (None, None, "–"),
-    ],
-)
-def test_an_interval_names_the_direction_of_each_end(low, high, said):
-    assert direction_of("median", "s").interval(low, high) == said
-
-
 def test_a_tolerance_is_in_the_same_terms_as_the_change():
     assert direction_of("median", "s").allowed(0.05) == "5%"
     assert direction_of("throughput", "B/s").allowed(0.25) == "20.0%"

@@ -137,7 +137,8 @@ function drawMap(rows, filters) {
   function draw(line) {
     const kind = kindOf(line.row), name = element("b", {}, line.size > 1 ? rest(line, "benchmark") : line.key);
     const worst = element("span", { className: line.failed ? "tag" : "soft" });
-    if (line.size === 1) worst.append(line.failed ? `${signOf(kind)} ` : "", worstOf(line));
+    // The worst of many passes is only noise.
+    if (line.size === 1 && (kind.tone !== "pass" || here.length === 1)) worst.append(line.failed ? `${signOf(kind)} ` : "", worstOf(line));
     const head = element("th", { scope: "row", className: line.failed ? `${toneOf(kind)} failed` : "" }, link(toLine(line), name, " ", worst));
     return element("tr", {}, head, ...columns.map((column) => cell(line, column)));
   }
