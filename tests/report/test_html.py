@@ -198,7 +198,7 @@ def test_without_scripts_a_fleets_further_failures_are_named_by_node():
 
 def test_the_pairs_of_a_gate_are_on_top_and_filtered_apart(browser):
     with opened(browser, page_of(gates.several())) as page:
-        assert "against old on h100, a100 · 2026-06-01" in page.inner_text("h1")
+        assert "against old on a100, h100 · 2026-06-01" in page.inner_text("h1")
         for _ in widths(page):
             assert shown(page, "header dt.tag") == [
                 *["✕ REGRESSION"] * 2,
