@@ -171,6 +171,12 @@ def _compiled(pair: Pair, binaries: Mapping[str, bytes]) -> Iterator[str]:
 
 
 def _instructions(pair: Pair, benchmark: Benchmark | None) -> Iterator[str]:
+    if benchmark and benchmark.nodes > 1:
+        yield (
+            f"{text(benchmark.name)} runs on {benchmark.nodes} nodes together, so it takes a gate. "
+            "The script here only installs each stack on one node, and lists its devices."
+        )
+        benchmark = None
     stacks = [side.stack for side in (pair.baseline, pair.candidate) if side and side.stack]
     needs = "Linux, and Python 3.11 or later with venv"
     if any(stack.installer == "conda" for stack in stacks):

@@ -108,7 +108,7 @@ class Fabric(Generic[R]):
     def _pass(self, groups: list[Group]) -> dict[str, Trial[Sequence[R]]]:
         transport, shown = self._selection.transport, [" with ".join(group) for group in groups]
         assert transport
-        self._progress.detail(f"{self._job.sku}: across nodes: {some(shown)}")
+        self._progress.status(f"{self._job.sku}: across nodes: {some(shown)}")
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         with ThreadPoolExecutor(len(groups)) as pool:

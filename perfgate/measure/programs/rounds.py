@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from perfgate.measure.pool import WorkerPool
 from perfgate.measure.process import WorkerFault
@@ -10,11 +10,17 @@ from perfgate.measure.programs import runner
 from perfgate.measure.programs.builds import Product, product_of, prove_own_build
 from perfgate.measure.programs.numbers import Ran, numbers_of, results_of, samples_of
 from perfgate.measure.side import Block, Side
-from perfgate.measure.spanning import LeadingSide
 from perfgate.measure.telemetry import Telemetry
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Code, Fault
 from perfgate.model.run import Run
+
+
+@runtime_checkable
+class _Spanning(Protocol):
+    """A side that runs a program on several nodes at once."""
+
+    def run_program(self, program: Benchmark, is_first: bool) -> Ran: ...
 
 
 class _FirstRun(NamedTuple):
@@ -50,7 +56,7 @@ def find_numbers(
 
 
 def _run(side: Side, program: Benchmark, is_first: bool) -> Ran:
-    if isinstance(side, LeadingSide):
+    if isinstance(side, _Spanning):
         return side.run_program(program, is_first)
     return runner.run_first(side, program) if is_first else runner.run(side, program)
 
