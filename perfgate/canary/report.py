@@ -1,8 +1,8 @@
 """The report of a canary: its document, its page, and what CI and Prometheus read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, generate_latest
 
 from perfgate.canary.verdict import (
+    FAILED,
     LEFT_OUT,
     Control,
     ControllerState,
@@ -21,18 +22,20 @@ from perfgate.canary.verdict import (
     Status,
 )
 from perfgate.canary.words import MOST_NAMES, change_of, in_words, why_decided
+from perfgate.matrix.hosts import fold_nodes
 from perfgate.model.findings import Outcome
-from perfgate.model.fleet_reason import NO_ROOM
+from perfgate.model.fleet_reason import NO_ROOM, Because
+from perfgate.model.target import Target
 from perfgate.model.units import count, format_percent, some
-from perfgate.model.verdict import Cell
 from perfgate.report.cases import Case
 from perfgate.report.document import Document, Line, Step, Tag, Tone
-from perfgate.report.folder import Keep, write_report
+from perfgate.report.folder import Files, Keep, write_report
 from perfgate.report.html import render_page
 from perfgate.report.json import dump
 from perfgate.report.junit import render_junit
 from perfgate.report.markdown import render_markdown, within
 from perfgate.report.next_steps import Invocation
+from perfgate.report.nodemap import NodeMap, Reading
 from perfgate.report.prometheus import new_gauge
 from perfgate.report.words import printable
 from perfgate.store.reports import JUNIT, METRICS, REPORT, SUMMARY
@@ -49,7 +52,18 @@ _RECOVERIES = {
     Outcome.BROKEN: "not proved to be rolled back",
 }
 MOST_MOMENTS = 300  # The timeline shows the newest.
-MOST_CELLS = 100_000  # All heat maps together have no more. The worst nodes come first.
+_STATUS_TONES = {
+    **dict.fromkeys((*LEFT_OUT, Status.LOST), Tone.BROKEN),
+    **dict.fromkeys((Status.HARMED, Status.WORSE), Tone.REGRESSION),
+    Status.UNDECIDED: Tone.INCONCLUSIVE,
+    Status.PASSED: Tone.PASS,
+}
+# A SKU without a decision holds for one of these reasons, which say more than HOLD does.
+_UNDER_WAY = {
+    Because.UNDER_WAY: "running",
+    Because.PAUSED: "paused",
+    Because.CONTROLLER_GONE: "died",
+}
 
 
 def _stacks(verdict: FleetVerdict) -> str:
@@ -63,9 +77,59 @@ def _controller_line(control: Control) -> Line:
     return Line(f"The controller is {control.state}: {control.words}.", tone=tone)
 
 
-def _sku_line(sku: SkuResult, with_stacks: bool) -> Line:
+def _state(control: Control | None) -> str:
+    """Returns what an unfinished controller is doing, in a word or two."""
+    if not control or control.state is ControllerState.FINISHED:
+        return ""
+    if control.state is ControllerState.GONE:
+        return "died"
+    return "rolling back" if control.is_rollback else control.state
+
+
+def standing(sku: SkuResult) -> str:
+    """Returns the SKU's decision, or else what its controller is doing."""
+    return _UNDER_WAY.get(sku.reason.why, sku.decision).upper()
+
+
+def whereabouts(sku: SkuResult, control: Control | None) -> list[tuple[str, list[str]]]:
+    """Returns the nodes that have the new stack, that wait for it, and the others."""
+    if not control:
+        return []
+    new, waiting, old, unknown = f"on {sku.new}", "waiting", f"on {sku.old}", "stack not known"
+    groups: dict[str, list[str]] = {label: [] for label in (new, waiting, old, unknown)}
+    for node in sku.nodes:
+        stack = control.stacks[node.node]
+        may_follow = sku.decision is not Decision.STOP and stack == sku.old
+        if may_follow and node.status in (Status.WAITING, Status.CONTROL):
+            groups[waiting].append(node.node)
+        else:
+            groups[new if stack == sku.new else old if stack else unknown].append(node.node)
+    return [(label, nodes) for label, nodes in groups.items() if nodes]
+
+
+def listed(nodes: Sequence[str], most: int) -> list[str]:
+    """Returns the names, or ranges of them if there are more than `most`."""
+    return fold_nodes(nodes) if len(nodes) > most else list(nodes)
+
+
+def _progress(verdict: FleetVerdict) -> str:
+    """Returns words such as "4 of 40 nodes have the new stack"."""
+    if not (control := verdict.control):
+        return ""
+    stacks = [(control.stacks[node.node], sku) for sku in verdict.skus for node in sku.nodes]
+    new = sum(stack == sku.new for stack, sku in stacks)
+    said = f"{new:,} of {count(len(stacks), 'node')} {'has' if new == 1 else 'have'} the new stack"
+    unknown = sum(stack is None for stack, _ in stacks)
+    return f"{said}, and {unknown:,} did not show which" if unknown else said
+
+
+def _sku_line(sku: SkuResult, control: Control | None) -> Line:
     troubles = _lines_of_troubled(sku)
-    below = [Line(tally(sku), tone=Tone.SOFT), *map(Line, troubles[:_MOST_GROUPS])]
+    below = [Line(tally(sku), tone=Tone.SOFT)]
+    for label, nodes in whereabouts(sku, control):
+        names = some(listed(nodes, MOST_NAMES), MOST_NAMES)
+        below.append(Line(f"{label}: {names if len(names) <= 300 else some(nodes, MOST_NAMES)}"))
+    below += map(Line, troubles[:_MOST_GROUPS])
     asides = []
     if sku.counts[Status.UNDECIDED]:
         asides.append("an undecided node has too much noise or too few samples by itself")
@@ -74,11 +138,11 @@ def _sku_line(sku: SkuResult, with_stacks: bool) -> Line:
     if sku.slow_before:
         slow = [f"{node} ({why})" for node, why in sku.slow_before.items()]
         below.append(Line(f"slow before: {some(slow)}"))
-    for loaded, nodes in stacks_in(sku) if with_stacks else ():
+    for loaded, nodes in stacks_in(sku) if control else ():
         asides.append(f"loaded on {some(nodes, MOST_NAMES)}: {loaded}")
     below += [Line(aside, tone=Tone.SOFT) for aside in (*asides, *sku.notes)]
     change = f" ({sku.old} to {sku.new})" if sku.old != sku.new else ""
-    label = f"{sku.decision.upper():4}"
+    label = f"{standing(sku):4}"
     return Line(
         f"{sku.sku}{change}: {why_decided(sku)}", label, TONES[sku.decision], below, joint=" "
     )
@@ -201,7 +265,8 @@ def render_fleet_json(verdict: FleetVerdict) -> str:
             name: {key: getattr(cell, key) for key in _CELL_KEYS}
             for name, cell in node.cells.items()
         }
-        return vars(node) | {"reason": in_words(node.reason), "cells": cells}
+        stack = {"stack": verdict.control.stacks[node.node]} if verdict.control else {}
+        return vars(node) | {"reason": in_words(node.reason), "cells": cells} | stack
 
     skus = [
         vars(sku) | {"reason": in_words(sku.reason), "nodes": list(map(of_node, sku.nodes))}
@@ -233,10 +298,6 @@ def render_fleet_prometheus(verdict: FleetVerdict, finished: float) -> bytes:
     return generate_latest(registry)
 
 
-def _benchmarks(sku: SkuResult) -> list[str]:
-    return sorted({name for node in sku.nodes for name in node.cells})
-
-
 def _waves(sku: SkuResult) -> list[tuple[int, list[str], str]]:
     """Returns each wave's number, its nodes, and how many of them have each status."""
     by_wave = defaultdict(list)
@@ -251,23 +312,19 @@ def _waves(sku: SkuResult) -> list[tuple[int, list[str], str]]:
     return waves
 
 
-def _heat_map_rows(sku: SkuResult, most_cells: int) -> list[NodeResult]:
-    statuses = list(Status)
-
-    def worst_first(node: NodeResult) -> tuple[int, float]:
-        largest_change = max(cell.tolerances or 0 for cell in node.cells.values())
-        return statuses.index(node.status), -largest_change
-
-    measured = sorted((node for node in sku.nodes if node.cells), key=worst_first)
-    return measured[: most_cells // max(len(_benchmarks(sku)), 1)]
-
-
-def _shade(cell: Cell) -> str:
-    """The cell's CSS class: failed, or worse or better by so many halves of the tolerance."""
-    if cell.outcome is Outcome.REGRESSION:
-        return "x"
-    halves = max(min(int(2 * (cell.tolerances or 0)), 2), -1)
-    return {-1: "b", 0: "", 1: "w", 2: "ww"}[halves]
+def _readings(sku: SkuResult) -> Iterator[Reading]:
+    """Yields each node's status, and its worst change in each benchmark."""
+    is_held = sku.decision is Decision.HOLD and sku.reason.why not in _UNDER_WAY
+    for node in sku.nodes:
+        target, tone = Target(sku.sku, node.node), _STATUS_TONES.get(node.status, Tone.SOFT)
+        is_open = is_held and node.status is Status.UNDECIDED
+        failed = is_open or node.status in (*FAILED, *LEFT_OUT) or node.reason == NO_ROOM
+        why = "; ".join(filter(None, (in_words(node.reason), recovery(node))))
+        yield Reading(target, "(the node)", tone, failed, label=node.status, note=why)
+        for name, cell in node.cells.items():
+            tone = Tone(cell.outcome)
+            failed = tone is Tone.REGRESSION or (is_open and tone is Tone.INCONCLUSIVE)
+            yield Reading(target, name, tone, failed, cell.metric, change_of(cell), cell.tolerances)
 
 
 @dataclass(frozen=True)
@@ -281,31 +338,41 @@ class FleetReport:
     @cached_property
     def document(self) -> Document:
         verdict, at, control = self.verdict, self.at, self.verdict.control
-        decisions = [sku.decision for sku in verdict.skus]
-        counts = ", ".join(f"{decisions.count(d)} {d.upper()}" for d in Decision if d in decisions)
-        is_running = control and control.state is not ControllerState.FINISHED
+        skus, state, decision = self._worst_first, _state(control), verdict.decision.upper()
+        counts = ", ".join(f"{n} {word}" for word, n in Counter(map(standing, skus)).items())
+        # Until the controller has ended, only a STOP is final.
+        title = [decision] if verdict.decision is Decision.STOP or not state else []
         return Document(
-            [_sku_line(sku, with_stacks=control is not None) for sku in verdict.skus],
+            [_sku_line(sku, control) for sku in verdict.skus],
             outcome=Tag(verdict.decision, TONES[verdict.decision]),
-            headline=f"{counts} of {count(len(decisions), 'SKU')}",
-            title=f"Canary: {verdict.decision.upper()}",
+            headline="; ".join(
+                filter(None, (f"{counts} of {count(len(skus), 'SKU')}", _progress(verdict)))
+            ),
+            title=f"Canary: {', '.join(filter(None, [*title, state]))}",
             subject=" · ".join(filter(None, (_stacks(verdict), f"{at:%Y-%m-%d %H:%M} UTC"))),
             error_rates=(
                 f"a false STOP in at most {format_percent(verdict.false_alarm)} of rollouts, "
                 f"a false GO in at most {format_percent(verdict.false_pass)} for each metric"
             ),
-            summary=[_controller_line(control)] if control and is_running else [],
+            summary=[_controller_line(control)] if control and state else [],
             steps=[Step(*step) for step in fleet_steps(verdict, self.made_by)],
         )
 
-    def render_html(self) -> str:
+    @cached_property
+    def _worst_first(self) -> list[SkuResult]:
+        return sorted(self.verdict.skus, key=lambda sku: list(Decision).index(sku.decision))
+
+    def render_html(self, is_kept: bool = False) -> str:
+        """Renders the page. That of a rollout reloads itself, unless it is a copy to be kept."""
         verdict = self.verdict
-        worst_first = sorted(verdict.skus, key=lambda sku: list(Decision).index(sku.decision))
+        readings = [reading for sku in verdict.skus for reading in _readings(sku)]
         return render_page(
             "fleet.html",
             self.document,
             str(self.made_by),
-            verdict=replace(verdict, skus=tuple(worst_first)),
+            skus=self._worst_first,
+            map=NodeMap(sorted(readings, key=lambda reading: -(reading.size or 0))),
+            reloads=verdict.control and not is_kept,
             started=self.at,
             tones=TONES,
             control=verdict.control,
@@ -315,16 +382,23 @@ class FleetReport:
             alike=alike,
             recovery=recovery,
             stacks_in=stacks_in,
-            benchmarks_of=_benchmarks,
+            standing=standing,
+            whereabouts=whereabouts,
+            listed=listed,
             waves_of=_waves,
-            rows_of=lambda sku: _heat_map_rows(sku, MOST_CELLS // len(verdict.skus)),
-            text=change_of,
             in_words=in_words,
             why_decided=why_decided,
-            shade=_shade,
         )
 
     def publish(self, out: Path, keep: Keep | None = None) -> Path:
+        def keep_at_rest(files: Files) -> None:
+            if keep:
+                keep(
+                    {**files, REPORT: self.render_html(is_kept=True)}
+                    if self.verdict.control
+                    else files
+                )
+
         files: dict[str, str | bytes] = {
             "canary.json": render_fleet_json(self.verdict),
             REPORT: self.render_html(),
@@ -332,4 +406,4 @@ class FleetReport:
             SUMMARY: within(render_markdown(self.document)),
             METRICS: render_fleet_prometheus(self.verdict, self.at.timestamp()),
         }
-        return write_report(out, files, keep=keep)
+        return write_report(out, files, keep=keep_at_rest)

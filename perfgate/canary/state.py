@@ -51,6 +51,7 @@ class Rollout:
         self.next_batch = 0
         self.hooks = HookLog()
         self.switched: dict[str, datetime] = {}  # When a node's last apply or rollback began.
+        self.shown: dict[str, str | None] = {}  # The stack that a node has shown since then.
         self.measured: set[tuple[int, Phase]] = set()
         self.closed: dict[int, Closed] = {}
         self.soaks: dict[int, datetime] = {}
@@ -130,6 +131,7 @@ class Rollout:
     def _forget(self, sku: str) -> None:
         for name in self.courses[sku].nodes:
             self.hooks.forget(name)
+            self.shown.pop(name, None)
         self.batches = [batch for batch in self.batches if batch.sku != sku]
         self.approved = {(other, wave) for other, wave in self.approved if other != sku}
         for by_sku in (self.courses, self.requests, self.nodes, self.atypical, self.decided):
@@ -148,6 +150,7 @@ class Rollout:
     def _switch(self, started: Hooked, at: datetime) -> None:
         """Marks the node as changing. What it has is not known until it has been asked."""
         self.switched[started.node] = at
+        self.shown.pop(started.node, None)
         for results in self.nodes.values():
             if result := results.get(started.node):
                 results[result.node] = result.after(
@@ -170,6 +173,7 @@ class Rollout:
             reason = FleetReason(Because.GOT_NEW, stack=course.new)
             result = result.anew(NodeEvent.SHOWS_NEW, reason=reason, loaded=found.loaded)
         self.nodes[found.sku][name] = result
+        self.shown[name] = found.stack or None
         if found.stack:
             self.hooks.correct(name, is_changed=has_new)
 
@@ -197,6 +201,16 @@ class Rollout:
         """Returns the stack that the node should have, by the journal."""
         course = self.courses[sku]
         return course.new if self.hooks.state(node).is_changed else course.old
+
+    def known_stack(self, sku: str, node: str) -> str | None:
+        """Returns the stack that the node has, or None if that is in doubt."""
+        result = self.nodes[sku][node]
+        if result.loaded == UNKNOWN:
+            return None
+        if result.status in (*UPGRADED, Status.UNJUDGED):
+            return self.courses[sku].new
+        is_in_doubt = result.status in (*UNSETTLED, *RETRIED)
+        return self.shown.get(node, None if is_in_doubt else self.stack_on(sku, node))
 
     @property
     def open_batches(self) -> list[Batch]:

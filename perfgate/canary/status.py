@@ -97,6 +97,10 @@ def _control(rollout: Rollout, folder: Path, holder: str | None, skus: Sequence[
         go_on=tuple(dict.fromkeys(rollout.requests[sku].flags for sku in undecided + held)),
         to_undo=tuple(filter(needs_undoing, skus)),
         to_bisect={request.course.sku: request.globs for request in requests if request.is_pinned},
+        stacks={
+            node: rollout.known_stack(sku, node) for sku in skus for node in rollout.nodes[sku]
+        },
+        is_rollback=bool(presence and presence.is_rollback),
     )
 
 

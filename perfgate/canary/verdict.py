@@ -170,6 +170,8 @@ class Control:
     go_on: tuple[tuple[str, ...], ...]  # With these flags, `canary --apply` ends what is half done.
     to_undo: tuple[str, ...]  # These SKUs have no GO, and a node that a rollback would put right.
     to_bisect: dict[str, tuple[str, ...]]  # Each SKU whose stacks allow a bisect has its globs.
+    stacks: dict[str, str | None]  # Each node has the stack that it runs, unless that is in doubt.
+    is_rollback: bool = False
 
     @property
     def is_alive(self) -> bool:

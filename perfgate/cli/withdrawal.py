@@ -8,10 +8,12 @@ before typer can refuse the others.
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from perfgate.cli.flags import values_by_flag
 from perfgate.cli.options import CANARY_OUT, HISTORY_OUT, OUTLIERS_OUT, WATCH_OUT
+from perfgate.model.errors import InputError
 from perfgate.store import reports
 
 # The default folder of each command, and the files that hold its verdict. A bisect is not here:
@@ -24,7 +26,7 @@ _VERDICTS: dict[str, tuple[Path | None, tuple[str, ...]]] = {
     "canary": (CANARY_OUT, reports.CANARY_FILES),
     "canary watch": (WATCH_OUT, reports.VERDICT_FILES),
 }
-_CANARY_REPORTERS = {"judge", "status", "watch", "--apply"}
+_CANARY_REPORTERS = {"judge", "watch", "--apply"}
 _ORDERS = {"pause", "resume", "stop"}
 _NO_VERDICT = {"-h", "--help", "--version"}
 _UNFINISHED = "perfgate_unfinished_since_timestamp_seconds"
@@ -33,7 +35,7 @@ _UNFINISHED = "perfgate_unfinished_since_timestamp_seconds"
 def withdraw_verdict(words: Sequence[str], failed: bool = False) -> None:
     """Deletes the verdict that this command line is going to replace, if perfgate wrote it.
 
-    A canary without --apply only shows its plan, so it leaves the verdict unless it has `failed`.
+    A canary's plan and its `status` change nothing, so they leave the verdict unless they `failed`.
     """
     command = words[0] if words else ""
     if command.startswith("-"):  # A flag that stands before the command is a usage error too.
@@ -47,13 +49,26 @@ def withdraw_verdict(words: Sequence[str], failed: bool = False) -> None:
             return
         if subcommand == "watch" or values["--prometheus"]:  # A folder or SKU may be named so too.
             command = "canary watch"
-    from perfgate.store.owned import OwnedFolder
-
     default, names = _VERDICTS[command]
     if out := Path(values["--out"][-1]) if values["--out"] else default:
-        OwnedFolder(out).remove(*names)
+        _withdraw_files(out, names)
     if command == "canary watch" and values["--prometheus"]:
         _withdraw_passes(Path(values["--prometheus"][-1]))
+
+
+def _withdraw_files(out: Path, names: tuple[str, ...]) -> None:
+    """Deletes the files. A page that reloads itself gets a stand-in, or its tab would be lost."""
+    from perfgate.store.owned import OwnedFolder
+    from perfgate.store.recognition import is_reloading
+
+    folder = OwnedFolder(out)
+    if is_reloading(out / reports.REPORT):
+        from perfgate.report.html import render_template
+
+        with suppress(InputError):  # Even on a full disk, the verdict must go.
+            folder.write({reports.REPORT: render_template("pending.html").encode()}, names)
+            return
+    folder.remove(*names)
 
 
 def _withdraw_passes(path: Path) -> None:

@@ -1,6 +1,8 @@
-"""Expands lists of nodes in Slurm's notation, and says whether a SKU applies to a host."""
+"""Expands and folds lists of nodes in Slurm's notation, and says whether a SKU is for a host."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import product
@@ -31,6 +33,27 @@ def expand_nodes(*lists: str) -> list[str]:
         for item in items or [written]:
             names += _expanded(item, at_most=MAX_NODES - len(names))
     return names
+
+
+def fold_nodes(names: Iterable[str]) -> list[str]:
+    """Returns the items from which `expand_nodes` makes these names, such as `gpu[01-40,43]`."""
+    numbers: dict[tuple[str, str], list[str]] = defaultdict(list)
+    items = []
+    for name in names:
+        if found := re.fullmatch(r"(.*?)(\d{1,9})(\D*)", name):
+            numbers[found[1], found[3]].append(found[2])
+        else:
+            items.append(name)
+    for (head, tail), written in numbers.items():
+        spans: list[list[str]] = []
+        for number in sorted(written, key=lambda digits: (len(digits), digits)):
+            if spans and number == str(int(spans[-1][-1]) + 1).zfill(len(spans[-1][0])):
+                spans[-1][1:] = [number]
+            else:
+                spans.append([number])
+        inside = ",".join("-".join(span) for span in spans)
+        items.append(f"{head}[{inside}]{tail}" if written[1:] else f"{head}{inside}{tail}")
+    return items
 
 
 def _expanded(item: str, at_most: int) -> list[str]:

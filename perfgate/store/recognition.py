@@ -81,6 +81,11 @@ def is_metrics(path: Path) -> bool:
     return _begins(path, _REPORT_BEGINNINGS[reports.METRICS])
 
 
+def is_reloading(path: Path) -> bool:
+    """Tells whether this is a page that reloads itself, as a rollout's does."""
+    return _begins(path, _PAGE + rb'\s*(<noscript>)?<meta http-equiv="refresh"')
+
+
 def is_schema(path: Path) -> bool:
     return _begins(path, rb'\{\s*"\$schema".*"SkuSection".*"StackSection".*"title": "Matrix"')
 

@@ -193,7 +193,9 @@ def test_while_a_hook_runs_the_page_the_heartbeat_and_the_log_go_on(site, monkey
     assert re.search(r"(?m)^[\d:]{8}Z this should take about \d+ min$", done.err)
     assert re.search(r"(?m)^[\d:]{8}Z still at work .*: running the apply hook on a1", done.err)
     assert 'http-equiv="refresh"' in pages[0] and "wave 1: changing a1" in pages[0]
-    assert "refresh" not in metrics.with_name("report.html").read_text()
+    assert "Canary: running" not in metrics.with_name("report.html").read_text()
+    (kept,) = site.folder.glob("perfgate-results/*/report.html")
+    assert "location.reload" not in kept.read_text()
     for name in re.findall(r"perfgate_canary_\w+", (ROOT / "deploy/alerts.yaml").read_text()):
         assert f"\n{name}" in metrics.read_text()
 

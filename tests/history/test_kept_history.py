@@ -203,6 +203,7 @@ def test_each_dot_of_120_nights_opens_its_own_night_and_sku(browser, tmp_path):
                 page.mouse.click(round(x), round(y))
             own = "sku=a100&stack=r550&node=gpu02"
             assert page.evaluate("clicked") == [f"{day}.html#{own}" for day in days]
+            assert layout_faults(page) == []
 
 
 def test_the_page_is_whole_without_its_script(browser, page_file):

@@ -1,5 +1,6 @@
 """The canary's and the bisect's controls and layout, at the widths of a laptop and of a phone."""
 
+import re
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from perfgate.canary.report import FleetReport
 from perfgate.model.findings import Code
 from perfgate.store import documents
 from tests.canary.test_canary import fleet
-from tests.support.browser import HOSTILE, PHONE, opened, shown, unreadable, widths
+from tests.support.browser import HOSTILE, opened, shown, unreadable, widths
 from tests.support.gates import GATE
 from tests.support.recorded import FIXTURES
 from tests.support.runs import TODAY
@@ -22,25 +23,6 @@ def sorted_by(page, table, column):
     button.click()
     yield
     button.dblclick()
-
-
-def test_the_canary_page_is_filtered_and_stays_so_when_it_reloads(browser, tmp_path):
-    verdict = fleet(6, "ab", **{f"b{n}": {"harm": 1.25} for n in range(1, 7)}).roll_out()
-    html = FleetReport(verdict, GATE, TODAY).render_html()
-    path = tmp_path / "report.html"
-    path.write_text(html.replace("<style>", '<meta http-equiv="refresh" content="900"><style>'))
-    with opened(browser, path) as page:
-        assert "old to new · 2026-06-01" in page.inner_text("h1")
-        for _ in widths(page):
-            with sorted_by(page, "#s2 .heat", "node"):
-                assert shown(page, "#s2 .heat tbody th")[::2] == [f"a{n}" for n in range(1, 7)]
-            page.get_by_label("Failures only").check()
-            page.get_by_label("Benchmark").fill("b0")
-            page.get_by_label("Node").select_option("b2")
-            assert shown(page, ".heat td") == ["✕ 25.2% slower"]
-        page.get_by_label("SKU").select_option("a")
-        page.reload()
-        assert shown(page, "section h2") == ["a"]
 
 
 def test_the_bisect_page_is_filtered_and_fits_long_names(browser):
@@ -61,18 +43,22 @@ def test_the_fleet_page_leads_with_the_worst_sku_and_names_its_nodes(browser):
     world = fleet(12, "ab", a3={"faults": {"old": Code.NODE_SILENT}}, a5={"slow": 1.3}, **harmed)
     verdict = world.roll_out()
     verdict = replace(verdict, skus=(replace(verdict.skus[0], notes=(HOSTILE,)), verdict.skus[1]))
-    page = browser.new_page(viewport={"width": PHONE, "height": 800})
-    page.set_content(FleetReport(verdict, GATE, TODAY).render_html())
-
-    assert page.locator("script[src], img").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
-    assert "STOP b: it harms b1, b2" in page.locator(".finding .headline").first.inner_text()
-    assert page.locator(".heat td.x").count() == 2
-    assert page.locator("#s2 .heat tbody tr").count() == 11
-    assert page.locator("tr", has_text="silent").inner_text().startswith("a3")
-    text = page.inner_text("body")
-    for expected in ("proved recovered", "Slow before", "a5 b", "wave 3", "driver 550.54"):
-        assert expected in text
+    with opened(browser, FleetReport(verdict, GATE, TODAY).render_html()) as page:
+        assert page.locator("script[src], img").count() == 0
+        assert "old to new · 2026-06-01" in page.inner_text("h1")
+        assert "b: it harms b1, b2" in page.inner_text("header")
+        assert page.locator("#s2 tr", has_text="silent").inner_text().startswith("a3")
+        text = page.inner_text("body")
+        for expected in ("proved recovered", "Slow before", "a5 b", "wave 3", "driver 550.54"):
+            assert expected in text
+        for _ in widths(page):
+            page.get_by_label("Failures only").check()
+            assert shown(page, ".map thead th") == ["b b1", "b b2", "a a3"]
+            page.locator(".map tr", has_text="b0").locator("td a").last.click()
+            page.wait_for_function("document.querySelectorAll('.readings tbody').length === 1")
+            assert re.fullmatch(
+                r"b b2 b0 median ✕ regression 2\d.\d% slower", *shown(page, ".readings tbody")
+            )
 
 
 def test_the_bisect_page_plots_each_measured_release(browser):
