@@ -133,7 +133,8 @@ def _of_listed(worker: StackWorker, question: _Question) -> list[Checkup]:
     if matching and not sku.name:  # Two drivers may list one card.
         first = min(matching, key=lambda device: device.type == "cpu")
         sku = replace(sku, device=replace(sku.device, type=first.type, platform=first.platform))
-    checks, chosen = driver.check_devices(worker, [sku], on_bus=False)
+    skus = [sku] if sku.name or sku.has_device else []
+    checks, chosen = driver.check_devices(worker, skus, on_bus=False)
     if not chosen:
         return checks
     checks += _count(chosen, question)

@@ -84,7 +84,7 @@ def main_vendor() -> str | None:
     on_bus = list(cards().values())
     if on_bus:
         return max(VENDORS.values(), key=on_bus.count)
-    return "NVIDIA" if (ROOT / "dev/nvidiactl").exists() else None
+    return "NVIDIA" if any(ROOT.glob("dev/nvidia[0-9]*")) else None
 
 
 def stacks_for(vendor: str) -> list[Stack]:

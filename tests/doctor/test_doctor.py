@@ -75,6 +75,7 @@ def test_an_icd_that_names_a_library_which_is_no_driver(node):
 def test_an_empty_vendor_directory(node):
     (node.folder / "vendors/pocl.icd").unlink()
     assert "vendors is empty" in first_line(node)
+    assert "no platform lists a device" in first_line(node, "--probe", "--timeout", "30s")
 
 
 @on_x86

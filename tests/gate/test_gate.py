@@ -207,12 +207,12 @@ def test_stored_files_hold_no_secrets(project, fault):
     assert [s for s in (*secrets.values(), "in-the-matrix-778899") if s.encode() in stored] == []
 
 
-def hanging_gate(project, fault):
+def hanging_gate(project, fault, forks=False):
     """A gate whose candidate is stuck in the driver, under a launcher that stays its parent."""
     stuck = project.folder / "stuck"
     launcher = {"launcher": ["sh", "-c", '"$@"; true', "sh"]}
     project.matrix(candidate=fault("wedge", FAULT_FILE=str(stuck)) | launcher, policy=LENIENT)
-    gate = project.start("gate", "-k", "launch.empty")
+    gate = project.start("gate", "-k", "launch.empty", forks=forks)
     wait_for(stuck.exists)
     return gate
 
@@ -236,7 +236,7 @@ def test_an_interrupt_leaves_no_process_and_no_file(project, fault, number):
 
 
 def test_a_second_gate_waits_for_the_device(project, fault):
-    first = hanging_gate(project, fault)
+    first = hanging_gate(project, fault, forks=True)
     second = project.start("gate", "-k", COPY, "--candidate", "old", "--out", "second", forks=True)
     try:
         assert "waiting for another perfgate" in second.stderr.readline()
