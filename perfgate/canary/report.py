@@ -40,7 +40,6 @@ from perfgate.report.prometheus import new_gauge
 from perfgate.report.words import printable
 from perfgate.store.reports import JUNIT, METRICS, REPORT, SUMMARY
 
-_MOST_GROUPS = 12
 _MOST_STEPS = 6
 TONES = {Decision.STOP: Tone.REGRESSION, Decision.HOLD: Tone.INCONCLUSIVE, Decision.GO: Tone.PASS}
 _CELL_KEYS = ("metric", "outcome", "change", "tolerances")
@@ -124,17 +123,14 @@ def _progress(verdict: FleetVerdict) -> str:
 
 
 def _sku_line(sku: SkuResult, control: Control | None) -> Line:
-    troubles = _lines_of_troubled(sku)
     below = [Line(tally(sku), tone=Tone.SOFT)]
     for label, nodes in whereabouts(sku, control):
         names = some(listed(nodes, MOST_NAMES), MOST_NAMES)
         below.append(Line(f"{label}: {names if len(names) <= 300 else some(nodes, MOST_NAMES)}"))
-    below += map(Line, troubles[:_MOST_GROUPS])
+    below += [Line(trouble, tone=Tone.STRONG) for trouble in _lines_of_troubled(sku)]
     asides = []
     if sku.counts[Status.UNDECIDED]:
         asides.append("an undecided node has too much noise or too few samples by itself")
-    if len(troubles) > _MOST_GROUPS:
-        asides.append("the report and --json name the rest")
     if sku.slow_before:
         slow = [f"{node} ({why})" for node, why in sku.slow_before.items()]
         below.append(Line(f"slow before: {some(slow)}"))
@@ -239,7 +235,7 @@ def _steps_of(
         words = ["--stacks", f"{sku.old},{sku.new}", "--sku", sku.sku, "--node", harmed[0]]
         words += [word for glob in verdict.control.to_bisect[sku.sku] for word in ("-k", glob)]
         bisect = made_by.command("bisect", "--apply", *words)
-        yield "find the release, with those between them added", bisect
+        yield "find the release, with those between added (it changes that node for each)", bisect
     if unfit:
         yield f"check {unfit[0]}", made_by.command("doctor", "--sku", sku.sku, "--node", unfit[0])
 
