@@ -87,7 +87,7 @@ def named_on(hosts, folder, slowed, rate):
         return done.stdout
 
     with hosts[slowed].slowed(rate) if slowed else nullcontext():
-        perfgate("run", "-k", "fabric.all-reduce", "--rounds", "2", "-o", "runs/all.json")
+        perfgate("run", "-k", "fabric.all-reduce", "--rounds", "3", "-o", "runs/all.json")
     measured = json.loads((folder / "runs/all.json").read_text())["measurements"]
     noted = {m["target"]["node"] for m in measured for n in m["notes"] if n["code"] == "slow-node"}
     outliers = json.loads(perfgate("outliers", "runs", "--json"))["outliers"]

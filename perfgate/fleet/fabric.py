@@ -9,6 +9,7 @@ import resource
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from statistics import fmean
 from typing import Generic, TypeVar, cast
 
 from perfgate.fleet.job import Answer, Job
@@ -19,12 +20,13 @@ from perfgate.measure.selection import Selection
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault, Trait
+from perfgate.model.levels import Level
 from perfgate.model.profile import Setup
 from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Result, Target, leader_of
 from perfgate.model.units import count, format_percent, some
 from perfgate.progress import Progress
-from perfgate.stats.levels import level_value
+from perfgate.stats.levels import levels_of
 
 R = TypeVar("R")
 _Join = Callable[[Measurement, Measurement], Measurement]
@@ -130,15 +132,16 @@ class Fabric(Generic[R]):
         return [(node, self._trial(results, group)) for node, results in shared.items()]
 
     def _trial(self, results: Sequence[R], group: Group) -> Trial[Sequence[R]]:
-        policy, levels = self._selection.plan.policy, {}
-        for key, benchmark, level in _levels(results):
+        policy, levels, errors = self._selection.plan.policy, {}, {}
+        for key, benchmark, runs in _levels(results):
             self._gaps[key] = least_gap(benchmark, policy.of(self._job.sku))
-            levels[key] = level
+            levels[key] = benchmark.sign * fmean(math.log(run.value) for run in runs)
+            errors[key] = math.hypot(*(run.error or 0.0 for run in runs)) / len(runs)
         sides = [side for result in results for side in measurements_in(result)]
         faults = [fault for side in sides for fault in unwaived(side, policy.waivers, today=None)]
         is_evidence = any(not fault.code.has(Trait.UNSOUND) for fault in faults)
         is_evidence |= self._job.is_paired and not faults
-        return Trial(results, group, levels, bool(faults) or not results, is_evidence)
+        return Trial(results, group, levels, bool(faults) or not results, is_evidence, errors)
 
     def _of_node(self, search: Search[Sequence[R]], node: str) -> Sequence[R]:
         trial = search.verdict_on(node)
@@ -166,18 +169,14 @@ class Fabric(Generic[R]):
         return second if max(shares, key=abs, default=0) > 0 else first
 
 
-def _levels(results: Sequence[object]) -> Iterator[tuple[Key, Benchmark, float]]:
-    """Yields each number's level under each candidate, as a logarithm of which more is worse."""
+def _levels(results: Sequence[object]) -> Iterator[tuple[Key, Benchmark, Sequence[Level]]]:
+    """Yields each time or rate under each candidate, with its level in each run."""
     for candidate, result in enumerate(results[place] for place in _leading(results)):
-        for measured in measurements_in(result)[-1].results:
-            benchmark, value = measured.benchmark, 0.0
-            if isinstance(result, Reading):
-                runs = result.levels.get(benchmark.name, {}).get("median", ())
-                value = sum(run.value for run in runs) / max(len(runs), 1)
-            elif "median" in benchmark.metrics and (series := measured.series.get("latency")):
-                value = level_value(series, "median")
-            if value > 0 and benchmark.unit != "B":  # The network has no part in a memory's size.
-                yield Key(benchmark.name, candidate), benchmark, benchmark.sign * math.log(value)
+        measured = measurements_in(result)[-1].results
+        levels = result.levels if isinstance(result, Reading) else levels_of(measured)
+        for benchmark in (its.benchmark for its in measured if its.benchmark.unit != "B"):
+            if runs := levels.get(benchmark.name, {}).get("median"):
+                yield Key(benchmark.name, candidate), benchmark, runs
 
 
 def _leading(results: Sequence[R]) -> list[int]:

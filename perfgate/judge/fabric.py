@@ -24,6 +24,7 @@ _FAULTY_TRIES = 2  # A fault is no matter of noise, and each hang costs a timeou
 _TOLERANCES, _SPREADS = 2, 5  # A slow node is beyond so many of both.
 _SUSPECT = 0.75  # A node goes again at this share of what would name it.
 _ENOUGH = 8  # So many groups show how far good ones scatter.
+_MOST_BY_CHANCE = math.log(4)  # However noisy a few groups are, so much slower is slow.
 _MAD_TO_SPREAD = 1.4826
 
 
@@ -41,14 +42,16 @@ def least_gap(benchmark: Benchmark, policy: SkuPolicy) -> float:
     return _TOLERANCES * math.log1p(rules.tolerance)
 
 
-def usual_and_gap(levels: Sequence[float], least: float) -> tuple[float, float]:
+def usual_and_gap(levels: Sequence[float], least: float, noise: float) -> tuple[float, float]:
     """Returns the level of a good group, and how far above it a slow one is. Levels are logarithms.
 
-    The nodes of a group share a level, which counts once. Of few groups, most may be slow.
+    The nodes of a group share a level, which counts once. Of few groups, most may be slow, and
+    only the `noise` between their rounds tells how far they differ by chance.
     """
     distinct = np.unique(levels)
     if len(distinct) < _ENOUGH:
-        return float(np.quantile(levels, 0.25, method="lower")), least
+        by_chance = min(_SPREADS * math.sqrt(2) * noise, _MOST_BY_CHANCE)
+        return float(np.quantile(levels, 0.25, method="lower")), max(least, by_chance)
     usual = float(np.median(distinct))
     spread = _MAD_TO_SPREAD * float(np.median(np.abs(distinct - usual)))
     return usual, max(least, _SPREADS * spread)
@@ -63,6 +66,7 @@ class Trial(Generic[T]):
     levels: Mapping[Key, float] = field(default_factory=dict)  # As logarithms; more is worse.
     has_failed: bool = False
     is_evidence: bool = False  # It speaks against the stack, so only another culprit excuses it.
+    errors: Mapping[Key, float] = field(default_factory=dict)  # These are the levels' own.
 
     def partners_of(self, node: str) -> Group:
         return tuple(other for other in self.group if other != node)
@@ -99,12 +103,16 @@ class Search(Generic[T]):
             groups = self._groups_for(self._due()) if self.passes < MOST_PASSES else []
 
     def _set_bars(self) -> None:
-        best = defaultdict(list)
+        best, errors = defaultdict(list), defaultdict(list)
         for trials in self.trials.values():
+            for key, error in (entry for trial in trials for entry in trial.errors.items()):
+                errors[key].append(error)
             of_node = [trial.levels for trial in trials if not trial.has_failed]
             for key in {key for levels in of_node for key in levels}:
                 best[key].append(min(levels[key] for levels in of_node if key in levels))
-        self._bars = {key: usual_and_gap(levels, self._gaps[key]) for key, levels in best.items()}
+        for key, levels in best.items():
+            noise = math.hypot(*errors[key]) / math.sqrt(len(errors[key]) or 1)
+            self._bars[key] = usual_and_gap(levels, self._gaps[key], noise)
 
     def excess(self, trial: Trial[T]) -> dict[Key, float]:
         """Returns by how much each level is above the usual one."""

@@ -59,6 +59,18 @@ def test_one_slow_node_is_named_wherever_it_stands_and_a_clean_fleet_names_none(
         assert search.passes <= (MOST_PASSES if slow or count % size else 1)
 
 
+def test_the_noise_of_a_few_busy_hosts_names_no_good_node_and_hides_no_slow_one():
+    random, wrong = Random(0), 0
+    for slow in "abcd----" * 25:
+
+        def level_of(group, slow=slow):
+            return 3 * (slow in group) + random.gauss(0, 0.25)
+
+        search = searched("abcd", level_of, errors={KEY: 0.2})
+        wrong += set(filter(search.slow_in, "abcd")) != {slow} - {"-"}
+    assert wrong == 0
+
+
 def test_two_slow_nodes_of_one_pair_and_one_of_another_are_told_from_the_good():
     search = searched("abcdefghij", lambda group: 0.5 * bool(group & set("abc")))
     assert [node for node in "abcdefghij" if search.slow_in(node)] == list("abc")

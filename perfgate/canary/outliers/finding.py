@@ -21,6 +21,7 @@ from perfgate.judge.fleet import benchmarks_in
 from perfgate.judge.methods.margins import GROSS_FACTOR
 from perfgate.judge.readings import loaded_by
 from perfgate.model.direction import direction_of
+from perfgate.model.findings import Code
 from perfgate.model.pair import Split
 from perfgate.model.policy import Policy
 from perfgate.model.run import Floats, Ints, Target
@@ -58,12 +59,15 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
     nodes = np.array([number for number, visit in enumerate(sound.values()) for _ in visit])
     levels = table_of(readings, checks)[LEVEL]
     medians, low, high = _bounds(levels, nodes, checks)
-    # The nodes of a pair have one level, so they are no independent peers.
+    # The nodes of a pair have one level, so only a run that tried other partners can name one.
+    notes = ({note.code for note in reading.measurement.notes} for reading in readings)
+    is_singled_out = np.array([Code.SLOW_NODE in codes for codes in notes])
     spans_nodes = np.array([check.benchmark.nodes > 1 for check in checks])
     for column in np.flatnonzero(spans_nodes & np.isfinite(levels).any(axis=0)).tolist():
         measured = levels[np.isfinite(levels[:, column]), column].tolist()
         least = least_gap(checks[column].benchmark, policy.of(sku))
-        medians[column], high[:, column] = usual_and_gap(measured, least)
+        medians[column], gap = usual_and_gap(measured, least, noise=math.inf)
+        high[:, column] = np.where(is_singled_out, least / 2, gap)
         low[:, column] = -math.inf
     changes = levels - medians
     loaded = {node: loaded_by(visit) for node, visit in sound.items()}
@@ -75,6 +79,10 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
     whole_nodes = [card.whole_node for card in cards]
     outliers = []
     is_named = (changes < low) | (changes > high)
+    is_shared = is_named & spans_nodes & ~is_singled_out[:, None]
+    is_named &= ~is_shared
+    why = "it is slow on the network, or its partner is; measure all nodes in one `perfgate run`"
+    gaps += [Gap(sku, names[nodes[row]], why) for row in np.flatnonzero(is_shared.any(axis=1))]
     for row, column in np.argwhere(is_named).tolist():
         check, node = checks[column], names[nodes[row]]
         outliers.append(
