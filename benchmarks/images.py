@@ -14,8 +14,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
+import numpy as np
 from common import COMMAND, STACKS, table
 
 from perfgate.measure.stacks import cache
@@ -42,14 +42,14 @@ MATRIX = {
 
 
 def timed_gate(folder, stack, flags):
-    """Returns the seconds of a gate of this stack against itself, and its most rounds."""
+    """Returns the seconds, CPU seconds and most rounds of a gate of this stack against itself."""
     argv = [*AS_USER, COMMAND, "gate", "--json", "--baseline", stack, "--candidate", stack, *flags]
-    start = time.perf_counter()
+    start, used = time.perf_counter(), sum(os.times()[2:4])
     done = subprocess.run(argv, cwd=folder, capture_output=True, text=True, check=False)
-    seconds = time.perf_counter() - start
+    seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - used
     if done.returncode not in (0, 3):
         raise SystemExit(done.stderr)
-    return seconds, max(metric["rounds"] for metric in json.loads(done.stdout)["metrics"])
+    return seconds, cpu, max(metric["rounds"] for metric in json.loads(done.stdout)["metrics"])
 
 
 def compared(folder, case, turns):
@@ -57,9 +57,15 @@ def compared(folder, case, turns):
     for turn in range(turns):
         for stack in sorted(gates, reverse=turn % 2 == 0):
             gates[stack].append(timed_gate(folder, stack, CASES[case]))
-    outside, inside = (median(seconds for seconds, _ in gates[stack]) for stack in gates)
-    rounds = " and ".join(str(sorted({n for _, n in gates[stack]})) for stack in gates)
-    return case, rounds, f"{outside:.1f} s", f"{inside:.1f} s", f"{inside / outside:.2f}"
+    outside, inside = (np.median(gates[stack], axis=0) for stack in gates)
+    rounds = " and ".join(str(sorted({n for *_, n in gates[stack]})) for stack in gates)
+    ratios = [f"{ratio:.2f}" for ratio in (inside / outside)[:2]]
+    return (
+        case,
+        rounds,
+        *(f"{gate[0]:.1f} s ({gate[1]:.1f} s)" for gate in (outside, inside)),
+        *ratios,
+    )
 
 
 def main():
@@ -75,10 +81,10 @@ def main():
         os.environ["PATH"] = f"{apptainer.prefix}/bin:{os.defpath}"
         make_image(Path(folder, "image"), pocl.prefix)
         Path(folder, "matrix.yaml").write_text(json.dumps(MATRIX))
-        first, _ = timed_gate(folder, "inside", CASES["small"])
+        first, *_ = timed_gate(folder, "inside", CASES["small"])
         print(f"The first small gate, which also hashes the image, took {first:.1f} s.\n")
         rows = [compared(folder, case, args.turns) for case in args.cases]
-    table(["gate", "rounds", "outside", "in the image", "ratio"], rows)
+    table(["gate", "rounds", "outside (CPU)", "in the image (CPU)", "ratio", "of CPU time"], rows)
 
 
 if __name__ == "__main__":

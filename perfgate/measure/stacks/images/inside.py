@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -52,6 +53,12 @@ def driver_named_by(icd: str) -> dict[str, str]:
         return {"refusal": str(error)}
 
 
+def _reap(*_: object) -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def _supervise(connection: socket.socket) -> None:
     """Runs one program as a supervisor on the host would, and sends back its wait status."""
     from perfgate.supervisor import supervise
@@ -77,7 +84,7 @@ def main() -> None:
     import perfgate.supervisor  # noqa: F401 - each fork then has it
     from perfgate.node import wire
 
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the supervisors.
+    signal.signal(signal.SIGCHLD, _reap)
     sources: list[Any] = [sys.stdin]
     while True:
         if sys.stdin in select.select(sources, [], [])[0]:
