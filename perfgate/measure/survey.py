@@ -14,7 +14,7 @@ from perfgate.measure.selection import Selection
 from perfgate.measure.side import SideSpec
 from perfgate.measure.stacks import cache
 from perfgate.measure.stacks.environment import ReadyStack, make_ready
-from perfgate.measure.stacks.images.container import started
+from perfgate.measure.stacks.images.container import starting
 from perfgate.measure.upgrade import unfinished_upgrade
 from perfgate.measure.worker import StackWorker, running, stop_all
 from perfgate.model.errors import InputError, Place
@@ -60,22 +60,25 @@ def ready_stacks(stacks: Sequence[Stack], progress: Progress) -> Iterator[list[R
     Each stack gets compile caches of its own, even where it is compared with itself.
     """
     with ExitStack() as held:
-        ready = []
-        for stack in stacks:
-            installed = held.enter_context(cache.use(stack, progress))
-            try:
+        installs = [held.enter_context(cache.use(stack, progress)) for stack in stacks]
+        try:
+            begun = []
+            for stack, installed in zip(stacks, installs, strict=True):
                 scratch = tempfile.TemporaryDirectory(
                     prefix="perfgate-", ignore_cleanup_errors=True
                 )
                 folder = Path(held.enter_context(scratch)).resolve()
-                container = held.enter_context(started(stack, folder, progress))
-                ready.append(make_ready(stack, installed, folder, container))
-            except OSError as error:
-                raise InputError(
-                    f"cannot write temporary files: {error.strerror}",
-                    "Free some space there, or set TMPDIR to another folder.",
-                    Place(error.filename or "TMPDIR"),
-                ) from None
+                container = held.enter_context(starting(stack, folder, progress))
+                begun.append((stack, installed, folder, container))
+            ready = [
+                make_ready(s, i, folder, once_started()) for s, i, folder, once_started in begun
+            ]
+        except OSError as error:
+            raise InputError(
+                f"cannot write temporary files: {error.strerror}",
+                "Free some space there, or set TMPDIR to another folder.",
+                Place(error.filename or "TMPDIR"),
+            ) from None
         yield ready
 
 

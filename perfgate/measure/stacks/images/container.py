@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +31,7 @@ from perfgate.scrubber.text import hide, hide_output
 
 _INSIDE = Path(__file__).with_name("inside.py")
 _ANSWER_SECONDS = 600.0  # A runtime may have to unpack the image, and a library has gigabytes.
-_END_SECONDS = 30.0
+_END_SECONDS, _GRACE_SECONDS = 30.0, 2.0
 _KEPT_SECONDS = 14 * 86400  # What is cached for an image goes after so long without a use.
 
 
@@ -134,35 +134,46 @@ def _keep_only_recent(used: Path) -> None:
 
 
 @contextmanager
-def started(stack: Stack, scratch: Path, progress: Progress) -> Iterator[Container | None]:
-    """Pulls the stack's image if it has one, and runs its container until the block ends."""
+def starting(
+    stack: Stack, scratch: Path, progress: Progress
+) -> Iterator[Callable[[], Container | None]]:
+    """Pulls the stack's image if it has one, and runs its container until the block ends.
+
+    It yields at once, so that several start together. The function waits for the container.
+    """
     if not stack.image:
-        yield None
+        yield lambda: None
         return
     runtime = runtime_for(stack)
     progress.status(hide(f"starting {stack.image} with {runtime.name}"))
     path, address = stack.image_path, scratch / "container"
-    pulled = Pulled(str(path), image_digest(path)) if path else runtime.pull(progress)
+    try:
+        pulled = Pulled(str(path), image_digest(path)) if path else runtime.pull(progress)
+    except OSError as error:
+        raise pull_failure(stack, runtime.name, str(error)) from None
     inside = [stack.python or "python3", "-ISB", str(_INSIDE)]
     argv = runtime.argv(pulled.source, _mounts(stack, scratch), scratch, inside)
     command = Command(tuple(argv), dict(os.environ), hide_output)
+    containers = []
+
+    def once_started() -> Container:
+        try:
+            hello = process.receive()
+        except WorkerFault as error:
+            raise _failure_to_start(stack, runtime, pulled, error.fault) from None
+        env, python = hello["env"], hello["python"]
+        digest = pulled.digest or _digest_of_converted(env)
+        containers.append(Container(runtime.name, digest, address, env, python, process))
+        _keep_only_recent(containers[0].cache)
+        return containers[0]
+
     with closing(WorkerProcess(command, _ANSWER_SECONDS)) as process:
         try:
-            hello = process.ask("hello", PULL_SECONDS, address=str(address))
-        except BaseException as error:
-            runtime.remove(scratch)
-            if isinstance(error, WorkerFault):
-                raise _failure_to_start(stack, runtime, pulled, error.fault) from None
-            raise
-        try:
-            env, python = hello["env"], hello["python"]
-            digest = pulled.digest or _digest_of_converted(env)
-            container = Container(runtime.name, digest, address, env, python, process)
-            _keep_only_recent(container.cache)
-            yield container
+            process.send("hello", PULL_SECONDS, address=str(address))
+            yield once_started
         finally:
-            # The runtime cleans up only if it is left to end by itself.
-            if process.finish(_END_SECONDS) != 0:
+            # A runtime cleans up only if it is left to end by itself. No pull is waited for.
+            if process.finish(_END_SECONDS if containers else _GRACE_SECONDS) != 0:
                 runtime.remove(scratch)
 
 
@@ -171,8 +182,8 @@ def fetch(stack: Stack, progress: Progress) -> None:
     if stack.image and not stack.image_path:
         with (
             tempfile.TemporaryDirectory(prefix="perfgate-") as scratch,
-            started(stack, Path(scratch), progress),
+            starting(stack, Path(scratch), progress) as once_started,
         ):
-            return
-    if stack.image:
+            once_started()
+    elif stack.image:
         runtime_for(stack)
