@@ -276,6 +276,8 @@ def _same_driver(baseline: Reference, candidate: Measurement) -> Iterator[Findin
         live = isinstance(baseline, Measurement)
         may_rotate = not live or baseline.stack.name == candidate.stack.name
         pins = _differing_pins(baseline.stack, candidate.stack, may_rotate)
+        if baseline.stack.name == candidate.stack.name:
+            pins = [key for key in pins if key != "image"]  # Its checkout or its file has moved.
         before, after = baseline.fingerprint, candidate.fingerprint
         runs_own_code = any(result.benchmark.is_own_code for result in candidate.results)
         if live and not runs_own_code and _differ_only_in_torch(baseline.stack, candidate.stack):

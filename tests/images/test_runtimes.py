@@ -238,3 +238,21 @@ def test_a_bisect_tells_the_image_from_the_settings_beside_it():
     assert list(mixes.factors) == ["env A", "image"]
     assert replace(mixes.with_bad(["image"]), name="bad") == replace(bad, env={})
     assert replace(mixes.with_bad(["env A"]), name="good") == replace(good, env=bad.env)
+
+
+@pytest.mark.slow
+def test_a_bisect_on_another_node_finds_the_first_bad_image_and_a_copy_is_no_candidate(
+    project, node
+):
+    node("enroot")
+    stacks = {name: {"image": f"{name}.sqsh"} for name in ("a", "b", "c", "copy")}
+    for name, letter in zip(stacks, "abca", strict=True):
+        project.write(f"{name}.sqsh", f"hsqs{letter}")
+    project.write("say.sh", "[ $IMAGE = c ] && echo took 9 || echo took 5")
+    say = {"command": "sh say.sh", "read": {"t": {"pattern": r"took (\d)", "unit": "s"}}}
+    skus = {"any": {"baseline": "a", "candidate": "copy", "nodes": ["n1"]}}
+    matrix = {"version": 1, "stacks": stacks, "skus": skus, "benchmarks": {"say": say}}
+    project.write("matrix.yaml", json.dumps(matrix | {"fleet": {"transport": "local"}}))
+    assert [fault["code"] for fault in project.gate().faults] == ["same-driver"]
+    done = project("bisect", "--stacks", "a,b,c", "--json")
+    assert (done.verdict["last_good"], done.verdict["first_bad"]) == ("b", "c"), done.err
