@@ -316,7 +316,8 @@ def _readings(sku: SkuResult) -> Iterator[Reading]:
         is_open = is_held and node.status is Status.UNDECIDED
         failed = is_open or node.status in (*FAILED, *LEFT_OUT) or node.reason == NO_ROOM
         why = "; ".join(filter(None, (in_words(node.reason), recovery(node))))
-        yield Reading(target, "(the node)", tone, failed, label=node.status, note=why)
+        in_cell = node.status if failed else ""
+        yield Reading(target, "node status", tone, failed, "", in_cell, label=node.status, note=why)
         for name, cell in node.cells.items():
             tone = Tone(cell.outcome)
             failed = tone is Tone.REGRESSION or (is_open and tone is Tone.INCONCLUSIVE)

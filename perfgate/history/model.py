@@ -12,6 +12,7 @@ from perfgate.ledger.encoding import Sheet
 from perfgate.model.run import Floats, Ints, Target
 
 MIN_RUNS = 6  # It takes this many runs of a metric to find a change.
+WITH_CHANGED_CODE = " with changed code"  # It ends the name of a stack under `gate --against`.
 # A pause between runs is a gap if it is this long, and this many times the usual one.
 _SHORTEST_GAP, _GAP_FACTOR = timedelta(days=7), 5
 Order = Literal["commit", "date", "number", "name"]

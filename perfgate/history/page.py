@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from perfgate.history import chart, words
 from perfgate.history.chart import Chart, chart_of
-from perfgate.history.model import History, Trend
+from perfgate.history.model import WITH_CHANGED_CODE, History, Trend
 from perfgate.history.report import history_document, render_history_json
 from perfgate.report.addresses import view_of
 from perfgate.report.folder import write_report
@@ -116,7 +116,8 @@ class HistoryReport:
             sheet = trend and trend.sheets.get(run)
             if not sheet or not page(run).endswith(".html"):
                 return page(run)
-            return page(run) + view(sku=sheet.target.sku, stack=sheet.stack, node=sheet.target.node)
+            stack = None if (sheet.stack or "").endswith(WITH_CHANGED_CODE) else sheet.stack
+            return page(run) + view(sku=sheet.target.sku, stack=stack, node=sheet.target.node)
 
         view = cache(lambda **filters: Markup.escape(view_of(**filters)))
         trends = _charted(history, events)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from perfgate.history.model import MIN_RUNS
+from perfgate.history.model import MIN_RUNS, WITH_CHANGED_CODE
 from perfgate.ledger import folder as ledger
 from perfgate.ledger.encoding import Column, Sheet
 from perfgate.ledger.sheets import sheet_of, sheets_of_baseline
@@ -55,7 +55,7 @@ class Sources:
                 continue
             if record.against:  # A proposed change of the user's code is no step of the stack.
                 sheets = [
-                    replace(sheet, stack=f"{sheet.stack} with changed code") for sheet in sheets
+                    replace(sheet, stack=f"{sheet.stack}{WITH_CHANGED_CODE}") for sheet in sheets
                 ]
             if sheets:
                 self.runs.append(Source(entry.folder, record.kind, record.started, sheets))

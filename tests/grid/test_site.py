@@ -182,6 +182,16 @@ def test_a_report_says_that_its_pass_is_partial_or_stale_and_leads_back(browser,
             assert ("It is stale: " in said) == ("safe to ship" not in said) == (env == "edited")
 
 
+def test_a_dot_opens_the_rows_of_its_own_node(browser, tmp_path):
+    lab = Lab(tmp_path, nodes=("n1", "n2"))
+    for _ in range(2):
+        lab.gate(with_report=True)
+    with opened(browser, publish(lab, tmp_path / "site").with_name("history.html")) as page:
+        page.locator("figure", has_text="n2").first.locator(".dots a").last.click()
+        page.get_by_role("button", name="Show all").wait_for()
+        assert shown(page, ".readings tbody .where") == ["n2", "n2"]
+
+
 def test_the_site_of_one_sku_or_stack_has_no_other(lab, tmp_path):
     for name, skus, stacks, other in (("a", ["b200"], [], "h100"), ("b", [], ["other"], LONG)):
         ledger = folder.read(lab.results)
