@@ -96,6 +96,7 @@ class Site:
         stand_ins = {
             "perfgate.fleet.hooks.execute": self._execute,
             "perfgate.fleet.access.ask": self._ask,
+            "perfgate.fleet.access.ask_alone": self._ask,
             "perfgate.canary.monitor.POLL": 3600,  # Its thread would make a run unrepeatable.
             "os.fsync": lambda file: None,
         }
@@ -262,7 +263,7 @@ class Site:
         for sku in re.findall(r"(?m)^GO +(\w+) \(", done.out):
             self.seen["GOs"] += 1
             remarks = re.findall(
-                r"(?m)^(?:GO |     (?!loaded)|\S+ \w+: no clear answer).*", done.out + done.err
+                r"(?m)^(?:GO |     (?!loaded|on )|\S+ \w+: no clear answer).*", done.out + done.err
             )
             for name in SKUS[sku]:
                 assert self.nodes[name].stack == "new" or name in " ".join(remarks), name
@@ -286,6 +287,7 @@ class Site:
                 elif name not in self.reverted or (asks and self.answers(name)):
                     loaded = loaded_by((self.world.reading(name, 0, 1, 1, 0),))
                     assert said["loaded"] == loaded or (node.stack, said["loaded"]) == ("old", "")
+                    assert said["stack"] in (node.stack, None), (state, said)
                     if said["status"] not in EITHER:
                         is_new = node.stack == "new"
                         assert (said["status"] in ON_NEW) == is_new, (state, said)
