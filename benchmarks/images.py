@@ -3,7 +3,7 @@
     uv run python benchmarks/images.py [small] [command] [default] [--turns 3]
 
 The image is a folder with this Python and the same PoCL, and conda-forge's Apptainer runs it.
-The tolerances are so wide that each gate ends at its first look, after the same number of rounds.
+Only medians are gated, and so loosely that each gate ends at its first look, after seven rounds.
 """
 
 import argparse
@@ -31,13 +31,12 @@ CASES = {
     "default": ["-k", "!sum"],
 }
 SUM = "{python} -c 'import numpy; numpy.ones(10**8).sum()'"
-TOLERANCES = ("tolerance", "throughput_tolerance", "p99_tolerance", "cpu_tolerance")
 MATRIX = {
     "version": 1,
     "stacks": {"outside": {"conda": STACKS["pocl"].conda}, "inside": {"image": "./image"}},
     "skus": {"cpu": {"device": {"type": "cpu"}}},
     "benchmarks": {"sum": {"command": SUM}},
-    "policy": dict.fromkeys(TOLERANCES, "900%"),
+    "policy": {"tolerance": "900%", "benchmarks": {"*": {"metrics": ["median"]}}},
 }
 
 

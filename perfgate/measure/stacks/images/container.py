@@ -154,7 +154,7 @@ def starting(
     inside = [stack.python or "python3", "-ISB", str(_INSIDE)]
     argv = runtime.argv(pulled.source, _mounts(stack, scratch), scratch, inside)
     command = Command(tuple(argv), dict(os.environ), hide_output)
-    containers = []
+    containers: list[Container] = []
 
     def once_started() -> Container:
         try:
