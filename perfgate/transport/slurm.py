@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from perfgate.commands import Output
 from perfgate.model.plan import Sku
@@ -10,6 +11,8 @@ from perfgate.transport.base import GRACE, RequestFor, Transport
 
 # A node's GPUs read as in gpu:8, or gpu:h100:4(S:0),gpu:a100:4(S:1).
 _GPUS = re.compile(r"(?:^|,)gpu:(?:[^:,(]+:)*(\d+)(?=[(,]|$)")
+# srun's own last line would hide the task's, which says why it ended.
+_EXITED = re.compile(r"(?m)^srun: error: \S+ tasks? \S+ Exited with exit code \d+$")
 
 
 def _partition(sku: Sku) -> list[str]:
@@ -54,7 +57,8 @@ class Slurm(Transport):
         argv += ["--exclusive", "--mem=0", f"--immediate={math.ceil(self.fleet.wait)}"]
         argv += [f"--time={math.ceil((self.fleet.deadline + GRACE) / 60)}", *_partition(sku)]
         argv += self._whole_node(nodes[0], sku)
-        return self._execute([*argv, *self.fleet.options, *self.agent], self.timeout, request)
+        output = self._execute([*argv, *self.fleet.options, *self.agent], self.timeout, request)
+        return replace(output, stderr=_EXITED.sub("", output.stderr))
 
     def _whole_node(self, node: str, sku: Sku) -> list[str]:
         """Returns the options that ask for the whole node.
