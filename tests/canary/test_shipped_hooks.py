@@ -1,20 +1,9 @@
-"""The hooks in deploy/hooks against the real clients, and the alert rule against promtool.
-
-The tests of Slurm and of the alert rule run on request. Unpack Debian's slurm-client, slurmctld,
-slurmd, slurm-wlm-basic-plugins, libmunge2, libhwloc15, libnuma1, libjwt0 and prometheus into one
-folder with `dpkg -x`, and run this as root:
-
-    PERFGATE_TEST_PACKAGES=FOLDER unshare -n -u sh -c 'ip link set lo up
-        ip addr add 10.9.9.9/32 dev lo; hostname localhost
-        .venv/bin/pytest -n0 tests/canary/test_shipped_hooks.py -k "slurm or alert"'
-"""
+"""The hooks in deploy/hooks against the real clients, and the alert rule against promtool."""
 
 import json
 import os
-import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -22,12 +11,12 @@ from perfgate.fleet.hooks import run_hook
 from perfgate.model.fleet import Canary
 from perfgate.model.plan import Plan
 from tests.conftest import ROOT, installed, on_x86, wait_for
-from tests.support.servers import api_server, slurm_cluster
+from tests.support.debian import on_request, unpacked
+from tests.support.hosts import network
+from tests.support.servers import api_server
 
 pytestmark = pytest.mark.driver
 HOOKS = ROOT / "deploy/hooks"
-UNPACKED = os.environ.get("PERFGATE_TEST_PACKAGES")
-on_request = pytest.mark.skipif(not UNPACKED, reason="PERFGATE_TEST_PACKAGES is not set")
 HOSTILE = 'b0 +25% "; $(touch pwned) {{ 1 / 0 }}\nsecond line'
 
 
@@ -166,22 +155,22 @@ def test_kubectl_drains_a_node_relabels_it_and_hands_it_back(hook, tmp_path, mon
 
 
 @on_request
-def test_slurm_keeps_others_off_a_reserved_node_and_lets_perfgate_on(hook, project, monkeypatch):
-    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
+def test_slurm_keeps_others_off_a_reserved_node_and_lets_perfgate_on(
+    hook, project, tmp_path_factory
+):
     with (
-        slurm_cluster(project.folder, Path(UNPACKED), ["g1", "g2", "g3"]) as env,
         ThreadPoolExecutor() as pool,
+        network(tmp_path_factory.mktemp("hosts"), ["g1", "g2", "g3"]) as hosts,
     ):
-        for key, value in env.items():
-            monkeypatch.setenv(key, value)
+        hosts.start_slurm()
+        on_head = hosts.head.launcher
 
         def slurm(line):
-            return subprocess.run(
-                line, shell=True, cwd=project.folder, capture_output=True, text=True
-            )
+            argv = [*on_head, "sh", "-c", line]
+            return subprocess.run(argv, cwd=project.folder, capture_output=True, text=True)
 
         def run(action, node, message=""):
-            return hook([HOOKS / "slurm.sh", action], node, "old", message)
+            return hook([*on_head, HOOKS / "slurm.sh", action], node, "old", message)
 
         def takes(node, options=""):
             return slurm(f"srun --immediate=2 --nodelist={node} {options} true").returncode == 0
@@ -233,5 +222,5 @@ def test_the_alert_fires_for_a_dead_controller_alone(tmp_path):
     tests = [{"interval": "1m", "input_series": inputs, "promql_expr_test": checks}]
     rules = {"rule_files": [str(ROOT / "deploy/alerts.yaml")], "tests": tests}
     (tmp_path / "test.yaml").write_text(json.dumps(rules))
-    promtool = Path(UNPACKED) / "usr/bin/promtool"
+    promtool = unpacked("prometheus") / "usr/bin/promtool"
     subprocess.run([promtool, "test", "rules", tmp_path / "test.yaml"], check=True)

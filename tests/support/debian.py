@@ -23,16 +23,17 @@ def run(*argv, **options):
     return done.stdout
 
 
-def cached(name, build):
-    """Returns the folder of that name in CACHE, which `build(folder)` fills on first use."""
+def cached(name, build, version=""):
+    """Returns the folder of that name in CACHE, which `build(folder)` fills once a version."""
     folder, done = CACHE / name, CACHE / f"{name}.done"
     CACHE.mkdir(parents=True, exist_ok=True)
     with locked(CACHE / f"{name}.lock"):
-        if not done.exists():
+        if not done.exists() or done.read_text() != version:
+            done.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             build(folder)
-            done.touch()
+            done.write_text(version)
     return folder
 
 

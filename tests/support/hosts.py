@@ -92,14 +92,14 @@ class Host:
             daemon = subprocess.Popen([*self.launcher, *map(str, argv)], **streams)
         self.hosts.daemons.append(daemon)
 
-    def wait_for(self, script):
+    def wait_for(self, script, seconds=300):
         """Waits until the shell script succeeds here."""
-        deadline = time.monotonic() + 300
+        deadline = time.monotonic() + seconds
         argv = [*self.launcher, "sh", "-c", script]
         while subprocess.run(argv, capture_output=True).returncode:
             is_running = all(daemon.poll() is None for daemon in self.hosts.daemons)
             assert is_running and time.monotonic() < deadline, f"see {self.hosts.folder}/*.log"
-            time.sleep(0.3)
+            time.sleep(1)
 
     def processes(self, word):
         """Returns the processes on this host whose command line holds the word."""
@@ -187,16 +187,23 @@ class Hosts:
         for node in self.nodes:
             self.head.wait_for(f"ssh -oBatchMode=yes {node.name} true")
 
+    def install_slurm(self):
+        """Puts the way to Slurm into `env`. Returns the folders of its daemons and its plugins."""
+        root = unpacked(*SLURM)
+        (plugins,) = root.glob("usr/lib/*/slurm-wlm")
+        self.env |= {
+            "SLURM_CONF": str(self.folder / "slurm.conf"),
+            "PATH": f"{root}/usr/bin:{self.env['PATH']}",
+            "LD_LIBRARY_PATH": f"{plugins}:{variables(root)['LD_LIBRARY_PATH']}",
+        }
+        for daemon in root.glob("usr/sbin/*-wlm"):  # Each tells by its own name what it is.
+            with suppress(FileExistsError):
+                os.link(daemon, str(daemon).removesuffix("-wlm"))
+        return root / "usr/sbin", plugins
+
     def start_slurm(self, *settings, gpus=0):
         """Starts Slurm with the partition `gpu`, further lines of slurm.conf and up to two GPUs."""
-        root, folder = unpacked(*SLURM), self.folder
-        (plugins,) = root.glob("usr/lib/*/slurm-wlm")
-        found = variables(root)
-        self.env |= {
-            "SLURM_CONF": str(folder / "slurm.conf"),
-            "PATH": f"{root}/usr/bin:{self.env['PATH']}",
-            "LD_LIBRARY_PATH": f"{plugins}:{found['LD_LIBRARY_PATH']}",
-        }
+        (daemons, plugins), folder = self.install_slurm(), self.folder
         nodes = ",".join(node.name for node in self.nodes)
         gres = f"Gres=gpu:h100:{gpus}" if gpus else ""
         text = SLURM_CONF.format(plugins=plugins, nodes=nodes, cores=os.cpu_count(), gres=gres)
@@ -210,10 +217,6 @@ class Hosts:
                 file.write(
                     f"Name=gpu Type=h100 File={folder}/nvidia{number} Flags=nvidia_gpu_env\n"
                 )
-        for daemon in root.glob("usr/sbin/*-wlm"):  # Each tells by its own name what it is.
-            with suppress(FileExistsError):
-                os.link(daemon, str(daemon).removesuffix("-wlm"))
-        daemons = root / "usr/sbin"
         self.head.start("slurmctld", daemons / "slurmctld", "-D")
         for node in self.nodes:
             node.start("slurmd", daemons / "slurmd", "-D", "-d", daemons / "slurmstepd")

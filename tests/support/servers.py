@@ -6,7 +6,6 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 SSHD = "/usr/sbin/sshd"
@@ -74,47 +73,8 @@ def ssh_nodes(folder, names, env, dead=()):
 
 
 @contextmanager
-def slurm_cluster(folder, root, names):
-    """slurmctld, and one slurmd for each node, from packages unpacked in `root`. Gives variables.
-
-    Call it only within a network namespace of its own.
-    """
-    (plugins,) = root.glob("usr/lib/*/slurm-wlm")
-    nodes = "".join(
-        f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={7000 + number} CPUs=1\n"
-        for number, name in enumerate(names)
-    )
-    (folder / "slurm.conf").write_text(
-        f"ClusterName=test\nSlurmctldHost=localhost\nPluginDir={plugins}\nSlurmUser=root\n"
-        "AuthType=auth/none\nCredType=cred/none\nProctrackType=proctrack/linuxproc\n"
-        "TaskPlugin=task/none\nSelectType=select/cons_tres\nMpiDefault=none\nReturnToService=2\n"
-        f"StateSaveLocation={folder}\nSlurmdSpoolDir={folder}/%n\nMailProg=/bin/true\n"
-        f"SlurmctldPidFile={folder}/ctld.pid\nSlurmdPidFile={folder}/%n.pid\n"
-        f"{nodes}PartitionName=gpu Nodes=ALL Default=YES\n"
-    )
-    env = {
-        "SLURM_CONF": str(folder / "slurm.conf"),
-        "PATH": f"{root}/usr/bin:{root}/usr/sbin:{os.environ['PATH']}",
-        "LD_LIBRARY_PATH": f"{plugins}:{plugins.parent}",
-    }
-    prefix = ["env", *(f"{key}={value}" for key, value in env.items())]
-
-    def is_idle(name):
-        ask = [*prefix, "sinfo", "--noheader", f"--nodes={name}", "--format=%T"]
-        return subprocess.run(ask, capture_output=True, check=False).stdout == b"idle\n"
-
-    with ExitStack() as running:
-        controller = [*prefix, "slurmctld-wlm", "-D"]
-        running.enter_context(serving(controller, folder / "ctld.log", lambda: is_listening(6817)))
-        for name in names:
-            argv = [*prefix, "slurmd-wlm", "-D", "-N", name, "-d", root / "usr/sbin/slurmstepd-wlm"]
-            running.enter_context(serving(argv, folder / f"{name}.log", partial(is_idle, name)))
-        yield env
-
-
-@contextmanager
-def api_server(folder, programs):
-    """etcd and kube-apiserver, with no kubelet: no pod ever runs. Gives kubectl's options."""
+def api_server(folder, programs, launcher=(), address="127.0.0.1"):
+    """etcd and kube-apiserver, here or on the launcher's host. Gives kubectl's options."""
     store, peers, port = (free_port() for _ in range(3))
     key, etcd = folder / "accounts.key", f"http://127.0.0.1:{store}"
     subprocess.run(["ssh-keygen", "-q", "-t", "rsa", "-m", "PEM", "-N", "", "-f", key], check=True)
@@ -123,7 +83,7 @@ def api_server(folder, programs):
     options = [
         f"--kubeconfig={folder}/kubeconfig",
         f"--cache-dir={folder}/cache",
-        f"--server=https://127.0.0.1:{port}",
+        f"--server=https://{address}:{port}",
         f"--certificate-authority={folder}/apiserver.crt",
         "--token=test-token",
     ]
@@ -133,7 +93,7 @@ def api_server(folder, programs):
     ]
     server_argv = [
         *(programs / "kube-apiserver", f"--etcd-servers={etcd}", f"--cert-dir={folder}"),
-        *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", f"--secure-port={port}"),
+        *(f"--bind-address={address}", f"--advertise-address={address}", f"--secure-port={port}"),
         *(f"--token-auth-file={folder}/tokens.csv", "--authorization-mode=RBAC"),
         *(f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"),
         *("--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"),
@@ -141,11 +101,12 @@ def api_server(folder, programs):
     ]
 
     def is_ready():
-        ask = [programs / "kubectl", *options, "get", "--raw=/readyz"]
+        ask = [*launcher, programs / "kubectl", *options, "get", "--raw=/readyz"]
         return subprocess.run(ask, capture_output=True, check=False).returncode == 0
 
+    log = folder / "etcd.log"
     with (
-        serving(store_argv, folder / "etcd.log", lambda: is_listening(store)),
-        serving(server_argv, folder / "api.log", is_ready),
+        serving([*launcher, *store_argv], log, lambda: "ready to serve" in log.read_text()),
+        serving([*launcher, *server_argv], folder / "api.log", is_ready),
     ):
         yield options
