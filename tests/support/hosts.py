@@ -31,6 +31,7 @@ BOOT = """
 set -e
 hostname "$1"
 mount -t tmpfs tmpfs /run
+mount -t tmpfs tmpfs /dev/shm
 mount -t sysfs sysfs /sys
 mount --bind "$2/hosts" /etc/hosts
 mkdir /run/sshd /run/slurm-spool
