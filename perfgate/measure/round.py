@@ -29,6 +29,7 @@ Wanted = Mapping[str, Collection[str]]  # These are the series to measure, by be
 
 FEWEST_ROUNDS = 14  # With fewer, some metrics can never pass.
 SUSTAINED_ROUNDS = 2  # A stack that runs by itself takes only so many of a sustained load.
+_LITTLE, _OVERTIME = 1 / 3, 2  # This share of the benchmarks may take so many more budgets.
 _RETAKE_SECONDS, _MOST_TAKES = 20.0, 12  # These are for a device's round, and for one block.
 _LONG_TAIL = 1.12  # A p99 of fewer medians is too short for steal to matter.
 T = TypeVar("T")
@@ -50,10 +51,18 @@ class Contender:
     spent: float = 0.0  # These seconds of its budget are gone.
     round_seconds: float = 0.0
     has_stretched: bool = False
+    overtime: float = 0.0  # These seconds beyond the budget have gone to its last benchmarks.
 
     @property
     def name(self) -> str:
         return self.side.spec.ready.stack.name
+
+    def stretch(self, rounds: int, benchmarks: int, budget: float) -> bool:
+        """Grants a round beyond the budget if so many are too few to decide, or little is open."""
+        if rounds < self.fewest_rounds:
+            return True
+        self.overtime += self.round_seconds
+        return benchmarks <= _LITTLE * len(self.to_run) and self.overtime <= _OVERTIME * budget
 
     def numbers_of(self, benchmark: Benchmark) -> list[Benchmark]:
         return self.tried.numbers.get(benchmark.name, [benchmark])

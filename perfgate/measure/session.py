@@ -281,7 +281,8 @@ class Session:
         going, names = {}, set[str]()
         for contender, series in wanted.items():
             series = self._without_spent_loads(contender, series)
-            if (live := self._live(contender, series)) and self._can_afford(contender):
+            live = self._live(contender, series)
+            if live and self._can_afford(contender, len(live)):
                 going[contender] = series
                 names.update(benchmark.name for benchmark in live)
         if going:
@@ -314,18 +315,16 @@ class Session:
             text += f", {len(going)} of {len(self.contenders)} candidates"
         self._progress.status(text, min(contender.spent for contender in going) / self._budget)
 
-    def _can_afford(self, contender: Contender) -> bool:
-        """Tells whether another round fits. The default budget stretches until one can decide."""
+    def _can_afford(self, contender: Contender, benchmarks: int) -> bool:
+        """Tells whether another round of so many benchmarks fits. The default budget stretches."""
         if contender.spent + contender.round_seconds <= self._budget:
             return True
-        if not self._may_stretch or self._rounds - self._first_round >= contender.fewest_rounds:
+        rounds = self._rounds - self._first_round
+        if not (self._may_stretch and contender.stretch(rounds, benchmarks, self._budget)):
             return False
         if not contender.has_stretched:
             contender.has_stretched = True
-            message = (
-                f"the default budget of {self._budget:g} s is stretched to "
-                f"{contender.fewest_rounds} rounds, the fewest that can decide"
-            )
+            message = f"the default budget of {self._budget:g} s is stretched, to reach a verdict"
             contender.side.add_note(Fault(Code.BUDGET_STRETCHED, message))
             self.tell(message, contender)
         return True
@@ -348,7 +347,7 @@ class Session:
     def begin_run(self, least_rounds: int) -> int:
         """Begins a separate run, with a budget of its own, and returns its first round."""
         for contender in self.contenders:
-            contender.spent = contender.round_seconds = 0.0
+            contender.spent = contender.round_seconds = contender.overtime = 0.0
             contender.fewest_rounds = min(least_rounds, FEWEST_ROUNDS)
         self._first_round = self._rounds
         return self._rounds

@@ -11,6 +11,7 @@ import pytest
 from perfgate.commands import Cancelled
 from perfgate.gate.gate import gate
 from perfgate.measure.masks import mask_for
+from perfgate.measure.round import Contender
 from perfgate.measure.selection import read_plan, selection_of
 from perfgate.measure.turns import Member, Turns
 from perfgate.model.benchmark import Benchmark
@@ -119,6 +120,12 @@ def test_the_kernel_log_gives_each_card_its_own_resets(tmp_path):
     tree(tmp_path, {"dev/kmsg": "".join(f"6,1,1,-;{line}\n" for line in lines)})
     errors = [KernelLog(True, tmp_path).errors(f"0000:0{bus}:00.0") for bus in (3, 5)]
     assert errors == [["xe: Engine reset"], ["amdgpu: ring comp_1.0.0 timeout"]]
+
+
+@pytest.mark.parametrize(("still_open", "last"), [(30, 14), (11, 14), (10, 14 + 18), (1, 14 + 18)])
+def test_a_budget_stretches_to_the_fewest_rounds_and_then_for_the_last_benchmarks(still_open, last):
+    contender = Contender(None, [None] * 30, [], round_seconds=10)
+    assert next(n for n in range(99) if not contender.stretch(n, still_open, 90)) == last
 
 
 @pytest.mark.driver

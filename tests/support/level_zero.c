@@ -232,7 +232,7 @@ static ze_result_t barrier(ze_command_list_handle_t handle, ze_event_handle_t si
     // Backward, since nothing orders the commands between two barriers.
     while (list->count) {
         Command it = list->waiting[--list->count];
-        if (it.from) memcpy(reached(it.to, it.size), reached(it.from, it.size), it.size);
+        if (it.from) move(reached(it.to, it.size), reached(it.from, it.size), it.size);
         else memset(reached(it.to, it.size), it.byte, it.size);
     }
     *(int *)signal = 1;
