@@ -216,9 +216,14 @@ def _open(worker: StackWorker, reader: CardReader, index: int) -> bool:
     try:
         worker.process.ask("open", timeout, index=index, peer=None, exclusive=False, **settings)
     except WorkerFault as error:
-        if error.fault.code is Code.DRIVER_ERROR and _is_in_use(device, _read(reader, device)):
-            return False
-        raise
+        if error.fault.code is not Code.DRIVER_ERROR:
+            raise
+        worker.stop()  # What it has opened so far would pass for a job.
+        if not _is_in_use(device, _read(reader, device)):
+            raise
+        worker.devices()
+        worker.process.ask("choose", index=index, scratch=settings["scratch"])
+        return False
     return True
 
 

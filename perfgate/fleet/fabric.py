@@ -6,7 +6,7 @@ stores or shows a node's results takes them like any others.
 
 import math
 import resource
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from statistics import fmean
@@ -17,11 +17,11 @@ from perfgate.fleet.remote import ask, ask_together, at_node
 from perfgate.judge.fabric import Group, Key, Search, Trial, least_gap
 from perfgate.judge.known_faults import unwaived
 from perfgate.measure.selection import Selection
-from perfgate.model.benchmark import Benchmark
+from perfgate.model.benchmark import Benchmark, is_below
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault, Trait
 from perfgate.model.levels import Level
-from perfgate.model.profile import Setup
+from perfgate.model.profile import Network, Setup
 from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Result, Target, leader_of
 from perfgate.model.units import count, format_percent, some
@@ -155,18 +155,51 @@ class Fabric(Generic[R]):
                 f"{count(len(set(partners)), 'partner')} ({some(list(dict.fromkeys(partners)))})"
             )
             notes.append(Fault(Code.SLOW_NODE, message))
-        if (others := search.slow_only_with(node)) and node < min(others):
-            message = f"{' and '.join((node, *others))} were slow together, and not with others"
+        if others := search.slow_only_with(node):
+            group = " and ".join(sorted((node, *others)))
+            message = f"{group} were slow together, and not with others"
             notes.append(Fault(Code.SLOW_LINK, message))
         return [_with_partners(result, trial.partners_of(node), notes) for result in trial.result]
 
-    def worse(self, first: Sequence[R], second: Sequence[R]) -> Sequence[R]:
-        """Returns those of a node's two sets of results that have failed, or else the slower."""
-        one, other = self._trial(first, ()), self._trial(second, ())
-        if one.has_failed or other.has_failed:
-            return first if one.has_failed else second
-        shares = [(other.levels.get(k, v) - v) / self._gaps[k] for k, v in one.levels.items()]
-        return second if max(shares, key=abs, default=0) > 0 else first
+    def worse(
+        self: "Fabric[Reading]", first: Sequence[Reading], second: Sequence[Reading]
+    ) -> Sequence[Reading]:
+        """Returns those of a node's two visits that has failed, or else each benchmark's worse.
+
+        The gain of a new stack in one benchmark thus hides no loss in another.
+        """
+        ours, theirs = self._trial(first, ()), self._trial(second, ())
+        if ours.has_failed or theirs.has_failed:
+            return first if ours.has_failed else second
+        slower = {k.benchmark for k, v in ours.levels.items() if theirs.levels.get(k, v) > v}
+        (place,), other = _leading(first), second[_leading(second)[0]]
+        reading, instead = first[place], {r.benchmark.name: r for r in other.measurement.results}
+        results = (
+            _worse_of(result, instead.get(result.benchmark.name, result), slower)
+            for result in reading.measurement.results
+        )
+        limits = sorted((*reading.limits, *other.limits), key=lambda limit: -limit.outcome.rank)
+        reading = replace(
+            reading,
+            measurement=replace(reading.measurement, results=tuple(results)),
+            levels=reading.levels | {name: other.levels[name] for name in slower},
+            limits=tuple({(limit.benchmark, limit.metric): limit for limit in limits}.values()),
+        )
+        return [*first[:place], reading, *first[place + 1 :]]
+
+
+def _worse_of(ours: Result, theirs: Result, slower: Collection[str]) -> Result:
+    """Returns the slower result, with the lesser of the two networks."""
+    result = theirs if ours.benchmark.name in slower else ours
+    networks = [r.setup.network for r in (ours, theirs) if r.setup and r.setup.network]
+    least = min(networks, key=lambda network: (network.is_rdma, network.is_direct), default=None)
+    return _with_network(result, least)
+
+
+def _with_network(result: Result, network: Network | None) -> Result:
+    if network is None:
+        return result
+    return replace(result, setup=replace(result.setup or Setup(), network=network))
 
 
 def _levels(results: Sequence[object]) -> Iterator[tuple[Key, Benchmark, Sequence[Level]]]:
@@ -196,8 +229,7 @@ def _shared(own: Answer[R], led: Sequence[R], leader: str) -> Sequence[R]:
         return Fault(Code.PARTNER_FAILED, f"its partner {leader} has failed: {fault.message}")
 
     def share(mine: Measurement, theirs: Measurement) -> Measurement:
-        setups = {result.benchmark.name: result.setup for result in mine.results}
-        results = [_with_own_setup(r, setups.get(r.benchmark.name)) for r in theirs.results]
+        results = [_with_own_setup(result, mine.results) for result in theirs.results]
         faults = (*mine.faults, *map(for_partner, theirs.faults))
         return replace(
             mine, results=tuple(results), faults=faults, seconds=theirs.seconds, work=theirs.work
@@ -206,11 +238,13 @@ def _shared(own: Answer[R], led: Sequence[R], leader: str) -> Sequence[R]:
     return _joined(own.results, led, share)
 
 
-def _with_own_setup(result: Result, own: Setup | None) -> Result:
-    """A node keeps the network that its own ranks chose, and their bits count too."""
-    if not (own and own.bits and result.setup and result.setup.bits):
-        return result
-    return replace(result, setup=replace(own, bits=own.bits.joined(result.setup.bits)))
+def _with_own_setup(result: Result, of_node: Sequence[Result]) -> Result:
+    """Returns the job's result with the network that this node's ranks chose, and their bits."""
+    name = result.benchmark.name  # A following node knows a program, and not its numbers.
+    setup = next((its.setup for its in of_node if is_below(name, its.benchmark.name)), None)
+    if setup and setup.bits and result.setup and result.setup.bits:
+        return replace(result, setup=replace(setup, bits=setup.bits.joined(result.setup.bits)))
+    return _with_network(result, setup.network if setup else None)
 
 
 def with_fabric(of_node: Sequence[R], across: Sequence[R]) -> Sequence[R]:

@@ -129,7 +129,7 @@ def _request(selection: Selection, job: Job[R], *other_stacks: str) -> Request[J
         transport.fleet.deadline,
         sku.resources if transport.asks_for_resources else {},
         selection.has_several_pairs,
-        variables=collective_settings(needed.stacks.values()),
+        variables=collective_settings(),
         span=selection.span,
     )
 

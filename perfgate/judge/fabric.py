@@ -3,6 +3,7 @@
 A job is as slow as its slowest node. So one good result clears a node, and a node is named only
 when it is slow with each of several partners that are known to be good. This is adaptive group
 testing: the first pass measures all nodes in disjoint groups, and later ones only the suspects.
+Good nodes that were slow together go together again, since the path between them may be slow.
 """
 
 import math
@@ -100,7 +101,11 @@ class Search(Generic[T]):
                 self.trials[node].append(trial)
             self.passes += 1
             self._set_bars()
-            groups = self._groups_for(self._due()) if self.passes < MOST_PASSES else []
+            if self.passes == MOST_PASSES:
+                return
+            groups = self._groups_for(self._due())
+            busy = {node for group in groups for node in group}
+            groups += filter(busy.isdisjoint, self._slow_together())
 
     def _set_bars(self) -> None:
         best, errors = defaultdict(list), defaultdict(list)
@@ -143,10 +148,25 @@ class Search(Generic[T]):
 
         return sorted(filter(is_due, self._nodes), key=lambda node: bool(self.trials[node]))
 
+    def _in_first_group(self, node: str) -> list[Trial[T]]:
+        """Returns the node's trials with its first partners, if all of them are good nodes."""
+        trials = [trial for trial in self.trials[node] if trial.group == self.trials[node][0].group]
+        if not trials or trials[0].is_evidence or any(trial.has_failed for trial in trials):
+            return []
+        is_first_of_all = all(self.trials[n][0].group == trials[0].group for n in trials[0].group)
+        return trials if is_first_of_all and all(map(self._is_good, trials[0].group)) else []
+
+    def _slow_together(self) -> list[Group]:
+        """Returns the first groups that have been slow each time, though their nodes are good."""
+        tried = filter(None, map(self._in_first_group, self._nodes))
+        slow = (trials for trials in tried if min(map(self._badness, trials)) > _SUSPECT)
+        return list(dict.fromkeys(trials[0].group for trials in slow))
+
     def _groups_for(self, due: Sequence[str]) -> list[Group]:
         """Gives each node partners that it has not had, and that are good or else untried.
 
-        Where several groups have all failed, the stack is at fault, and none goes again.
+        Those that were left over go together. Where several groups have all failed, the stack is
+        at fault, and none goes again.
         """
         every = [*self._nodes, *self._helpers]
         free = [node for node in every if self._is_good(node)]
@@ -156,7 +176,8 @@ class Search(Generic[T]):
             had = {node, *(other for trial in self.trials[node] for other in trial.group)}
             is_hopeless = self.trials[node] and len(every) > self._size + 1
             pool = free if free or is_hopeless else every
-            offered = (other for other in pool if other != node and other not in busy)
+            left_over = [] if self.trials[node] else [n for n in due if not self.trials[n]]
+            offered = (n for n in dict.fromkeys([*left_over, *pool]) if n != node and n not in busy)
             partners = sorted(offered, key=had.__contains__)[: self._size - 1]
             if len(partners) == self._size - 1 and not had.issuperset(partners):
                 groups.append((node, *partners))
@@ -183,9 +204,13 @@ class Search(Generic[T]):
     def verdict_on(self, node: str) -> Trial[T]:
         """Returns the trial that stands for a node: its first good one, or else its least bad.
 
-        A result against the stack stands unless a partner is shown to be its cause.
+        A result against the stack stands unless a partner is shown to be its cause. So does that
+        of good nodes which stay slow together, or other partners would hide a slow path.
         """
-        trials = self.trials[node]
+        trials, again = self.trials[node], self._in_first_group(node)
+        # Among many groups, some meet congestion twice.
+        if len(again) >= (2 if len(self._nodes) < _ENOUGH * self._size else 3):
+            return min(again, key=self._badness)
         for trial in trials:
             is_explained = any(map(self._is_bad, trial.partners_of(node)))
             is_unexplained = trial.is_evidence and not is_explained

@@ -32,7 +32,8 @@ def network_in(folder: Path) -> Network | None:
     """Returns what the channels between nodes go through, if any were logged."""
     logs = _logs(folder)
     if not (channels := _CHANNEL.findall(logs)):
-        return None
+        # In a rack whose nodes share NVLink, no channel needs a network card.
+        return Network("MNNVL", is_rdma=True, is_direct=True) if "via P2P/MNNVL" in logs else None
     names = sorted({name for name, _ in channels})
     provider = _OVER_SOCKETS.search(logs)
     return Network(

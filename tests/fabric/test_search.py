@@ -97,6 +97,23 @@ def test_two_nodes_that_are_slow_only_together_are_not_named_but_their_link_is()
     assert [search.slow_only_with(node) for node in "abc"] == [("b",), ("a",), ()]
 
 
+@pytest.mark.parametrize("count", [4, 5, 40])
+def test_other_partners_do_not_excuse_a_pair_that_stays_slow_but_a_second_try_does(count):
+    nodes, pair = [f"n{number}" for number in range(count)], {"n0", "n1"}
+    search = searched(nodes, lambda group: 0.5 * (group == pair))
+    assert {node for node in nodes if search.verdict_on(node).levels[KEY]} == pair
+    assert not any(map(search.slow_in, nodes))
+    once = iter([0.5])
+    search = searched(nodes, lambda group: next(once, 0.0) if group == pair else 0.0)
+    assert not any(search.verdict_on(node).levels[KEY] for node in nodes)
+
+
+@pytest.mark.parametrize(("count", "size"), [(7, 4), (15, 8), (31, 16)])
+def test_all_nodes_that_are_left_over_are_measured_in_the_second_pass(count, size):
+    search = searched(map(str, range(count)), lambda group: 0.0, size)
+    assert all(search.trials[str(node)] for node in range(count)) and search.passes == 2
+
+
 def selection_with(tmp_path, nodes, suites=("fabric",), **top):
     stacks = {name: {"backend": "torch", "env": {"SIDE": name}} for name in ("old", "new")}
     sku = {"device": {"type": "gpu"}, "nodes": list(nodes), "suites": list(suites)}
@@ -145,6 +162,46 @@ def test_a_canary_tries_new_with_old_and_keeps_that_from_its_controls(tmp_path, 
     assert [fault.code for fault in lonely.measurement.faults] == [Code.PARTNER_FAILED]
 
 
+def test_a_canarys_gain_in_one_benchmark_hides_no_loss_and_no_fall_in_another(tmp_path):
+    gains, loses = fabric_benchmarks(ANY_DEVICE)[:2]
+
+    def visit(*took, network=DIRECT):
+        results = tuple(Result(b, setup=Setup(network=network)) for b in (gains, loses))
+        levels = {
+            result.benchmark.name: {"median": (Level(level, None, 2, 2),)}
+            for result, level in zip(results, took, strict=True)
+        }
+        return [Reading(Measurement(results=results), levels)]
+
+    job = RunStack("gpu", "new")
+    across = fabric.Fabric(selection_with(tmp_path, "ab"), job, 2, Progress())
+    staged = Network("IB", is_rdma=True)
+    (worse,) = across.worse(visit(5, 12, network=staged), visit(10, 10))
+    assert [worse] == visit(10, 12, network=staged)
+
+
+def test_a_following_node_keeps_the_network_that_its_part_of_a_command_chose(tmp_path, monkeypatch):
+    staged = Network("IB", is_rdma=True)
+
+    def ask_together(selection, group, job, stacks):
+        results = {"a": ("ring/took", DIRECT), "b": ("ring", staged)}
+        return "a", {
+            node: Answer((Measurement(results=(Result(named(name), setup=Setup(network=its)),)),))
+            for node, (name, its) in results.items()
+        }
+
+    def named(name):
+        return replace(ALL_REDUCE, name=name)
+
+    monkeypatch.setattr(fabric, "ask_together", ask_together)
+    across = fabric.Fabric(selection_with(tmp_path, "ab"), RunStack("gpu", "new"), 2, Progress())
+    found = [side.results[0] for (side,) in across.measure("ab").values()]
+    assert [(r.benchmark.name, r.setup.network) for r in found] == [
+        ("ring/took", DIRECT),
+        ("ring/took", staged),
+    ]
+
+
 def test_a_card_that_is_only_a_rank_does_not_cut_its_nodes_runs_short():
     leader, rank = Measurement(results=(Result(ALL_REDUCE),)), Measurement()
     assert by_run([(leader,) * 3, (rank,)]) == [[leader, rank]] * 3
@@ -188,7 +245,8 @@ DIRECT = Network("IB", is_rdma=True, is_direct=True)
             Network("Libfabric over tcp", False),
             "rdma",
         ),
-        (["P2P/MNNVL"], None, None),
+        (["P2P/MNNVL"], Network("MNNVL", True, True), None),
+        (["P2P/CUMEM"], None, None),
     ],
 )
 def test_the_network_is_read_from_the_log_and_a_fall_is_a_regression(

@@ -82,6 +82,24 @@ def test_an_engine_runs_what_it_has_built_or_what_it_holds_when_the_registry_is_
     assert image_of(Stack("s", image="gone:1")).digest == B and calls(project, "pull")
 
 
+def test_a_build_that_is_not_pushed_yet_keeps_its_tag_and_no_older_image_stands_in(project, node):
+    node("podman")
+    project.write("held/app:nightly", B)
+    with pytest.raises(StackError, match=f"podman has a newer {TAG} on this node"):
+        image_of(Stack("s", image=TAG))
+    assert (project.folder / "held/app:nightly").read_text() == B
+
+
+def test_an_image_sees_the_files_that_the_sites_settings_name(project, node, monkeypatch):
+    node("docker")
+    project.write("site/topology.xml", "")
+    for name, file in [("NCCL_TOPO_FILE", "topology.xml"), ("NCCL_GRAPH_FILE", "absent.xml")]:
+        monkeypatch.setenv(name, str(project.folder / "site" / file))
+    image_of(Stack("s", image=TAG))
+    (mount,) = (word for word in calls(project, "run")[0] if "/site/" in word)
+    assert mount.endswith("/site/topology.xml:ro")
+
+
 def test_the_runtime_is_one_that_works_here_and_that_can_run_the_image(project, node):
     node("docker", "enroot")
     assert image_of(Stack("s", image=TAG, runtime="enroot")).runtime == "enroot"

@@ -49,7 +49,9 @@ def test_what_a_glob_passes_is_hidden_unless_it_is_a_setting_of_the_site(ready):
     assert secrets.items() <= stack.command.env.items()
     shown = stack.command.scrub(f"NET/Socket 1234567 {' '.join(secrets.values())}")
     assert shown.startswith("NET/Socket 1234567 ") and "-value" not in shown
-    assert collective_settings([stack.stack]).keys() == SITE.keys() - {"SLURM_JOB_ID"}
+    assert stack.record.of_site.keys() == {"FI_PROVIDER", "UCX_TLS"}
+    # To name a setting in `pass_env` does not keep it from remote nodes.
+    assert collective_settings().keys() == {*SITE, "UCX_X"} - {"SLURM_JOB_ID"}
 
 
 @pytest.mark.parametrize("written", ["NCCL_*=1", "$NCCL_*", "NCCL_[", "A B"])

@@ -55,7 +55,12 @@ def main():
                 sys.exit(f"No such image: {reference}")
             origin = f"{reference.rpartition(':')[0]}@sha256:{file.read_text()}"
             origins = [] if file.name.startswith("built") else [origin]
-            print(json.dumps([{"Id": f"sha256:{file.read_text()}", "RepoDigests": origins}]))
+            # The later its id stands in the alphabet, the later it was built.
+            created = f"{2000 + int(file.read_text()[0], 16)}-01-01T00:00:00.123456789Z"
+            image = {"Id": f"sha256:{file.read_text()}", "Created": created}
+            print(json.dumps([image | {"RepoDigests": origins}]))
+        case ["tag", image_id, reference]:
+            file_of("held", reference).write_text(image_id)
         case ["pull", "--quiet", reference]:
             file_of("held", reference).write_text(in_registry(reference))
         case ["run", *words]:

@@ -60,7 +60,8 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
     levels = table_of(readings, checks)[LEVEL]
     medians, low, high = _bounds(levels, nodes, checks)
     # The nodes of a pair have one level, so only a run that tried other partners can name one.
-    notes = ({note.code for note in reading.measurement.notes} for reading in readings)
+    notes = [{note.code for note in reading.measurement.notes} for reading in readings]
+    is_cleared = np.array([Code.SLOW_LINK in codes for codes in notes])
     is_singled_out = np.array([Code.SLOW_NODE in codes for codes in notes])
     spans_nodes = np.array([check.benchmark.nodes > 1 for check in checks])
     for column in np.flatnonzero(spans_nodes & np.isfinite(levels).any(axis=0)).tolist():
@@ -82,7 +83,8 @@ def survey_sku(sku: str, visits: Visits, policy: Policy, split: Split = Split())
     is_shared = is_named & spans_nodes & ~is_singled_out[:, None]
     is_named &= ~is_shared
     why = "it is slow on the network, or its partner is; measure all nodes in one `perfgate run`"
-    gaps += [Gap(sku, names[nodes[row]], why) for row in np.flatnonzero(is_shared.any(axis=1))]
+    in_doubt = np.flatnonzero(is_shared.any(axis=1) & ~is_cleared)
+    gaps += [Gap(sku, names[nodes[row]], why) for row in in_doubt]
     for row, column in np.argwhere(is_named).tolist():
         check, node = checks[column], names[nodes[row]]
         outliers.append(

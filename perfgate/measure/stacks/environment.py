@@ -149,7 +149,7 @@ class ReadyStack:
             image=self._image(),
             of_site={
                 name: value
-                for name, value in collective_settings([stack]).items()
+                for name, value in collective_settings().items()
                 if name not in stack.env | matching(stack.pass_env)
             },
         )

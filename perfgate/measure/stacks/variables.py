@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from fnmatch import translate
+from pathlib import Path
 
 from perfgate.model.plan import Stack
 from perfgate.scrubber.text import hide_variable
@@ -62,11 +63,13 @@ def private_values(stack: Stack) -> list[str]:
     return [value for name, value in matching(stack.pass_env).items() if name not in public]
 
 
-def collective_settings(stacks: Iterable[Stack]) -> dict[str, str]:
+def collective_settings() -> dict[str, str]:
     """Returns the site's settings for collectives, without any that may be a secret."""
-    private = {name for stack in stacks for name in stack.pass_env}
-    return {
-        name: value
-        for name, value in matching(_OF_COLLECTIVES).items()
-        if name not in private and hide_variable(name, value) == value
-    }
+    settings = matching(_OF_COLLECTIVES)
+    return {name: value for name, value in settings.items() if hide_variable(name, value) == value}
+
+
+def files_of_site() -> list[str]:
+    """Returns the files from which NCCL is told to read the node's topology and its settings."""
+    named = matching(["NCCL_TOPO_FILE", "NCCL_GRAPH_FILE", "NCCL_CONF_FILE"]).values()
+    return [path for path in named if path.startswith("/") and Path(path).is_file()]

@@ -22,6 +22,7 @@ from perfgate.measure.stacks.images.runtimes import (
     pull_failure,
     runtime_for,
 )
+from perfgate.measure.stacks.variables import files_of_site
 from perfgate.model.errors import StackError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.plan import Stack
@@ -91,6 +92,7 @@ def _mounts(stack: Stack, scratch: Path) -> dict[str, bool]:
     """Returns the host's paths that the container sees, each after those above it."""
     (images := images_folder()).mkdir(parents=True, exist_ok=True)
     mounts = dict.fromkeys(filter(None, [_INSIDE.parents[3], KERNELS, stack.tools]), False)
+    mounts |= dict.fromkeys(files_of_site(), False)
     folders = filter(os.path.exists, stack.folders)
     mounts |= dict.fromkeys([*folders, *stack.mounts, images, scratch], True)
     for path in map(str, mounts):

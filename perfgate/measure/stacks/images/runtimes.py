@@ -9,8 +9,10 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from perfgate.commands import Output, execute
 from perfgate.measure.stacks.cache import images_folder
@@ -36,6 +38,14 @@ class Pulled:
 
     source: str
     digest: str | None = None
+
+
+class _Held(NamedTuple):
+    """An image in an engine's store."""
+
+    id: str
+    origins: list[str]  # Podman, and Docker on containerd, list one for what was built here too.
+    created: float
 
 
 def nvidia_cards(root: Path = ROOT) -> list[str]:
@@ -116,23 +126,23 @@ class Engine(Runtime):
     def why_unusable(self) -> str | None:
         return super().why_unusable() or (self._info.failure and self._info.complaint)
 
-    def _held(self) -> tuple[str, list[str]] | None:
-        """Returns the image's id, and where it was pulled from."""
+    def _held(self) -> _Held | None:
         if (output := self.ask("image", "inspect", self.reference)).failure:
             return None
         image, *_ = json.loads(output.stdout)
         origins = [name for name in image["RepoDigests"] or () if not name.startswith("localhost/")]
-        return image["Id"].removeprefix("sha256:"), origins
+        created = datetime.fromisoformat(image.get("Created") or "1970-01-01T00:00:00Z")
+        return _Held(image["Id"].removeprefix("sha256:"), origins, created.timestamp())
 
     def held_digest(self) -> str | None:
         held = self._held()
-        return held[0] if held else None
+        return held.id if held else None
 
     def pull(self, progress: Progress) -> Pulled:
-        held = self._held()
+        before = held = self._held()
         name = re.split("[:@]", self.reference.rpartition("/")[2])[0]
         # An image that was built or tagged here, or that is named by its digest, cannot move.
-        may_move = held and any(f"/{name}@" in f"/{origin}" for origin in held[1])
+        may_move = held and any(f"/{name}@" in f"/{origin}" for origin in held.origins)
         if not held or (may_move and "@" not in self.reference):
             output = self.ask("pull", "--quiet", self.reference, timeout=PULL_SECONDS)
             if not (held := self._held()):
@@ -140,7 +150,15 @@ class Engine(Runtime):
             if output.failure:
                 said = f"{self.reference} runs as this node last pulled it: {output.complaint}"
                 progress.note(hide(said))
-        return Pulled(held[0], held[0])
+        if before and held.created < before.created:
+            self.ask("tag", before.id, self.reference)
+            raise StackError(
+                hide(f"{self.name} has a newer {self.reference} on this node than its registry"),
+                f"To test this node's, push it or give `image: {before.id}`. "
+                f"To test the registry's, run `{self.name} pull` first.",
+                self.stack.place,
+            )
+        return Pulled(held.id, held.id)
 
     @abstractmethod
     def own_flags(self, nvidia: Sequence[str]) -> list[str]:
