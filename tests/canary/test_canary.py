@@ -262,9 +262,9 @@ def test_a_node_that_recovers_at_a_second_rollback_is_released(trouble):
     assert (world.roll_back(journal), world.out) == (True, set())
 
 
-def small_fleet(**shape):
+def small_fleet(benchmarks=1, **shape):
     canary = {"controls": 1, "may_skip": 0.3, "waves": (Wave(1), Wave(share=1))}
-    return fleet(4, canary=canary | {"benchmarks": 1}, **shape)
+    return fleet(4, canary=canary | {"benchmarks": benchmarks}, **shape)
 
 
 def killed_rollouts(tmp_path, **shape):
@@ -375,7 +375,7 @@ def test_a_node_that_cannot_be_reserved_is_rolled_back_all_the_same():
 def old_rollout(tmp_path):
     """What an earlier perfgate left: a1 has passed, a2 is measured, and a3's apply has failed."""
     shutil.copytree(ROOT / "tests/fixtures/half-done-1", tmp_path, dirs_exist_ok=True)
-    world = small_fleet(a1={"stack": "new"}, a2={"stack": "new"})
+    world = small_fleet(benchmarks=3, a1={"stack": "new"}, a2={"stack": "new"})
     world.out = {"a2", "a3", "a4"}
     return world, RolloutJournal(tmp_path / "rollout", read_rollout(tmp_path / "rollout"))
 

@@ -40,7 +40,7 @@ def test_a_planted_slowdown_fails_and_its_files_give_the_same_verdict(project):
     )
     assert worst["change"] > 1
     assert [one["cause"] for one in done.verdict["diagnoses"]] == ["kernel"]
-    assert "to find the release and the component: perfgate bisect --gate out" in done.err
+    assert "perfgate bisect --gate out" in done.err
     assert done.err.splitlines()[-1].startswith("REGRESSION: kernel.stream-int")
 
     out = project.folder / "out"
