@@ -8,6 +8,7 @@ from perfgate.canary.entries import Begun, Course, Requested
 from perfgate.canary.journal import RolloutJournal, read_rollout
 from perfgate.canary.state import Rollout
 from perfgate.fleet.change import known_good_stack
+from perfgate.fleet.fabric import refuse_too_few_nodes
 from perfgate.fleet.hooks import require_hooks
 from perfgate.fleet.proof import is_pinned
 from perfgate.gate.gate import refuse_if_it_cannot_fail
@@ -40,6 +41,10 @@ def plan_rollout(
     courses = []
     for sku in selection.skus:
         refuse_if_it_cannot_fail(selection, sku, paired=False)
+        nodes = _all_nodes(selection, sku)
+        at_hand = min(1 + plan.canary.controls, plan.canary.max_out, len(nodes))
+        remedy = "A batch may be one node and its controls: raise `canary.controls` and `max_out`"
+        refuse_too_few_nodes(selection, sku.name, at_hand, remedy)
         new = stack_name(sku, "candidate", candidate, "--candidate")
         old = baseline or _old_stack(plan, sku, new, earlier)
         if old in (new, STORED):
@@ -47,7 +52,7 @@ def plan_rollout(
             remedy = "Describe what its nodes run now as a stack, and name that as its `baseline`."
             raise InputError(problem, remedy, sku.place)
         digest = _definition(plan.stack(old), plan.stack(new), sku)
-        courses.append(Course(sku.name, old, new, _all_nodes(selection, sku), digest))
+        courses.append(Course(sku.name, old, new, nodes, digest))
     return Begun(tuple(courses), plan.policy.false_alarm, plan.policy.false_pass, selection.globs)
 
 

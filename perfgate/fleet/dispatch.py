@@ -123,7 +123,8 @@ def _with_spanning(
         fabric = Fabric(selection, job, span, progress)
         for node, results in fabric.measure(list(sound), helpers).items():
             sound[node] = Answer(tuple(with_fabric(sound[node].results, results)))
-        sound |= {node: Answer(left_out=why) for node, why in fabric.left_out.items()}
+        sound |= {n: Answer(left_out=why) for n, why in fabric.left_out.items() if n in sound}
+        helpers = [node for node in helpers if node not in fabric.left_out]
     for node, answer in sound.items():
         sound[node] = replace(answer, results=tuple(job.audited(selection, answer.results)))
         job.tell_regressions(selection, sound[node].results, progress)

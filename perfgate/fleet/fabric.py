@@ -101,7 +101,12 @@ class Fabric(Generic[R]):
             return {}
         search = Search[Sequence[R]](nodes, helpers, span, self._gaps)
         search.run(self._pass, first)
-        return {node: self._of_node(search, node) for node in nodes if search.trials[node]}
+        measured = [node for node in nodes if search.trials[node] and node not in self.left_out]
+        found = {node: self._of_node(search, node) for node in measured}
+        # Only its own answer tells that a node is not of the SKU, which is no fault of a partner's.
+        unpaired = [n for n in measured if self.left_out.keys() & search.verdict_on(n).group]
+        others = [n for n in (*nodes, *helpers) if n not in unpaired and n not in self.left_out]
+        return found | (self.measure(unpaired, others) if unpaired else {})
 
     @property
     def _names(self) -> str:

@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from perfgate.canary.rollout import plan_rollout
 from perfgate.fleet import fabric
 from perfgate.fleet.access import NodeAccess
 from perfgate.fleet.dispatch import dispatch
@@ -217,6 +218,22 @@ def test_what_has_too_few_nodes_is_refused_with_the_way_out(tmp_path):
     hooks = {"hooks": {"apply": "true", "rollback": "true"}}
     with pytest.raises(InputError, match=refusal):
         plan_switchback(selection_with(tmp_path, "ab", canary=hooks), None, (), None, False)
+    selection = selection_with(tmp_path, "abcd", canary=hooks | {"controls": 0})
+    with pytest.raises(InputError, match=refusal):
+        plan_rollout(selection, None, None, tmp_path / "state")
+
+
+def test_nodes_that_a_when_leaves_out_cost_their_partners_nothing(tmp_path, monkeypatch):
+    def ask_together(selection, group, job, stacks):
+        is_whole = set(group) <= set("ac")
+        faults = () if is_whole else (Fault(Code.PARTNER_FAILED, "it has left the job"),)
+        ours = Answer((Measurement(results=(Result(ALL_REDUCE),) * is_whole, faults=faults),))
+        return group[0], {n: ours if n in "ac" else Answer(left_out="no card") for n in group}
+
+    monkeypatch.setattr(fabric, "ask_together", ask_together)
+    across = fabric.Fabric(selection_with(tmp_path, "abcd"), RunStack("gpu", "new"), 2, Progress())
+    partners = {node: side.results[0].partners for node, (side,) in across.measure("abcd").items()}
+    assert partners == {"a": ("c",), "c": ("a",)} and across.left_out.keys() == set("bd")
 
 
 def test_a_collective_of_the_matrix_spans_its_nodes_at_its_size(tmp_path):

@@ -2,11 +2,17 @@
 
 import fcntl
 import shutil
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
+from perfgate.doctor.probe import _open
+from perfgate.measure.process import WorkerFault
 from perfgate.model.baseline import Baseline
+from perfgate.model.findings import Code, Fault
 from perfgate.model.target import Target
+from perfgate.node.benchmarks.catalog import ANY_DEVICE
 from perfgate.store.baselines import write_baselines
 from tests.support.nodes import B70, H100, MI300X, NEO_NAMED, R550, R580, ROCM_6
 
@@ -81,6 +87,14 @@ def test_the_probe_opens_no_card_that_a_job_is_on_and_still_checks_the_pin(proje
     stacks = {"new": {"backend": "cuda", "expect": {"driver": "550.*"}}, "old": {}}
     duel(top={"stacks": stacks})
     assert "fail: pin: expected driver 550.*" in probed(project)
+
+
+def test_the_probe_does_not_take_its_own_half_opened_context_for_a_job():
+    worker = Mock(timeout=1, start_up=0, devices=lambda: [replace(ANY_DEVICE, pci="0000:18:00.0")])
+    worker.process.ask.side_effect = WorkerFault(Fault(Code.DRIVER_ERROR, "an ECC error"))
+    reader = Mock(read=lambda *_, **__: {"memory_used": 0 if worker.stop.called else 2**33})
+    with pytest.raises(WorkerFault, match="an ECC error"):
+        _open(worker, reader, 0)
 
 
 def test_without_a_matrix_a_grant_that_nothing_enforces_excuses_no_card(project, on_node):
