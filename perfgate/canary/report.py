@@ -40,6 +40,7 @@ from perfgate.report.prometheus import new_gauge
 from perfgate.report.words import printable
 from perfgate.store.reports import JUNIT, METRICS, REPORT, SUMMARY
 
+_UNDOING = "each changed node leaves service to go back"
 _MOST_STEPS = 6
 TONES = {Decision.STOP: Tone.REGRESSION, Decision.HOLD: Tone.INCONCLUSIVE, Decision.GO: Tone.PASS}
 _CELL_KEYS = ("metric", "outcome", "change", "tolerances")
@@ -210,20 +211,23 @@ def _steering_steps(verdict: FleetVerdict, made_by: Invocation) -> Iterator[tupl
         return
     if control.is_alive:
         if control.state is ControllerState.PAUSED:
-            yield "go on", made_by.steer("resume")
+            yield "go on (more nodes get the new stack)", made_by.steer("resume")
         elif any(sku.decision is not Decision.STOP for sku in verdict.skus):
-            yield "pause it", made_by.steer("pause")
-        yield "take over and undo it", made_by.canary("rollback", "--apply")
+            yield (
+                "pause it (it finishes the nodes that it has begun)",
+                made_by.steer("pause"),
+            )
+        yield f"take over and undo it ({_UNDOING})", made_by.canary("rollback", "--apply")
         return
     for flags in control.go_on:
-        yield "go on", made_by.canary("--apply", *flags)
+        yield "go on (the hooks change the nodes that are left)", made_by.canary("--apply", *flags)
     if control.to_undo:
         words = [word for sku in control.to_undo for word in ("--sku", sku)]
         purpose = f"undo {some(control.to_undo)}"
         if any(node.reason == NO_ROOM for sku in verdict.skus for node in sku.nodes):
             words.append("--all-at-once")
             purpose += ", beyond `max_out`"
-        yield purpose, made_by.canary("rollback", "--apply", *words)
+        yield f"{purpose} ({_UNDOING})", made_by.canary("rollback", "--apply", *words)
 
 
 def _steps_of(
@@ -237,7 +241,8 @@ def _steps_of(
         bisect = made_by.command("bisect", "--apply", *words)
         yield "find the release, with those between added (it changes that node for each)", bisect
     if unfit:
-        yield f"check {unfit[0]}", made_by.command("doctor", "--sku", sku.sku, "--node", unfit[0])
+        doctor = made_by.command("doctor", "--sku", sku.sku, "--node", unfit[0])
+        yield f"check {unfit[0]} (it changes nothing)", doctor
 
 
 def cases_of_fleet(verdict: FleetVerdict) -> list[Case]:

@@ -129,7 +129,7 @@ def _run() -> int:
         from perfgate.cli.common import adapted
         from perfgate.report.words import for_log
 
-        said = InputError(error.problem, adapted(error.remedy), error.place)
+        said = InputError(adapted(error.problem), adapted(error.remedy), error.place)
         typer.echo("error: " + for_log(str(said)).replace("\n", "\n  "), err=True)
         if error.to_paste:
             typer.echo(for_log(error.to_paste), err=True)

@@ -73,6 +73,8 @@ def accept(
         common.say(common.adapted(sentence))
     if widen:
         _widen(list(accepted.values()), plan)
+    if not (files or stack or replace):
+        common.say(common.adapted("After an upgrade, run `perfgate gate --expect-change`."))
 
 
 @app.command()

@@ -59,9 +59,9 @@ def details(title: str, baseline: Baseline, held: Sequence[Holdable]) -> Documen
                 shown += "/call"
             can_hold = written = ""
             if limit := holdable.get((name, metric)):
-                can_hold = "" if limit.tolerance is None else _shown(limit.check, limit.tolerance)
+                can_hold = "" if limit.tolerance is None else in_units(limit.check, limit.tolerance)
                 if metric in summary.tolerances:
-                    written = _shown(limit.check, summary.tolerances[metric])
+                    written = in_units(limit.check, summary.tolerances[metric])
             rows.append((name, metric, shown, drift, str(len(values)), can_hold, written))
     header = ("benchmark", "metric", "level", "drift between runs", "runs", "can hold", "widened")
     title = f"{title}: {count(len(baseline.runs), 'run')}"
@@ -78,7 +78,11 @@ def widening(holdable: Sequence[Holdable]) -> Document:
     if not widest:
         return Document([Line("No metric with three runs or more needs a wider tolerance.")])
     rows = [
-        (*name, _shown(held.check, held.check.tolerance), _shown(held.check, _tolerance(held)))
+        (
+            *name,
+            in_units(held.check, held.check.tolerance),
+            in_units(held.check, _tolerance(held)),
+        )
         for name, held in sorted(widest.items())
     ]
     header = ("sku", "benchmark", "metric", "the policy allows", "widened")
@@ -86,7 +90,7 @@ def widening(holdable: Sequence[Holdable]) -> Document:
     if ratios := [held for held in widest.values() if held.check.scale.is_relative]:
         worst = max(ratios, key=lambda held: (held.check.kind.is_steady, _tolerance(held)))
         name = f"{worst.check.benchmark.name} {worst.check.metric}"
-        warning += f", such as by {_shown(worst.check, _tolerance(worst))} in {name}"
+        warning += f", such as by {in_units(worst.check, _tolerance(worst))} in {name}"
     return Document([Table(header, rows, header[3:]), Line(f"{warning}.")])
 
 
@@ -94,7 +98,7 @@ def _tolerance(holdable: Holdable) -> float:
     return holdable.tolerance or 0.0
 
 
-def _shown(check: Check, tolerance: float) -> str:
+def in_units(check: Check, tolerance: float) -> str:
     if check.scale.is_relative:
         return f"{tolerance:,.0%}" if tolerance >= 0.1 else format_percent(tolerance)
     return format_value(tolerance, check.unit)

@@ -23,10 +23,11 @@ from perfgate.measure.runs import RunLength
 from perfgate.measure.selection import Selection, stack_name, with_editions
 from perfgate.model.baseline import Baseline, newest_editions
 from perfgate.model.errors import InputError, Place, suggest
-from perfgate.model.findings import Fault
+from perfgate.model.findings import Code, Fault, naming
 from perfgate.model.pair import serial_of
 from perfgate.model.policy import Waiver
 from perfgate.model.run import Measurement, Run, Target
+from perfgate.model.units import some
 from perfgate.progress import Progress
 from perfgate.readers.results import load_result, refuse_several_candidates
 from perfgate.store.baselines import baseline_path, read_baselines, write_baselines
@@ -175,7 +176,7 @@ def _refuse_faults(runs: Mapping[str, Run], waivers: Sequence[Waiver]) -> None:
     now = datetime.now(UTC).date()
     said: dict[object, tuple[str, str]] = {}
     offered: dict[object, str] = {}
-    remedies = {}
+    unwaivable = defaultdict(list)
     for name, run in runs.items():
         for device in run.measurements:
             for fault in unwaived(device, waivers, now):
@@ -185,12 +186,12 @@ def _refuse_faults(runs: Mapping[str, Run], waivers: Sequence[Waiver]) -> None:
                 if is_waivable(fault):
                     offered.setdefault((sku, *key), _waiver_text(device, fault, now + _WAIVED_FOR))
                 else:
-                    remedies[fault.code] = fault.code.remedy
+                    unwaivable[fault.code].append(fault.benchmark)
     if not said:
         return
     names, lines = zip(*said.values(), strict=True)
     problem = "this cannot be a baseline:" + ("\n" if len(lines) > 1 else " ") + "\n".join(lines)
-    steps, pasted = list(remedies.values()), ""
+    steps, pasted = [naming(code.remedy, of_code) for code, of_code in unwaivable.items()], ""
     if offered:
         where = "to the `waivers` of the matrix" if waivers else "to the end of the matrix"
         steps += [f"To acknowledge the driver's faults and gate the rest, add this {where}:"]
@@ -222,7 +223,7 @@ def _summaries(name: str, run: Run) -> list[Baseline]:
     run = replace(run, measurements=tuple(without(m, m.faults) for m in run.measurements))
     if findings := run_findings(run):
         problem = f"this cannot be a baseline: {findings[0].code}: {findings[0].message}"
-        raise InputError(problem, findings[0].remedy, Place(name))
+        raise InputError(problem, naming(findings[0].remedy, [findings[0].benchmark]), Place(name))
     if not all(measurement.fingerprint for measurement in run.measurements):
         problem = "it does not say which device and driver it measured"
         remedy = "Use a file from `perfgate run`. For tables, give `compare` a folder of them."
@@ -337,11 +338,13 @@ def keep_drivers(
         and selection.plan.skus[sku].has_device
         and sku in to_copy
     ]
-    copies, said = {}, {}
+    copies, said, others = {}, {}, {}
     for proof in dispatch(selection, jobs, progress).results:
         if proof.stack and proof.stack.kept:
             copies[proof.target] = proof.stack.kept
-            said[proof.target] = "; ".join(note.message for note in proof.notes)
+            (note,) = (note for note in proof.notes if note.code is Code.KEPT_DRIVER)
+            said[proof.target] = note.message
+            others[proof.target.node] = proof.target, note.log.split()
         else:
             said[proof.target] = f"the driver is not kept: {proof.faults[0].message.rstrip('.')}"
     baselines = {
@@ -351,4 +354,10 @@ def keep_drivers(
         for path, baseline in accepted.items()
     }
     write_baselines(selection.plan.baselines, baselines.values())
+    if any(names for _, names in others.values()):
+        with suppress(InputError):  # A baseline that cannot be read may need any copy.
+            needed = {b.kept_driver for b in read_baselines(selection.plan.baselines).values()}
+            for target, beside in others.values():
+                if spare := [name for name in beside if name not in needed]:
+                    said[target] += f"; delete {some(spare)} beside it, if no other matrix needs it"
     return baselines, said

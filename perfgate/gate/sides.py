@@ -13,7 +13,7 @@ from perfgate.judge.expected import audit
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import matches
 from perfgate.model.errors import InputError, Place
-from perfgate.model.findings import Code, Fault
+from perfgate.model.findings import Code, Fault, naming
 from perfgate.model.run import Run, Target
 from perfgate.model.units import some
 from perfgate.readers.bystanders import Lines
@@ -292,6 +292,7 @@ def _refuse_unsound_baseline(side: _Side, gaps: Sequence[Gap]) -> None:
         if run.faults and len(dict(side.stored)) > 1:
             problem = f"this run of the baseline has a fault: {_said(run.faults[0])}"
             remedy = "Leave that run out, or that benchmark with -k '!NAME'."
+            remedy = naming(remedy, [run.faults[0].benchmark])
             if not run.faults[0].benchmark:
                 remedy = "Measure that run again, or move its file away."
             raise InputError(problem, remedy, Place(label))

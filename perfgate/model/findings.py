@@ -4,11 +4,15 @@ To add a finding, add a row to `Code`. Other modules ask for a code's traits, an
 A report gives each `perfgate ...` in a remedy the user's flags, and puts the benchmark for NAME.
 """
 
+import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Flag, StrEnum, auto
 from typing import Any, NamedTuple, Self
 
 from perfgate.scrubber.digests import hide_in_name
+
+_MOST_NAMED = 8
 
 
 class Outcome(StrEnum):
@@ -514,6 +518,19 @@ class Code(StrEnum):
         Trait.IN_HEADLINE,
     )
     WAIVER_EXPIRED = Row("waiver-expired", "Remove it, or renew it with a later `expires`.")
+
+
+def naming(remedy: str, benchmarks: Iterable[str | None]) -> str:
+    """Returns the remedy with these benchmarks for its NAME, or with words where none is known."""
+    names = list(dict.fromkeys(filter(None, benchmarks)))
+    for blank, sign, unknown in (
+        ("-k '!NAME'", "!", "-k and a ! before the benchmark's name"),
+        ("-k NAME", "", "-k and the benchmark's name"),
+    ):
+        flags = shlex.join(word for name in names[:_MOST_NAMED] for word in ("-k", sign + name))
+        rest = " and so on" if names[_MOST_NAMED:] else ""
+        remedy = remedy.replace(blank, f"`{flags}`{rest}" if names else unknown)
+    return remedy
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`accept` says how the later gate will decide, and how sharply."""
 
+import re
 from dataclasses import replace
 from datetime import timedelta
 from functools import reduce
@@ -42,3 +43,15 @@ def test_it_says_what_the_runs_can_hold():
     assert "vary too much to hold 5%" in noisy and "widen --dry-run" in noisy
     assert "least steady metric is b median, which is allowed 5% and needs" in noisy
     assert "cannot pass yet: b" in said((1, 1))
+
+
+def test_wild_runs_are_called_unsteady_and_get_no_figure():
+    wild = said((1, 9, 0.2, 4, 1))
+    assert "too unsteady to gate by" in wild and "accept --replace" in wild
+    assert set(re.findall(r"[\d,.]+%", wild)) == {"5%"} and "widen" not in wild
+
+
+def test_where_a_duel_decides_the_stored_numbers_get_a_line_only_if_they_are_weak():
+    assert "by stored numbers" not in said(kept="copy")
+    noisy = said((1, 1.1, 0.9, 1.2, 0.95), kept="copy")
+    assert "by stored numbers" in noisy and "vary too much" not in noisy

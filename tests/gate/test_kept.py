@@ -116,6 +116,14 @@ def upgrade(folder):
     (folder / "libcuda.so.1").symlink_to("libcuda.so.590.3.4")
 
 
+def test_a_copy_that_another_sku_needs_is_not_offered_for_deletion(project, node):
+    accept(project)
+    (stored,) = project.folder.glob("baselines/*")
+    shutil.copytree(stored, stored.with_name("other"))
+    upgrade(node)
+    assert "delete" not in accept(project, "--replace")
+
+
 def test_an_upgrade_is_named_and_one_command_makes_it_the_baseline(project, node):
     assert "a copy of driver 580.1.2" in accept(project)
     upgrade(node)

@@ -395,7 +395,7 @@ class Operator:
         if self.random.random() < 0.2:
             self.stop()
         else:
-            (line,) = re.findall(r"(?m)^to go on: (.*)", shown)
+            (line,) = re.findall(r"(?m)^to go on \(.*?\): (.*)", shown)
             site.seen["resumes"] += 1
             assert site.cli(*shlex.split(line)[1:]).out.endswith("It goes on.\n")
             self.held_back_at = None

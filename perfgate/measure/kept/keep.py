@@ -81,7 +81,10 @@ def alone(selection: Selection, sku: str, stack: Stack) -> Stack:
 
 
 def keep_driver(selection: Selection, sku: str, stack: Stack, progress: Progress) -> Measurement:
-    """Returns what a trial under the copy loaded, or else a fault that says why there is none."""
+    """Returns what a trial under the copy loaded, or else a fault that says why there is none.
+
+    The log of its note lists the node's other copies.
+    """
     progress.note(f"{sku}: keeping a copy of the driver, and proving it")
     selection = replace(selection, most_devices=1)
     try:
@@ -120,9 +123,8 @@ def _keep(selection: Selection, sku: str, stack: Stack, progress: Progress) -> M
         with copies.new_copy(folder, name, files, library, library_folders) as copy:
             proof = prove(copy)
     said = f"a copy of driver {installed.fingerprint.device.driver} is kept in {folder / name}"
-    if others := copies.other_copies(folder, name):
-        said += f"; delete {some(others)} beside it once no baseline needs that"
-    return replace(proof, results=(), faults=(), notes=(Fault(Code.KEPT_DRIVER, said),))
+    note = Fault(Code.KEPT_DRIVER, said, log="\n".join(copies.other_copies(folder, name)))
+    return replace(proof, results=(), faults=(), notes=(note,))
 
 
 def _measure(
