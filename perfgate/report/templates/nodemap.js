@@ -151,7 +151,7 @@ function drawMap(rows, filters) {
     element("tbody", {}, ...lines.map(draw)),
   );
   const seen = new Set(lines.flatMap((line) => [...line.cells.values()].map(({ row }) => kindOf(row).outcome)));
-  figure.querySelector("figcaption span").textContent = `${[...seen].join(" · ")}.`;
+  figure.querySelector("figcaption span").textContent = `${[...seen].sort().join(", ")}.`;
   const first = table.querySelector("tbody td a");
   if (first) first.tabIndex = 0;
   if (hadFocus) first?.focus();
