@@ -1,7 +1,7 @@
 """Builds the grid from the matrix and the kept results."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial
@@ -12,7 +12,7 @@ from perfgate.grid.staleness import Present
 from perfgate.grid.verdicts import completed
 from perfgate.ledger.folder import Entry, Ledger
 from perfgate.model.errors import InputError, Place, suggest
-from perfgate.model.plan import Plan, Sku
+from perfgate.model.plan import Plan
 from perfgate.model.record import PairResult, Standing
 from perfgate.store.known_good import read_known_good
 
@@ -26,10 +26,7 @@ def grid(
     skus: Sequence[str] = (),
     stacks: Sequence[str] = (),
 ) -> Grid:
-    """Returns the cells of these SKUs and stacks, or else of all that the matrix has.
-
-    A SKU has no cell under the stack of unrelated SKUs, unless both are asked for.
-    """
+    """Returns the cells of these SKUs and stacks, or else of all that the matrix has."""
     kept: _Kept = defaultdict(list)
     for entry in ledger.entries:
         for pair in () if entry.record.against else entry.record.pairs:
@@ -41,9 +38,6 @@ def grid(
     _refuse_unknown(plan, "stack", [stack for stack, _ in asked], plan.stacks, tested)
     present, promoted = Present(plan, ledger, now), read_known_good(plan.path.parent)
     baselines = {(pair.sku, pair.baseline) for of_cell in kept.values() for _, pair in of_cell}
-    foreign = _foreign_stacks(
-        plan, [*kept, *baselines, *((s, p.stack) for s, p in promoted.items())]
-    )
     cells = []
     for name in dict.fromkeys(skus or plan.skus):
         sku = plan.skus.get(name)
@@ -53,8 +47,6 @@ def grid(
         nodes = present.nodes_of(sku) if sku else ()
         row = Row(name, baseline, known_good, nodes, results, ledger.damaged, present)
         for stack, version in dict.fromkeys(asked or [(stack, None) for stack in plan.stacks]):
-            if stack in foreign.get(name, ()) and not (skus and stacks):
-                continue
             cell = _cell(row, stack, _is_installed(plan, stack))
             if not cell.evidence and (name, stack) in baselines:
                 cell = replace(cell, notes=("it has only served as a baseline",))
@@ -70,7 +62,6 @@ def grid(
     retired = {stack for sku, stack in kept if sku in (skus or [sku])}.difference(
         plan.stacks, stacks
     )
-    shown = {cell.sku for cell in cells}
     return Grid(
         cells=tuple(cells),
         at=now,
@@ -78,34 +69,7 @@ def grid(
         left_out=tuple(ledger.left_out),
         retired=tuple(sorted(retired)),
         asked=part,
-        passed_over=tuple(name for name in skus or plan.skus if name not in shown),
     )
-
-
-def _foreign_stacks(plan: Plan, used: Iterable[tuple[str, str | None]]) -> dict[str, set[str]]:
-    """Returns for each SKU the stacks that only unrelated SKUs name in the matrix, or have `used`.
-
-    SKUs that share a stack, or a vendor, may well run each other's stacks.
-    """
-    named = [(sku.name, s) for sku in plan.skus.values() for s in (sku.baseline, *sku.candidates)]
-    own: dict[str, set[str]] = defaultdict(set)
-    for sku, stack in (*named, *used):
-        if sku in plan.skus and stack in plan.stacks:
-            own[sku].add(stack)
-    foreign = {}
-    for name, stacks in own.items():
-        vendor = _vendor(plan.skus[name])
-        fitting = stacks.union(
-            *(own[sku] for sku in own if vendor and _vendor(plan.skus[sku]) == vendor)
-        )
-        while related := [of for of in own.values() if of & fitting and not of <= fitting]:
-            fitting = fitting.union(*related)
-        foreign[name] = set().union(*own.values()) - fitting
-    return foreign
-
-
-def _vendor(sku: Sku) -> str:
-    return (sku.device.vendor or (sku.device.pci_id or "").partition(":")[0]).lower()
 
 
 def _stack_and_version(name: str, stacks: Collection[str]) -> tuple[str, str | None]:

@@ -110,7 +110,7 @@ class Asked:
 
 @dataclass(frozen=True)
 class Grid:
-    """The cells of each SKU and its stacks, in the order of the matrix."""
+    """The cells of each SKU and stack, in the order of the matrix."""
 
     cells: tuple[Cell, ...]
     at: datetime
@@ -118,7 +118,6 @@ class Grid:
     left_out: tuple[str, ...] = ()  # Each line names a file, and gives the reason.
     retired: tuple[str, ...] = ()  # These stacks have results, and the matrix no longer has them.
     asked: Asked = Asked()
-    passed_over: tuple[str, ...] = ()  # These SKUs have no cell, as the stacks are others' own.
 
     @property
     def skus(self) -> list[str]:
@@ -138,14 +137,9 @@ class Grid:
         at_version = f"@{versions.pop()}" if len(versions) == 1 else ""
         return stack.removesuffix(at_version) + at_version
 
-    def row(self, sku: str) -> list[Cell | None]:
-        """Returns the SKU's cell in each column, or None under a stack that is not for it."""
+    def row(self, sku: str) -> list[Cell]:
         cells = {cell.stack: cell for cell in self.cells if cell.sku == sku}
-        own = {cell.family for cell in cells.values()}
-        versions = {cell.stack for cell in self.cells if cell.family in own}
-        return [
-            cells.get(name, Cell(sku, name)) if name in versions else None for name in self.stacks
-        ]
+        return [cells.get(stack) or Cell(sku, stack) for stack in self.stacks]
 
     @property
     def counts(self) -> Counter[Standing]:

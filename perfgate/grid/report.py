@@ -60,9 +60,6 @@ def asides(grid: Grid) -> list[str]:
         said.append(f"{more} more are left out, which the JSON names.")
     if grid.retired:
         said.append(f"The matrix no longer has these stacks with results: {some(grid.retired, 8)}.")
-    if grid.passed_over:
-        others = some(grid.passed_over, MOST_NAMED)
-        said.append(f"This says nothing about {others}, whose stacks are others.")
     return said
 
 
@@ -87,9 +84,7 @@ def sentence(cell: Cell, whole: bool = True) -> Line:
     return Line(" ".join([f"{about}.", *remarks(cell)]), subject, _tone(cell, whole), joint="")
 
 
-def _tag(cell: Cell | None, with_link: bool) -> Tag:
-    if not cell:
-        return Tag("", Tone.PLAIN)
+def _tag(cell: Cell, with_link: bool) -> Tag:
     text = f"{label(cell)} {KNOWN_GOOD}" if cell.is_known_good else label(cell)
     shown = cell.evidence
     link = link_to(shown.entry, shown.pair) if shown and with_link else ""

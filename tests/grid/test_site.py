@@ -201,23 +201,14 @@ def test_the_site_of_one_sku_or_stack_has_no_other(lab, tmp_path):
         assert [file for file, text in texts.items() if other in text] == []
 
 
-def test_a_sku_has_no_cell_under_the_stack_of_an_unrelated_one(browser, tmp_path):
+def test_a_stack_does_not_pass_for_a_sku_that_has_only_run_others(tmp_path):
     lab = Lab(tmp_path)
-    lab.matrix["stacks"] |= {"rocm-6": {}, "rocm-7": {}}
+    lab.matrix["stacks"] |= {"r535": {}, "r550": {}}
     like = lab.matrix["skus"]["h100"]
-    lab.matrix["skus"]["mi300x"] = like | {"baseline": "rocm-6", "candidate": "rocm-7"}
+    lab.matrix["skus"]["a100"] = like | {"baseline": "r535", "candidate": "r550"}
     lab.gate()
-    assert [cell.stack for cell in lab.grid(["mi300x"]).cells] == ["other", "rocm-6", "rocm-7"]
-    assert (lab.grid([], ["new"]).exit_code(), lab.grid([], ["new"]).passed_over) == (
-        0,
-        ("mi300x",),
-    )
-    assert lab.grid(["mi300x"], ["new"]).exit_code() == lab.grid([], ["other"]).exit_code() == 3
-    with opened(browser, publish(lab, tmp_path / "site")) as page:
-        assert [bool(text) for text in shown(page, ".matrix td")] == [1, 1, 1, 0, 0, 0, 0, 1, 1, 1]
-    assert "| mi300x |  |  | – untested" in (tmp_path / "site/grid.md").read_text()
-    lab.matrix["skus"]["a100"] = like | {"candidate": "other"}  # It shares the baseline.
-    assert lab.grid([], ["new"]).exit_code() == 3
+    assert (lab.grid(["h100"], ["new"]).exit_code(), lab.grid([], ["new"]).exit_code()) == (0, 3)
+    assert ("a100", "new") in {(cell.sku, cell.stack) for cell in lab.grid().cells}
 
 
 def pages_in(out):
