@@ -193,7 +193,7 @@ class Overview:
         if not others:
             return worst.headline
         if self.verdict.outcome is Outcome.PASS:
-            return f"{words.gist(self.verdict)}, for {count(len(self.answers), 'pair')}"
+            return words.headline(self.verdict, f", for {count(len(self.answers), 'pair')}")
         by_outcome = defaultdict(list)
         for answer in others:
             by_outcome[answer.outcome].append(answer.name)

@@ -49,6 +49,7 @@ class Invocation:
     state: Path | None = None  # A rollout's folder, unless it is the default one.
     started: datetime | None = None  # The candidate was measured then.
     of_fleet: frozenset[str] = frozenset()  # These SKUs ran on nodes that --node can name.
+    stored_stack: str | None = None  # The stored baseline is of this stack, and not the candidate.
 
     def __str__(self) -> str:
         return shlex.join(["perfgate", *self.words]) if self.words else ""
@@ -57,6 +58,11 @@ class Invocation:
     def measures(self) -> bool:
         """Whether it measured the candidate, and did not only read results."""
         return self.words[:1] == ("gate",) or self.words[:2] == ("canary", "watch")
+
+    @property
+    def promoting(self) -> "Invocation":
+        """The same command, after which `baseline accept` is to measure the candidate."""
+        return replace(self, stored_stack=None)
 
     def _split(self, flags: Collection[str]) -> tuple[list[str], list[str]]:
         """Returns those of its flags with their values, and then all its other words."""
@@ -92,7 +98,9 @@ class Invocation:
             return shlex.join(["perfgate", *words])
         words += tuple(self._split(set(flags) - set(words))[0])
         candidate = [part for word in self._split(["--candidate"])[0] for part in word.split("=")]
-        if "--stack" in flags and len(candidate) == 2:  # It is the flag and one name.
+        if words[:2] == ("baseline", "accept") and self.stored_stack:
+            words += ("--stack", self.stored_stack)  # It would measure the candidate otherwise.
+        elif "--stack" in flags and len(candidate) == 2:  # It is the flag and one name.
             words += ("--stack", candidate[1])
         return shlex.join(["perfgate", *words]) if "-m" in words else self.command(*words)
 
@@ -102,7 +110,8 @@ class Invocation:
 
     def remedy(self, findings: Sequence[Finding]) -> str:
         """Returns the remedy for findings of one kind, which names their benchmarks if few."""
-        remedy = self.adapted(findings[0].remedy)
+        promotes = findings[0].code is Code.DRIVER_CHANGED
+        remedy = (self.promoting if promotes else self).adapted(findings[0].remedy)
         names = list(dict.fromkeys(finding.benchmark for finding in findings))
         if all(names) and len(names) <= _MOST_NAMED:
             for blank, sign in (("-k '!NAME'", "!"), ("-k NAME", "")):
@@ -160,7 +169,14 @@ def narrowed(made_by: Invocation, comparison: Comparison, pair: PairOutcome | No
         targets = (measured.target for measured in comparison.pairs)
         nodes = dict.fromkeys(str(target.node) for target in targets if target.sku == pair.sku)
         flags += ["--node", ",".join(nodes)]
-    return made_by.having(*flags)
+    stored = (
+        side.stack.name
+        for measured in comparison.pairs
+        if not pair or (measured.target.sku, measured.stack) == (pair.sku, pair.stack)
+        for side in measured.references
+        if isinstance(side, Baseline) and side.stack and side.stack.name != measured.stack
+    )
+    return replace(made_by.having(*flags), stored_stack=next(stored, None))
 
 
 def _live(comparison: Comparison) -> list[Measurement]:
@@ -212,7 +228,7 @@ def _of_baseline(comparison: Comparison, made_by: Invocation) -> Iterator[Step]:
     is_whole = not made_by.gives("-k", "--suite")  # The other benchmarks would lose their runs.
     if verdict.outcome is Outcome.PASS and is_whole and is_after_upgrade(comparison):
         purpose = "make this driver the baseline, once you keep it (5 runs replace the stored ones)"
-        yield Step(purpose, made_by.carried("baseline", "accept", "--replace"))
+        yield Step(purpose, made_by.promoting.carried("baseline", "accept", "--replace"))
     elif Code.BASELINE_MISSING in codes and not any(pair.baseline for pair in comparison.pairs):
         purpose = "make the driver that is loaded now the baseline, if you trust it (5 runs)"
         yield Step(purpose, made_by.carried("baseline", "accept"))

@@ -317,13 +317,13 @@ def known(metrics: Sequence[Metric]) -> Iterator[str]:
         yield f"no bound is known for {names(rest)}"
 
 
-def headline(verdict: Verdict) -> str:
+def headline(verdict: Verdict, scope: str = "") -> str:
     """Sums the verdict up in one sentence, without the name of its outcome."""
     asides: dict[Code, str] = {}
     for finding in verdict.findings:
         if finding.code.has(Trait.IN_HEADLINE) and not finding.outcome:
             asides.setdefault(finding.code, finding.message)
-    return "; ".join([_what_decided(verdict), *asides.values()])
+    return "; ".join([_what_decided(verdict) + scope, *asides.values()])
 
 
 def gist(verdict: Verdict) -> str:

@@ -16,6 +16,7 @@ from perfgate.gate.report import GateReport
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.reason import Reason, Why
+from perfgate.model.run import Stack
 from perfgate.report import markdown, words
 from perfgate.report.answers import overview_of
 from perfgate.report.next_steps import CARRIED, Invocation
@@ -150,6 +151,29 @@ def test_after_an_upgrade_the_next_step_follows_the_cause(upgrade):
     assert first_step(one_card, Code.DRIVER_CHANGED)[1] == "perfgate doctor"
     passed = changed(upgrade, outcome=Outcome.PASS)
     assert first_step(passed, Code.DRIVER_CHANGED) == ("", "perfgate baseline accept --replace")
+
+
+def test_advice_on_the_old_drivers_baseline_never_stores_the_candidate():
+    baselines = [replace(card, stack=Stack("old")) for card in stored(cards=1)]
+    (card,) = node(9, cards=1)
+    found = compared(baselines, [replace(card, stack=Stack("new"))])
+
+    def stacks(comparison):
+        return [parsed(line)["stack"] for line in advice(comparison)[1] if "accept" in line]
+
+    def with_finding(code, outcome):
+        finding = Finding(code, "so", outcome)
+        return changed(found, outcome=outcome or Outcome.PASS, findings=(finding,))
+
+    assert set(stacks(undecided(changed(found, findings=()), Why.NOT_IN_BASELINE))) == {"old"}
+    assert stacks(with_finding(Code.BASELINE_MISMATCH, Outcome.BROKEN)) == ["old"]
+    assert stacks(with_finding(Code.DRIVER_CHANGED, None)) == ["new"]
+
+
+def test_a_pass_of_several_pairs_says_in_its_last_line_that_tolerances_were_widened():
+    note = Finding(Code.TOLERANCE_WIDENED, "wider tolerances applied")
+    found = changed(gates.several(), outcome=Outcome.PASS, findings=(note,))
+    assert overview_of(found, GATE).headline.endswith(" pairs; wider tolerances applied")
 
 
 def test_the_doctor_is_sent_to_the_node_that_failed():
