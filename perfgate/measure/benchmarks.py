@@ -22,6 +22,7 @@ from perfgate.node.benchmarks.catalog import (
     EDITION,
     FILLING_SUITE,
     LATER_NAMES,
+    SETTLED,
     SUITE_PREFIXES,
     built_in,
 )
@@ -127,7 +128,9 @@ def select(
     ]
     return [
         replace(
-            _adapted(benchmark, sku, device), alone=benchmark.alone or benchmark.working_set > half
+            _adapted(benchmark, sku, device),
+            alone=benchmark.alone or benchmark.working_set > half,
+            raw_tail=(sku.edition or EDITION) < SETTLED,
         )
         for benchmark in known
         if benchmark.name in chosen and (sku.has_device or benchmark.is_program)

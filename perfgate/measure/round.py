@@ -32,6 +32,9 @@ SUSTAINED_ROUNDS = 2  # A stack that runs by itself takes only so many of a sust
 _LITTLE, _OVERTIME = 1 / 3, 2  # This share of the benchmarks may take so many more budgets.
 _RETAKE_SECONDS, _MOST_TAKES = 20.0, 12  # These are for a device's round, and for one block.
 _LONG_TAIL = 1.12  # A p99 of fewer medians is too short for steal to matter.
+# In ticks for each core. A large host has less in every block, and retakes would then only pick
+# the block in which the driver happened not to stall.
+_LEAST_STEAL = 0.25
 T = TypeVar("T")
 Blocks = dict[Side, list[Block]]
 _RANDOM = random.Random()
@@ -95,12 +98,12 @@ class Retakes:
         self._seconds_left = _RETAKE_SECONDS
 
     def of(self, time_block: Callable[[], Block]) -> Block:
-        taken: list[tuple[int, Block]] = []
+        taken: list[tuple[float, Block]] = []
         while True:
             start, before = self._telemetry.now(), self._telemetry.steal()
             block = time_block()
             stolen = self._telemetry.steal() - before
-            if not (stolen and _has_long_tail(block)):
+            if stolen < _LEAST_STEAL or not _has_long_tail(block):
                 return block
             taken.append((stolen, block))
             self._seconds_left -= self._telemetry.now() - start
@@ -280,7 +283,7 @@ class Round:
                 is_last = number + 1 == counts[side]
                 time_block = partial(self._time_block, side, benchmark, paces[side], due, is_last)
                 # In a duel both sides meet the same steal. A CPU's tail is always long.
-                is_exposed = len(self._sides) == 1 and benchmark.has_tail and has_card(side)
+                is_exposed = len(self._sides) == 1 and benchmark.has_calmed_tail and has_card(side)
                 with self._metered([side], benchmark):
                     blocks[side].append(
                         self._retakes.of(time_block) if is_exposed else time_block()

@@ -79,9 +79,9 @@ class Telemetry:
     def now(self) -> float:
         return time.perf_counter() - self._zero
 
-    def steal(self) -> int:
-        """Returns the clock ticks for which a hypervisor has taken the cores since the boot."""
-        return ticks().get("steal", 0)
+    def steal(self) -> float:
+        """Returns the clock ticks that a hypervisor has taken from the average core since boot."""
+        return ticks().get("steal", 0) / (os.cpu_count() or 1)
 
     def since(self, start: float, with_sensors: bool) -> dict[str, list[float]]:
         """Returns the telemetry of a block that began at `start` and has just ended."""

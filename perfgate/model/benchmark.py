@@ -115,6 +115,7 @@ class Benchmark:
     )  # Of each part of `identity` that is hidden.
     edition: int = 1  # A baseline of an earlier edition of the catalog need not have it.
     settled_in: int = 1  # Before this edition, its level depended on its pace or its neighbours.
+    raw_tail: bool = False  # Its tail keeps waits for a core and steal, as its baseline's does.
     # The tolerance of a number that must stay equal is a share of this size.
     magnitude: float = 0.0
     # A built-in kernel has a source for each API that it is written for, and `source` is the first.
@@ -188,6 +189,11 @@ class Benchmark:
     @property
     def has_tail(self) -> bool:
         return any(kind_of(metric).is_tail for metric in self.metrics)
+
+    @property
+    def has_calmed_tail(self) -> bool:
+        """Whether on a card, what the host's other work adds to its tail is left out."""
+        return self.has_tail and not self.raw_tail
 
     @property
     def rate(self) -> tuple[int, str]:

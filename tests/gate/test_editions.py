@@ -67,6 +67,13 @@ def test_a_job_that_goes_on_has_the_benchmarks_and_sizes_of_its_edition(selectio
     assert "kernel.bandwidth" in kernels and "kernel.narrow" not in kernels
 
 
+@pytest.mark.parametrize(("edition", "is_calmed"), [(2, False), (EDITION, True)])
+def test_a_tail_is_timed_as_its_baselines_was(selection, edition, is_calmed):
+    (sku,) = with_editions(selection, {"h100": edition}).skus
+    chosen = select(selection.plan, sku, device=H100)
+    assert {b.has_calmed_tail for b in chosen if b.has_tail} == {is_calmed}
+
+
 @pytest.mark.parametrize(("anew", "edition"), [(False, 2), (True, None)])
 def test_runs_that_join_a_baseline_get_its_sizes(selection, monkeypatch, anew, edition):
     store(selection.plan.baselines, range(3), "b")

@@ -29,6 +29,7 @@ class Host:
     ("seconds", "takes", "taken", "counted"),
     [
         pytest.param(1, [(0, LONG)], 1, 1, id="a stall without steal is the driver's"),
+        pytest.param(1, [(5 / 96, LONG), (0, SHORT)], 1, 1, id="a large host's steady trickle"),
         pytest.param(1, [(9, SHORT)], 1, 1, id="steal that did no harm"),
         pytest.param(1, [(9, LONG), (2, LONG), (1, SHORT)], 3, 3, id="steal that passes"),
         pytest.param(1, [(9, LONG), (0, LONG)], 2, 2, id="a stall that stays"),

@@ -70,7 +70,8 @@ EDITION = max(_JOINED_IN.values())
 # The first edition had none of these at all.
 LATER_NAMES = _JOINED_IN.keys() - {"kernel.private", "kernel.bandwidth"}
 # From this edition on, a GPU's kernels take a millisecond, and no level depends on its pace.
-_SETTLED = 3
+# Their tails also leave out the host's other work.
+SETTLED = 3
 FILLING_SUITE = "filling"  # A canary adds it by itself, so no matrix names it.
 SUITE_PREFIXES = {
     "launch": "launch.",
@@ -101,7 +102,7 @@ def _for_any_device(edition: int) -> tuple[Benchmark, ...]:
 
 
 def _sized(device: Device, room: Room, edition: int) -> list[Benchmark]:
-    sizes, bulk = Sizes(device, room), Sizes(device, room, in_bulk=edition >= _SETTLED)
+    sizes, bulk = Sizes(device, room), Sizes(device, room, in_bulk=edition >= SETTLED)
     light = {kernel.name: kernel for kernel in _kernels(sizes, edition)}
     stream, reflect = light["kernel.stream-size-local"], light["kernel.stream-varied"]
     every = [*_launch(sizes), *map(bulk.fitted, _kernels(bulk, edition))]
@@ -170,7 +171,7 @@ def _endurance(sizes: Sizes) -> Benchmark:
 
 def _bandwidth(sizes: Sizes, edition: int) -> Benchmark:
     # A CPU takes milliseconds for what exceeds its caches, so it has no time for a p99.
-    is_brief = sizes.is_cpu and edition >= _SETTLED
+    is_brief = sizes.is_cpu and edition >= SETTLED
     reads, item_bytes = 16, 256
     items = sizes.items_in(min(sizes.units << 25, 2**28) if is_brief else 2**28, item_bytes)
     kernel = _kernel(
@@ -322,7 +323,7 @@ def _builds() -> Iterator[Benchmark]:
         ("build.binary", "binary-load", ("binaries",)),
     ):
         benchmark = Benchmark(name, workload, ("median",), {"kernel": "salted"}, needs=needs)
-        yield replace(with_kernel(benchmark, "build"), settled_in=_SETTLED)
+        yield replace(with_kernel(benchmark, "build"), settled_in=SETTLED)
 
 
 def _gauged(sizes: Sizes, ending: str, *signals: str) -> tuple[str, ...]:

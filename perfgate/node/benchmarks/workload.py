@@ -180,7 +180,7 @@ class Workload(ABC):
     def timings(self, sample: Callable[[], int], calls: int) -> list[int]:
         """Returns so many samples. The tail of a GPU's calls leaves out the host's other work."""
         on_card = self.rig.device.type != "cpu" and not self.benchmark.is_own_code
-        if on_card and self.benchmark.has_tail:
+        if on_card and self.benchmark.has_calmed_tail:
             return without_core_waits(sample, calls)
         return [sample() for _ in range(calls)]
 
