@@ -258,7 +258,6 @@ def _as_of_pair(found: Bisection, pair: Sequence[str], worse: Sequence[Metric]) 
 
 
 def _changes_table(metrics: Sequence[Metric]) -> str:
-    """Shows each change beside the good level alone, since it is not the ratio of the levels."""
     rows = [
         (
             metric.benchmark[:200],
@@ -270,7 +269,7 @@ def _changes_table(metrics: Sequence[Metric]) -> str:
         )
         for metric in metrics[:MOST_ROWS]
     ]
-    made = table(("benchmark", "metric", "good level, or limit", "change", "interval", ""), rows)
+    made = table(("benchmark", "metric", "good level, or limit", "change", "bound", ""), rows)
     if len(metrics) > len(rows):
         made += f"\n\n{len(metrics) - len(rows)} more regressed."
     return made
