@@ -15,8 +15,8 @@ from perfgate.gate.compare import compare_results
 from perfgate.gate.report import GateReport
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Finding, Outcome
+from perfgate.model.plan import Stack
 from perfgate.model.reason import Reason, Why
-from perfgate.model.run import Stack
 from perfgate.report import markdown, words
 from perfgate.report.answers import overview_of
 from perfgate.report.next_steps import CARRIED, Invocation
