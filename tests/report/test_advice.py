@@ -15,8 +15,8 @@ from perfgate.gate.compare import compare_results
 from perfgate.gate.report import GateReport
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Finding, Outcome
-from perfgate.model.plan import Stack
 from perfgate.model.reason import Reason, Why
+from perfgate.model.run import StackRecord
 from perfgate.report import markdown, words
 from perfgate.report.answers import overview_of
 from perfgate.report.next_steps import CARRIED, Invocation
@@ -154,9 +154,9 @@ def test_after_an_upgrade_the_next_step_follows_the_cause(upgrade):
 
 
 def test_advice_on_the_old_drivers_baseline_never_stores_the_candidate():
-    baselines = [replace(card, stack=Stack("old")) for card in stored(cards=1)]
+
     (card,) = node(9, cards=1)
-    found = compared(baselines, [replace(card, stack=Stack("new"))])
+    found = compared(stored(cards=1), [replace(card, stack=StackRecord("new", {}))])
 
     def stacks(comparison):
         return [parsed(line)["stack"] for line in advice(comparison)[1] if "accept" in line]
