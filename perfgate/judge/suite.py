@@ -58,7 +58,9 @@ def judge_suite(
         for sku, stack in by_pair:
             findings += _of_pair_alone(sku, stack, findings, metrics, policy, overheads)
     if not metrics and not any(finding.outcome for finding in findings):
-        findings.append(Finding(Code.NOTHING_RAN, "nothing was measured", Outcome.BROKEN))
+        causes = [f", as SKU {sku} is left out: {why}" for sku, why in left_out.items()]
+        message = "".join(["nothing was measured", *causes[:1]])
+        findings.append(Finding(Code.NOTHING_RAN, message, Outcome.BROKEN))
     findings += _notes(left_out, policy, terms.today)
     if len(stacks := {pair.stack for pair in pairs}) == 1:
         (only,) = stacks

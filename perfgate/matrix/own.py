@@ -30,6 +30,8 @@ _KINDS = {
     "pytest": {"build", "timeout"},
     "collective": {"bytes", "nodes"},
 }
+_OF_ANY_RUN = ("python", "prefix", "device", "results")
+_OF_A_JOB = ("rank", "nodes", "leader", "port")
 FILLS = ("uniform", "normal", "range", "shuffled")
 _KEYS = {
     "file": {"file", "output"},
@@ -176,6 +178,7 @@ def _program(point: Point, section: BenchmarkSection, named: Benchmark, own: Own
         if operator := shell_operator_in(getattr(section, key)):
             remedy = "Put it into a script, or write [sh, -c, '...']."
             raise point.error((key,), f"`{key}` has `{operator}`, and no shell runs it", remedy)
+        _check_placeholders(point, key, getattr(section, key), section.nodes > 1)
     read: object = "results"
     if section.command and section.read is not None:
         read = {label: _number(point, label, number) for label, number in section.read.items()}
@@ -184,6 +187,22 @@ def _program(point: Point, section: BenchmarkSection, named: Benchmark, own: Own
         params["nodes"] = section.nodes
     own = replace(own, build=tuple(map(point.text, section.build)), timeout=section.timeout)
     return replace(named, workload=kind, metrics=("median",), params=params, own=own)
+
+
+def _check_placeholders(point: Point, key: str, words: list[str], spans: bool) -> None:
+    """Refuses a name in braces that would stay as it is. Those in a script's text are its own."""
+    known = [*point.values, *_OF_ANY_RUN, *(_OF_A_JOB if spans and key == "command" else ())]
+    plain = " ".join(word for word in words if not re.search(r"""[\s'"($]""", word))
+    for name in re.findall(r"\{([A-Za-z][\w-]*)\}", plain):
+        if name in known:
+            continue
+        if name in _OF_A_JOB:
+            problem = f"`{key}` has {{{name}}}, which only a `command` over several nodes gets"
+            remedy = "Remove it." if spans else "Add `nodes: 2`, or put it into a script."
+            raise point.error((key,), problem, remedy)
+        if spans:
+            problem = f"`{key}` has the unknown placeholder {{{name}}}"
+            raise point.error((key,), problem, suggest(name, known))
 
 
 def _number(point: Point, label: str, section: NumberSection) -> dict[str, Any]:

@@ -98,7 +98,8 @@ def places_of(
         if only_nodes:
             left_out[sku.name] = "--node names none of its nodes"
         elif why := why_left_out(sku, host):
-            left_out[sku.name] = why
+            is_remote = sku.nodes and not plan.fleet and not here
+            left_out[sku.name] = f"{why}, and the matrix has no `fleet`" if is_remote else why
     skus = tuple(sku for sku in asked if sku.name not in left_out)
     if host.os != "linux" and len(nodes) < max(len(skus), 1):
         raise InputError(

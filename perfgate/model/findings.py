@@ -105,8 +105,8 @@ class Code(StrEnum):
         "Run `perfgate doctor`, and check the SKU's `device`.",
         Trait.TRANSIENT | Trait.ALLOWS_FALLBACK | Trait.SEE_DOCTOR,
         doctor_means="Nothing can run on it.",
-        doctor_remedy="Unless a failure above explains it, check the driver's kernel module, "
-        "the variables that choose its devices, and the SKU's `device`.",
+        doctor_remedy="Check the driver's kernel module, the variables that choose its devices, "
+        "and the SKU's `device`.",
     )
     DEVICE_TYPE = Row(
         "device-type",
@@ -169,7 +169,8 @@ class Code(StrEnum):
         "Read `dmesg`, and gate it alone with -k NAME. If it is only slow, raise `policy.timeout`.",
         Trait.INTERMITTENT | Trait.ENDS_WORKER | Trait.HANGS_NODE | Trait.WAIVABLE,
         doctor_means="The driver hangs, and so will any program that uses it.",
-        doctor_remedy="Read `dmesg`, and reset the device or the node.",
+        doctor_remedy="Read `dmesg`, and reset the device or the node. "
+        "If that is only slow or busy, give --probe a longer --timeout.",
     )
     # The candidate can do less than the baseline.
     EXTENSION_LOST = Row(
@@ -304,7 +305,7 @@ class Code(StrEnum):
     )
     WORKER_FAILED = Row(
         "worker-failed",
-        "Check the stack's `python` and `launcher`: they need numpy and the backend's binding.",
+        "Check the stack's `python`, `image` and `launcher`. A worker needs numpy and its binding.",
         Trait.UNSOUND | Trait.ALLOWS_FALLBACK | Trait.SEE_DOCTOR,
     )
     WORKER_UNKILLABLE = Row(

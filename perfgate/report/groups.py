@@ -97,10 +97,11 @@ def finding_groups(findings: Iterable[Finding]) -> list[FindingGroup]:
     for finding in findings:
         by_kind[finding.code, finding.outcome, finding.sku, finding.stack].append(finding)
 
-    def worst_first(group: FindingGroup) -> tuple[int, bool, bool]:
-        outcome = group.first.outcome
+    def worst_first(group: FindingGroup) -> tuple[int, bool, bool, bool]:
+        outcome, code = group.first.outcome, group.first.code
         rank = outcome.rank if outcome else len(Outcome)
-        return rank, not group.comes_first, group.first.code is not Code.WRONG_RESULT
+        is_effect = code is Code.PARTNER_FAILED  # The partner's own finding has the cause.
+        return rank, not group.comes_first, code is not Code.WRONG_RESULT, is_effect
 
     return sorted((FindingGroup(tuple(group)) for group in by_kind.values()), key=worst_first)
 

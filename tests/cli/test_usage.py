@@ -106,6 +106,8 @@ def test_a_gate_that_ran_nothing_is_broken(project, sku):
         "nothing-ran",
         "sku-left-out",
     ]
+    cause = "the matrix has no `fleet`" if "nodes" in sku else "its `when` does not hold"
+    assert cause in done.verdict["findings"][0]["message"]
 
 
 def test_init_without_a_driver_writes_a_matrix_that_installs_one(project):

@@ -146,12 +146,30 @@ def test_a_mistake_gets_its_line_and_a_remedy(load, old, new, line, said):
 
 
 @pytest.mark.parametrize(
+    "own",
+    [
+        {"command": "{python} x.py {leader}:{port} {n} -I{}", "nodes": 2, "sweep": {"n": [1]}},
+        {"command": ["sh", "-c", "run ${HOME} | awk '{print}'", "${X}"], "nodes": 2},
+        {"command": ["python3", "-c", "print(f'{rank}')"]},
+        {"command": "awk {print} log"},
+    ],
+)
+def test_braces_that_are_known_or_a_programs_own_are_accepted(load, own):
+    plan = load(f"version: 1\nbenchmarks:\n  own: {own}\n")
+    assert len(plan.benchmarks) == 1
+
+
+@pytest.mark.parametrize(
     ("own", "said"),
     [
         ("{options: -O2}", "has nothing to run"),
         ("{command: ls, pytest: tests}", "has command and pytest"),
         ("{command: ls, global: [1]}", "`global`, which does not go with `command`"),
         ("{command: ls | wc}", "no shell runs it"),
+        ("{command: 'run --rank={node_rank}', nodes: 2}", "unknown placeholder {node_rank}"),
+        ("{command: 'run {leader}:{prot}', nodes: 2}", "Did you mean 'port'?"),
+        ("{command: 'run {rank}'}", "Add `nodes: 2`"),
+        ("{command: run, build: 'make {rank}', nodes: 2}", "`build` has {rank}"),
         ("{command: ls, read: {n: {pattern: 'x', unit: s}}}", "has 0 groups"),
         (
             "{command: ls, read: {n: {pattern: '(x)', unit: frames}}}",

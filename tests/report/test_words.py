@@ -57,6 +57,12 @@ def test_a_wrong_result_comes_before_a_slowdown():
     assert re.match("launch: it is off by 2.*; gemm median is 3.0 times", words.headline(verdict))
 
 
+def test_the_node_that_failed_comes_before_its_partner():
+    faults = Fault(Code.PARTNER_FAILED, "its partner failed"), Fault(Code.NODE_SILENT, "no answer")
+    verdict = gates.gate((side("old", 0), side("new", 10, faults=faults))).verdict
+    assert words.headline(verdict).startswith("no answer")
+
+
 def test_one_finding_on_many_devices_is_said_once_with_their_number():
     for text in texts(gates.crowded()):
         assert text.count("extension-lost") == 1
