@@ -63,8 +63,9 @@ class GateReport:
         if overview.has_several:
             parts = [Section(worst.sides, failures)] if failures else []
             parts += finding_lines(overview.common_findings, True, self._made_by.remedy)
-            summary = [*self.document.summary, *summary]
-        return replace(self.document, parts=parts, summary=summary, steps=worst.steps[:1])
+            summary = summary if overview.is_broken_alike else [*self.document.summary, *summary]
+        steps = list(overview.joint_steps or worst.steps)[:1]
+        return replace(self.document, parts=parts, summary=summary, steps=steps)
 
     @property
     def summary(self) -> Document:
@@ -91,7 +92,7 @@ class GateReport:
             headline=overview.headline,
             title=f"{verdict.outcome.capitalize()}: {advice}",
             subject=overview.subject,
-            error_rates=words.error_rates(verdict),
+            error_rates="" if verdict.outcome is Outcome.BROKEN else words.error_rates(verdict),
             summary=summary,
             steps=overview.steps,
         )
@@ -119,10 +120,11 @@ class GateReport:
     ) -> Path:
         """Writes the report with the runs that are given, and returns the path of its page."""
         comparison, verdict = self.comparison, self.comparison.verdict
+        cases = cases_of(self.overview.verdict, self._made_by)
         files: dict[str, str | bytes] = {
             reports.VERDICT: render_json(verdict),
             reports.REPORT: self.render_html(),
-            reports.JUNIT: render_junit(cases_of(verdict, self._made_by), verdict.exit_code),
+            reports.JUNIT: render_junit(cases, verdict.exit_code),
             reports.SUMMARY: within(render_markdown(self.summary)),
             reports.METRICS: render_prometheus(comparison, time.time()),
         }

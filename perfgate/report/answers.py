@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from perfgate.report.document import Step
 from perfgate.report.groups import places, severity, worsened
 from perfgate.report.next_steps import (
     Invocation,
+    has_no_baseline,
     has_stored_numbers,
     is_after_upgrade,
     narrowed,
@@ -131,8 +132,11 @@ class Answer:
         return words.ROLL_BACK if self.outcome is Outcome.REGRESSION and is_installed else ""
 
     def remedy_of(self, findings: Sequence[Finding]) -> str:
-        """Returns what to do about findings of one kind, unless the pair's `remedy` says it."""
-        is_said = self.outcome is Outcome.INCONCLUSIVE and findings[0].code is Code.DRIFT_UNKNOWN
+        """Returns what to do about findings of one kind, unless the pair's next step says it."""
+        code = findings[0].code
+        is_said = self.outcome is Outcome.INCONCLUSIVE and code is Code.DRIFT_UNKNOWN
+        if code is Code.BASELINE_MISSING:
+            is_said = bool(self.commands) and has_no_baseline(self.comparison)
         return "" if is_said else self.made_by.remedy(findings)
 
     @property
@@ -155,10 +159,17 @@ class Overview:
     answers: list[Answer]  # There is at least one, and the worst comes first.
     common_findings: list[Finding]
     started: datetime | None
+    joint_steps: Sequence[Step] = ()  # Each SKU needs the same, so one command does it for all.
 
     @property
     def has_several(self) -> bool:
         return len(self.answers) > 1
+
+    @property
+    def is_broken_alike(self) -> bool:
+        """Whether several pairs are all broken, for one reason."""
+        said = {(answer.outcome, answer.headline) for answer in self.answers}
+        return self.has_several and said == {(Outcome.BROKEN, self.answers[0].headline)}
 
     @property
     def subject(self) -> str:
@@ -172,6 +183,9 @@ class Overview:
                 )
             )
             sides = " against ".join(filter(None, (candidates, baselines)))
+            # Three lists in a row would not tell what belongs to what.
+            if len({a.sku for a in self.answers}) > 1 < len({a.baseline for a in self.answers}):
+                sides = count(len(self.answers), "pair")
             sides = " on ".join(filter(None, (sides, skus)))
         date = f"{self.started.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if self.started else ""
         return " · ".join(filter(None, (sides, date)))
@@ -194,6 +208,8 @@ class Overview:
             return worst.headline
         if self.verdict.outcome is Outcome.PASS:
             return words.headline(self.verdict, f", for {count(len(self.answers), 'pair')}")
+        if self.is_broken_alike:
+            return f"{words.gist(worst.verdict)}, for {count(len(self.answers), 'pair')}"
         by_outcome = defaultdict(list)
         for answer in others:
             by_outcome[answer.outcome].append(answer.name)
@@ -202,7 +218,7 @@ class Overview:
 
     @property
     def steps(self) -> list[Step]:
-        return [
+        return list(self.joint_steps) or [
             Step(f"{purpose}, for {answer.name}" if self.has_several else purpose, command)
             for answer in self.answers
             for purpose, command in answer.steps
@@ -238,6 +254,7 @@ def _names(pairs: tuple[Pair, ...], made_by: Invocation) -> tuple[str, str]:
 
 
 def overview_of(comparison: Comparison, made_by: Invocation) -> Overview:
+    comparison = _with_flags_in_messages(comparison, made_by)
     verdict = comparison.verdict
 
     def answer(own: Comparison, findings: list[Finding], pair: PairOutcome | None) -> Answer:
@@ -260,4 +277,24 @@ def overview_of(comparison: Comparison, made_by: Invocation) -> Overview:
             common.append(finding)
     answers = [answer(comparison.of_pair(pair), by_pair[pair], pair) for pair in verdict.pairs]
     answers.sort(key=lambda answer: severity(answer.verdict))
-    return Overview(verdict, answers, common, made_by.started)
+    joint = answer(comparison, [], None).steps if _need_alike(answers) else []
+    return Overview(verdict, answers, common, made_by.started, joint)
+
+
+def _with_flags_in_messages(comparison: Comparison, made_by: Invocation) -> Comparison:
+    findings = tuple(
+        replace(finding, message=made_by.adapted(finding.message))
+        if "`" in finding.message
+        else finding
+        for finding in comparison.verdict.findings
+    )
+    if findings == comparison.verdict.findings:
+        return comparison
+    return replace(comparison, verdict=replace(comparison.verdict, findings=findings))
+
+
+def _need_alike(answers: Sequence[Answer]) -> bool:
+    """Whether they are of different SKUs, and ask for the same. A regression is followed singly."""
+    needs = {(a.outcome, a.made_by.stored_stack, *(s.purpose for s in a.steps)) for a in answers}
+    is_open = bool(answers[0].steps) and answers[0].outcome is not Outcome.REGRESSION
+    return is_open and len(needs) == 1 and len({a.sku for a in answers}) == len(answers)

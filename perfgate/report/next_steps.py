@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from perfgate.model.baseline import Baseline
-from perfgate.model.findings import Code, Finding, Outcome, Trait
+from perfgate.model.findings import Code, Finding, Outcome, Trait, naming
 from perfgate.model.pair import Comparison, Pair
 from perfgate.model.run import Measurement, Target
 from perfgate.model.units import format_duration
@@ -22,7 +22,7 @@ from perfgate.store.reports import LATEST
 _RESERVE = 1.5  # The rounds that a metric asks for would decide it only about half of the time.
 _MOST_WIDENED = 0.3  # Where more than this could hide, wider tolerances leave no useful gate.
 _BLIND_GROWTH = 2  # A limit, for one, does not say how many rounds it needs.
-_MOST_NAMED = 3  # A command names so many nodes or benchmarks.
+_MOST_NAMED = 3  # A command names so many nodes.
 _SELECTION = ("--sku", "--node", "--here", "--suite", "-k")
 # Each of these commands reads the matrix, and takes these of the user's flags over.
 CARRIED = {
@@ -32,7 +32,8 @@ CARRIED = {
     "selftest": ("--stack",),
     "bisect": ("--here",),
     "baseline accept": (*_SELECTION, "--stack"),
-    **dict.fromkeys(("baseline widen", "baseline list", "stacks", "machines", "init"), ()),
+    **dict.fromkeys(("baseline widen", "baseline list", "baseline show"), ()),
+    **dict.fromkeys(("stacks", "machines", "init"), ()),
 }
 _SWITCHES = {"--here"}
 _QUOTED_COMMAND = re.compile(r"`perfgate ([\w .=-]+)`")
@@ -109,15 +110,10 @@ class Invocation:
         return _QUOTED_COMMAND.sub(lambda found: f"`{self.carried(*found[1].split())}`", advice)
 
     def remedy(self, findings: Sequence[Finding]) -> str:
-        """Returns the remedy for findings of one kind, which names their benchmarks if few."""
+        """Returns the remedy for findings of one kind, which names their benchmarks."""
         promotes = findings[0].code is Code.DRIVER_CHANGED
         remedy = (self.promoting if promotes else self).adapted(findings[0].remedy)
-        names = list(dict.fromkeys(finding.benchmark for finding in findings))
-        if all(names) and len(names) <= _MOST_NAMED:
-            for blank, sign in (("-k '!NAME'", "!"), ("-k NAME", "")):
-                flags = shlex.join(word for name in names for word in ("-k", f"{sign}{name}"))
-                remedy = remedy.replace(blank, f"`{flags}`")
-        return remedy
+        return naming(remedy, (finding.benchmark for finding in findings))
 
     def steer(self, *words: str) -> str:
         """Returns a `canary` command for the same rollout."""
@@ -224,13 +220,12 @@ def _has_new_setup(pair: Pair) -> bool:
 def _of_baseline(comparison: Comparison, made_by: Invocation) -> Iterator[Step]:
     """Yields the step that stores a baseline, where there is none or an upgrade has passed."""
     verdict = comparison.verdict
-    codes = {finding.code for finding in verdict.findings}
     is_whole = not made_by.gives("-k", "--suite")  # The other benchmarks would lose their runs.
     if verdict.outcome is Outcome.PASS and is_whole and is_after_upgrade(comparison):
         purpose = "make this driver the baseline, once you keep it (5 runs replace the stored ones)"
         yield Step(purpose, made_by.promoting.carried("baseline", "accept", "--replace"))
-    elif Code.BASELINE_MISSING in codes and not any(pair.baseline for pair in comparison.pairs):
-        purpose = "make the driver that is loaded now the baseline, if you trust it (5 runs)"
+    elif has_no_baseline(comparison):
+        purpose = "make the loaded driver the baseline (5 runs; after an upgrade, go back first)"
         yield Step(purpose, made_by.carried("baseline", "accept"))
 
 
@@ -317,6 +312,11 @@ def _budget_needed(comparison: Comparison) -> int:
 def has_stored_numbers(pair: Pair) -> bool:
     """Whether the device cannot pass without them."""
     return isinstance(pair.baseline, Baseline) or bool(pair.backstop and pair.backstop.runs)
+
+
+def has_no_baseline(comparison: Comparison) -> bool:
+    is_missed = any(f.code is Code.BASELINE_MISSING for f in comparison.verdict.findings)
+    return is_missed and not any(pair.baseline for pair in comparison.pairs)
 
 
 def is_after_upgrade(comparison: Comparison) -> bool:

@@ -79,7 +79,9 @@ def test_one_harmed_node_stands_out_among_1000_and_silence_shows(browser, tmp_pa
     journal = MemoryJournal(world.begun)
     world.roll_out(journal, only=[f"a{n}" for n in range(1, 10)])
     verdict = verdict_so_far(journal.rollout, tmp_path, "process 1")
-    (tmp_path / "report.html").write_text(FleetReport(verdict, Invocation()).render_html())
+    html = FleetReport(verdict, Invocation()).render_html()
+    # On a busy machine, the page would reload itself while it is read.
+    (tmp_path / "report.html").write_text(html.replace("location.reload()", "null"))
     with opened(browser, tmp_path / "report.html") as page:
         for width in (LAPTOP, PHONE):
             page.set_viewport_size({"width": width, "height": 800})

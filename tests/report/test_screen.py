@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -13,8 +14,12 @@ from perfgate.canary.verdict import Decision, FleetVerdict, NodeResult, SkuResul
 from perfgate.cli.app import app
 from perfgate.gate.forecast import stored_files
 from perfgate.gate.report import GateReport
-from perfgate.model.findings import Code, Fault
+from perfgate.judge.device import Terms
+from perfgate.judge.suite import judge_suite
+from perfgate.model.findings import Code, Fault, naming
 from perfgate.model.fleet_reason import Because, FleetReason
+from perfgate.model.pair import Method, Pair
+from perfgate.model.policy import Policy
 from perfgate.model.run import Target
 from perfgate.report import markdown, terminal
 from tests.report.test_words import texts
@@ -105,6 +110,32 @@ def test_the_slowest_candidate_leads_in_every_format():
     assert [step.command.split()[-1] for step in report.brief.steps] == ["worst"]
     for text in (*texts(comparison), report.render_html()):
         assert text.index("worst on h100") < text.index("slight on h100")
+
+
+def two_skus_without_a_baseline():
+    sides = (side("new", 10, Target(sku, "n0", "gpu0")) for sku in ("a100", "h100"))
+    return judge_suite([Pair(None, new, Method.UNPAIRED) for new in sides], Terms(Policy()), {})
+
+
+def test_skus_that_are_broken_alike_get_one_answer_and_one_command_for_all():
+    lines = screen(GateReport(two_skus_without_a_baseline(), GATE).brief, 120)
+    assert lines[-1] == "BROKEN: there is no baseline, for 2 pairs."
+    assert [line.rpartition(": ")[2] for line in lines if "perfgate" in line] == [
+        "perfgate baseline accept"
+    ]
+    assert sum("BROKEN" in line for line in lines) == 1
+
+
+def test_a_command_in_a_message_has_the_users_matrix():
+    crash = Fault(Code.CRASH, "it died; run `perfgate doctor`", "gemm")
+    comparison = gates.gate((side("old", 0), side("new", 1, faults=(crash,))))
+    text = "".join(screen(GateReport(comparison, replace(GATE, matrix=Path("m.yaml"))).brief, 120))
+    assert "it died; run `perfgate doctor -m m.yaml`" in text and "`perfgate doctor`" not in text
+
+
+@pytest.mark.parametrize("names", [[None], ["a", None], [f"b{n}" for n in range(20)]])
+def test_no_remedy_keeps_its_placeholder(names):
+    assert not [code for code in Code if "-k" in (r := naming(code.remedy, names)) and "NAME" in r]
 
 
 def test_a_fleets_screen_keeps_the_sku_that_stops():
