@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ _TOLERANCES, _SPREADS = 2, 5  # A slow node is beyond so many of both.
 _SUSPECT = 0.75  # A node goes again at this share of what would name it.
 _ENOUGH = 8  # So many groups show how far good ones scatter.
 _MOST_BY_CHANCE = math.log(4)  # However noisy a few groups are, so much slower is slow.
+_BY_CONGESTION = 0.01  # Congestion makes any path seem slow in at most this share of searches.
 _MAD_TO_SPREAD = 1.4826
 
 
@@ -162,6 +164,12 @@ class Search(Generic[T]):
         slow = (trials for trials in tried if min(map(self._badness, trials)) > _SUSPECT)
         return list(dict.fromkeys(trials[0].group for trials in slow))
 
+    @cached_property
+    def _congestion(self) -> float:
+        """The share of good nodes whose first group was slow, and later was not."""
+        tried = [list(map(self._badness, self._in_first_group(node))) for node in self._nodes]
+        return sum(tries[0] > _SUSPECT >= min(tries) for tries in tried if tries) / len(tried)
+
     def _groups_for(self, due: Sequence[str]) -> list[Group]:
         """Gives each node partners that it has not had, and that are good or else untried.
 
@@ -208,9 +216,11 @@ class Search(Generic[T]):
         of good nodes which stay slow together, or other partners would hide a slow path.
         """
         trials, again = self.trials[node], self._in_first_group(node)
-        # Among many groups, some meet congestion twice.
-        if len(again) >= (2 if len(self._nodes) < _ENOUGH * self._size else 3):
-            return min(again, key=self._badness)
+        if len(again) > 1:
+            best = min(again, key=self._badness)
+            by_chance = len(self._nodes) / self._size * self._congestion ** len(again)
+            if self._badness(best) <= _SUSPECT or by_chance <= _BY_CONGESTION:
+                return best
         for trial in trials:
             is_explained = any(map(self._is_bad, trial.partners_of(node)))
             is_unexplained = trial.is_evidence and not is_explained

@@ -109,6 +109,17 @@ def test_other_partners_do_not_excuse_a_pair_that_stays_slow_but_a_second_try_do
     assert not any(search.verdict_on(node).levels[KEY] for node in nodes)
 
 
+def test_where_congestion_is_common_a_pair_that_meets_it_each_time_is_not_held_to_it():
+    tries = {(str(n), str(n + 1)): iter([0.5] * (1 if n else 3)) for n in range(0, 16, 2)}
+
+    def level_of(group):
+        return next(tries.get(tuple(sorted(group, key=int)), iter([])), 0.0)
+
+    search = searched(map(str, range(60)), level_of)
+    assert [trial.levels[KEY] for trial in search.trials["0"]] == [0.5, 0, 0.5, 0.5]
+    assert not search.verdict_on("0").levels[KEY]
+
+
 @pytest.mark.parametrize(("count", "size"), [(7, 4), (15, 8), (31, 16)])
 def test_all_nodes_that_are_left_over_are_measured_in_the_second_pass(count, size):
     search = searched(map(str, range(count)), lambda group: 0.0, size)
