@@ -171,6 +171,6 @@ def test_the_rollouts_plan_and_the_grids_question_run_on_its_matrix(project):
     assert ["perfgate", "canary"] in typed_commands(page)
     plan = project("canary")
     assert (plan.code, "r580" in plan.out) == (0, True), plan.err
-    (question,) = [words for words in typed_commands(ROOT / "docs/ci.md") if words[1] == "grid"]
+    (question,) = [words for words in typed_commands(ROOT / "docs/ci.md") if "--stack" in words]
     answer = project(*question[1:])
     assert (answer.code, "untested" in answer.out) == (3, True)

@@ -125,7 +125,7 @@ def test_a_released_rollout_goes_on_with_its_edition(tmp_path, monkeypatch):
     name, edition = next(iter(readings.editions().items()))
     (tmp_path / "matrix.yaml").write_text(MATRIX.replace("h100", name))
     selection = places_of(read_plan(tmp_path / "matrix.yaml"), [name], (), here=True)
-    monkeypatch.setattr(access, "ask", stop_at_the_node)
+    monkeypatch.setattr(access, "ask_alone", stop_at_the_node)
     with pytest.raises(Asked) as asked:
         _access(selection, readings, Progress()).read(name, "node", "installed")
     (sku,) = asked.value.args[0].skus
