@@ -14,7 +14,6 @@ from perfgate.judge.suite import judge_suite
 from perfgate.measure.selection import Selection
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Finding, Outcome
-from perfgate.model.metrics import kind_of
 from perfgate.model.pair import Pair
 from perfgate.model.reason import Why
 from perfgate.model.run import Measurement, Run, Target
@@ -137,11 +136,9 @@ def _undecided(
     # How many processes a pass takes is no matter of chance, so the usual rates say that.
     noisy = [m for m in early.metrics if not (m.reason and m.reason.code in _FEW_PROCESSES)]
     undecided = [m for m in (*noisy, *usual.metrics) if m.outcome is Outcome.INCONCLUSIVE]
-    # A run has few readings of a gauge, and anything on the host can move one by any amount.
-    gauges = [m for m in early.metrics if kind_of(m.metric).is_gauge]
-    undecided += [m for m in gauges if m.outcome is Outcome.REGRESSION]
-    timed = [m for m in early.metrics if not kind_of(m.metric).is_gauge]
-    parts: list[Metric | Finding] = [*timed, *early.findings]
+    undecided += [m for m in early.metrics if m.measured_worse and _rests_on_few(m)]
+    steady = [m for m in early.metrics if not _rests_on_few(m)]
+    parts: list[Metric | Finding] = [*steady, *early.findings]
     failed = [
         Target(part.sku, part.node)
         for part in parts
@@ -151,6 +148,11 @@ def _undecided(
     for metric in (metric for metric in undecided if metric.target.whole_node not in failed):
         by_node[metric.target.whole_node].add(metric.benchmark)
     return by_node
+
+
+def _rests_on_few(metric: Metric) -> bool:
+    """Returns whether a few readings make it, which anything on the host can move by any amount."""
+    return metric.kind.is_gauge or metric.kind.is_tail
 
 
 def _next_turn(

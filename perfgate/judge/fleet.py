@@ -24,7 +24,7 @@ from perfgate.judge.differences import (
 )
 from perfgate.judge.error_rates import device_alphas
 from perfgate.judge.methods.margins import GROSS_FACTOR
-from perfgate.judge.rule import Estimate, around, decide, judge_metric
+from perfgate.judge.rule import Estimate, Shown, around, decide, judge_metric
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Finding, Outcome
 from perfgate.model.fleet_reason import Because, FleetReason
@@ -352,7 +352,7 @@ def _judge_mean(check: Check, estimate: Estimate, before: Floats, after: Floats)
     estimate = estimate._replace(
         rounds=int(np.nansum(after[ROUNDS])),
         samples=int(np.nansum(np.minimum(before[SAMPLES], after[SAMPLES]))),
-        levels=lambda: (level(before), level(after)),
+        levels=lambda: Shown(level(before), level(after)),
         if_undecided=reason,
     )
     return judge_metric(check, [estimate])

@@ -15,7 +15,13 @@ from perfgate.model.findings import Outcome
 from perfgate.model.reason import Reason, Why
 from perfgate.model.verdict import Metric
 
-ShownLevels = tuple[float | None, float | None]  # The baseline's and the candidate's.
+
+class Shown(NamedTuple):
+    """A metric's levels in its unit. The fields are those of `Metric`."""
+
+    baseline: float | None = None
+    candidate: float | None = None
+    typical: tuple[float, float] | None = None
 
 
 class Interval(NamedTuple):
@@ -44,7 +50,7 @@ class Estimate(NamedTuple):
     samples: int = 0
     rounds_needed: int | None = None
     cards: int = 1  # So many like cards ran each round, each in a process of its own.
-    levels: Callable[[], ShownLevels] = lambda: (None, None)
+    levels: Callable[[], Shown] = Shown
     if_undecided: Reason | None = None
     if_decided: Reason | None = None
     objection: Reason | None = None  # It leaves the metric undecided, whatever the intervals say.
@@ -95,11 +101,9 @@ def judge_metric(check: Check, looks: Iterable[Estimate]) -> Metric:
             break
     is_change = outcome in (Outcome.REGRESSION, Outcome.IMPROVED)
     shown = estimate.to_fail if is_change else estimate.to_pass
-    baseline, candidate = estimate.levels()
     metric = replace(
         check.blank(reason),
-        baseline=baseline,
-        candidate=candidate,
+        **estimate.levels()._asdict(),
         outcome=outcome,
         confidence=None if shown.error_rate is None else 1 - shown.error_rate,
         rounds=estimate.rounds,

@@ -46,10 +46,16 @@ class Metric:
     stack: str | None = None  # This is the candidate. Another tool's results name none.
     reason: Reason | None = None
     sign: int | None = None  # It is -1 where a higher level is better. Older files have none.
+    typical: tuple[float, float] | None = None  # A typical round's levels differ by the change.
 
     @property
     def target(self) -> Target:
         return Target(self.sku, self.node, self.device)
+
+    @property
+    def levels(self) -> tuple[float | None, float | None]:
+        """The baseline's and the candidate's level, as they are shown beside the change."""
+        return self.typical or (self.baseline, self.candidate)
 
     @property
     def kind(self) -> Kind:

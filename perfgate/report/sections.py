@@ -111,8 +111,7 @@ class GatePage:
         numbers = (
             words.interval(metric),
             words.allowed(metric),
-            format_value(metric.baseline, metric.unit),
-            format_value(metric.candidate, metric.unit),
+            *(format_value(level, metric.unit) for level in metric.levels),
             words.of_peak(metric),
             str(metric.rounds),
         )

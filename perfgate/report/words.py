@@ -243,9 +243,7 @@ def what_happened(metric: Metric) -> str:
     subject = f"{metric.benchmark} {metric_name(metric).removesuffix(' limit')}"
     if metric.kind.stays_equal:
         subject = f"{metric.benchmark}, which should stay equal,"
-    before, after = (
-        format_value(value, metric.unit) for value in (metric.baseline, metric.candidate)
-    )
+    before, after = (format_value(value, metric.unit) for value in metric.levels)
     if metric.limit is not None:
         return f"{subject} is {after}, and {note(metric)}"
     if metric.unit == "B/B" and metric.baseline is not None and metric.candidate is not None:

@@ -115,7 +115,7 @@ def check_links_of_the_grid(project):
     assert project("grid").code == 0
     site = project.folder / "reports/grid"
     link = re.search(r'href="([^"#]+)#([^"]+)">✓ pass', (site / "index.html").read_text())
-    assert link[2] == "gpu/good"
+    assert link[2] == "sku=gpu&amp;stack=good"
     assert 'class="pair pass" id="gpu/good"' in (site / link[1]).read_text()
 
 

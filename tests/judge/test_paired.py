@@ -256,9 +256,10 @@ def test_the_levels_differ_by_the_change_though_one_side_has_stray_rounds(stray,
     sides[stray][::7] *= 5
     verdict = judged(*(run(side, duel=duel) for side in sides.values()))
     median = metric(verdict, "median")
-    assert (median.baseline, median.candidate) == pytest.approx((1e-4, 60e-4), rel=0.03)
+    assert median.levels == pytest.approx((1e-4, 60e-4), rel=0.03)
+    assert getattr(median, stray) > 1.2 * median.levels[stray == "candidate"]
     for found in verdict.metrics:
-        assert found.candidate / found.baseline == pytest.approx(1 + found.change)
+        assert found.levels[1] / found.levels[0] == pytest.approx(1 + found.change)
 
 
 def test_an_outcome_rests_on_one_end_of_its_interval():

@@ -39,7 +39,7 @@ def cold_build(compiler):
 
 def with_statistics(monkeypatch, *readings):
     texts = iter(readings)
-    monkeypatch.setattr(threads, "Path", lambda _: SimpleNamespace(read_bytes=lambda: next(texts)))
+    monkeypatch.setattr(threads, "_SCHEDSTAT", SimpleNamespace(read_bytes=lambda: next(texts)))
 
 
 @pytest.mark.parametrize(

@@ -143,8 +143,9 @@ def test_a_limit_gets_the_rounds_that_prove_it_only_where_it_is_judged():
 
 def test_a_fault_on_one_device_ends_the_runs_of_all():
     assert [len(runs) for runs in taken([{}] * 4, runs=5, failing=[2])] == [1] * 4
-    assert by_run([("a1", "a2"), ("b1", "b2")]) == [["a1", "b1"], ["a2", "b2"]]
-    assert by_run([("a1", "a2"), ("b1",)]) == [["a2", "b1"]]
+    a1, a2, b1, b2 = (measurement(Result(Benchmark(n), {})) for n in ("a1", "a2", "b1", "b2"))
+    assert by_run([(a1, a2), (b1, b2)]) == [[a1, b1], [a2, b2]]
+    assert by_run([(a1, a2), (b1,)]) == [[a2, b1]]
 
 
 def test_a_device_that_waits_to_share_holds_up_no_round_of_the_others():

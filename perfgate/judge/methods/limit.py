@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from perfgate.judge.checks import Check
 from perfgate.judge.error_rates import Look, looks_until
 from perfgate.judge.methods import Looks, Sides
-from perfgate.judge.rule import Estimate, Interval
+from perfgate.judge.rule import Estimate, Interval, Shown
 from perfgate.model.metrics import MEAN, MEDIAN
 from perfgate.model.reason import Reason, Why
 from perfgate.model.run import Series
@@ -38,7 +38,7 @@ def looks(
         yield Estimate(if_undecided=Reason(Why.NO_SUCH_RATE))
         return
     before = check.shown(_level(check, baseline, check.false_pass)[0]) if baseline else None
-    yield Estimate(levels=lambda: (before, None))  # Before the first look.
+    yield Estimate(levels=lambda: Shown(before, None))  # Before the first look.
     rounds = len(candidate.round_starts)
     for look in looks_until(rounds, first_look, ended, passes_late=check.is_tail):
         yield _at_look(check, before, candidate.first_rounds(look.rounds), look)
@@ -74,6 +74,6 @@ def _at_look(check: Check, before: float | None, candidate: Series, look: Look) 
         to_fail,
         rounds=look.rounds,
         samples=len(candidate.values),
-        levels=lambda: (before, check.shown(level)),
+        levels=lambda: Shown(before, check.shown(level)),
         if_undecided=Reason(Why.NEAR_LIMIT),
     )

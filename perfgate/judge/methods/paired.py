@@ -7,10 +7,10 @@ from functools import partial
 from perfgate.judge.checks import Check
 from perfgate.judge.error_rates import LEAST_LAST_LOOK, Look, looks_until, rounds_to_show
 from perfgate.judge.methods import Looks, Sides, sprt
-from perfgate.judge.rule import Estimate, Interval, ShownLevels, decide, outcome_of
+from perfgate.judge.rule import Estimate, Interval, Shown, decide, outcome_of
 from perfgate.model.findings import Outcome
 from perfgate.model.reason import Reason, Why
-from perfgate.model.run import Series
+from perfgate.model.run import Floats, Series
 from perfgate.stats import contrasts
 from perfgate.stats.levels import round_values
 from perfgate.stats.means import t_quantile
@@ -70,32 +70,37 @@ def _of_samples(found: Estimate, check: Check, baseline: Series, candidate: Seri
     )
 
 
-def _levels(
-    check: Check, baseline: Series, candidate: Series, change: float = math.nan
-) -> ShownLevels:
-    """Returns two levels that differ by the change, if one is known.
+def _by_round(check: Check, baseline: Series, candidate: Series) -> tuple[Floats, Floats]:
+    """Returns each side's level in each round, on the check's scale."""
+    estimator = check.kind.estimator
+    if check.is_tail:
+        return contrasts.round_tails(baseline, candidate, estimator)
+    old, new = (
+        check.scale.of_levels(round_values(side, estimator), contrasts.resolution(side))
+        for side in (baseline, candidate)
+    )
+    return old, new
+
+
+def _levels(check: Check, baseline: Series, candidate: Series, change: float = math.nan) -> Shown:
+    """Returns both sides' levels and, if those do not differ by the change, two that do.
 
     The change is the typical round's, and stray rounds pull a side's own mean away from that. So
-    the steadier side has its own level, and the other one follows from the change. Near zero the
-    lower side counts as the steadier, so that no level falls below zero.
+    the steadier side keeps its level, and the other's follows from the change. Near zero the lower
+    side counts as the steadier, so that no level falls below zero.
     """
-    scale, estimator = check.scale, check.kind.estimator
-    if check.is_tail:
-        old, new = contrasts.round_tails(baseline, candidate, estimator)
-    else:
-        old, new = (
-            scale.of_levels(round_values(side, estimator), contrasts.resolution(side))
-            for side in (baseline, candidate)
-        )
-    before, after, shift = (
-        float(scale.centre(old)),
-        float(scale.centre(new)),
-        check.kind.sign * change,
-    )
-    if math.isfinite(shift) and not math.isclose(after, before + shift):
-        keeps_baseline = old.std() <= new.std() if scale.is_relative else shift >= 0
-        before, after = (before, before + shift) if keeps_baseline else (after - shift, after)
-    return check.shown(scale.to_level(before)), check.shown(scale.to_level(after))
+
+    def shown(before: float, after: float) -> tuple[float, float]:
+        return check.shown(scale.to_level(before)), check.shown(scale.to_level(after))
+
+    scale, shift = check.scale, check.kind.sign * change
+    old, new = _by_round(check, baseline, candidate)
+    before, after = float(scale.centre(old)), float(scale.centre(new))
+    if not math.isfinite(shift) or math.isclose(after, before + shift):
+        return Shown(*shown(before, after))
+    keeps_baseline = old.std() <= new.std() if scale.is_relative else shift >= 0
+    typical = shown(before, before + shift) if keeps_baseline else shown(after - shift, after)
+    return Shown(*shown(before, after), typical)
 
 
 def _at_look(check: Check, baseline: Series, candidate: Series, look: Look) -> Estimate:

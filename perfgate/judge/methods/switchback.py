@@ -13,7 +13,7 @@ from perfgate.judge.checks import Check
 from perfgate.judge.error_rates import FIRST_PAIRS, Look, looks_until
 from perfgate.judge.methods import Looks, Sides
 from perfgate.judge.methods.paired import stalls
-from perfgate.judge.rule import Estimate, ShownLevels, around
+from perfgate.judge.rule import Estimate, Shown, around
 from perfgate.model.levels import Level
 from perfgate.model.reason import Reason, Why
 from perfgate.model.run import Measurement
@@ -49,12 +49,12 @@ def _scaled(check: Check, levels: Sequence[Level]) -> list[float]:
     return [check.scaled(level.value) for level in levels]
 
 
-def _levels(check: Check, baseline: Sequence[Level], candidate: Sequence[Level]) -> ShownLevels:
+def _levels(check: Check, baseline: Sequence[Level], candidate: Sequence[Level]) -> Shown:
     before, after = (
         check.shown(check.unscaled(sum(_scaled(check, side)) / len(side)))
         for side in (baseline, candidate)
     )
-    return before, after
+    return Shown(before, after)
 
 
 def _at_look(

@@ -28,7 +28,7 @@ from perfgate.judge.methods.margins import (
     margins_of_mean,
     pool,
 )
-from perfgate.judge.rule import Estimate, Interval, around, decide
+from perfgate.judge.rule import Estimate, Interval, Shown, around, decide
 from perfgate.judge.summaries import summarise
 from perfgate.model.baseline import Baseline
 from perfgate.model.findings import Outcome
@@ -235,7 +235,7 @@ def _predicted(entry: Runs, pooled: Pooled | None, card_spread: float) -> Estima
     return found._replace(
         rounds=entry.candidate.rounds,
         samples=min(run.samples for run in (*entry.baseline, entry.candidate)),
-        levels=lambda: (check.shown(before), check.shown(entry.candidate.value)),
+        levels=lambda: Shown(check.shown(before), check.shown(entry.candidate.value)),
         if_undecided=_why_undecided(entry, pooled, found),
         objection=Reason(Why.ONE_TAIL) if has_one_tail else None,
         doubt=uneven_drift,
