@@ -11,6 +11,7 @@ from perfgate.judge.summaries import summarise
 from perfgate.measure.fitting import beyond_device
 from perfgate.model.benchmark import Benchmark
 from perfgate.node import sources
+from perfgate.node.benchmarks import catalog
 from perfgate.node.benchmarks.catalog import ANY_DEVICE, built_in
 from tests.support.runs import TODAY, fingerprint, measurement, result, times
 
@@ -25,6 +26,7 @@ def edit(tmp_path, monkeypatch):
     def forget():
         sources.kernel_source.cache_clear()
         sources.cuda_header.cache_clear()
+        catalog._for_any_device.cache_clear()
 
     def append(name, text="// edited\n"):
         with (sources.KERNELS / name).open("a") as file:
