@@ -26,6 +26,7 @@ from perfgate.scrubber.text import hide
 _TIMING_SECONDS, _MOST_CALLS = 0.005, 100  # These bound the block that times a quick call.
 # A candidate this many times slower than the others would take too long at their pace.
 _FAR_SLOWER = 10
+_LONGEST_STALL = 3.0  # A call that takes more seconds is not timed again.
 _REPEATS = 4  # A function's baseline must repeat itself in so many more processes to be right.
 
 
@@ -173,7 +174,8 @@ def _time_call(side: Side, benchmark: Benchmark, series: set[str]) -> tuple[floa
 
     side.take_setup(benchmark.name)
     call, cores = cost_of(1)
-    if benchmark.is_gauge or call > 10 * LONGEST_BLOCK:
+    # One stalled call must not set a pace at which a tail never gets its samples.
+    if benchmark.is_gauge or call > (_LONGEST_STALL if benchmark.has_tail else 10 * LONGEST_BLOCK):
         return call, cores
     calls = min(max(int(_TIMING_SECONDS / call), 1), _MOST_CALLS)
     return min(cost_of(calls), cost_of(calls))
