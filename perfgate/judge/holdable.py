@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 import scipy
@@ -127,10 +128,10 @@ def _unchanged(baseline: Baseline, policy: Policy, split: Split) -> Iterator[Run
     for check in plan_checks(baseline.target, benchmarks, policy, split, by_stored=True):
         if not check.limit:
             runs = baseline.benchmarks[check.benchmark.name].levels[check.metric]
-            mean = check.unscaled(sum(check.scaled(run.value) for run in runs) / len(runs))
             usual = sorted(runs, key=lambda run: run.error or 0.0)[len(runs) // 2]
-            candidate = replace(usual, value=mean)
-            yield Runs(check, runs, candidate, stated=drift, boots=baseline.boots_of(runs))
+            entry = Runs(check, runs, usual, stated=drift, boots=baseline.boots_of(runs))
+            mean = check.unscaled(fmean(entry.history))
+            yield replace(entry, candidate=replace(usual, value=mean))
 
 
 def _holdable(entry: Runs, pooled: Pooled | None, rare: float) -> Holdable:

@@ -17,6 +17,7 @@ from perfgate.measure.runs import RunLength
 from perfgate.measure.selection import read_plan, selection_of
 from perfgate.model.findings import Code, Fault
 from perfgate.model.pair import Method, Pair
+from perfgate.model.policy import Policy
 from perfgate.model.run import Target
 from perfgate.progress import Progress
 from tests.support.runs import TODAY, measurement, result, times
@@ -128,3 +129,17 @@ def test_a_card_that_is_gone_in_a_later_run_is_missed(gate):
     turns, devices = gate(1.012, {"tolerance": "2%"}, later_cards=7)
     assert turns == [1, 2]
     assert any(device.faults for device in devices)
+
+
+@pytest.mark.parametrize(("now", "outcome"), [(1, "pass"), (2, "regression")])
+def test_one_disturbed_reading_of_a_stored_gauge_decides_nothing(now, outcome):
+    random = np.random.default_rng(0)
+
+    def device(slope):
+        values = slope + random.normal(0, 0.001, (2, 1, 1))
+        return measurement(result("memory.mirror", None, ("system_slope",), system_slope=values))
+
+    slopes = enumerate([1, 1, 6.5, 1, 1])
+    stored = reduce(merge, (summarise(device(s), TODAY + timedelta(minutes=n)) for n, s in slopes))
+    judged = judge_device(Pair(stored, device(now), Method.UNPAIRED), Terms(Policy()))
+    assert [metric.outcome for metric in judged.metrics] == [outcome]

@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from perfgate.judge.checks import plan_checks
+from perfgate.measure import trial
 from perfgate.measure.pace import MOST_BLOCKS, Timed, Tuning, blocks_for, pace_of
+from perfgate.model.benchmark import Benchmark
 from perfgate.model.policy import Policy
 from tests.support.runs import CARD, measurement, result, times
 
@@ -58,3 +62,15 @@ def test_a_short_budget_is_kept_for_rounds():
 @pytest.mark.parametrize("kind", [{"call": 0.1}, {"alone": True}])
 def test_slow_calls_and_benchmarks_that_run_alone_keep_their_blocks(kind):
     assert blocks(*sides(jitter=3), **kind) == USUAL
+
+
+def test_a_stall_in_the_trials_first_call_sets_no_pace(monkeypatch):
+    now, stalls = [0.0], iter([0.4])
+
+    def time_block(benchmark, calls, warm_ups, series):
+        now[0] += calls * 0.002 + next(stalls, 0)
+        return {}
+
+    monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    side = SimpleNamespace(cpu_seconds=float, time_block=time_block, take_setup=str)
+    assert trial._time_call(side, Benchmark("copy"), set())[0] == pytest.approx(0.002)

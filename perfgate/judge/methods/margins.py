@@ -59,7 +59,17 @@ class Runs:
 
     @cached_property
     def history(self) -> list[float]:
-        return [self.check.scaled(run.value) for run in self.baseline]
+        """The baseline's scaled levels.
+
+        Anything on the host can move a gauge's one reading by any amount. So one run that is worse
+        than all the others by the tolerance counts as the usual run, which makes no pass easier.
+        """
+        levels = [self.check.scaled(run.value) for run in self.baseline]
+        if self.check.kind.is_gauge and len(levels) > MIN_RUNS:
+            *_, second, worst = sorted(levels)
+            if worst - second > self.check.thresholds.pass_below:
+                levels[levels.index(worst)] = median(levels)
+        return levels
 
     @cached_property
     def change(self) -> float:
