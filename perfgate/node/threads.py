@@ -30,10 +30,17 @@ def own_time() -> int:
 
     It does run while the thread sleeps. A kernel without scheduler statistics raises OSError.
     """
+    while True:
+        waited, now = _waited(), time.perf_counter_ns()
+        if waited == _waited():  # After a wait between the two, a span could come out negative.
+            return now - waited
+
+
+def _waited() -> int:
     _, waited, turns = map(int, _SCHEDSTAT.read_bytes().split())
     if not turns:
         raise OSError("the kernel keeps no scheduler statistics")
-    return time.perf_counter_ns() - waited
+    return waited
 
 
 def calmest_clock() -> Callable[[], int]:

@@ -64,9 +64,10 @@ def test_a_kernel_without_scheduler_statistics_gets_no_duet(monkeypatch):
 
 
 def test_the_clock_leaves_out_waits_for_the_core(monkeypatch):
-    with_statistics(monkeypatch, b"10 100 1\n", b"20 400 2\n")
+    # The first reading is interrupted by a wait, so it is taken again.
+    with_statistics(monkeypatch, b"5 0 1\n", *[b"10 100 1\n"] * 3, *[b"20 400 2\n"] * 2)
     monkeypatch.setattr(
-        threads, "time", SimpleNamespace(perf_counter_ns=iter([1000, 2000]).__next__)
+        threads, "time", SimpleNamespace(perf_counter_ns=iter([990, 1000, 2000]).__next__)
     )
     start = threads.own_time()
     assert threads.own_time() - start == 700
