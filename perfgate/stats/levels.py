@@ -41,17 +41,21 @@ def round_values(series: Series, estimator: Estimator) -> Floats:
     return _of_stretches(series.values[None], series.round_counts, estimator).ravel()
 
 
+def scaled_rounds(series: Series, metric: str) -> Floats:
+    """Returns each round's value of the metric, on the metric's scale."""
+    values = round_values(series, kind_of(metric).estimator)
+    return scale_of(metric).of_levels(values, resolution(series))
+
+
 def level_value(series: Series, metric: str) -> float:
     """The metric over all rounds: their geometric mean, or their median on the linear scale."""
-    scale = scale_of(metric)
-    scaled = scale.of_levels(round_values(series, kind_of(metric).estimator), resolution(series))
+    scale, scaled = scale_of(metric), scaled_rounds(series, metric)
     return scale.to_level(float(scale.centre(scaled)))
 
 
 def batch_levels(series: Series, metric: str) -> list[float]:
     """Returns the metric in each batch of neighbouring rounds."""
-    scale = scale_of(metric)
-    scaled = scale.of_levels(round_values(series, kind_of(metric).estimator), resolution(series))
+    scale, scaled = scale_of(metric), scaled_rounds(series, metric)
     batches = np.array_split(scaled, min(BATCHES, len(scaled)))
     return [scale.to_level(float(scale.centre(batch))) for batch in batches]
 

@@ -12,7 +12,7 @@ from perfgate.model.findings import Outcome
 from perfgate.model.reason import Reason, Why
 from perfgate.model.run import Floats, Series
 from perfgate.stats import contrasts
-from perfgate.stats.levels import round_values
+from perfgate.stats.levels import scaled_rounds
 from perfgate.stats.means import t_quantile
 from perfgate.stats.ranks import rank_interval
 
@@ -72,14 +72,9 @@ def _of_samples(found: Estimate, check: Check, baseline: Series, candidate: Seri
 
 def _by_round(check: Check, baseline: Series, candidate: Series) -> tuple[Floats, Floats]:
     """Returns each side's level in each round, on the check's scale."""
-    estimator = check.kind.estimator
     if check.is_tail:
-        return contrasts.round_tails(baseline, candidate, estimator)
-    old, new = (
-        check.scale.of_levels(round_values(side, estimator), contrasts.resolution(side))
-        for side in (baseline, candidate)
-    )
-    return old, new
+        return contrasts.round_tails(baseline, candidate, check.kind.estimator)
+    return scaled_rounds(baseline, check.metric), scaled_rounds(candidate, check.metric)
 
 
 def _levels(check: Check, baseline: Series, candidate: Series, change: float = math.nan) -> Shown:
