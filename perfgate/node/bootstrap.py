@@ -20,9 +20,15 @@ def main() -> None:
     sys.modules["perfgate"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["perfgate"])
 
-    from perfgate.node.worker import serve
+    try:
+        from perfgate.node.worker import serve
+    except ModuleNotFoundError as error:
+        from perfgate.node.wire import encode
 
-    serve(replies)
+        fault = {"fault": "worker-failed", "message": str(error), "module_missing": True}
+        os.write(replies, encode(fault))
+    else:
+        serve(replies)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ from tests.support.images import stand_in_runtimes
 
 A, B = "a" * 64, "b" * 64
 TAG = "registry.example/team/app:nightly"
+DENIED = "pull access denied, repository does not exist or may require authorization"
 
 
 @pytest.fixture
@@ -73,13 +74,27 @@ def test_a_tag_is_followed_when_it_moves_and_a_failed_pull_says_why(project, nod
         image_of(Stack("s", image="app:typo"))
 
 
-def test_an_engine_runs_what_it_has_built_or_what_it_holds_when_the_registry_is_gone(project, node):
+def test_an_engine_runs_what_it_has_built_and_no_registry_has(project, node):
     node("docker")
     project.write("held/built:1", B)
     project.write("registry/built:1", A)
     assert image_of(Stack("s", image="built:1")).digest == B and not calls(project, "pull")
-    project.write("held/gone:1", B)
-    assert image_of(Stack("s", image="gone:1")).digest == B and calls(project, "pull")
+    project.write("held/own:1", B)
+    assert image_of(Stack("s", image="own:1")).digest == B and calls(project, "pull")
+    project.write("refusal", DENIED)
+    assert image_of(Stack("s", image="own:1")).digest == B
+    project.write("refusal", 'failed to resolve reference "team/own:1": team/own:1: not found')
+    assert image_of(Stack("s", image="team/own:1")).digest == B
+
+
+@pytest.mark.parametrize("refusal", [DENIED, "connection refused", "helper: not found"])
+def test_a_failed_pull_never_runs_the_copy_that_an_engine_holds(project, node, refusal):
+    node("docker")
+    project.write("held/app:nightly", B)
+    project.write("refusal", refusal)
+    with pytest.raises(StackError, match=f"docker cannot pull {TAG}.*{refusal}") as raised:
+        image_of(Stack("s", image=TAG))
+    assert f"`image: {B}`" in raised.value.remedy and not calls(project, "run")
 
 
 def test_a_build_that_is_not_pushed_yet_keeps_its_tag_and_no_older_image_stands_in(project, node):

@@ -61,6 +61,8 @@ def main():
             print(json.dumps([image | {"RepoDigests": origins}]))
         case ["tag", image_id, reference]:
             file_of("held", reference).write_text(image_id)
+        case ["pull", *_] if (STORE / "refusal").exists():
+            sys.exit((STORE / "refusal").read_text())
         case ["pull", "--quiet", reference]:
             file_of("held", reference).write_text(in_registry(reference))
         case ["run", *words]:

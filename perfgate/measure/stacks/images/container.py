@@ -150,7 +150,7 @@ def starting(
     progress.status(hide(f"starting {stack.image} with {runtime.name}"))
     path, address = stack.image_path, scratch / "container"
     try:
-        pulled = Pulled(str(path), image_digest(path)) if path else runtime.pull(progress)
+        pulled = Pulled(str(path), image_digest(path)) if path else runtime.pull()
     except OSError as error:
         raise pull_failure(stack, runtime.name, str(error)) from None
     inside = [stack.python or "python3", "-ISB", str(_INSIDE)]

@@ -20,7 +20,6 @@ from perfgate.model.errors import StackError
 from perfgate.model.plan import Stack
 from perfgate.node.probes.cards import cards, withheld_cards
 from perfgate.node.probes.files import ROOT, read
-from perfgate.progress import Progress
 from perfgate.scrubber.text import hide
 
 PULL_SECONDS = 3600.0
@@ -29,6 +28,7 @@ _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics"
 # These are AMD's and Intel's cards, and the network's. NVIDIA's toolkit passes its own.
 _DEVICE_FILES = ("kfd", "dri/*", "infiniband/*", "cxi*", "gdrdrv")
 _NOT_OF_REGISTRY = re.compile(r"(?!docker://)([\w-]+://|(oci|docker-daemon|\w+-archive):)")
+_NO_SUCH_TAG = re.compile(r"manifest unknown|name unknown|resolve reference \S+ \S+: not found")
 Mounts = Mapping[str, bool]  # Each path is mounted where it is, and may be writable.
 
 
@@ -60,11 +60,13 @@ def nvidia_cards(root: Path = ROOT) -> list[str]:
     return re.findall(r"GPU UUID:\s*(GPU-\S+)", texts)
 
 
-def pull_failure(stack: Stack, runtime: str, why: str) -> StackError:
+def pull_failure(stack: Stack, runtime: str, why: str, held: str | None = None) -> StackError:
+    other = "Write a path as ./NAME, and name the `runtime` for an image that another one has built"
+    if held:
+        other = f"To test this node's copy, which may be out of date, give `image: {held}`"
     return StackError(
         hide(f"{runtime} cannot pull {stack.image}, the image of stack '{stack.name}': {why}"),
-        f"Check its name, the network and {runtime}'s login. Write a path as ./NAME, and "
-        "name the `runtime` for an image that another one has built.",
+        f"Check its name, the network and {runtime}'s login. {other}.",
         stack.place,
     )
 
@@ -84,7 +86,7 @@ class Runtime(ABC):
         return None if shutil.which(self.name) else f"{self.name} is not on the PATH"
 
     @abstractmethod
-    def pull(self, progress: Progress) -> Pulled:
+    def pull(self) -> Pulled:
         """Brings the registry's image to this node, as its tag stands now."""
 
     @abstractmethod
@@ -102,7 +104,7 @@ class Runtime(ABC):
 class Apptainer(Runtime):
     """Apptainer or Singularity, whose containers have the host's /dev, network and processes."""
 
-    def pull(self, progress: Progress) -> Pulled:
+    def pull(self) -> Pulled:
         """Leaves the pull to the start, which converts the image once into Apptainer's cache."""
         is_whole = _NOT_OF_REGISTRY.match(self.reference)
         return Pulled(self.reference if is_whole else f"docker://{self.reference}")
@@ -138,7 +140,15 @@ class Engine(Runtime):
         held = self._held()
         return held.id if held else None
 
-    def pull(self, progress: Progress) -> Pulled:
+    def _is_in_no_registry(self, pull: Output) -> bool:
+        """Returns whether the registry has answered that it lacks the tag, which is this node's.
+
+        A refusal may be for an expired login, unless the name is that of a public library.
+        """
+        is_public = "/" not in self.reference and "repository does not exist" in pull.stderr
+        return is_public or bool(_NO_SUCH_TAG.search(pull.stderr))
+
+    def pull(self) -> Pulled:
         before = held = self._held()
         name = re.split("[:@]", self.reference.rpartition("/")[2])[0]
         # An image that was built or tagged here, or that is named by its digest, cannot move.
@@ -147,9 +157,8 @@ class Engine(Runtime):
             output = self.ask("pull", "--quiet", self.reference, timeout=PULL_SECONDS)
             if not (held := self._held()):
                 raise pull_failure(self.stack, self.name, output.complaint)
-            if output.failure:
-                said = f"{self.reference} runs as this node last pulled it: {output.complaint}"
-                progress.note(hide(said))
+            if output.failure and not self._is_in_no_registry(output):
+                raise pull_failure(self.stack, self.name, output.complaint, held.id)
         if before and held.created < before.created:
             self.ask("tag", before.id, self.reference)
             raise StackError(
@@ -213,7 +222,7 @@ class Docker(Engine):
 class Enroot(Runtime):
     """Enroot, whose containers have the host's /dev, network and processes."""
 
-    def pull(self, progress: Progress) -> Pulled:
+    def pull(self) -> Pulled:
         """Imports the image into perfgate's cache, in place of the one that its tag had before."""
         uri = f"docker://{self.reference}"
         output = self.ask("digest", uri)
