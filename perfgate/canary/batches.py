@@ -23,7 +23,7 @@ from perfgate.model.findings import Outcome, Trait
 from perfgate.model.fleet_reason import Because, FleetReason
 from perfgate.model.pair import Split
 from perfgate.model.plan import Plan
-from perfgate.model.reading import Visit, faults_of
+from perfgate.model.reading import Visit, faults_of, lacked_partners
 
 _SOUND = (Outcome.PASS, Outcome.INCONCLUSIVE)
 _PHASES: tuple[Phase, ...] = ("before", "after", "restored")
@@ -149,6 +149,7 @@ class BatchRunner:
         ]
         is_too_late = (batch.number, "after") in self._rollout.measured
         lacks_controls = bool(batch.controls) and not controls
+        lacks_controls |= any(map(lacked_partners, before.values()))
         if is_too_late or lacks_controls or self._defers_atypical_node(due, sound, before):
             due = []  # A later batch takes them.
         steps.record(replace(results[node], wave=batch.wave) for node in due)
@@ -216,7 +217,8 @@ class BatchRunner:
                 continue
             visits = self._journal.visits(batch.number, "before")
             before = {node: visit for node, visit in visits.items() if not faults_of(visit)}
-            if before and not self._evidence:
+            # The first visits say which benchmarks are judged, so they must have all.
+            if before and not self._evidence and not any(map(lacked_partners, before.values())):
                 today = self._access.now().date()
                 self._evidence = Evidence(self._sku, before, self._plan.policy, self._split, today)
             after = self._journal.visits(batch.number, "after")
@@ -327,7 +329,7 @@ class BatchRunner:
             if not result.allows(NodeEvent.BETTER_WITHOUT):
                 return result if has_recovered else replace(result, reason=recovery.reason)
             was_harmed, failing = has_recovered, verdicts[node].failing
-            if failing.any() and not recovery.findings:
+            if failing.any() and not recovery.findings and not lacked_partners(restored[node]):
                 # Also on a node that has gone bad, the stack may have made it worse still.
                 was_harmed = evidence.is_still_worse(restored_to_after, node, failing)
             return result.after(

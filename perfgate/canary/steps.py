@@ -205,7 +205,10 @@ class Steps:
             visits = dict(zip(up, self._access.each(self._read, up), strict=True))
             (batch,) = (batch for batch in self._rollout.batches if batch.number == self._batch)
             stacks = {node: self._stack_on(node) for node in up}
-            visits = self._access.read_together(self._sku, visits, stacks, batch.controls)
+            # A batch that is too small as it was chosen would be chosen again and again.
+            is_whole = phase == "before" and set(up) >= set(batch.everyone)
+            may_lack = not is_whole or any(map(faults_of, visits.values()))
+            visits = self._access.read_together(self._sku, visits, stacks, batch.controls, may_lack)
             self._journal.keep(self._batch, phase, visits | down)
         return self._journal.visits(self._batch, phase)
 

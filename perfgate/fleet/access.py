@@ -21,6 +21,7 @@ from perfgate.measure.selection import Selection, with_full_memory
 from perfgate.model.findings import Code, Fault
 from perfgate.model.reading import Reading, Visit, faults_of
 from perfgate.model.run import Measurement
+from perfgate.model.units import some
 from perfgate.progress import Progress
 from perfgate.store.locks import holder_of, hook_lock, hook_locked
 
@@ -126,11 +127,13 @@ class NodeAccess:
         visits: Mapping[str, Visit],
         stacks: Mapping[str, str],
         controls: Collection[str] = (),
+        may_lack_partners: bool = False,
     ) -> dict[str, Visit]:
         """Returns the visits, with the levels of the benchmarks that span their sound nodes.
 
         Controls run only with each other, or a slow new stack would pass for their drift. The
         other nodes run with each other and then with a control, and the worse result counts.
+        Where they are too few, each gets a fault, or with `may_lack_partners` a note.
         """
         visits = dict(visits)
         sound = [node for node, visit in visits.items() if not faults_of(visit)]
@@ -139,7 +142,9 @@ class NodeAccess:
         selection, job = self._reading(sku, stacks[sound[0]])
         helpers = [node for node in sound if node in controls]
         nodes = [node for node in sound if node not in controls]
-        for span in sorted(job.spans(selection) - {1}):
+        spans = sorted(job.spans(selection) - {1})
+        too_wide = [span for span in spans if span > len(sound) and may_lack_partners]
+        for span in (span for span in spans if span not in too_wide):
             fabric = Fabric(selection, job, span, self._progress, stacks)
             found = fabric.measure(nodes, helpers)
             if len(nodes) >= span:
@@ -150,6 +155,11 @@ class NodeAccess:
                 visits[node] = tuple(with_fabric(visits[node], readings))
         for node in (node for node in sound if not visits[node]):  # It has had nothing to run.
             visits[node] = _prove(self._selection, sku, node, stacks[node])
+        if too_wide:
+            message = f"too few sound nodes were at hand for a job over {too_wide[0]}"
+            self.note(f"{sku}: {some(sound)}: {message}")
+            note = Fault(Code.PARTNER_FAILED, message)
+            visits |= {node: _with_note(visits[node], note) for node in sound}
         return visits
 
     def prove(self, sku: str, node: str, stack: str) -> Visit:
@@ -181,6 +191,11 @@ def _prove(selection: Selection, sku: str, node: str, stack: str) -> Visit:
         return tuple(Reading(proof, {}) for proof in dispatch(selection, [job], Progress()).results)
     answer = ask(selection, node, job)
     return tuple(Reading(proof, {}) for proof in answer.results) or _left_out(answer.left_out)
+
+
+def _with_note(visit: Visit, note: Fault) -> Visit:
+    first = visit[0].measurement
+    return replace(visit[0], measurement=replace(first, notes=(*first.notes, note))), *visit[1:]
 
 
 def _still_running(node: str) -> str:

@@ -16,7 +16,7 @@ from perfgate.judge.known_faults import settle_known_faults
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Method, Pair
 from perfgate.model.policy import Policy
-from perfgate.model.reading import Reading, Visit, faults_of
+from perfgate.model.reading import Reading, Visit, faults_of, lacked_partners
 from perfgate.model.run import Floats
 from perfgate.stats.fleet import MEDIAN_VARIANCE, over_rows
 
@@ -91,9 +91,21 @@ def _lost_metrics(then: Reading, now: Reading, checks: Sequence[Check]) -> Itera
             yield Finding(Code.RESULT_MISSING, message, Outcome.BROKEN, benchmark=name, **place)
 
 
+def _without_partners(reading: Reading) -> Reading:
+    """Returns what a device has measured without other nodes."""
+    results = tuple(r for r in reading.measurement.results if r.benchmark.nodes == 1)
+    names = {result.benchmark.name for result in results}
+    levels = {name: its for name, its in reading.levels.items() if name in names}
+    return replace(
+        reading, measurement=replace(reading.measurement, results=results), levels=levels
+    )
+
+
 def _node_change(
     before: Visit, after: Visit, checks: Sequence[Check], policy: Policy, today: date | None
 ) -> NodeChange:
+    if lacked_partners(after):  # A metric without levels is not missing then, and never passes.
+        before = tuple(map(_without_partners, before))
     earlier = {reading.measurement.target.device: reading for reading in before}
     later = [reading.measurement.target.device for reading in after]
     if earlier.keys().isdisjoint(later) and len(earlier) == len(later):

@@ -32,3 +32,9 @@ def faults_of(visit: Visit) -> list[Fault]:
 
 def is_silent(visit: Visit) -> bool:
     return any(fault.code is Code.NODE_SILENT for fault in faults_of(visit))
+
+
+def lacked_partners(visit: Visit) -> bool:
+    """Returns whether too few nodes were at hand for the benchmarks that span several."""
+    notes = (note for reading in visit for note in reading.measurement.notes)
+    return any(note.code is Code.PARTNER_FAILED for note in notes)

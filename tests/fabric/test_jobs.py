@@ -154,3 +154,41 @@ def test_a_stored_baseline_judges_each_node_beside_its_own_benchmarks(project):
         for node in "ab"
         for name, outcome in (("ring/time", "regression"), ("alone/time", "pass"))
     }
+
+
+def canary_on(project, nodes, is_alone=False, **hooks):
+    """Writes a rollout of the ring, in which a node's stack is what its file `on-NODE` says."""
+    ring(project, nodes)
+    matrix = json.loads((project.folder / "matrix.yaml").read_text())
+    if not is_alone:
+        read = matrix["benchmarks"]["ring"]["read"]
+        matrix["benchmarks"]["own"] = {"command": "sh -c 'echo took 10.0$$ ms'", "read": read}
+    matrix["policy"] |= {"drift": "1%"}
+    hooks = {"apply": "true", "rollback": "true"} | hooks
+    matrix["canary"] = {"runs": 2, "rounds": 2, "controls": 1, "soak": "0s", "hooks": hooks}
+    project.write("matrix.yaml", json.dumps(matrix))
+
+
+def statuses(project):
+    (sku,) = json.loads(project("canary", "status", "--json").out)["skus"]
+    return {node["node"]: (node["status"], node["recovery"]) for node in sku["nodes"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_a_node_that_is_rolled_back_without_a_partner_returns_to_service(project, is_alone):
+    canary_on(project, ["a", "b"], is_alone, drain="touch drained")
+    done = project("canary", "--apply")
+    assert done.code == 0, done
+    done = project("canary", "rollback", "--apply")
+    assert not (project.folder / "drained").exists(), done
+    assert statuses(project) == {"a": ("rolled-back", "pass"), "b": ("rolled-back", "inconclusive")}
+
+
+@pytest.mark.slow
+def test_a_node_whose_control_is_not_to_be_had_waits_for_another(project):
+    refuse_once = ["sh", "-c", "[ {node} != c ] || ! mkdir refused"]
+    canary_on(project, ["a", "b", "c"], reserve=refuse_once, release="true")
+    done = project("canary", "--apply")
+    assert (done.code, "too few sound nodes" in done.err) == (0, True), done
+    assert statuses(project) == dict.fromkeys("abc", ("passed", None))
