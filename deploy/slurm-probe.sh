@@ -46,8 +46,9 @@ else
 fi
 
 # Slurm kills a health check after 60 s, and takes no notice of how it ended.
+# Other jobs may hold the node's cores, so the driver gets more time than it needs when idle.
 # shellcheck disable=SC2086
-said=$(timeout --kill-after=2 48 perfgate doctor --probe $PROBE_FLAGS 2>&1 9<&-)
+said=$(timeout --kill-after=2 48 perfgate doctor --probe --timeout 25s $PROBE_FLAGS 2>&1 9<&-)
 case $? in
 0) echo "$said" && exit 0 ;;
 124 | 137) said="no answer within 48 s" ;;

@@ -46,6 +46,9 @@ class Kubernetes(Transport):
     def job(self, name: str, node: str, sku: Sku) -> dict[str, Any]:
         mounts: list[dict[str, Any]] = [{"name": "request", "mountPath": _MOUNT, "readOnly": True}]
         volumes: list[dict[str, Any]] = [{"name": "request", "secret": {"secretName": name}}]
+        # A pod's own /dev/shm has 64 MiB, in which NCCL and PyTorch's loaders fail.
+        mounts.append({"name": "perfgate-shm", "mountPath": "/dev/shm"})
+        volumes.append({"name": "perfgate-shm", "emptyDir": {"medium": "Memory"}})
         if (kept := self.fleet.kept_drivers) and kept.startswith("/"):
             mounts.append({"name": "kept-drivers", "mountPath": kept})
             on_node = {"path": kept, "type": "DirectoryOrCreate"}
@@ -217,4 +220,5 @@ def _is_named(entries: Any) -> bool:
 
 
 def _by_name(entries: list[dict[str, Any]]) -> dict[str, Any]:
-    return {str(entry["name"]): entry for entry in entries}
+    """Keys a mount by its path, as Kubernetes does, since one volume may have several."""
+    return {str(entry.get("mountPath", entry["name"])): entry for entry in entries}

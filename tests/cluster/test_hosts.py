@@ -140,12 +140,15 @@ def test_a_job_over_two_nodes_feels_a_slow_link_and_ends_on_a_cut_one(project, c
         "fleet": {"transport": transport, "wait": "30s"},
     }
     project.write("matrix.yaml", json.dumps(matrix))
-    with hosts["n2"].slowed("8mbit"):
-        done = project("run", "--rounds", "2", "-o", "run.json")
-    assert done.code == 0, done.out + done.err
-    run = perfgate.load(project.folder / "run.json")
-    assert sorted(measured.target.node for measured in run.measurements) == NAMES
-    assert min(float(time) for time in (project.folder / "times").read_text().split()) > 0.9
+    # TCP doubles its window in each round trip, so a megabyte takes more than five of those.
+    for link in (hosts["n2"].slowed("8mbit"), hosts["n2"].delayed(0.1)):
+        project.write("times", "")
+        with link:
+            done = project("run", "--rounds", "2", "-o", "run.json")
+        assert done.code == 0, done.out + done.err
+        run = perfgate.load(project.folder / "run.json")
+        assert sorted(measured.target.node for measured in run.measurements) == NAMES
+        assert min(float(time) for time in (project.folder / "times").read_text().split()) > 0.9
 
     project.write("hold", "")
     with project.start("gate", "--json") as gate:
@@ -174,7 +177,7 @@ def test_slurm_drains_the_node_that_fails_the_shipped_probe(project, gpu_nodes, 
         host.run("install", "/dev/stdin", "/run/probe", input=script)
     hosts.install_slurm()
     lines = [f"export {key}={shlex.quote(value)}\n" for key, value in hosts.env.items()]
-    lines += [f"PATH={tmp_path}/bin:$PATH\n", 'PROBE_FLAGS="--cards 2 --timeout 30s"\n']
+    lines += [f"PATH={tmp_path}/bin:$PATH\n", 'PROBE_FLAGS="--cards 2"\n']
     project.write("settings", "".join(lines))
     hosts.start_slurm(*settings, gpus=2)
 

@@ -1,4 +1,4 @@
-"""The image of deploy/Dockerfile in real pods. The kubelet is in a guest, with a stand-in GPU."""
+"""The image of deploy/Dockerfile in real pods. Each kubelet is in a guest, with a stand-in GPU."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+import perfgate
 from tests.conftest import LENIENT, ROOT, Project, installed, on_x86
 from tests.support import guest
 from tests.support.debian import cached, on_request, run, unpacked, variables
@@ -22,6 +23,8 @@ IMAGE, PAUSE = "localhost/perfgate:test", "localhost/python:3.12-slim"
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 # The Dockerfile's base is made here, and also holds each pod's namespaces.
 BUILD = f"""
+libraries=/usr/lib/x86_64-linux-gnu  # buildah starts itself again, without LD_LIBRARY_PATH.
+mount -t overlay -o lowerdir=$3$libraries:$libraries overlay $libraries
 buildah="buildah --root $1/store --runroot $1/run --storage-driver overlay"
 trust="--signature-policy $1/policy.json"
 echo '{{"default": [{{"type": "insecureAcceptAnything"}}]}}' >$1/policy.json
@@ -51,12 +54,27 @@ version = 2
 sandbox_image = "{PAUSE}"
 cni.bin_dir = "/usr/lib/cni"
 """
-PODS_NETWORK = {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.78.0.0/24"}}
+PODS = {name: f"10.78.{number}.0/24" for number, name in enumerate(guest.ADDRESSES)}
+DNS = "cluster.local {{\n  bind {}\n  kubernetes {{\n    kubeconfig {} test\n  }}\n}}\n"
+# The second rank tells the first the size of its /dev/shm, which must hold NCCL's buffers.
+MEET = """
+import shutil, socket, sys, time
+_, rank, leader, port = sys.argv
+if rank == "0":
+    size = int(socket.create_server(("", int(port))).accept()[0].recv(99))
+    assert size > 2**30
+    print("met with", size, "bytes")
+else:
+    while (link := socket.socket()).connect_ex((leader, int(port))):
+        time.sleep(0.2)
+    link.sendall(b"%d" % shutil.disk_usage("/dev/shm").total)
+"""
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
+    "clusterDomain": "cluster.local",
     "makeIPTablesUtilChains": False,
     "localStorageCapacityIsolation": False,
 }
@@ -69,7 +87,7 @@ def built_image():
         tools = unpacked("buildah")
         env = os.environ | variables(tools)
         base = guest.debian_with_python()
-        run(*guest.PRIVATE, "sh", "-ec", BUILD, "sh", folder, base, env=env, cwd=ROOT)
+        run(*guest.PRIVATE, "sh", "-ec", BUILD, "sh", folder, base, tools, env=env, cwd=ROOT)
         run(*guest.PRIVATE, "--net", "sh", "-ec", IMPORT, "sh", folder, guest.system())
         run("rm", "-rf", *(path for path in folder.iterdir() if path.name != "var"))
 
@@ -107,43 +125,58 @@ def write_kubeconfig(path, options):
 
 @pytest.fixture(scope="module")
 def head(tmp_path_factory):
-    """The head of a cluster, where `kubectl` works. Its node `guest` offers one GPU."""
-    folder, files, image = *map(tmp_path_factory.mktemp, ("hosts", "guest")), built_image()
+    """The head of a cluster, where `kubectl` works. It has a scheduler, DNS and one node."""
+    folder = tmp_path_factory.mktemp("hosts")
     with (
         installed("kubernetes-server", "kubernetes-client", "etcd") as control,
-        installed("kubernetes-node") as node,
+        installed("coredns") as dns,
         network(folder, []) as hosts,
         api_server(folder, control.prefix / "bin", hosts.head.launcher, hosts.head.address) as how,
     ):
         head = hosts.head
-        write_kubeconfig(config := files / "etc/kubeconfig", how)
+        write_kubeconfig(config := folder / "admin.json", how)
         hosts.env["PATH"] += f"{os.pathsep}{control.prefix}/bin"
         hosts.env |= {"KUBECONFIG": str(config), "KUBECACHEDIR": str(folder / "cache")}
-        head.start(
-            *("controllers", "kube-controller-manager", f"--kubeconfig={config}"),
-            *("--leader-elect=false", "--secure-port=0"),
-            "--controllers=job,garbagecollector,serviceaccount",
-        )
+        flags = (f"--kubeconfig={config}", "--leader-elect=false", "--secure-port=0")
+        controllers = "--controllers=job,garbagecollector,serviceaccount,endpointslice"
+        head.start("controllers", "kube-controller-manager", *flags, controllers)
+        head.start("scheduler", "kube-scheduler", *flags)
+        guest.put(folder, "Corefile", DNS.format(head.address, config))
+        head.start("dns", dns.prefix / "bin/coredns", "-conf", folder / "Corefile")
         head.run("kubectl", "create", "namespace", "perfgate")
         head.run("kubectl", "apply", "--filename", ROOT / "deploy/cronjob.yaml")
-
-        shutil.copy(node.prefix / "bin/kubelet", files)
-        guest.put(files, "etc/kubelet.json", json.dumps(KUBELET))
-        guest.put(files, "etc/containerd/config.toml", CONTAINERD)
-        pods_network = {"cniVersion": "1.0.0", "name": "pods"} | PODS_NETWORK
-        guest.put(files, "etc/cni/net.d/pods.conf", json.dumps(pods_network))
-        add_driver(files)
-        guest.boot(hosts, files, image)
-        head.start("containerd", "ssh", guest.NAME, "modprobe overlay; containerd")
-        kubelet = "/kubelet --config /etc/kubelet.json --kubeconfig /etc/kubeconfig"
-        wait = "until ctr version; do sleep 1; done"
-        head.start("kubelet", "ssh", guest.NAME, f"{wait}; {kubelet} --node-labels card=h100")
-        head.wait_for(f"kubectl wait --for=condition=Ready node/{guest.NAME}", seconds=900)
-        offer = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "1"}}})
-        head.run("kubectl", "patch", "node", guest.NAME, "--subresource=status", "--patch", offer)
-        head.wait_for("kubectl get nodes --output=jsonpath={..allocatable} | grep nvidia.com/gpu")
-        head.run("kubectl", "cordon", guest.NAME)
+        add_node(head, guest.NAME, tmp_path_factory.mktemp("guest"))
         yield head
+
+
+def add_node(head, name, files):
+    """Starts a guest as a cordoned node that offers one GPU."""
+    with installed("kubernetes-node") as node:
+        shutil.copy(node.prefix / "bin/kubelet", files)
+    addresses = {"type": "host-local", "subnet": PODS[name], "routes": [{"dst": "0.0.0.0/0"}]}
+    for path, text in {
+        "etc/kubeconfig": Path(head.hosts.env["KUBECONFIG"]).read_text(),
+        "etc/kubelet.json": json.dumps(KUBELET | {"clusterDNS": [head.address]}),
+        "etc/containerd/config.toml": CONTAINERD,
+        "etc/cni/net.d/pods.conf": json.dumps(
+            {"cniVersion": "1.0.0", "name": "pods", "type": "ptp", "ipam": addresses}
+        ),
+    }.items():
+        guest.put(files, path, text)
+    add_driver(files)
+    guest.boot(head.hosts, files, built_image(), name=name)
+    head.run("ip", "route", "add", PODS[name], "via", guest.ADDRESSES[name])
+    for other in PODS.keys() - {name}:
+        head.run("ssh", name, "ip", "route", "add", PODS[other], "via", guest.ADDRESSES[other])
+    head.start(f"containerd-{name}", "ssh", name, "modprobe overlay; containerd")
+    kubelet = "/kubelet --config /etc/kubelet.json --kubeconfig /etc/kubeconfig"
+    wait = "until ctr version; do sleep 1; done"
+    head.start(f"kubelet-{name}", "ssh", name, f"{wait}; {kubelet} --node-labels card=h100")
+    head.wait_for(f"kubectl wait --for=condition=Ready node/{name}", seconds=900)
+    offer = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "1"}}})
+    head.run("kubectl", "patch", "node", name, "--subresource=status", "--patch", offer)
+    head.wait_for(f"kubectl get node {name} --output=jsonpath={{..allocatable}} | grep nvidia")
+    head.run("kubectl", "cordon", name)
 
 
 def with_driver():
@@ -203,3 +236,20 @@ def test_the_validation_job_probes_the_node_once(head, cards, end, line):
     pods = head.run("kubectl", "-n", "perfgate", "get", "pods", f"-ljob-name={name}", "-oname")
     assert len(pods.split()) == 1
     head.run("kubectl", "-n", "perfgate", "delete", "job", name, "--cascade=foreground")
+
+
+def test_a_job_over_two_nodes_runs_as_one_indexed_job(project, head, tmp_path_factory):
+    add_node(head, "guest2", tmp_path_factory.mktemp("guest"))
+    write_matrix(project, head, gpus=1)
+    matrix = json.loads((project.folder / "matrix.yaml").read_text())
+    command = ["python", "-IS", "-c", MEET, "{rank}", "{leader}", "{port}"]
+    read = {"shm": {"pattern": r"met with (\d+) bytes", "unit": "B"}}
+    matrix["benchmarks"] = {"meet": {"command": command, "nodes": 2, "read": read}}
+    project.write("matrix.yaml", json.dumps(matrix | {"policy": {}}))
+    done = project("run", "--stack", "new", "-k", "meet", "--rounds", "2", "-o", "run.json")
+    assert done.code == 0, done.out + done.err
+    run = perfgate.load(project.folder / "run.json")
+    results = {measured.target.node: measured.results for measured in run.measurements}
+    partners = {node: result.partners for node, (result,) in results.items()}
+    assert partners == {"guest1": ("guest2",), "guest2": ("guest1",)}
+    head.wait_for('[ -z "$(kubectl -n perfgate get jobs,pods,secrets,services --output=name)" ]')

@@ -9,7 +9,6 @@ import shutil
 import time
 
 import pytest
-import uv
 
 import perfgate
 from tests.conftest import HASTY, ROOT, installed, on_x86
@@ -64,8 +63,7 @@ def on_guest(project, cluster, tmp_path_factory):
     }
     project.write("matrix.yaml", json.dumps(matrix))
 
-    packages = ["--python-version=3.11", f"--target={files}/usr/local/lib/python3.11/site-packages"]
-    run(uv.find_uv_bin(), "pip", "install", "--refresh-package=perfgate", *packages, ROOT)
+    guest.add_perfgate(files)
     here = {"version": 1, "stacks": {"old": {}}, "skus": {"gpu": {"device": {"type": "gpu"}}}}
     guest.put(files, "root/matrix.yaml", json.dumps(here))
     # This compiles the modules that the agent and its workers import.
@@ -89,7 +87,9 @@ def history(on_guest):
 def test_a_canary_rolls_back_though_its_controller_is_killed_in_the_reboot(project, on_guest):
     head, command = project.node, ["canary", "--apply", *BENCHMARK]
     with project.start(*command) as first:
-        while "Restarting system" not in (head.hosts.folder / "console.log").read_text():
+        while (
+            "Restarting system" not in (head.hosts.folder / guest.NAME / "console.log").read_text()
+        ):
             assert first.poll() is None, first.communicate()
             time.sleep(0.5)
         (controller,) = [p for p in head.processes("canary") if p.name().startswith("python")]

@@ -8,6 +8,7 @@ import pytest
 from tests.conftest import ROOT
 
 PROLOG = {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "2,3"}
+PROBE = "doctor --probe --timeout 25s --cards 8"
 DRAINED = "update NodeName=gpu07 State=DRAIN Reason=perfgate probe: "
 
 
@@ -36,17 +37,16 @@ def slurmd(tmp_path):
 
 @pytest.mark.parametrize("env", [{}, PROLOG])
 def test_a_node_is_drained_with_the_reason_unless_it_passes(slurmd, env):
-    probe = "doctor --probe --cards 8"
-    assert slurmd(**env) == (0, [probe])
-    assert slurmd(1, "fail: a 'card' is gone", **env) == (1, [probe, f"{DRAINED}a card is gone"])
-    assert slurmd(2, "error: no\n  matrix", **env) == (1, [probe, f"{DRAINED}error: no matrix"])
-    assert slurmd(124, "", **env) == (1, [probe, f"{DRAINED}no answer within 48 s"])
+    assert slurmd(**env) == (0, [PROBE])
+    assert slurmd(1, "fail: a 'card' is gone", **env) == (1, [PROBE, f"{DRAINED}a card is gone"])
+    assert slurmd(2, "error: no\n  matrix", **env) == (1, [PROBE, f"{DRAINED}error: no matrix"])
+    assert slurmd(124, "", **env) == (1, [PROBE, f"{DRAINED}no answer within 48 s"])
 
 
 def test_the_prolog_is_for_a_job_with_cards_and_keeps_another_reason(slurmd):
     assert slurmd(1, SLURM_JOB_ID="7") == (0, [])
     masks = {"ROCR_VISIBLE_DEVICES": "2,3", "GPU_DEVICE_ORDINAL": "2,3"}
-    assert slurmd(1, state="MIXED+DRAIN", **PROLOG, **masks) == (1, ["doctor --probe --cards 8"])
+    assert slurmd(1, state="MIXED+DRAIN", **PROLOG, **masks) == (1, [PROBE])
 
 
 def test_the_health_check_leaves_a_node_that_is_held_or_starts_a_job(slurmd, tmp_path):

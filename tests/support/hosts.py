@@ -26,6 +26,7 @@ from tests.support.servers import SSHD
 
 SUBNET = "10.77.0"
 SLURM = ("slurmctld", "slurmd", "slurm-client")
+_DELAY = Path(__file__).with_name("delay.py")
 # The first process reaps orphans, and ends when its stdin closes.
 BOOT = """
 set -e
@@ -126,6 +127,26 @@ class Host:
                 host.run("tc", "qdisc", "del", "dev", device, "root")
 
     @contextmanager
+    def delayed(self, seconds):
+        """Delays each frame to and from the host, through delay.py between two bridges."""
+        head, far = self.hosts.head, f"{self.name}-far"
+        taps = {f"{self.name}-tap0": "eth0", f"{self.name}-tap1": far}
+        head.run("ip", "link", "add", "name", far, "up", "type", "bridge")
+        for tap, bridge in taps.items():
+            head.run("ip", "tuntap", "add", "dev", tap, "mode", "tap")
+            head.run("ip", "link", "set", tap, "up", "master", bridge)
+        argv = [*head.launcher, sys.executable, "-IS", _DELAY, str(seconds), *taps]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as relay:
+            assert relay.stdout.readline() == b"up\n"
+            head.run("ip", "link", "set", self.name, "master", far)
+            try:
+                yield
+            finally:
+                head.run("ip", "link", "set", self.name, "master", "eth0")
+                for link in (*taps, far):
+                    head.run("ip", "link", "delete", link)
+
+    @contextmanager
     def cut(self):
         """Drops all that the host sends or is sent. No end of a connection is told."""
         self.hosts.head.run("ip", "link", "set", self.name, "nomaster")
@@ -150,6 +171,8 @@ class Hosts:
         (folder / "hosts").write_text("".join(["127.0.0.1 localhost\n", *lines]))
         self.head, *self.nodes = (Host(self, *entry) for entry in addresses.items())
         self.head.run("ip", "link", "add", "name", "eth0", "type", "bridge")
+        # A bridge would take the least address of its ports, which come and go.
+        self.head.run("ip", "link", "set", "eth0", "address", "02:00:00:00:00:01")
         for node in self.nodes:
             far_end = ["peer", "name", "eth0", "netns", node.init.pid]
             link = ["ip", "link", "add", "name", node.name, "up", "master", "eth0", "type", "veth"]
@@ -157,11 +180,12 @@ class Hosts:
         for host in (self.head, *self.nodes):
             host.run("ip", "address", "add", f"{host.address}/24", "dev", "eth0")
             host.run("ip", "link", "set", "eth0", "up")
+        self._trust()
 
     def __getitem__(self, name):
         return next(host for host in (self.head, *self.nodes) if host.name == name)
 
-    def trust(self):
+    def _trust(self):
         """Makes the keys `host` and `user`, with which a plain `ssh NODE` works on the head."""
         folder = self.folder
         for key in ("host", "user"):
@@ -175,7 +199,6 @@ class Hosts:
 
     def start_ssh(self):
         """Starts sshd on each node. A login gets `env`, and perfgate's and XDG's variables."""
-        self.trust()
         env = {k: v for k, v in os.environ.items() if k.startswith(("PERFGATE_", "XDG_"))}
         (self.folder / "sshd_config").write_text(
             f"HostKey {self.folder}/host\nAuthorizedKeysFile {self.folder}/user.pub\n"

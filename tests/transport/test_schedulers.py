@@ -115,7 +115,7 @@ def test_a_real_api_server_takes_the_manifests_under_the_shipped_role(project, c
     options = [*cluster[1:], "-n", "perfgate", "--as=system:serviceaccount:perfgate:perfgate"]
     fleet = {"transport": "kubernetes", "image": "perfgate", "options": options, "wait": "5s"}
     own = {"name": "perfgate", "env": [{"name": "A", "value": "b"}]}
-    own |= {"volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}]}
+    own |= {"volumeMounts": [{"name": "shm", "mountPath": path} for path in ("/dev/shm", "/big")]}
     fleet["pod"] = {
         "runtimeClassName": "nvidia",
         "imagePullSecrets": [{"name": "registry"}],
@@ -137,7 +137,7 @@ def test_a_real_api_server_takes_the_manifests_under_the_shipped_role(project, c
         "k1",
         False,
     )
-    assert [mount["name"] for mount in container["volumeMounts"]] == ["request", "shm"]
+    assert [mount["name"] for mount in container["volumeMounts"]] == ["request", "shm", "shm"]
     requests = {"cpu": "16", "memory": "16Gi", "nvidia.com/gpu": "8"}
     assert (container["resources"]["requests"], container["env"]) == (requests, own["env"])
     assert kubectl("get", "jobs,secrets", "-o", "name") == ""
