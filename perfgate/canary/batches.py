@@ -217,8 +217,9 @@ class BatchRunner:
                 continue
             visits = self._journal.visits(batch.number, "before")
             before = {node: visit for node, visit in visits.items() if not faults_of(visit)}
-            # The first visits say which benchmarks are judged, so they must have all.
-            if before and not self._evidence and not any(map(lacked_partners, before.values())):
+            # The first visits say which benchmarks are judged. A control may lack those that span.
+            has_all = any(not lacked_partners(before[n]) for n in batch.nodes if n in before)
+            if has_all and not self._evidence:
                 today = self._access.now().date()
                 self._evidence = Evidence(self._sku, before, self._plan.policy, self._split, today)
             after = self._journal.visits(batch.number, "after")

@@ -208,6 +208,8 @@ class Steps:
             # A batch that is too small as it was chosen would be chosen again and again.
             is_whole = phase == "before" and set(up) >= set(batch.everyone)
             may_lack = not is_whole or any(map(faults_of, visits.values()))
+            # No node keeps the new stack without all of its benchmarks, or none could get a GO.
+            may_lack &= (batch.kind, phase) != ("change", "after")
             visits = self._access.read_together(self._sku, visits, stacks, batch.controls, may_lack)
             self._journal.keep(self._batch, phase, visits | down)
         return self._journal.visits(self._batch, phase)

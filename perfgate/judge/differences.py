@@ -91,9 +91,9 @@ def _lost_metrics(then: Reading, now: Reading, checks: Sequence[Check]) -> Itera
             yield Finding(Code.RESULT_MISSING, message, Outcome.BROKEN, benchmark=name, **place)
 
 
-def _without_partners(reading: Reading) -> Reading:
-    """Returns what a device has measured without other nodes."""
-    results = tuple(r for r in reading.measurement.results if r.benchmark.nodes == 1)
+def _within(nodes: int, reading: Reading) -> Reading:
+    """Returns what a device has measured in jobs over at most so many nodes."""
+    results = tuple(r for r in reading.measurement.results if r.benchmark.nodes <= nodes)
     names = {result.benchmark.name for result in results}
     levels = {name: its for name, its in reading.levels.items() if name in names}
     return replace(
@@ -105,7 +105,9 @@ def _node_change(
     before: Visit, after: Visit, checks: Sequence[Check], policy: Policy, today: date | None
 ) -> NodeChange:
     if lacked_partners(after):  # A metric without levels is not missing then, and never passes.
-        before = tuple(map(_without_partners, before))
+        spans = (r.benchmark.nodes for reading in after for r in reading.measurement.results)
+        widest = max(spans, default=1)
+        before = tuple(_within(widest, reading) for reading in before)
     earlier = {reading.measurement.target.device: reading for reading in before}
     later = [reading.measurement.target.device for reading in after]
     if earlier.keys().isdisjoint(later) and len(earlier) == len(later):

@@ -192,3 +192,28 @@ def test_a_node_whose_control_is_not_to_be_had_waits_for_another(project):
     done = project("canary", "--apply")
     assert (done.code, "too few sound nodes" in done.err) == (0, True), done
     assert statuses(project) == dict.fromkeys("abc", ("passed", None))
+
+
+@pytest.mark.slow
+def test_the_ring_is_judged_though_it_fails_on_the_first_canary_before_its_change(project):
+    canary_on(project, ["a", "b", "c", "d"])
+    matrix = json.loads((project.folder / "matrix.yaml").read_text())
+    for stack in matrix["stacks"].values():
+        stack["env"]["TROUBLE"] = 'case "$pair" in a*) exit 1 ;; *new*) pair=slow ;; esac'
+    project.write("matrix.yaml", json.dumps(matrix))
+    done = project("canary", "--apply")
+    assert (done.code, "ring/time" in done.out) == (1, True), done
+
+
+@pytest.mark.slow
+def test_a_node_whose_control_fails_after_its_change_goes_back_and_holds_no_other(project):
+    break_once = ["sh", "-c", "[ {node} != a ] || touch broken-d"]
+    canary_on(project, ["a", "b", "c", "d"], apply=break_once)
+    matrix = json.loads((project.folder / "matrix.yaml").read_text())
+    own = "sh -c '[ ! -e broken-$PERFGATE_NODE ] && echo took 10.0$$ ms'"
+    matrix["benchmarks"]["own"]["command"] = own
+    matrix["canary"]["may_skip"] = "50%"
+    project.write("matrix.yaml", json.dumps(matrix))
+    done = project("canary", "--apply")
+    assert done.code == 0, done
+    assert statuses(project)["a"] == ("stale", "inconclusive")
