@@ -60,3 +60,10 @@ def test_what_is_neither_a_name_nor_a_glob_is_refused(project, written):
     with pytest.raises(InputError, match="a glob such as NCCL_") as error:
         load_plan(project.folder / "matrix.yaml")
     assert f"'{written}'" in error.value.problem
+
+
+def test_a_glob_that_hands_on_slurms_token_hides_it(ready):
+    token, host = "q8Zk2LmP4vXr7TbN", "gpu-node-0017"
+    stack = ready({"SLURM_JWT": token, "SLURM_SUBMIT_HOST": host}, pass_env=("SLURM_*",))
+    shown = stack.command.scrub(f"{token} on {host}")
+    assert stack.program_env["SLURM_JWT"] == token and token not in shown and host in shown

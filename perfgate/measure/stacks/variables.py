@@ -34,6 +34,7 @@ _OF_COLLECTIVES = (
 # If srun has started perfgate, these make MPI take a command for that one task of the step.
 _OF_STEP = ("SLURM_STEP*", "SLURM_JOBID", "SLURM_NODELIST")
 _OF_LAUNCHER = ("PMI_*", "PMIX_*", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", *_OF_STEP)
+_TOKEN = "SLURM_JWT"  # Whoever has it can submit jobs as this user.
 
 
 def matching(globs: Iterable[str]) -> dict[str, str]:
@@ -44,7 +45,7 @@ def matching(globs: Iterable[str]) -> dict[str, str]:
 
 def inherited(stack: Stack) -> dict[str, str]:
     """Returns what the job and the site have set up, and what the stack's `pass_env` names."""
-    held_back = matching(["SLURM_JWT", *(_OF_STEP if "SLURM_STEP_ID" in os.environ else ())])
+    held_back = matching([_TOKEN, *(_OF_STEP if "SLURM_STEP_ID" in os.environ else ())])
     of_site = matching([*_OF_JOB, *_OF_COLLECTIVES])
     return {n: v for n, v in of_site.items() if n not in held_back} | matching(stack.pass_env)
 
@@ -59,7 +60,7 @@ def private_values(stack: Stack) -> list[str]:
 
     A glob hides nothing that is inherited anyway, or a log would lose its hosts and transports.
     """
-    public = matching([*OF_HOST, *_OF_JOB, *_OF_COLLECTIVES]).keys() - set(stack.pass_env)
+    public = matching([*OF_HOST, *_OF_JOB, *_OF_COLLECTIVES]).keys() - {_TOKEN, *stack.pass_env}
     return [value for name, value in matching(stack.pass_env).items() if name not in public]
 
 
