@@ -3,6 +3,7 @@
 The canary changes a node nowhere else: `batches.py` judges, and `rollback.py` orders the nodes.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -205,11 +206,10 @@ class Steps:
             visits = dict(zip(up, self._access.each(self._read, up), strict=True))
             (batch,) = (batch for batch in self._rollout.batches if batch.number == self._batch)
             stacks = {node: self._stack_on(node) for node in up}
-            # A batch that is too small as it was chosen would be chosen again and again.
-            is_whole = phase == "before" and set(up) >= set(batch.everyone)
-            may_lack = not is_whole or any(map(faults_of, visits.values()))
-            # No node keeps the new stack without all of its benchmarks, or none could get a GO.
-            may_lack &= (batch.kind, phase) != ("change", "after")
+            # A batch that is too small as it was chosen would be chosen again and again. A node
+            # that kept the new stack without all of its benchmarks would deny its SKU a GO.
+            of_change = {"before": len(batch.everyone), "after": 0}
+            may_lack = of_change.get(phase, math.inf) if batch.kind == "change" else math.inf
             visits = self._access.read_together(self._sku, visits, stacks, batch.controls, may_lack)
             self._journal.keep(self._batch, phase, visits | down)
         return self._journal.visits(self._batch, phase)

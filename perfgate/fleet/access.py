@@ -127,13 +127,14 @@ class NodeAccess:
         visits: Mapping[str, Visit],
         stacks: Mapping[str, str],
         controls: Collection[str] = (),
-        may_lack_partners: bool = False,
+        may_lack: float = 0,
     ) -> dict[str, Visit]:
         """Returns the visits, with the levels of the benchmarks that span their sound nodes.
 
         Controls run only with each other, or a slow new stack would pass for their drift. The
-        other nodes run with each other and then with a control, and the worse result counts.
-        Where they are too few, each gets a fault, or with `may_lack_partners` a note.
+        other nodes run with each other and then with a control that has not failed, and the worse
+        result counts. Where they are too few, each gets a fault, or only a note if the job spans
+        at most `may_lack` nodes.
         """
         visits = dict(visits)
         sound = [node for node, visit in visits.items() if not faults_of(visit)]
@@ -142,15 +143,18 @@ class NodeAccess:
         selection, job = self._reading(sku, stacks[sound[0]])
         helpers = [node for node in sound if node in controls]
         nodes = [node for node in sound if node not in controls]
-        spans = sorted(job.spans(selection) - {1})
-        too_wide = [span for span in spans if span > len(sound) and may_lack_partners]
-        for span in (span for span in spans if span not in too_wide):
+        too_wide = []
+        for span in sorted(job.spans(selection) - {1}):
             fabric = Fabric(selection, job, span, self._progress, stacks)
-            found = fabric.measure(nodes, helpers)
+            found = fabric.measure(helpers) if len(helpers) >= span else {}
+            helpers = [node for node in helpers if not faults_of(tuple(found.get(node, ())))]
+            if len(nodes) + len(helpers) < span <= may_lack:
+                too_wide.append(span)
+            else:
+                found |= fabric.measure(nodes, helpers)
             if len(nodes) >= span:
                 for node, mixed in fabric.measure(nodes, helpers, mixed=True).items():
                     found[node] = fabric.worse(found[node], mixed)
-            found |= fabric.measure(helpers) if len(helpers) >= span else {}
             for node, readings in found.items():
                 visits[node] = tuple(with_fabric(visits[node], readings))
         for node in (node for node in sound if not visits[node]):  # It has had nothing to run.

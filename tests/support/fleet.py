@@ -159,7 +159,7 @@ class World:
         self.nodes[node].visits += 1
         return self.visit(node, stack, self.plan.canary.runs)
 
-    def read_together(self, sku, visits, stacks, controls, may_lack_partners):
+    def read_together(self, sku, visits, stacks, controls, may_lack):
         return visits
 
     def visit(self, name, stack, runs):
