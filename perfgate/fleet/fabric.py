@@ -21,7 +21,7 @@ from perfgate.model.benchmark import Benchmark, is_below
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault, Trait
 from perfgate.model.levels import Level
-from perfgate.model.profile import Network, Setup
+from perfgate.model.profile import Network, Setup, least_network
 from perfgate.model.reading import Reading
 from perfgate.model.run import Measurement, Result, Target, leader_of
 from perfgate.model.units import count, format_percent, some
@@ -196,9 +196,7 @@ class Fabric(Generic[R]):
 def _worse_of(ours: Result, theirs: Result, slower: Collection[str]) -> Result:
     """Returns the slower result, with the lesser of the two networks."""
     result = theirs if ours.benchmark.name in slower else ours
-    networks = [r.setup.network for r in (ours, theirs) if r.setup and r.setup.network]
-    least = min(networks, key=lambda network: (network.is_rdma, network.is_direct), default=None)
-    return _with_network(result, least)
+    return _with_network(result, least_network([ours.setup, theirs.setup]))
 
 
 def _with_network(result: Result, network: Network | None) -> Result:
@@ -263,11 +261,14 @@ def with_fabric(of_node: Sequence[R], across: Sequence[R]) -> Sequence[R]:
                 libraries=tuple(dict.fromkeys((*loaded.libraries, *also.libraries))),
                 of_programs=tuple(dict.fromkeys((*loaded.of_programs, *also.of_programs))),
             )
+        faults = [*side.faults, *more.faults]
+        if side.image and more.image and side.image.digest != more.image.digest:
+            faults.append(Fault(Code.IMAGES_DIFFER, f"{side.image.name} has changed meanwhile"))
         return replace(
             side,
             fingerprint=loaded,
             results=(*side.results, *more.results),
-            faults=tuple(dict.fromkeys((*side.faults, *more.faults))),
+            faults=tuple(dict.fromkeys(faults)),
             notes=tuple(dict.fromkeys((*side.notes, *more.notes))),
             work=side.work | more.work,
         )

@@ -5,6 +5,7 @@ cards. The bounds are so far beyond any noise that these need no rounds.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from perfgate.judge.bits import changed_bits
 from perfgate.model.baseline import Baseline
@@ -36,6 +37,12 @@ def setbacks(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
     for result in candidate.results:
         name = result.benchmark.name
         before, after = earlier.get(name), result.setup
+        # A benchmark that has failed may not have come to choose a network.
+        if before and ((after and after.network) or not candidate.faults):
+            fall = _fall(name, before.network, after.network if after else None)
+            if fall and fall.capability not in lost:
+                lost.add(str(fall.capability))
+                yield fall
         if not (before and after):
             continue
         then, now = before.build_seconds, after.build_seconds
@@ -55,12 +62,14 @@ def setbacks(baseline: Reference, candidate: Measurement) -> Iterator[Finding]:
                 message = f"{name}: the candidate no longer has {capability}: {refusal}"
                 yield _regression(Code.EXTENSION_LOST, message, name, capability)
         yield from _slow_pairs(result.benchmark, before, after)
-        if (fall := _fall(name, before.network, after.network)) and fall.capability not in lost:
-            lost.add(str(fall.capability))
-            yield fall
 
 
 def _fall(name: str, before: Network | None, after: Network | None) -> Finding | None:
+    if before and before.is_rdma and not after:
+        message = f"{name}: it used RDMA ({before.name}), and nothing shows that it still does"
+        return replace(
+            _regression(Code.TRANSPORT_FELL, message, name, "rdma"), outcome=Outcome.BROKEN
+        )
     if before and after and before.is_rdma and not after.is_rdma:
         message = f"{name}: it fell from RDMA ({before.name}) to sockets ({after.name})"
         return _regression(Code.TRANSPORT_FELL, message, name, "rdma")

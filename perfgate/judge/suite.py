@@ -1,7 +1,7 @@
 """The one verdict over all devices: the expected list, then each device, then the worst of all."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cache, partial
@@ -19,7 +19,8 @@ from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.pair import Comparison, Method, Pair, Reference
 from perfgate.model.plan import STORED
 from perfgate.model.policy import Policy, Rules
-from perfgate.model.units import count
+from perfgate.model.run import Measurement
+from perfgate.model.units import count, some
 from perfgate.model.verdict import EXIT_CODES, Diagnosis, Metric, PairOutcome, Verdict
 from perfgate.model.workloads import WorkTrait
 
@@ -51,7 +52,7 @@ def judge_suite(
         diagnoses += _of_stack(diagnose(pair, judged.metrics), pair.stack)
         by_pair[pair.target.sku, pair.stack].append(pair)
     for (_, stack), of_pair in by_pair.items():
-        findings += _of_stack(_shortfalls(of_pair), stack)
+        findings += _of_stack([*_shortfalls(of_pair), *_unlike_images(of_pair)], stack)
     if all(pair.split.candidates == 1 for pair in pairs):
         findings += _widened(metrics, policy, overheads)
     else:
@@ -120,6 +121,24 @@ def _shortfalls(pairs: Sequence[Pair]) -> list[Finding]:
         [as_baseline(side, pair.target) for pair in pairs for side in pair.references],
         [pair.candidate for pair in pairs if pair.candidate],
     )
+
+
+def _unlike_images(pairs: Sequence[Pair]) -> Iterator[Finding]:
+    """Finds a side whose tag or file is not the same image on all nodes.
+
+    Each runtime has its own kind of digest. A name that holds a digest cannot move.
+    """
+    for sides in ([pair.baseline for pair in pairs], [pair.candidate for pair in pairs]):
+        found: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+        for side in sides:
+            if isinstance(side, Measurement) and side.image and "@sha256:" not in side.image.name:
+                nodes = found[side.image.name, side.image.runtime]
+                nodes.setdefault(side.image.digest, str(side.target.node))
+        for (name, _), nodes in found.items():
+            if len(nodes) > 1:
+                places = some([f"{digest[:12]} on {node}" for digest, node in nodes.items()])
+                message = f"{name} is not the same image on all nodes: {places}"
+                yield Finding(Code.IMAGES_DIFFER, message, Outcome.BROKEN, sku=pairs[0].target.sku)
 
 
 def _of_pair_alone(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from perfgate.model.profile import FEW, TEXT, Output, Setup
+from perfgate.model.profile import FEW, TEXT, Output, Setup, least_network
 
 SAMPLED = 64  # A run or a stored baseline keeps this many values of each output, and as many means.
 SPREADS = 30  # A candidate may be off by so many times as much as the baseline differs from itself.
@@ -89,14 +89,14 @@ def seen_again(
 
 
 def of_all_runs(setups: Sequence[Setup | None]) -> Setup | None:
-    """Returns the last run's setup, with what the outputs of the earlier runs add to it."""
+    """Returns the last run's setup, with what the earlier runs' outputs and networks add."""
     *earlier, last = setups
     for setup in earlier:
         if last and setup and last.keeps_outputs and setup.keeps_outputs:
             last = replace(last, outputs=seen_again(last.outputs, setup.outputs))
         if last and setup and last.bits and setup.bits:
             last = replace(last, bits=last.bits.joined(setup.bits))
-    return last
+    return last and replace(last, network=least_network(setups))
 
 
 def _joined(output: Output, again: Output | None, is_next_call: bool) -> Output:

@@ -218,6 +218,11 @@ class Code(StrEnum):
         "Finish the upgrade as its message says, and run the same command again.",
         Trait.UNSOUND | Trait.VOIDS_DEVICE | Trait.TRANSIENT | Trait.NAMES_NODE,
     )
+    IMAGES_DIFFER = Row(
+        "images-differ",
+        "Give each node the same image, or name it by its digest, and run the gate again.",
+        Trait.UNSOUND,
+    )
     SAME_DRIVER = Row(
         "same-driver",
         "Check that each stack's `icd`, `env` and `launcher` take effect. If they"

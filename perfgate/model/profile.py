@@ -1,6 +1,7 @@
 """The details that are recorded beside a benchmark's samples, to say why it changed."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import Any
@@ -101,6 +102,12 @@ class Network:
     name: str  # The library calls it so, such as IB or Socket.
     is_rdma: bool
     is_direct: bool = False  # It reads the cards' memory, and not a copy on the host.
+
+
+def least_network(setups: Iterable["Setup | None"]) -> Network | None:
+    """Returns the slowest kind of transport that any of these has chosen."""
+    networks = (setup.network for setup in setups if setup and setup.network)
+    return min(networks, key=lambda network: (network.is_rdma, network.is_direct), default=None)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from perfgate.model.baseline import Baseline
 from perfgate.model.benchmark import Benchmark
 from perfgate.model.findings import Fault
-from perfgate.model.fingerprint import Fingerprint, StackRecord
+from perfgate.model.fingerprint import Fingerprint, ImageRecord, StackRecord
 from perfgate.model.levels import Level
 from perfgate.model.policy import Policy
 from perfgate.model.profile import Setup
@@ -157,6 +157,10 @@ class Measurement:
     @property
     def stack_name(self) -> str | None:
         return self.stack.name if self.stack else None
+
+    @property
+    def image(self) -> ImageRecord | None:
+        return self.stack.image if self.stack else None
 
     @property
     def model(self) -> str | None:

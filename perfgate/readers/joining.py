@@ -49,6 +49,8 @@ def with_faults(run: Run, faults: Sequence[Fault]) -> Run:
 def _measurement(parts: Sequence[Measurement], place: Place) -> Measurement:
     if len({part.fingerprint.device.driver for part in parts if part.fingerprint}) > 1:
         raise InputError("these runs are of different drivers", "Keep those of one.", place)
+    if len({part.image.digest for part in parts if part.image}) > 1:
+        raise InputError("these runs are of different images", "Keep those of one.", place)
     results: dict[str, list[Result]] = {}
     for result in (result for part in parts for result in part.results):
         results.setdefault(result.benchmark.name, []).append(result)

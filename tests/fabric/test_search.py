@@ -18,14 +18,16 @@ from perfgate.judge.setbacks import setbacks
 from perfgate.measure.selection import read_plan, selection_of
 from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
+from perfgate.model.fingerprint import ImageRecord, StackRecord
 from perfgate.model.levels import Level
 from perfgate.model.profile import Network, Setup
-from perfgate.model.reading import Reading
-from perfgate.model.run import Measurement, Result, Target
+from perfgate.model.reading import Reading, faults_of, lacked_partners
+from perfgate.model.run import Measurement, Result, Run, Target
 from perfgate.node import nccl_log
 from perfgate.node.benchmarks.ai_catalog import fabric_benchmarks
 from perfgate.node.benchmarks.catalog import ANY_DEVICE
 from perfgate.progress import Progress
+from perfgate.readers.joining import joined
 
 ALL_REDUCE = fabric_benchmarks(ANY_DEVICE)[0]
 KEY = Key(ALL_REDUCE.name)
@@ -174,6 +176,22 @@ def test_a_canary_tries_new_with_old_and_keeps_that_from_its_controls(tmp_path, 
     assert [fault.code for fault in lonely.measurement.faults] == [Code.PARTNER_FAILED]
 
 
+@pytest.mark.parametrize(("controls", "faulty"), [("cde", "c"), ("cd", "cd")])
+def test_a_control_whose_network_hangs_costs_no_canary(tmp_path, monkeypatch, controls, faulty):
+    def ask_together(selection, group, job, stacks):
+        faults = (Fault(Code.HANG, "it hung", ALL_REDUCE.name),) * ("c" in group)
+        measured = Measurement(results=(Result(ALL_REDUCE),), faults=faults)
+        return group[0], dict.fromkeys(group, Answer((Reading(measured, {}),)))
+
+    monkeypatch.setattr(fabric, "ask_together", ask_together)
+    stacks = dict.fromkeys("a" + controls, "old")
+    access = NodeAccess(selection_with(tmp_path, stacks), Progress())
+    alone = dict.fromkeys(stacks, (Reading(Measurement(), {}),))
+    visits = access.read_together("gpu", alone, stacks, list(controls), may_lack=len(stacks))
+    assert "".join(node for node in stacks if faults_of(visits[node])) == faulty
+    assert lacked_partners(visits["a"]) == (faulty == controls)
+
+
 def test_a_canarys_gain_in_one_benchmark_hides_no_loss_and_no_fall_in_another(tmp_path):
     gains, loses = fabric_benchmarks(ANY_DEVICE)[:2]
 
@@ -274,7 +292,7 @@ DIRECT = Network("IB", is_rdma=True, is_direct=True)
             "rdma",
         ),
         (["P2P/MNNVL"], Network("MNNVL", True, True), None),
-        (["P2P/CUMEM"], None, None),
+        (["P2P/CUMEM"], None, "rdma"),
     ],
 )
 def test_the_network_is_read_from_the_log_and_a_fall_is_a_regression(
@@ -289,4 +307,25 @@ def test_the_network_is_read_from_the_log_and_a_fall_is_a_regression(
         for its in (DIRECT, network)
     )
     found = [(finding.capability, finding.outcome) for finding in setbacks(before, after)]
-    assert found == [(lost, "regression")] * bool(lost)
+    assert found == [(lost, "regression" if network else "broken")] * bool(lost)
+
+
+def test_a_later_run_over_rdma_does_not_hide_a_fall():
+    sockets = Network("Socket", is_rdma=False)
+    results = [Result(ALL_REDUCE, setup=Setup(network=its)) for its in (DIRECT, sockets, DIRECT)]
+    runs = [Run((Measurement(results=(result,)),)) for result in results]
+    assert joined(runs, "runs").measurements[0].results[0].setup.network == sockets
+
+
+def in_image(node, digest):
+    stack = StackRecord("new", image=ImageRecord("app:nightly", digest, "docker"))
+    return Measurement(Target("gpu", node), stack, results=(Result(ALL_REDUCE),))
+
+
+def test_runs_of_a_tag_that_has_moved_are_not_joined():
+    first, moved = in_image("a", "1"), in_image("a", "2")
+    with pytest.raises(InputError, match="different images"):
+        joined([Run((first,)), Run((moved,))], "runs")
+    (whole,) = fabric.with_fabric([first], [moved])
+    assert [fault.code for fault in whole.faults] == [Code.IMAGES_DIFFER]
+    assert not fabric.with_fabric([first], [first])[0].faults

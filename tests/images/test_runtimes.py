@@ -22,7 +22,7 @@ from perfgate.measure.survey import ready_stacks
 from perfgate.model.errors import InputError, StackError
 from perfgate.model.plan import Stack
 from perfgate.progress import Progress
-from tests.conftest import wait_for
+from tests.conftest import LENIENT, wait_for
 from tests.support.images import stand_in_runtimes
 
 A, B = "a" * 64, "b" * 64
@@ -289,3 +289,27 @@ def test_a_bisect_on_another_node_finds_the_first_bad_image_and_a_copy_is_no_can
     assert [fault["code"] for fault in project.gate().faults] == ["same-driver"]
     done = project("bisect", "--stacks", "a,b,c", "--json")
     assert (done.verdict["last_good"], done.verdict["first_bad"]) == ("b", "c"), done.err
+
+
+@pytest.mark.slow
+def test_a_tag_that_is_another_image_on_one_node_is_no_pass(project, node):
+    node("docker")
+    project.write("registry/app:old", "0" * 64)
+    project.write("b/registry/app:old", "0" * 64)
+    project.write("b/registry/app:nightly", B)
+    stand_in_runtimes(project.folder / "b", "docker")
+    start = f'PATH={project.folder}/$PERFGATE_NODE/bin:$PATH exec "$0" -m perfgate "$@"'
+    read = {"time": {"pattern": r"took ([\d.]+) ms", "unit": "ms"}}
+    matrix = {
+        "version": 1,
+        "stacks": {"old": {"image": "app:old"}, "new": {"image": TAG}},
+        "skus": {"hosts": {"nodes": ["a", "b"], "baseline": "old", "candidate": "new"}},
+        "benchmarks": {"own": {"command": "sh -c 'echo took 10.0$$ ms'", "read": read}},
+        "fleet": {"transport": "local", "command": ["sh", "-c", start, sys.executable]},
+        "policy": LENIENT | {"tolerance": "30%"},
+    }
+    project.write("matrix.yaml", json.dumps(matrix))
+    done = project.gate()
+    said = [(f["code"], f["message"]) for f in done.verdict["findings"] if f["outcome"]]
+    message = f"{TAG} is not the same image on all nodes: {A[:12]} on a, {B[:12]} on b"
+    assert (done.code, said) == (4, [("images-differ", message)]), done
