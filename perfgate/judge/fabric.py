@@ -137,6 +137,9 @@ class Search(Generic[T]):
     def _is_bad(self, node: str) -> bool:
         return len(self.trials[node]) > 1 and not self._is_good(node)
 
+    def _always_fails(self, node: str) -> bool:
+        return self._is_bad(node) and all(trial.has_failed for trial in self.trials[node])
+
     def _due(self) -> list[str]:
         """Returns the nodes without a result, and then the suspects."""
 
@@ -216,6 +219,9 @@ class Search(Generic[T]):
         of good nodes which stay slow together, or other partners would hide a slow path.
         """
         trials, again = self.trials[node], self._in_first_group(node)
+        for trial in (trial for trial in trials if trial.has_failed and trial.is_evidence):
+            if not any(map(self._always_fails, trial.partners_of(node))):
+                return trial
         if len(again) > 1:
             best = min(again, key=self._badness)
             by_chance = len(self._nodes) / self._size * self._congestion ** len(again)

@@ -1,5 +1,6 @@
 """Who is measured with whom, and what each node gets of it. The nodes' answers are made up."""
 
+import itertools
 import json
 from dataclasses import replace
 from random import Random
@@ -88,6 +89,19 @@ def test_a_fault_stays_with_the_node_that_has_it_again(nodes):
 def test_a_fault_that_does_not_come_again_is_not_forgotten():
     search = searched("abcd", lambda group: None if group == set("ab") else 0.0, is_evidence=True)
     assert [node for node in "abcd" if search.verdict_on(node).has_failed] == ["a", "b"]
+
+
+@pytest.mark.parametrize("nodes", ["abc", "abcd", "abcde"])
+@pytest.mark.parametrize("slow", ["", "a", "b", "ab"])
+@pytest.mark.parametrize("crashing", range(6))
+def test_one_crash_is_not_forgotten_whenever_it_comes_and_whoever_is_slow(nodes, slow, crashing):
+    jobs = itertools.count()
+
+    def level_of(group):
+        return None if next(jobs) == crashing else 0.5 * bool(group & set(slow))
+
+    search = searched(nodes, level_of, is_evidence=True)
+    assert any(search.verdict_on(node).has_failed for node in nodes) == (next(jobs) > crashing)
 
 
 def test_a_fault_of_every_pair_is_not_tried_again():
