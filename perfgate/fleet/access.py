@@ -132,22 +132,21 @@ class NodeAccess:
         """Returns the visits, with the levels of the benchmarks that span their sound nodes.
 
         Controls run only with each other, or a slow new stack would pass for their drift. The
-        other nodes run with each other and then with a control that has not failed, and the worse
-        result counts. Where they are too few, each gets a fault, or only a note if the job spans
-        at most `may_lack` nodes.
+        other nodes run with each other and then with a good control, and the worse result counts.
+        Where they are too few, each gets a fault, or a note if the job spans at most `may_lack`.
         """
         visits = dict(visits)
         sound = [node for node, visit in visits.items() if not faults_of(visit)]
         if not sound:
             return visits
         selection, job = self._reading(sku, stacks[sound[0]])
-        helpers = [node for node in sound if node in controls]
         nodes = [node for node in sound if node not in controls]
         too_wide = []
         for span in sorted(job.spans(selection) - {1}):
             fabric = Fabric(selection, job, span, self._progress, stacks)
+            helpers = [node for node in sound if node in controls and not faults_of(visits[node])]
             found = fabric.measure(helpers) if len(helpers) >= span else {}
-            helpers = [node for node in helpers if not faults_of(tuple(found.get(node, ())))]
+            helpers = [node for node in helpers if _may_partner(tuple(found.get(node, ())))]
             if len(nodes) + len(helpers) < span <= may_lack:
                 too_wide.append(span)
             else:
@@ -195,6 +194,12 @@ def _prove(selection: Selection, sku: str, node: str, stack: str) -> Visit:
         return tuple(Reading(proof, {}) for proof in dispatch(selection, [job], Progress()).results)
     answer = ask(selection, node, job)
     return tuple(Reading(proof, {}) for proof in answer.results) or _left_out(answer.left_out)
+
+
+def _may_partner(control: Visit) -> bool:
+    """Returns whether a control has neither failed with other controls, nor slowed them."""
+    notes = (note for reading in control for note in reading.measurement.notes)
+    return not faults_of(control) and all(note.code is not Code.SLOW_NODE for note in notes)
 
 
 def _with_note(visit: Visit, note: Fault) -> Visit:

@@ -206,6 +206,20 @@ def test_a_control_whose_network_hangs_costs_no_canary(tmp_path, monkeypatch, co
     assert lacked_partners(visits["a"]) == (faulty == controls)
 
 
+def test_a_control_that_is_slow_on_the_network_sets_no_canarys_level(tmp_path, monkeypatch):
+    def ask_together(selection, group, job, stacks):
+        levels = {ALL_REDUCE.name: {"median": (Level(3 if "c" in group else 1, None, 2, 2),)}}
+        reading = Reading(Measurement(results=(Result(ALL_REDUCE),)), levels)
+        return group[0], dict.fromkeys(group, Answer((reading,)))
+
+    monkeypatch.setattr(fabric, "ask_together", ask_together)
+    stacks = dict.fromkeys("acde", "old")
+    access = NodeAccess(selection_with(tmp_path, stacks), Progress())
+    alone = dict.fromkeys(stacks, (Reading(Measurement(), {}),))
+    (canary,) = access.read_together("gpu", alone, stacks, list("cde"))["a"]
+    assert canary.levels[ALL_REDUCE.name]["median"][0].value == 1
+
+
 def test_a_canarys_gain_in_one_benchmark_hides_no_loss_and_no_fall_in_another(tmp_path):
     gains, loses = fabric_benchmarks(ANY_DEVICE)[:2]
 
