@@ -13,9 +13,10 @@ from typing import TypeVar
 from perfgate.children import HOOK
 from perfgate.commands import Cancelled
 from perfgate.fleet.dispatch import dispatch, split_of
-from perfgate.fleet.fabric import Fabric, ask_alone, with_fabric
+from perfgate.fleet.fabric import Fabric, ask_alone
 from perfgate.fleet.hooks import run_hook
 from perfgate.fleet.jobs import ProveStack, ReadLevels
+from perfgate.fleet.merging import with_fabric
 from perfgate.fleet.remote import ask, fan_out
 from perfgate.measure.selection import Selection, with_full_memory
 from perfgate.model.findings import Code, Fault

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
-from perfgate.fleet.fabric import Fabric, ask_alone, is_down, refuse_too_few_nodes, with_fabric
+from perfgate.fleet.fabric import Fabric, ask_alone, refuse_too_few_nodes
 from perfgate.fleet.job import Answer, Failure, Job
 from perfgate.fleet.jobs import RunStack
+from perfgate.fleet.merging import is_down, with_fabric
 from perfgate.fleet.remote import at_node, fan_out
 from perfgate.measure.selection import Selection, install, stack_name
 from perfgate.model.errors import InputError

@@ -6,18 +6,16 @@ sides run the same benchmarks in the same order. A candidate leaves after the la
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from operator import itemgetter
 from typing import TypeVar
-
-import numpy as np
 
 from perfgate.measure.pace import Pace, Timed, Tuning
 from perfgate.measure.pool import WorkerPool, has_card
 from perfgate.measure.programs.rounds import measure_program
+from perfgate.measure.retakes import Retakes
 from perfgate.measure.side import Block, Side
 from perfgate.measure.telemetry import Telemetry
 from perfgate.measure.trial import TrialResult
@@ -30,11 +28,6 @@ Wanted = Mapping[str, Collection[str]]  # These are the series to measure, by be
 FEWEST_ROUNDS = 14  # With fewer, some metrics can never pass.
 SUSTAINED_ROUNDS = 2  # A stack that runs by itself takes only so many of a sustained load.
 _LITTLE, _OVERTIME = 1 / 3, 2  # This share of the benchmarks may take so many more budgets.
-_RETAKE_SECONDS, _MOST_TAKES = 20.0, 12  # These are for a device's round, and for one block.
-_LONG_TAIL = 1.12  # A p99 of fewer medians is too short for steal to matter.
-# In ticks for each core. A large host has less in every block, and retakes would then only pick
-# the block in which the driver happened not to stall.
-_LEAST_STEAL = 0.25
 T = TypeVar("T")
 Blocks = dict[Side, list[Block]]
 _RANDOM = random.Random()
@@ -84,38 +77,6 @@ def _in_base_units(samples: Samples) -> Samples:
 
 def _shuffled(items: Sequence[T]) -> list[T]:
     return _RANDOM.sample(items, len(items))
-
-
-class Retakes:
-    """Times a block again if its tail is long and the hypervisor took the cores meanwhile.
-
-    Such steal multiplies a p99 for seconds at a time. The same process repeats the block, so a
-    stall of its driver's comes again. If no block is clean, that with the least steal counts.
-    """
-
-    def __init__(self, telemetry: Telemetry) -> None:
-        self._telemetry = telemetry
-        self._seconds_left = _RETAKE_SECONDS
-
-    def of(self, time_block: Callable[[], Block]) -> Block:
-        taken: list[tuple[float, Block]] = []
-        while True:
-            start, before = self._telemetry.now(), self._telemetry.steal()
-            block = time_block()
-            stolen = self._telemetry.steal() - before
-            if stolen < _LEAST_STEAL or not _has_long_tail(block):
-                return block
-            taken.append((stolen, block))
-            self._seconds_left -= self._telemetry.now() - start
-            if self._seconds_left < 0 or len(taken) == _MOST_TAKES:
-                return min(taken, key=itemgetter(0))[1]
-
-
-def _has_long_tail(block: Block) -> bool:
-    if not (times := block.samples.get("latency")):
-        return False
-    median, tail = np.quantile(times, [0.5, 0.99], method="higher")
-    return bool(tail > _LONG_TAIL * median)
 
 
 class Round:

@@ -17,7 +17,15 @@ from perfgate.model.closeness import seen_again
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import TORCH, Device, Fingerprint, Library
 from perfgate.model.plan import DeviceSelector
-from perfgate.model.profile import CHECKSUMS, REPEAT_SECONDS, Bits, Network, Output, Setup
+from perfgate.model.profile import (
+    CHECKSUMS,
+    REPEAT_SECONDS,
+    Bits,
+    Network,
+    Output,
+    Setup,
+    least_network,
+)
 from perfgate.model.run import Measurement, Result, Series, Target
 from perfgate.model.target import Rank
 from perfgate.model.workloads import WorkTrait
@@ -81,7 +89,6 @@ class Side:
         self.used: dict[str, Used] = {}
         self.work: dict[str, dict[str, str]] = {}
         self.meeting: str | None = None  # Ranks on several nodes meet at this URL.
-        self.networks: dict[str, Network] = {}  # Each program that spans nodes has chosen one.
         self._worker = worker
         self._card_settings = dict(card_settings or {})
         self._faults = list(spec.faults)
@@ -91,6 +98,7 @@ class Side:
         self._fingerprint: Fingerprint | None = None
         self._numbers: dict[str, Benchmark | None] = {}
         self._setups: dict[str, Setup] = {}
+        self._networks: dict[str, Network] = {}
         self._binaries: dict[str, str] = {}
         self._checksums: dict[str, Counter[int]] = defaultdict(Counter)
         self._blocks: dict[str, list[tuple[int, int, Block]]] = defaultdict(list)
@@ -158,6 +166,8 @@ class Side:
             "block", timeout, calls=calls, warm_ups=warm_ups, wanted=list(series)
         )
         self._checksums[benchmark.name].update(samples.pop(CHECKSUMS, ()))
+        if self.meeting and (chosen := self._worker.process.ask("network")):
+            self.add_network(benchmark.name, Network(**chosen))
         return samples
 
     def cpu_seconds(self) -> float:
@@ -269,6 +279,11 @@ class Side:
         if setup and setup.keeps_outputs and all(output.place for output in setup.outputs):
             self.set_outputs(benchmark, seen_again(setup.outputs, _outputs(reported)))
 
+    def add_network(self, benchmark: str, network: Network | None) -> None:
+        """Keeps the slowest transport of any round, since each new process chooses again."""
+        if least := least_network([self._networks.get(benchmark), network]):
+            self._networks[benchmark] = least
+
     def add_fault(self, fault: Fault) -> None:
         self._faults.append(fault)
 
@@ -299,9 +314,9 @@ class Side:
         blocks, setup = self._blocks[benchmark.name], self._setups.get(benchmark.name)
         if setup and setup.bits and (checksums := self._checksums[benchmark.name]):
             setup = replace(setup, bits=setup.bits.joined(Bits.of(checksums)))
-        for program, network in self.networks.items():
-            if is_below(benchmark.name, program):
-                setup = Setup(network=network)
+        for name, network in self._networks.items():
+            if is_below(benchmark.name, name):
+                setup = replace(setup or Setup(), network=network)
         return Result(
             self._as_run(benchmark),
             _series([(r, n, block.samples) for r, n, block in blocks]),

@@ -96,7 +96,7 @@ def of_all_runs(setups: Sequence[Setup | None]) -> Setup | None:
             last = replace(last, outputs=seen_again(last.outputs, setup.outputs))
         if last and setup and last.bits and setup.bits:
             last = replace(last, bits=last.bits.joined(setup.bits))
-    return last and replace(last, network=least_network(setups))
+    return last and replace(last, network=least_network(setup.network for setup in setups if setup))
 
 
 def _joined(output: Output, again: Output | None, is_next_call: bool) -> Output:

@@ -104,10 +104,10 @@ class Network:
     is_direct: bool = False  # It reads the cards' memory, and not a copy on the host.
 
 
-def least_network(setups: Iterable["Setup | None"]) -> Network | None:
-    """Returns the slowest kind of transport that any of these has chosen."""
-    networks = (setup.network for setup in setups if setup and setup.network)
-    return min(networks, key=lambda network: (network.is_rdma, network.is_direct), default=None)
+def least_network(networks: Iterable[Network | None]) -> Network | None:
+    """Returns the slowest kind of transport among these."""
+    known = filter(None, networks)
+    return min(known, key=lambda network: (network.is_rdma, network.is_direct), default=None)
 
 
 @dataclass(frozen=True)

@@ -169,9 +169,13 @@ class RankSet:
     def describe(self) -> dict[str, Any]:
         setups = self._ask("describe")
         bits = reduce(Bits.joined, (Bits(**setup["bits"]) for setup in setups))
+        chosen = (self.network() or setups[0]["network"]) if self._spans_nodes else None
+        return {**setups[0], "bits": asdict(bits), "network": chosen}
+
+    def network(self) -> dict[str, Any] | None:
+        """Returns the transport between nodes that these ranks have logged so far."""
         network = nccl_log.network_in(self._logs)
-        chosen = asdict(network) if network else setups[0]["network"]
-        return {**setups[0], "bits": asdict(bits), "network": chosen if self._spans_nodes else None}
+        return asdict(network) if network else None
 
     def block(self, calls: int, warm_ups: int, wanted: list[str]) -> Samples:
         """Returns each call's time on its slowest rank, and the mean of the cards' energy."""

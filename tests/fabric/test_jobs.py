@@ -62,6 +62,13 @@ def test_a_duel_runs_both_sides_on_the_same_nodes_and_fails_a_fall_to_sockets(pr
 
 
 @pytest.mark.slow
+def test_a_fall_to_sockets_in_one_later_round_is_found(project):
+    once = '[ $(grep -c new pairs) != 6 ] || echo "[send] via NET/Socket/0" >$NCCL_DEBUG_FILE'
+    ring(project, ["a", "b"], new={"TROUBLE": once})
+    assert findings_of(project.gate().verdict, "transport-fell")
+
+
+@pytest.mark.slow
 def test_a_slow_node_is_named_by_run_and_by_outliers(project):
     ring(project, ["a", "slow", "c", "d"])
     done = project("run", "--rounds", "2", "-o", "runs/all.json")

@@ -13,6 +13,7 @@ from perfgate.fleet.access import NodeAccess
 from perfgate.fleet.dispatch import dispatch
 from perfgate.fleet.job import Answer
 from perfgate.fleet.jobs import RepeatRuns, RunStack, by_run
+from perfgate.fleet.merging import with_fabric
 from perfgate.gate.switchback.nodes import plan_switchback
 from perfgate.judge.fabric import MOST_PASSES, Key, Search, Trial
 from perfgate.judge.setbacks import setbacks
@@ -354,6 +355,6 @@ def test_runs_of_a_tag_that_has_moved_are_not_joined():
     first, moved = in_image("a", "1"), in_image("a", "2")
     with pytest.raises(InputError, match="different images"):
         joined([Run((first,)), Run((moved,))], "runs")
-    (whole,) = fabric.with_fabric([first], [moved])
+    (whole,) = with_fabric([first], [moved])
     assert [fault.code for fault in whole.faults] == [Code.IMAGES_DIFFER]
-    assert not fabric.with_fabric([first], [first])[0].faults
+    assert not with_fabric([first], [first])[0].faults

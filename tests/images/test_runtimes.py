@@ -80,14 +80,11 @@ def test_an_engine_runs_what_it_has_built_and_no_registry_has(project, node):
     project.write("registry/built:1", A)
     assert image_of(Stack("s", image="built:1")).digest == B and not calls(project, "pull")
     project.write("held/own:1", B)
-    assert image_of(Stack("s", image="own:1")).digest == B and calls(project, "pull")
     project.write("refusal", DENIED)
-    assert image_of(Stack("s", image="own:1")).digest == B
-    project.write("refusal", 'failed to resolve reference "team/own:1": team/own:1: not found')
-    assert image_of(Stack("s", image="team/own:1")).digest == B
+    assert image_of(Stack("s", image="own:1")).digest == B and calls(project, "pull")
 
 
-@pytest.mark.parametrize("refusal", [DENIED, "connection refused", "helper: not found"])
+@pytest.mark.parametrize("refusal", [DENIED, "connection refused", "manifest unknown"])
 def test_a_failed_pull_never_runs_the_copy_that_an_engine_holds(project, node, refusal):
     node("docker")
     project.write("held/app:nightly", B)

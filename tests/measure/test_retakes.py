@@ -2,7 +2,7 @@
 
 import pytest
 
-from perfgate.measure.round import Retakes
+from perfgate.measure.retakes import Retakes
 from perfgate.measure.side import Block
 
 SHORT, LONG = [1.0] * 490 + [1.05] * 10, [1.0] * 490 + [3.0] * 10

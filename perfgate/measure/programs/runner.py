@@ -108,7 +108,7 @@ def build(side: Side, program: Benchmark) -> None:
             raise WorkerFault(Fault(Code.BUILD_FAILED, f"its build: {output.failure}", log=log))
 
 
-def _run(side: Side, program: Benchmark, seat: Seat | None, **env: str) -> Ran:
+def _run(side: Side, program: Benchmark, seat: Seat | None) -> Ran:
     """Runs it while the dynamic linker logs what it loads."""
     assert program.own
     scratch = side.spec.ready.scratch
@@ -120,8 +120,9 @@ def _run(side: Side, program: Benchmark, seat: Seat | None, **env: str) -> Ran:
     watch = [side.spec.ready.python, "-IS", str(_STOPWATCH), *sums_memory, str(report)]
     argv = [*watch, *_argv(side, program)]
     trace = proof.tracing(side.spec.ready)["LD_DEBUG_OUTPUT"]  # The stopwatch turns the log on.
+    env: dict[str, str] = {}
     if seat:
-        argv, env = list(map(seat.filled, argv)), env | seat.variables
+        argv, env = list(map(seat.filled, argv)), nccl_log.logging_to(scratch) | seat.variables
         if seat.interface and "GLOO_SOCKET_IFNAME" not in side.spec.ready.program_env:
             env["GLOO_SOCKET_IFNAME"] = seat.interface
     until = _Once(seat.has_to_end) if seat else None
@@ -136,6 +137,8 @@ def _run(side: Side, program: Benchmark, seat: Seat | None, **env: str) -> Ran:
         raise WorkerFault(Fault(Code.CRASH, f"it died: {signal.strsignal(int(-status))}", log=log))
     if status:
         raise WorkerFault(Fault(Code.BENCHMARK_FAILED, f"it exited with {status:g}", log=log))
+    if seat:
+        side.add_network(program.name, nccl_log.network_in(scratch))
     written_out = results.read_bytes() if results.exists() else None
     return Ran(seconds, int(memory), output.stdout, written_out, log, int(largest))
 
@@ -158,9 +161,7 @@ def run_first(side: Side, program: Benchmark, seat: Seat | None = None) -> Ran:
             code_opened_in(code_folders(ready, folder)) as opened,
             opened_below(Path(path).parent for path in stand_ins) as elsewhere,
         ):
-            ran = _run(side, program, seat, **(nccl_log.logging_to(ready.scratch) if seat else {}))
-    if seat and (network := nccl_log.network_in(ready.scratch)):
-        side.networks[program.name] = network
+            ran = _run(side, program, seat)
     loaded = _loaded(side, program)
     named = {os.path.realpath(Path(folder, word)) for word in _argv(side, program)}
     # Any process may have opened a library meanwhile, so only the linker's word counts for those.

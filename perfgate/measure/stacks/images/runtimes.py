@@ -28,7 +28,7 @@ _CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics"
 # These are AMD's and Intel's cards, and the network's. NVIDIA's toolkit passes its own.
 _DEVICE_FILES = ("kfd", "dri/*", "infiniband/*", "cxi*", "gdrdrv")
 _NOT_OF_REGISTRY = re.compile(r"(?!docker://)([\w-]+://|(oci|docker-daemon|\w+-archive):)")
-_NO_SUCH_TAG = re.compile(r"manifest unknown|name unknown|resolve reference \S+ \S+: not found")
+_NO_REPOSITORY = "repository does not exist"
 Mounts = Mapping[str, bool]  # Each path is mounted where it is, and may be writable.
 
 
@@ -140,14 +140,6 @@ class Engine(Runtime):
         held = self._held()
         return held.id if held else None
 
-    def _is_in_no_registry(self, pull: Output) -> bool:
-        """Returns whether the registry has answered that it lacks the tag, which is this node's.
-
-        A refusal may be for an expired login, unless the name is that of a public library.
-        """
-        is_public = "/" not in self.reference and "repository does not exist" in pull.stderr
-        return is_public or bool(_NO_SUCH_TAG.search(pull.stderr))
-
     def pull(self) -> Pulled:
         before = held = self._held()
         name = re.split("[:@]", self.reference.rpartition("/")[2])[0]
@@ -157,7 +149,9 @@ class Engine(Runtime):
             output = self.ask("pull", "--quiet", self.reference, timeout=PULL_SECONDS)
             if not (held := self._held()):
                 raise pull_failure(self.stack, self.name, output.complaint)
-            if output.failure and not self._is_in_no_registry(output):
+            # A name without a slash is public if it exists, so no login can be what it lacks.
+            is_built_here = "/" not in self.reference and _NO_REPOSITORY in output.stderr
+            if output.failure and not is_built_here:
                 raise pull_failure(self.stack, self.name, output.complaint, held.id)
         if before and held.created < before.created:
             self.ask("tag", before.id, self.reference)
