@@ -11,6 +11,7 @@ import pytest
 import perfgate
 from tests.conftest import LENIENT, ROOT, wait_for
 from tests.fabric.test_jobs import findings_of
+from tests.pytorch.test_real_torch import NEW
 from tests.support.debian import on_request
 from tests.support.nodes import H100, R580
 
@@ -159,6 +160,19 @@ def test_a_job_over_two_nodes_feels_a_slow_link_and_ends_on_a_cut_one(project, c
                 wait_for(lambda host=host: not host.processes("send.py") + host.processes("agent"))
     assert gate.returncode == 4, out + err
     assert "n2 has given no sign of life" in findings_of(json.loads(out), "partner-failed")["n1"]
+
+
+def test_real_ranks_run_an_all_reduce_in_one_step_of_slurm(project, cluster):
+    hosts = cluster("slurm", NAMES)
+    sku = {"device": {"type": "cpu"}, "partition": "gpu", "suites": ["fabric"]}
+    matrix = {"version": 1, "stacks": {"new": NEW}, "skus": {"cpu": sku | {"candidate": "new"}}}
+    project.write("matrix.yaml", json.dumps(matrix | {"fleet": {"transport": "slurm"}}))
+    done = project("run", "-k", "fabric.all-reduce", "--rounds", "2", "-o", "run.json")
+    assert done.code == 0, done.out + done.err
+    run = perfgate.load(project.folder / "run.json")
+    partners = {node.target.node: node.results[0].partners for node in run.measurements}
+    assert partners == {"n1": ("n2",), "n2": ("n1",)}
+    hosts.wait_until_idle()
 
 
 def test_slurm_drains_the_node_that_fails_the_shipped_probe(project, gpu_nodes, tmp_path):

@@ -245,6 +245,7 @@ def test_a_job_over_two_nodes_runs_as_one_indexed_job(project, head, tmp_path_fa
     command = ["python", "-IS", "-c", MEET, "{rank}", "{leader}", "{port}"]
     read = {"shm": {"pattern": r"met with (\d+) bytes", "unit": "B"}}
     matrix["benchmarks"] = {"meet": {"command": command, "nodes": 2, "read": read}}
+    matrix["fleet"]["pod"]["containers"][0]["workingDir"] = str(project.folder)
     project.write("matrix.yaml", json.dumps(matrix | {"policy": {}}))
     done = project("run", "--stack", "new", "-k", "meet", "--rounds", "2", "-o", "run.json")
     assert done.code == 0, done.out + done.err

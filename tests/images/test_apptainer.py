@@ -12,6 +12,18 @@ from tests.conftest import POCL, installed
 from tests.support.images import AS_USER, make_image
 
 pytestmark = pytest.mark.skipif(not os.environ.get("PERFGATE_TEST_IMAGES"), reason="on request")
+# The second rank tells the first a variable that only the slow image sets.
+MEET = """
+import os, socket, sys, time
+_, rank, leader, port = sys.argv
+if rank == "0":
+    said = socket.create_server(("", int(port))).accept()[0].recv(99)
+    print(f"took {30 if said else 10}.{port} ms")
+else:
+    while (link := socket.socket()).connect_ex((leader, int(port))):
+        time.sleep(0.05)
+    link.sendall(os.environb.get(b"POCL_EXTRA_BUILD_FLAGS", b""))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -57,3 +69,23 @@ def test_a_command_is_proved_by_the_files_of_its_image(project, images):
     (file,) = (images[1] / "slow").glob(library[1:])
     digest = subprocess.check_output(["sha256sum", file], text=True).split()[0]
     assert fault["code"] == "pin-mismatch" and f"but it has {digest}" in fault["message"]
+
+
+def test_a_job_over_two_nodes_runs_in_the_image_on_both(project, images):
+    project.write("meet.py", MEET)
+    read = {"time": {"pattern": r"took ([\d.]+) ms", "unit": "ms"}}
+    meet = {"command": "python3 meet.py {rank} {leader} {port}", "nodes": 2, "read": read}
+    top = {"benchmarks": {"meet": meet}, "fleet": {"transport": "local"}}
+    use(project, images, {}, {}, {"nodes": ["a", "b"]}, **top)
+    done = project.gate()
+    assert (done.code, done.faults) == (1, []), done.err
+    assert {(m["node"], m["outcome"]) for m in done.verdict["metrics"]} == {
+        ("a", "regression"),
+        ("b", "regression"),
+    }
+
+
+def test_the_probe_passes_in_an_image(project, images):
+    use(project, images, {}, {}, {"device": {"type": "cpu"}})
+    done = project("doctor", "--probe", "--timeout", "60s")
+    assert (done.code, "a kernel ran right on 1" in done.out) == (0, True), done

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import venv
 from dataclasses import replace
 from pathlib import Path
 
@@ -310,3 +311,14 @@ def test_a_tag_that_is_another_image_on_one_node_is_no_pass(project, node):
     said = [(f["code"], f["message"]) for f in done.verdict["findings"] if f["outcome"]]
     message = f"{TAG} is not the same image on all nodes: {A[:12]} on a, {B[:12]} on b"
     assert (done.code, said) == (4, [("images-differ", message)]), done
+
+
+@pytest.mark.slow
+def test_an_image_without_numpy_is_told_so_without_a_traceback(project, node):
+    node("docker")
+    venv.create(project.folder / "bare", symlinks=True)
+    stack = {"conda": [], "image": TAG, "python": str(project.folder / "bare/bin/python")}
+    project.matrix(stack, stack)
+    faults = project.gate("launch.empty").faults
+    assert "No module named 'numpy'; its image needs numpy" in faults[0]["message"]
+    assert not any(fault["log"] for fault in faults)

@@ -77,7 +77,8 @@ def _execute(
     """Returns the outcome, and the end of all that the command printed, without secrets."""
     assert program.own
     if not Path(program.own.folder).is_dir():
-        raise WorkerFault(Fault(Code.WORKER_FAILED, f"this node has no {program.own.folder}"))
+        message = f"this node has no {program.own.folder}, where it runs; create or mount that"
+        raise WorkerFault(Fault(Code.WORKER_FAILED, message))
     argv, env = [*side.spec.ready.stack.launcher, *argv], _environment(side, program) | env
     folder, merged = Path(program.own.folder), program.params["read"] != "results"
     output = execute(argv, timeout, cancel=until, env=env, cwd=folder, inherit=False, merged=merged)
