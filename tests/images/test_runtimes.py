@@ -135,6 +135,14 @@ def test_the_runtime_is_one_that_works_here_and_that_can_run_the_image(project, 
             image_of(Stack("s", **{"image": TAG} | settings))
 
 
+def test_a_colour_code_does_not_hide_why_a_runtime_failed(project, node):
+    node("enroot")
+    project.write("python", "#!/bin/sh\nprintf '\\033[91mERROR: no way\\n\\033[0m' >&2; exit 1\n")
+    (python := project.folder / "python").chmod(0o755)
+    with pytest.raises(StackError, match="of stack 's': ERROR: no way"):
+        image_of(Stack("s", image=TAG, python=str(python)))
+
+
 def test_one_container_starts_every_program_as_the_host_would(project, node, monkeypatch):
     node("docker")
     for name in ("NCCL_ALGO", "APP_KEY", "LD_LIBRARY_PATH", "OCL_ICD_VENDORS"):

@@ -28,6 +28,7 @@ from perfgate.model.findings import Code, Fault
 from perfgate.model.plan import Stack
 from perfgate.node.sources import KERNELS
 from perfgate.progress import Progress
+from perfgate.readers.spellings import plain_text
 from perfgate.scrubber.text import hide, hide_output
 
 _INSIDE = Path(__file__).with_name("inside.py")
@@ -107,7 +108,8 @@ def _mounts(stack: Stack, scratch: Path) -> dict[str, bool]:
 
 
 def _failure_to_start(stack: Stack, runtime: Runtime, pulled: Pulled, fault: Fault) -> StackError:
-    lines = [line.strip() for line in fault.log.splitlines() if not line.startswith("Run 'docker")]
+    log = plain_text(fault.log)  # Apptainer's last line may hold only a colour code.
+    lines = [line.strip() for line in log.splitlines() if not line.startswith("Run 'docker")]
     why = next(filter(None, reversed(lines)), fault.message)[:400]
     if not pulled.digest and "Unable to handle" in why:  # These are Apptainer's words.
         return pull_failure(stack, runtime.name, why)
