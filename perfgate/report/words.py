@@ -365,7 +365,11 @@ def _failures(verdict: Verdict) -> list[str]:
     """Returns a clause for the worst metric and one for the worst finding, the weightier first."""
     said = [_on_its_devices(group, verdict) for group in worsened(verdict)[:1]]
     if causes := finding_groups(f for f in verdict.findings if f.outcome is verdict.outcome):
-        said.insert(0 if causes[0].comes_first else 1, causes[0].summary)
+        cause, clause = causes[0], causes[0].summary
+        nodes = {m.node for m in verdict.metrics} | {f.node for f in verdict.findings}
+        if cause.first.code.has(Trait.NAMES_NODE) and cause.where and len(nodes - {None}) > 1:
+            clause = f"on {cause.where}, {clause}"
+        said.insert(0 if cause.comes_first else 1, clause)
     return said
 
 

@@ -63,6 +63,15 @@ def test_the_node_that_failed_comes_before_its_partner():
     assert words.headline(verdict).startswith("no answer")
 
 
+def test_the_headline_says_which_of_several_nodes_is_silent():
+    lost, silent = replace(CARD, node="gpu02"), (Fault(Code.NODE_SILENT, "no answer"),)
+    sound = side("old", 0), side("new", 10)
+    verdict = gates.gate(
+        sound, (side("old", 0, lost), side("new", 10, lost, faults=silent))
+    ).verdict
+    assert re.match("on gpu02.*, no answer", words.headline(verdict))
+
+
 def test_one_finding_on_many_devices_is_said_once_with_their_number():
     for text in texts(gates.crowded()):
         assert text.count("extension-lost") == 1
