@@ -77,7 +77,9 @@ def _sku(plan: Plan, name: str | None) -> Sku:
     skus = skus if name else [sku for sku in skus if not why_left_out(sku, this_host())]
     if len({sku.device for sku in skus}) != 1:
         problem = f"a probe is of one SKU, and {len(skus)} apply to this node"
-        raise InputError(problem, "Name it with --sku.", Place(str(plan.path)))
+        elsewhere = "A probe checks only this host. Run it on the node, or name a SKU with --sku."
+        remedy = "Name it with --sku." if skus else elsewhere
+        raise InputError(problem, remedy, Place(str(plan.path)))
     return skus[0]
 
 

@@ -109,6 +109,12 @@ def test_over_nodes_what_they_share_is_said_once(project):
     assert "devices (one, two): SKU cpu: the device lacks cl_nope" in first_line(project)
 
 
+def test_a_probe_on_the_controller_says_that_it_checks_only_this_host(project):
+    project.matrix(sku={"nodes": ["elsewhere"]})
+    done = project("doctor", "--probe")
+    assert (done.code, "Run it on the node" in done.err) == (2, True)
+
+
 def test_the_probe_answers_by_its_exit_code_and_in_python(node, fault):
     stacks = {
         "right": {"expect": {"driver": "7.1", "libraries": {"libpocl.so*": "*"}}},
