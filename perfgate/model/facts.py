@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from perfgate.model.baseline import Baseline
 from perfgate.model.fingerprint import HOST
 from perfgate.model.pair import Pair, Reference
+from perfgate.model.profile import least_network
 from perfgate.scrubber.digests import differing, same
 
 _OF_SETUP = "node's "
@@ -79,3 +81,23 @@ def stack_facts(pair: Pair) -> list[Fact]:
         for name in before | after
         if not (before and after and _is_unknown(name, before, after))
     ]
+
+
+def _fabric_of(side: Reference | None) -> dict[str, str]:
+    if isinstance(side, Baseline):  # It keeps no partners.
+        facts, setups = {}, [its.profile.setup for its in side.benchmarks.values() if its.profile]
+    else:
+        results = side.results if side else ()
+        partners = dict.fromkeys(node for result in results for node in result.partners)
+        facts = {"partners": ", ".join(partners)} if partners else {}
+        setups = [result.setup for result in results]
+    if network := least_network(setup.network for setup in setups if setup):
+        kind = "GPUDirect RDMA" if network.is_direct else "RDMA" if network.is_rdma else "no RDMA"
+        facts["transport"] = f"{network.name} ({kind})"
+    return facts
+
+
+def fabric_facts(pair: Pair) -> list[Fact]:
+    """Returns with which nodes each side ran, and over what. These are no part of its stack."""
+    before, after = _fabric_of(pair.baseline), _fabric_of(pair.candidate)
+    return [Fact(name, before.get(name), after.get(name)) for name in after | before]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from perfgate.model.benchmark import is_below
-from perfgate.model.facts import Fact, stack_facts
+from perfgate.model.facts import Fact, fabric_facts, stack_facts
 from perfgate.model.findings import Code, Finding, Outcome
 from perfgate.model.metrics import kind_of
 from perfgate.model.pair import Pair
@@ -59,6 +59,7 @@ class DeviceView:
     has_failed: bool
     slopes: list[plots.Plot]
     distributions: list[plots.Plot]
+    fabric: list[Fact]
     facts: list[Fact]
     log: list[LogEntry]
 
@@ -210,6 +211,7 @@ class GatePage:
             has_failed=has_failed,
             slopes=slope_plots(pair, metrics)[: plots.MOST_PLOTS],
             distributions=list(filter(None, (plots.distribution(pair, name) for name in plotted))),
+            fabric=fabric_facts(pair),
             facts=stack_facts(pair),
             log=operator_log(pair, plotted),
         )

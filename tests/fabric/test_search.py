@@ -14,6 +14,7 @@ from perfgate.fleet.dispatch import dispatch
 from perfgate.fleet.job import Answer
 from perfgate.fleet.jobs import RepeatRuns, RunStack, by_run
 from perfgate.fleet.merging import with_fabric
+from perfgate.gate.report import GateReport
 from perfgate.gate.switchback.nodes import plan_switchback
 from perfgate.judge.fabric import MOST_PASSES, Key, Search, Trial
 from perfgate.judge.setbacks import setbacks
@@ -30,6 +31,8 @@ from perfgate.node.benchmarks.ai_catalog import fabric_benchmarks
 from perfgate.node.benchmarks.catalog import ANY_DEVICE
 from perfgate.progress import Progress
 from perfgate.readers.joining import joined
+from tests.support import gates
+from tests.support.runs import measurement, result, times
 
 ALL_REDUCE = fabric_benchmarks(ANY_DEVICE)[0]
 KEY = Key(ALL_REDUCE.name)
@@ -337,6 +340,17 @@ def test_the_network_is_read_from_the_log_and_a_fall_is_a_regression(
     )
     found = [(finding.capability, finding.outcome) for finding in setbacks(before, after)]
     assert found == [(lost, "regression" if network else "broken")] * bool(lost)
+
+
+def test_the_page_shows_partners_and_the_transport():
+    def side(stack, network):
+        ran = replace(result("all-reduce", times(0)), setup=Setup(network=network))
+        return measurement(replace(ran, partners=("gpu02",)), stack=stack)
+
+    gate = gates.gate((side("old", DIRECT), side("new", Network("Socket", False))))
+    page = GateReport(gate, gates.GATE).render_html()
+    assert "partners</td><td>gpu02</td><td>gpu02<" in page
+    assert "transport</td><td>IB (GPUDirect RDMA)</td><td>Socket (no RDMA)<" in page
 
 
 def test_a_later_run_over_rdma_does_not_hide_a_fall():
