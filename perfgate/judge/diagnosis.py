@@ -69,13 +69,17 @@ def diagnose(pair: Pair, metrics: Sequence[Metric]) -> Iterator[Diagnosis]:
     device, driver = _of_device(baseline, candidate)
     for name, regressed in worse.items():
         cause, evidence = Cause.UNKNOWN, ["the baseline recorded no details"]
+        where = vars(pair.target)
+        if all(metric.both_miss_limit for metric in regressed):
+            said = "the baseline misses this limit too, so check the node, its links and the limit"
+            yield Diagnosis(**where, benchmark=name, cause=cause, evidence=(said,))
+            continue
         if regressed[0].kind.stays_equal:
             evidence = ["it is a result, which no time or clock explains"]
         elif name in cases:
             cause, evidence = _explain(cases[name], regressed, cases)
         if device:
             cause, evidence = Cause.DEVICE, device + evidence
-        where = vars(pair.target)
         yield Diagnosis(**where, benchmark=name, cause=cause, evidence=(*evidence, *driver))
 
 

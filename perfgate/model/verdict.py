@@ -104,6 +104,14 @@ class Metric:
         """
         return self.outcome is Outcome.REGRESSION and self.rounds > 0
 
+    @property
+    def both_miss_limit(self) -> bool:
+        """Whether it fails a limit that the baseline is beyond too."""
+        if self.limit is None or self.baseline is None or self.candidate is None:
+            return False
+        is_same_side = (self.baseline - self.limit) * (self.candidate - self.limit) > 0
+        return self.outcome is Outcome.REGRESSION and is_same_side
+
 
 class Cause(StrEnum):
     """The places where a regression may lie, in the order in which they are looked for."""

@@ -193,6 +193,7 @@ def _of_node(comparison: Comparison, made_by: Invocation) -> Iterator[Step]:
         for diagnosis in verdict.diagnoses
         if diagnosis.cause in (Cause.DEVICE, Cause.THROTTLING)
     ]
+    blamed += [(metric.sku, metric.node) for metric in verdict.metrics if metric.both_miss_limit]
     unchanged = {f.node for f in verdict.findings if f.code is Code.DRIVER_UNCHANGED}
     unchanged -= {pair.target.node for pair in comparison.pairs if _has_new_setup(pair)}
     slower = dict.fromkeys(metric.target for metric in verdict.metrics if metric.measured_worse)
@@ -232,6 +233,10 @@ def _of_baseline(comparison: Comparison, made_by: Invocation) -> Iterator[Step]:
 def _of_regression(
     comparison: Comparison, made_by: Invocation, only: Sequence[str]
 ) -> Iterator[Step]:
+    verdict = comparison.verdict
+    outcomes = {metric.outcome for metric in verdict.metrics if not metric.both_miss_limit}
+    if Outcome.REGRESSION not in outcomes | {finding.outcome for finding in verdict.findings}:
+        return  # No release or commit between the sides can be at fault.
     stacks = [side.stack for side in _live(comparison) if side.stack]
     if revision := next((stack.revision for stack in stacks), None):
         if not {"HEAD", "--against=HEAD", "--git-bisect"} & set(made_by.words):

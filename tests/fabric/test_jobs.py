@@ -224,3 +224,15 @@ def test_a_node_whose_control_fails_after_its_change_goes_back_and_holds_no_othe
     done = project("canary", "--apply")
     assert done.code == 0, done
     assert statuses(project)["a"] == ("stale", "inconclusive")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("slow", "step"), [("old new", "doctor"), ("new", "bisect")])
+def test_a_limit_that_both_sides_miss_points_at_the_node_and_not_the_stack(project, slow, step):
+    stacks = {side: {"TROUBLE": "pair=slow"} for side in slow.split()}
+    limits = {"benchmarks": {"ring/time": {"limits": ["median under 20ms"]}}}
+    ring(project, ["a", "b"], **stacks, policy=LENIENT | limits)
+    done = project("gate")
+    offered = {name for name in ("doctor", "bisect") if f"perfgate {name}" in done.out + done.err}
+    assert (done.code, offered) == (1, {step}), done
+    assert ("the baseline misses this limit too" in done.out) == (step == "doctor")
