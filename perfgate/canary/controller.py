@@ -78,10 +78,11 @@ class Controller:
         try:
             waves = len(self._canary.waves)
             for wave in range(1, waves + 1):
-                for sku in self._undecided():
-                    self._run_wave(sku, wave)
-                if wave < waves and self._canary.soak:
-                    self._soak(wave)
+                while True:
+                    for sku in self._undecided():
+                        self._run_wave(sku, wave)
+                    if wave == waves or not self._canary.soak or self._soak(wave):
+                        break
         except _Stopped as stopped:
             for sku in self._undecided():
                 self._decide(
@@ -304,13 +305,16 @@ class Controller:
         runners = {sku: self._runners[sku] for sku in skus}
         Rollback(self._plan, self._journal, self._access, runners, self._elsewhere).run()
 
-    def _soak(self, wave: int) -> None:
-        """Lets the wave's nodes serve, then measures each SKU's newest batch again."""
+    def _soak(self, wave: int) -> bool:
+        """Lets the wave's nodes serve, then measures each SKU's newest batch again.
+
+        Returns False if none of a batch could be judged, so that other nodes must soak instead.
+        """
         due = [
             recheck for sku in self._undecided() if (recheck := self._due_for_recheck(sku, wave))
         ]
         if not due:
-            return
+            return True
         if wave not in self._rollout.soaks:
             end = self._access.now() + timedelta(seconds=self._canary.soak)
             self._journal.record(Soaking(wave, end))
@@ -325,6 +329,7 @@ class Controller:
             self._recheck(batch, nodes)
             if harm := self._harm(batch.sku):
                 self._decide(batch.sku, harm)
+        return all(set(nodes) - set(self._rollout.having(b.sku, Status.STALE)) for b, nodes in due)
 
     def _due_for_recheck(self, sku: str, wave: int) -> tuple[Batch, list[str]] | None:
         """Returns the newest batch with upgraded nodes, and those nodes, if it is this wave's."""

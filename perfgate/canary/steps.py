@@ -207,9 +207,8 @@ class Steps:
             (batch,) = (batch for batch in self._rollout.batches if batch.number == self._batch)
             stacks = {node: self._stack_on(node) for node in up}
             # A batch that is too small as it was chosen would be chosen again and again. A node
-            # that kept the new stack without all of its benchmarks would deny its SKU a GO.
-            of_change = {"before": len(batch.everyone), "after": 0}
-            may_lack = of_change.get(phase, math.inf) if batch.kind == "change" else math.inf
+            # that kept the new stack without all of its benchmarks would leave them unproved.
+            may_lack = {"before": len(batch.everyone), "after": 0}.get(phase, math.inf)
             visits = self._access.read_together(self._sku, visits, stacks, batch.controls, may_lack)
             self._journal.keep(self._batch, phase, visits | down)
         return self._journal.visits(self._batch, phase)

@@ -236,3 +236,21 @@ def test_a_limit_that_both_sides_miss_points_at_the_node_and_not_the_stack(proje
     offered = {name for name in ("doctor", "bisect") if f"perfgate {name}" in done.out + done.err}
     assert (done.code, offered) == (1, {step}), done
     assert ("the baseline misses this limit too" in done.out) == (step == "doctor")
+
+
+@pytest.mark.slow
+def test_a_soak_whose_recheck_has_no_partner_gives_no_go(project):
+    """The first canary's control is busy after the soak, in which the new stack has got slow."""
+    reserve = "echo >>turns-{node}; [ {node} != d ] || [ $(wc -l <turns-d) != 2 ]"
+    hooks = {"apply": "rm -f served-{node}", "release": "touch served-{node}", "drain": "touch out"}
+    canary_on(project, list("abcd"), reserve=["sh", "-c", reserve], **hooks)
+    matrix = json.loads((project.folder / "matrix.yaml").read_text())
+    trouble = 'for n in a b c; do [ -e served-$n ] && case "$pair" in *"$n new"*) pair=slow; esac'
+    for stack in matrix["stacks"].values():
+        stack["env"]["TROUBLE"] = f"{trouble}; done"
+    matrix["canary"] |= {"soak": "1s", "waves": [1, "100%"]}
+    project.write("matrix.yaml", json.dumps(matrix))
+    done = project("canary", "--apply")
+    assert done.code in (1, 3), done
+    assert [statuses(project)[node][0] for node in "ab"] == ["stale", "harmed"]
+    assert not (project.folder / "out").exists()
