@@ -76,6 +76,13 @@ def _fall(name: str, before: Network | None, after: Network | None) -> Finding |
     if before and after and before.is_direct and not after.is_direct:
         message = f"{name}: {after.name} has lost GPUDirect RDMA, and copies through the host"
         return _regression(Code.TRANSPORT_FELL, message, name, "gpudirect")
+    # The baseline has fallen at times too, so the best rounds of the two are compared.
+    if before and before.was_rdma and not (after and (after.is_rdma or after.was_rdma)):
+        message = f"{name}: no round shows RDMA, which the baseline used in some"
+        return _regression(Code.TRANSPORT_FELL, message, name, "rdma")
+    if before and after and before.was_direct and not (after.is_direct or after.was_direct):
+        message = f"{name}: no round shows GPUDirect RDMA, which the baseline used in some"
+        return _regression(Code.TRANSPORT_FELL, message, name, "gpudirect")
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntFlag
 from typing import Any
 
@@ -102,12 +102,19 @@ class Network:
     name: str  # The library calls it so, such as IB or Socket.
     is_rdma: bool
     is_direct: bool = False  # It reads the cards' memory, and not a copy on the host.
+    was_rdma: bool = field(default=False, compare=False)  # These held in some of its rounds.
+    was_direct: bool = field(default=False, compare=False)
 
 
 def least_network(networks: Iterable[Network | None]) -> Network | None:
-    """Returns the slowest kind of transport among these."""
-    known = filter(None, networks)
-    return min(known, key=lambda network: (network.is_rdma, network.is_direct), default=None)
+    """Returns the slowest kind of transport among these, with what the best of them had."""
+    if not (known := list(filter(None, networks))):
+        return None
+    return replace(
+        min(known, key=lambda network: (network.is_rdma, network.is_direct)),
+        was_rdma=any(network.is_rdma or network.was_rdma for network in known),
+        was_direct=any(network.is_direct or network.was_direct for network in known),
+    )
 
 
 @dataclass(frozen=True)

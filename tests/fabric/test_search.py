@@ -23,7 +23,7 @@ from perfgate.model.errors import InputError
 from perfgate.model.findings import Code, Fault
 from perfgate.model.fingerprint import ImageRecord, StackRecord
 from perfgate.model.levels import Level
-from perfgate.model.profile import Network, Setup
+from perfgate.model.profile import Network, Setup, least_network
 from perfgate.model.reading import Reading, faults_of, lacked_partners
 from perfgate.model.run import Measurement, Result, Run, Target
 from perfgate.node import nccl_log
@@ -358,6 +358,21 @@ def test_a_later_run_over_rdma_does_not_hide_a_fall():
     results = [Result(ALL_REDUCE, setup=Setup(network=its)) for its in (DIRECT, sockets, DIRECT)]
     runs = [Run((Measurement(results=(result,)),)) for result in results]
     assert joined(runs, "runs").measurements[0].results[0].setup.network == sockets
+
+
+@pytest.mark.parametrize(
+    ("fallen", "lost"), [(Network("Socket", False), "rdma"), (Network("IB", True), "gpudirect")]
+)
+def test_one_fall_of_the_baseline_hides_no_lasting_fall_of_the_candidate(fallen, lost):
+    def side(*rounds):
+        network = None
+        for chosen in rounds:
+            network = least_network([network, chosen])
+        return Measurement(results=(Result(ALL_REDUCE, setup=Setup(network=network)),))
+
+    baseline = side(DIRECT, fallen, DIRECT)
+    assert [found.capability for found in setbacks(baseline, side(fallen, fallen))] == [lost]
+    assert not list(setbacks(baseline, side(fallen, DIRECT, fallen)))
 
 
 def in_image(node, digest):
