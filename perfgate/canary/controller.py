@@ -329,15 +329,24 @@ class Controller:
             self._recheck(batch, nodes)
             if harm := self._harm(batch.sku):
                 self._decide(batch.sku, harm)
+            elif self._due_for_recheck(batch.sku, wave) == (batch, nodes):
+                reason = FleetReason(Because.NOT_RECHECKED, nodes=tuple(nodes))
+                self._decide(batch.sku, Ruling(Decision.HOLD, reason))
         return all(set(nodes) - set(self._rollout.having(b.sku, Status.STALE)) for b, nodes in due)
 
     def _due_for_recheck(self, sku: str, wave: int) -> tuple[Batch, list[str]] | None:
-        """Returns the newest batch with upgraded nodes, and those nodes, if it is this wave's."""
-        rechecked = {batch.origin for batch in self._rollout.batches_of(sku, "recheck")}
+        """Returns the newest batch with upgraded nodes, and those nodes, if it is this wave's.
+
+        It is due until one of them has been measured again.
+        """
         upgraded, origins = self._rollout.requested(sku, *UPGRADED), self._rollout.origins(sku)
         if not upgraded:
             return None
         newest = max((origins[node] for node in upgraded), key=lambda batch: batch.number)
-        if newest.wave != wave or newest.number in rechecked:
+        rechecks = (
+            b for b in self._rollout.batches_of(sku, "recheck") if b.origin == newest.number
+        )
+        measured = (node for b in rechecks for node in self._journal.visits(b.number, "after"))
+        if newest.wave != wave or any(node in newest.nodes for node in measured):
             return None
         return newest, [node for node in upgraded if origins[node] is newest]

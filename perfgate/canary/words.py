@@ -47,6 +47,7 @@ _SENTENCES = {
     Because.METRICS_UNPROVED: "{count} of {metrics} not shown to be within tolerance, "
     "such as {metric}: {note}",
     Because.MAX_OUT: "`max_out` allows no more nodes out of service than {nodes}",
+    Because.NOT_RECHECKED: "{nodes} could not be reserved, to be measured after the soak",
     Because.STOPPED: "{text} stopped the rollout",
     Because.UNDER_WAY: "the rollout is under way, at {count} of {total} nodes",
     Because.PAUSED: "the rollout is paused, at {count} of {total} nodes",

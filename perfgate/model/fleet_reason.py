@@ -49,6 +49,7 @@ class Because(StrEnum):
     OF_NODES = "of-nodes"
     METRICS_UNPROVED = "metrics-unproved"
     MAX_OUT = "max-out"
+    NOT_RECHECKED = "not-rechecked"
     STOPPED = "stopped"
     UNDER_WAY = "under-way"
     PAUSED = "paused"

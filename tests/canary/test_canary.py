@@ -236,6 +236,18 @@ def test_nodes_may_reboot_and_one_that_dies_in_the_soak_is_noticed():
     assert (sku.decision, statuses(sku)) == ("hold", {"a1": "harmed"})
 
 
+@pytest.mark.parametrize(("harm", "decision"), [(1, "go"), (2, "hold")])
+def test_a_soak_counts_only_once_its_node_has_been_measured_again(harm, decision):
+    world = fleet(5)
+    journal, sleep, canary = MemoryJournal(world.begun), world.sleep, world.nodes["a1"]
+    world.sleep = lambda s: (sleep(s), vars(canary).update(fails=("reserve",), harm=harm))
+    (sku,) = world.roll_out(journal).skus
+    assert (sku.decision, set(world.called("apply"))) == ("hold", {"a1"})
+    assert in_words(sku.reason) == "a1 could not be reserved, to be measured after the soak"
+    world.sleep, canary.fails = sleep, ()
+    assert world.roll_out(journal).decision == decision
+
+
 def test_a_second_pass_takes_the_nodes_that_were_silent():
     world = fleet(a5={"faults": {"old": Code.NODE_SILENT}})
     journal = MemoryJournal(world.begun)
