@@ -127,7 +127,7 @@ class RankSet:
     def open(
         self, index: int, peer: int | None, scratch: str, exclusive: bool, planted: str | None
     ) -> str | None:
-        """Opens each rank's own card, and returns the signature of the driver that all have."""
+        """Opens each rank's own card, and returns the identity of the driver that all have."""
         self._scratch = scratch
         places = [{"index": each.rank.place, "peer": None} for each in self._ranks]
         request = {"scratch": scratch, "exclusive": exclusive, "planted": planted}

@@ -124,7 +124,7 @@ class Worker:
     def open(
         self, index: int, peer: int | None, scratch: str, exclusive: bool, planted: str | None
     ) -> str | None:
-        """Opens a device, and returns the signature of the driver's library."""
+        """Opens a device, and returns the identity of the driver's library."""
         assert self._backend
         self.choose(index, scratch)
         if self._device.api == HOST:
@@ -147,7 +147,7 @@ class Worker:
             {"driver": self._loading, "context": self._loading + opening},
         )
         self._driver = libraries.library_at(context.driver_address())
-        return libraries.signature(self._driver) if self._driver else None
+        return libraries.identity(self._driver) if self._driver else None
 
     def copies_from(self, indices: dict[str, int], source: str, size: int) -> dict[str, Any]:
         """Verifies and times a copy from one of these devices to each other. It opens them all."""

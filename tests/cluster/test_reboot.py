@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import time
+from itertools import groupby
 
 import pytest
 
@@ -105,6 +106,7 @@ def test_a_switchback_finds_the_slow_driver_and_hands_the_node_back(project, on_
     out, err = process.communicate(timeout=3600)
     assert (process.returncode, json.loads(out)["method"]) == (1, "switchback"), out + err
     boots, driver = history(on_guest)
+    boots = [stack for stack, _ in groupby(boots)]  # The order may begin with the old stack.
     assert (boots[:5], boots[-1], driver) == (["old", "new"] * 2 + ["old"], "old", "old")
     for side, kernel in zip(("baseline", "candidate"), guest.kernels(), strict=True):
         (card,) = perfgate.load(project.folder / f"reports/latest/{side}.json.gz").measurements

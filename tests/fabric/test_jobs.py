@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from perfgate.model.profile import Network
 from tests.conftest import LENIENT, require, wait_for
 from tests.pytorch.test_real_ranks import processes_with
 from tests.pytorch.test_real_torch import NEW
@@ -138,7 +139,7 @@ def test_an_all_reduce_over_ssh_gives_each_node_its_result(project, tmp_path_fac
         assert result["series"]["latency"]
         assert result["partners"] == [partner]
         assert result["benchmark"]["params"]["ranks"] == 2
-        assert result["setup"]["network"] == {"name": "TCP", "is_rdma": False, "is_direct": False}
+        assert Network(**result["setup"]["network"]) == Network("TCP", is_rdma=False)
         assert any("libtorch" in lib["path"] for lib in measured["fingerprint"]["libraries"])
 
 

@@ -5,7 +5,7 @@ import pytest
 from perfgate.model.fingerprint import Device
 from perfgate.node.benchmarks import gauges
 from perfgate.node.benchmarks.sizes import Sizes
-from perfgate.node.probes import drm, memory
+from perfgate.node.probes import drm, libraries, memory
 from perfgate.node.probes.memory import Room
 from perfgate.node.probes.tenants import other_tenants
 from tests.conftest import SHARED, with_samples
@@ -122,3 +122,13 @@ def test_other_tenants_by_fdinfo_and_by_the_cards_own_count(tmp_path):
     assert other_tenants(CARD, {"memory_used": 5 * GIB}, tmp_path).startswith(
         "other processes hold 5 GiB"
     )
+
+
+def test_a_library_stays_the_same_when_another_install_links_it(tmp_path):
+    (library := tmp_path / "libgpu.so").write_text("old")
+    before = libraries.identity(str(library))
+    (tmp_path / "linked").hardlink_to(library)
+    assert libraries.identity(str(library)) == before
+    (tmp_path / "new").write_text("new")
+    (tmp_path / "new").replace(library)
+    assert libraries.identity(str(library)) != before

@@ -50,10 +50,15 @@ def is_deleted(path: str) -> bool:
     return path.endswith(" (deleted)")
 
 
-def signature(path: str) -> str:
-    """Returns a text that changes whenever the file does, and that costs nothing to read."""
+def identity(path: str) -> str:
+    """Returns a text that changes when the file is replaced or written, and not when linked."""
     status = Path(path).stat()
-    return f"{path}:{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return f"{path}:{status.st_size}:{status.st_ino}:{status.st_mtime_ns}"
+
+
+def signature(path: str) -> str:
+    """Returns a text that changes whenever the file may have, and that costs nothing to read."""
+    return f"{identity(path)}:{Path(path).stat().st_ctime_ns}"
 
 
 def path_matches(path: str, glob: str) -> bool:
